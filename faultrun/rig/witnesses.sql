@@ -13,13 +13,12 @@ create table faults.effects (
     key text not null, job_id bigint not null, token bigint not null, began float8, ended float8
 );
 
-create function stepwell.record_effects(p_effects jsonb)
-returns table (job_id bigint, reply jsonb, jobs jsonb)
+create function stepwell.record_effects(p_effects jsonb) returns jsonb
 language sql
 as $$
     insert into faults.effects
-    select effect.* from jsonb_each(p_effects), jsonb_populate_record(null::faults.effects, value) effect
-    returning job_id, null::jsonb, null::jsonb
+    select effect.* from jsonb_each(p_effects), jsonb_populate_record(null::faults.effects, value) effect;
+    select null::jsonb
 $$;
 
 create table faults.registrations (

@@ -213,8 +213,9 @@ class Job:
         """Have an SQL function in stepwell's schema called in the commit that completes this job.
 
         It is called once for a whole group, so it costs far less than `transaction()`. It takes a
-        `jsonb` object of payloads by job id, and returns `(job_id bigint, reply jsonb, jobs jsonb)`
-        for each that it accepts; any other job is cancelled. `on_commit` is given the reply.
+        `jsonb` object of payloads by job id. It returns null, or a `jsonb` object with any of
+        `refused`, the ids of jobs to cancel instead; `replies` by job id, each for that job's
+        `on_commit`; and `jobs` to enqueue, such as `[{"worker": "receipt", "args": "{}"}]`.
         """
         self.attachment = Attachment(function, payload, on_commit)
 

@@ -13,12 +13,16 @@ def ledger(sql):
     """An attachment that records positive numbers, refuses negative ones, and fails on zero."""
     sql("""
         create table ledger (job bigint, amount int);
-        create function book(payloads jsonb) returns table (job_id bigint, reply jsonb, jobs jsonb)
+        create function book(payloads jsonb) returns jsonb
         language sql as $$
             insert into ledger select key::bigint, value::int from jsonb_each(payloads)
-            where 100 / value::int > 0
-            returning job, to_jsonb(amount * 2),
-                case amount when 1 then '[{"worker": "receipt", "args": "{}"}]'::jsonb end
+            where 100 / value::int > 0;
+            select jsonb_build_object(
+                'refused', jsonb_agg(key::bigint) filter (where value::int < 0),
+                'replies', jsonb_object_agg(key, value::int * 2),
+                'jobs', jsonb_agg('{"worker": "receipt", "args": "{}"}'::jsonb)
+                    filter (where value::int = 1)
+            ) from jsonb_each(payloads)
         $$
     """)
     return lambda: sql.column("select amount from ledger order by amount")

@@ -66,10 +66,7 @@ async def test_a_hook_that_raises_harms_no_job(app, sql, error):
     def hook(*arguments):
         raise error
 
-    sql(
-        "create function accept(jsonb) returns table (job_id bigint, reply jsonb, jobs jsonb)"
-        " language sql as 'select key::bigint, value, null::jsonb from jsonb_each($1)'"
-    )
+    sql("create function accept(jsonb) returns jsonb language sql return null::jsonb")
 
     @app.worker(backoff=hook)
     async def fails(job: Job):

@@ -124,21 +124,21 @@ create type run_move as (
 
 -- Attached to every step's outcome. A move counts only if its run awaits that step. Its next jobs
 -- are enqueued only if the run awaits no other, so of parallel tool calls the last one goes on.
-create function advance_runs(p_moves jsonb) returns table (job_id bigint, reply jsonb, jobs jsonb)
+create function advance_runs(p_moves jsonb) returns jsonb
 language plpgsql
 as $$
 declare
     mover text;
     move run_move;
     next_ids bigint[];
-    next_jobs jsonb[];
     was_last boolean;
     gives_way boolean;
     appended messages[];
     stored_setup text;
     endings jsonb[];
-    ending jsonb;
-    ended record;
+    refused text[];
+    replies jsonb;
+    jobs jsonb[];
 begin
     -- Only an ending or a hand-off needs its conversation, so an open `send` holds up no other step.
     if p_moves @? '$.*.locks' then
@@ -154,10 +154,8 @@ begin
     ) loop
         move := jsonb_populate_record(null::run_move, p_moves -> mover);
         next_ids := '{}';
-        next_jobs := '{}';
         for i in 1..cardinality(move.next) loop
             next_ids[i] := nextval('job_ids');
-            next_jobs[i] := jsonb_set(move.next[i], '{id}', to_jsonb(next_ids[i]));
         end loop;
 
         update runs
@@ -169,7 +167,10 @@ begin
         -- Not the state, which would attract its partial index.
         where id = move.run and finished_at is null and move.step = any(awaiting)
         returning awaiting = next_ids, steered into was_last, gives_way;
-        continue when not found;
+        if not found then
+            refused := refused || mover;
+            continue;
+        end if;
 
         if move.drafted then
             delete from drafts where conversation_id = move.conversation;
@@ -178,9 +179,9 @@ begin
             update conversations set handed_to = move.hand_to where id = move.conversation;
             update runs set setup = null where id = move.run;
         end if;
-        if gives_way and next_jobs[1] ->> 'worker' like '%.turn' then
+        if gives_way and move.next[1] ->> 'worker' like '%.turn' then
             -- Such a turn reads its run, which one that is born claimed would not.
-            next_jobs[1] := next_jobs[1] || '{"delay": 0.001}';
+            move.next[1] := move.next[1] || '{"delay": 0.001}';
         end if;
 
         if move.setup is not null and move.setup_hash is distinct from stored_setup then
@@ -198,13 +199,14 @@ begin
             )::messages;
         end loop;
 
-        if move.ending is null then
-            job_id := mover;
-            jobs := case when was_last then to_jsonb(next_jobs) end;
-            return next;
-        else
+        if was_last then
+            for i in 1..cardinality(next_ids) loop
+                jobs := jobs || jsonb_set(move.next[i], '{id}', to_jsonb(next_ids[i]));
+            end loop;
+        end if;
+        if move.ending is not null then
             endings := endings || (
-                move.ending || jsonb_build_object('job', mover::bigint, 'run', move.run)
+                move.ending || jsonb_build_object('job', mover, 'run', move.run)
             );
         end if;
     end loop;
@@ -212,13 +214,13 @@ begin
     -- Before any run ends, since the next one begins after them.
     insert into messages select * from unnest(appended);
 
-    foreach ending in array coalesce(endings, '{}') loop
-        job_id := ending -> 'job';
-        ended := end_run(ending ->> 'run', ending, ending ? 'notify');
-        reply := ended.summary;
-        jobs := ended.root_jobs;
-        return next;
-    end loop;
+    if endings is not null then
+        select jsonb_object_agg(ending ->> 'job', summary),
+               jobs || array_agg(root_jobs -> 0) filter (where root_jobs <> '[]')
+        into replies, jobs
+        from unnest(endings) ending, end_run(ending ->> 'run', ending, ending ? 'notify');
+    end if;
+    return jsonb_build_object('refused', refused, 'replies', replies, 'jobs', jobs);
 end
 $$;
 

@@ -168,37 +168,34 @@ begin
 end
 $$;
 
--- Calls each function once, with the payloads by job id that p_attached has for it. It returns a
--- row (job_id, reply, jobs) for each that it accepts.
+-- Calls each function once, with the payloads by job id that p_attached has for it. It returns
+-- null or one object, since a query over its rows would be planned anew at every call.
 create function apply_attachments(
     p_attached jsonb, p_lost bigint[], out replies jsonb, out jobs jsonb, out refused bigint[]
 )
 language plpgsql
 as $$
 declare
-    functions jsonb := jsonb_path_query_array(p_attached, '$[*].function');
     payloads jsonb;
-    accepted text[];
-    answers jsonb;
-    added jsonb;
+    answer jsonb;
 begin
     replies := '{}';
     jobs := '[]';
-    for i in 0..jsonb_array_length(functions) - 1 loop
+    for i in 0..jsonb_array_length(p_attached) - 1 loop
         payloads := p_attached #> array[i::text, 'payloads'];
         if p_lost is not null then
             payloads := payloads - p_lost::text[];
             continue when payloads = '{}';
         end if;
-        execute format(
-            'select array_agg(job_id), jsonb_object_agg(job_id, reply), jsonb_agg(jobs) from %I($1)',
-            functions ->> i
-        ) into accepted, answers, added using payloads;
-        replies := replies || coalesce(answers, '{}');
-        jobs := jobs || jsonb_path_query_array(coalesce(added, '[]'), '$[*][*] ? (@ != null)');
-        payloads := payloads - coalesce(accepted, '{}');
-        if payloads <> '{}' then
-            refused := refused || array(select jsonb_object_keys(payloads)::bigint);
+        execute format('select %I($1)', p_attached #>> array[i::text, 'function'])
+        into answer using payloads;
+        replies := replies || coalesce(nullif(answer -> 'replies', 'null'), '{}');
+        jobs := jobs || coalesce(nullif(answer -> 'jobs', 'null'), '[]');
+        if answer @? 'strict $.refused[0]' then
+            refused := refused || array(
+                select id::bigint from jsonb_array_elements_text(answer -> 'refused') id
+                where payloads ? id
+            );
         end if;
     end loop;
 end
@@ -243,7 +240,7 @@ begin
         successors := applied.jobs;
         overruled := applied.refused;
     end if;
-    if overruled is not null then
+    if overruled <> '{}' then
         p_outcomes := p_outcomes || (
             select jsonb_object_agg(id, '{"kind": "cancelled", "error":
                 {"type": "Refused", "message": "its outcome was no longer wanted"}}'::jsonb)
