@@ -33,10 +33,15 @@ declare
     moment timestamptz := clock_timestamp();
     places place[];
     joins bigint[];
+    inserted_ids bigint[];
     left_out bigint[] := '{}';
 begin
     if p_jobs @? '$[*].unique' then
         p_jobs := resolve_unique(p_jobs, p_notify);
+        select array_agg(id), array_agg(duplicate is true),
+               array_agg(join_ids[1]) filter (where duplicate and join_ids is not null)
+        into ids, duplicates, joins
+        from jsonb_to_recordset(p_jobs) as (id bigint, duplicate boolean, join_ids bigint[]);
     end if;
     if p_jobs @? '$[*].sequence' then
         p_jobs := resolve_sequences(p_jobs);
@@ -47,26 +52,16 @@ begin
         left_out := crowded_out(p_jobs, p_room);
     end if;
 
-    with given as materialized (
-        select coalesce(id, nextval('job_ids')) as new_id, due_time(at, delay, moment) as run_at,
-               coalesce(queue, 'default') as in_queue, *
-        from rows from (jsonb_to_recordset(p_jobs) as (
-            id bigint, worker text, queue text, args text, priority smallint, at timestamptz,
-            delay float8, max_attempts integer, timeout float8, tags text[], trace text,
-            continue_trace boolean, follow_up jsonb, uniqueness jsonb, parent_id bigint,
-            join_ids bigint[], waiting_for integer, duplicate boolean, meta text,
-            due_at timestamptz, partition text, weight integer, workflow_id bigint,
-            needs_success boolean, sequence text, halts boolean
-        )) with ordinality
-    ), inserted as (
+    with inserted as (
         insert into live_jobs as job (
             id, worker, queue, args, priority, run_at, created_at, max_attempts, timeout, tags,
             trace, continue_trace, follow_up, uniqueness, parent_id, join_ids, waiting_for,
             meta, due_at, partition, weight, workflow_id, needs_success, sequence, halts,
             node, token, started_at, attempt
         )
-        select new_id, worker, in_queue, args::json, coalesce(priority, 5),
-               run_at, moment, coalesce(max_attempts, 20), timeout, tags, trace,
+        select coalesce(id, nextval('job_ids')), worker, coalesce(queue, 'default'), args::json,
+               coalesce(priority, 5), due_time(at, delay, moment), moment,
+               coalesce(max_attempts, 20), timeout, tags, trace,
                coalesce(continue_trace, false), follow_up, uniqueness, parent_id, join_ids,
                coalesce(waiting_for, 0), meta::json, due_at, coalesce(partition, ''),
                coalesce(weight, 1), workflow_id, needs_success is true, sequence, halts is true,
@@ -76,27 +71,35 @@ begin
                born_claimed::integer
         from (
             select *, (
-                p_room ? in_queue and waiting_for is null and run_at <= moment
+                p_room ? coalesce(queue, 'default') and waiting_for is null
+                and due_time(at, delay, moment) <= moment
                 and knows(p_taker, worker) and ordinality <> all(left_out)
             ) is true as born_claimed
-            from given where duplicate is null offset 0
-        ) marked
-        returning case when token is not null then describe_claim(job) end as claim,
+            from rows from (jsonb_to_recordset(p_jobs) as (
+                id bigint, worker text, queue text, args text, priority smallint, at timestamptz,
+                delay float8, max_attempts integer, timeout float8, tags text[], trace text,
+                continue_trace boolean, follow_up jsonb, uniqueness jsonb, parent_id bigint,
+                join_ids bigint[], waiting_for integer, duplicate boolean, meta text,
+                due_at timestamptz, partition text, weight integer, workflow_id bigint,
+                needs_success boolean, sequence text, halts boolean
+            )) with ordinality
+            where duplicate is null
+            offset 0
+        ) given
+        returning id, case when token is not null then describe_claim(job) end as claim,
                   case when token is null and waiting_for = 0 then
                       (queue, priority, run_at, id, partition)::place
                   end as place
     )
-    select * into ids, duplicates, joins, claimed, places
-    from (
-        select array_agg(new_id), array_agg(duplicate is true),
-               array_agg(join_ids[1]) filter (where duplicate and join_ids is not null)
-        from given
-    ) given, (
-        select json_agg(claim) filter (where claim is not null),
-               array_agg(place) filter (where place is not null)
-        from inserted
-    ) inserted;
+    select array_agg(id), json_agg(claim) filter (where claim is not null),
+           array_agg(place) filter (where place is not null)
+    into inserted_ids, claimed, places
+    from inserted;
 
+    if ids is null then
+        ids := inserted_ids;
+        duplicates := array_fill(false, array[jsonb_array_length(p_jobs)]);
+    end if;
     if places is not null then
         perform wake(places, p_notify);
     end if;

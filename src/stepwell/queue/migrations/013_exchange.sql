@@ -1,3 +1,8 @@
+create type exchange_request as (
+    taker taker, queues text[], room jsonb, claims jsonb, snapshot pg_snapshot, xid xid8,
+    horizon double precision, notify boolean
+);
+
 -- A node's whole round trip: finish a group, read the wake-ups, and claim for the free slots.
 -- In that order, so that the claims see every job that the wake-ups speak of.
 create function exchange(p_request jsonb, p_outcomes jsonb, p_attached jsonb) returns json
@@ -5,9 +10,8 @@ language plpgsql
 set lock_timeout = '50ms'
 as $$
 declare
-    taker taker := jsonb_populate_record(null::taker, p_request -> 'taker');
-    served text[] := array(select jsonb_array_elements_text(p_request -> 'queues'));
-    controlled queues[] := array(select queues from queues where name = any(served));
+    request exchange_request := jsonb_populate_record(null::exchange_request, p_request);
+    controlled queues[] := array(select queues from queues where name = any(request.queues));
     controls jsonb;
     paused text[] := '{}';
     gated text[] := '{}';
@@ -34,15 +38,14 @@ begin
 
     if p_outcomes <> '{}' then
         finished := finish(
-            p_outcomes, (p_request -> 'notify')::boolean, p_attached, taker,
-            (p_request -> 'room') - gated
+            p_outcomes, request.notify, p_attached, request.taker, request.room - gated
         );
     end if;
 
     -- The previous exchange saw its own entries, though its snapshot does not say so.
     select pg_current_snapshot(), array(
-        select entry from wakeups_since((p_request ->> 'snapshot')::pg_snapshot) entry
-        where queue = any(served) and xid is distinct from (p_request ->> 'xid')::xid8
+        select entry from wakeups_since(request.snapshot) entry
+        where queue = any(request.queues) and xid is distinct from request.xid
     ) into snapshot, entries;
     if cardinality(entries) > 0 then
         woken := array_to_json(array(
@@ -53,8 +56,8 @@ begin
         ));
     end if;
 
-    for i in 0..jsonb_array_length(p_request -> 'claims') - 1 loop
-        select * into want from jsonb_to_record(p_request -> 'claims' -> i)
+    for i in 0..jsonb_array_length(request.claims) - 1 loop
+        select * into want from jsonb_to_record(request.claims -> i)
             as (queue text, free integer, busy integer, ranges jsonb, suspects boolean,
                 staging boolean, lanes jsonb, share jsonb);
         -- A node that has not heard of the limits yet asks again, in turns.
@@ -68,20 +71,20 @@ begin
             round := claim_in_turns(
                 want.queue, case when want.queue = any(paused) then 0 else free end, want.lanes,
                 want.share, want.suspects and not has_suspect,
-                nullif(controls -> want.queue -> 2, 'null'), taker, (p_request -> 'notify')::boolean
+                nullif(controls -> want.queue -> 2, 'null'), request.taker, request.notify
             );
             has_suspect := has_suspect or (round ->> 'suspect' = 'taken') is true;
             rounds := rounds || json_build_array(want.queue, round);
             continue;
         end if;
         if want.suspects and not has_suspect and free > 0 then
-            suspect := claim_suspect(want.queue, taker);
+            suspect := claim_suspect(want.queue, request.taker);
             has_suspect := suspect is not null;
             free := free - has_suspect::integer;
         end if;
         claims := claims || json_build_array(want.queue, case when free > 0 then
-            claim(want.queue, free, want.ranges, taker,
-                  case when want.staging then (p_request -> 'horizon')::float8 end)
+            claim(want.queue, free, want.ranges, request.taker,
+                  case when want.staging then request.horizon end)
         end);
     end loop;
 
