@@ -1,21 +1,33 @@
+import json
+
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from pydantic import SecretStr
 
+from stepwell import InvalidInput
 from stepwell.queue import json_text
 
 texts = st.text(st.characters(exclude_categories=()))
-values = st.one_of(texts, st.integers(), st.booleans(), st.none(), st.floats())
+scalars = st.one_of(texts, st.integers(), st.booleans(), st.none(), st.floats(-1e300, 1e300))
+values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(texts, inner))
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(st.dictionaries(st.text(), values))
+@given(values)
 @example({"controls": "".join(map(chr, range(256))) + "\u2028\U0001f600"})
 @example({"surrogate": "\ud800"})
-def test_the_quick_way_to_write_arguments_gives_the_same_text_or_none(arguments):
-    if (text := json_text.encode_simple(arguments)) is not None:
-        assert text == json_text.dumps(arguments)
+@example(["NaN", "-Infinity", "**********"])
+def test_the_quick_way_writes_the_same_value(value):
+    quick = json_text.encode_quickly(value, "it")
+    assert json.loads(quick.encode()) == json.loads(json_text.encode(value, "it"))
 
 
-def test_the_quick_way_takes_ordinary_arguments_and_no_endless_integer():
-    assert json_text.encode_simple({"to": "é", "n": 1}) == '{"to":"é","n":1}'
-    assert json_text.encode_simple({"n": 10**5000}) is None
+@pytest.mark.parametrize(
+    "value",
+    [float("nan"), float("-inf"), 10**5000, SecretStr("hunter2"), object(), "x" * 2**24],
+    ids=lambda value: type(value).__name__,
+)
+def test_the_quick_way_refuses_what_cannot_be_stored(value):
+    with pytest.raises(InvalidInput, match=r"^the reply "):
+        json_text.encode_quickly({"calls": [{"value": value}]}, "the reply")

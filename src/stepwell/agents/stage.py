@@ -63,7 +63,8 @@ class Stage:
         return self.state.transcript.messages[: self.at] + self.appended
 
     def append(self, message: Message) -> None:
-        self._encoded.append(json_text.encode(message.to_json(), f"a {message.role} message"))
+        what = f"a {message.role} message"
+        self._encoded.append(json_text.encode_quickly(message.to_json(), what))
         self.appended.append(message)
 
     async def ask_model(

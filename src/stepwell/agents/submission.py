@@ -144,4 +144,4 @@ def _from_user(message: str | Message) -> Message:
 
 
 def _encoded(message: Message) -> str:
-    return json_text.encode(message.to_json(), "the message")
+    return json_text.encode_quickly(message.to_json(), "the message")

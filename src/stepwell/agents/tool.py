@@ -95,7 +95,7 @@ class Tool:
     def _checked(self, call: ToolCall) -> dict[str, Any]:
         if call.problem is not None:
             raise InvalidInput(f"{self.name}: {call.problem}")
-        return self._arguments.decode(json_text.encode(call.arguments, "the arguments"))
+        return self._arguments.decode(json_text.encode_quickly(call.arguments, "the arguments"))
 
 
 async def answer_unknown(stage: Stage, _: object) -> None:

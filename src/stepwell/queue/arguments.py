@@ -57,15 +57,15 @@ class Arguments:
         except ValidationError as error:
             self._refuse_options(given)
             raise self._refusal(error) from None
-        if text := json_text.encode_simple(values):
-            return text
+        flat = _SCALARS.issuperset(map(type, values.values()))
+        encode = json_text.encode_quickly if flat else json_text.encode
         try:
-            text = json_text.encode(values, f"{self._name}: the set of arguments")
+            text = encode(values, f"{self._name}: the set of arguments")
         except InvalidInput:
             for name, value in values.items():
                 json_text.encode(value, f'{self._name}: argument "{name}"')
             raise
-        if not _SCALARS.issuperset(map(type, values.values())):
+        if not flat:
             self.decode(text)  # Not every value comes back from JSON: refuse it now, not later.
         return text
 

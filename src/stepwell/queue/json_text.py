@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Awaitable, Collection, Mapping
-from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from stepwell.errors import InvalidInput
 
 MAX_VALUE_BYTES = 16 * 2**20
 
-_SIMPLE = {str, int, bool, type(None)}
+_MASK = '"**********"'
 _SHORT = 4096  # Too short for an integer that Python would refuse to read back.
 
 
@@ -46,7 +45,7 @@ def dumps(value: object) -> str:
         text = _encoder.encode(value)
     except TypeError:  # A key such as a UUID, which only pydantic can write.
         text = _encoder.encode(_plain(value))
-    if '"**********"' in text and _holds_secret(value):
+    if _MASK in text and _holds_secret(value):
         raise ValueError("a secret would be stored as asterisks; pass its name instead")
     # Python's escape for a lone surrogate is also JSON's.
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
@@ -63,13 +62,16 @@ def encode(value: object, what: str, limit: int = MAX_VALUE_BYTES) -> str:
     return text
 
 
-def encode_simple(values: Mapping[str, object]) -> str | None:
-    """What `encode` writes, several times as fast, or None unless the values are short and flat."""
-    if _SIMPLE.issuperset(map(type, values.values())):
-        with suppress(ValueError):  # A lone surrogate.
-            if len(text := to_json(values)) < _SHORT:
-                return text.decode()
-    return None
+def encode_quickly(value: object, what: str) -> str:
+    """`encode`, several times as fast for a short value. A set is written in any order."""
+    try:
+        text = to_json(value, by_alias=False, round_trip=True).decode()
+    except ValueError:
+        return encode(value, what)
+    # pydantic writes these, where `encode` may have to refuse.
+    if len(text) > _SHORT or "NaN" in text or "Infinity" in text or _MASK in text:
+        return encode(value, what)
+    return text
 
 
 def clean(text: str, limit: int) -> str:
