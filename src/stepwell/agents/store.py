@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic_core import to_json
@@ -41,8 +41,8 @@ class Summary:
 
     @classmethod
     def read(cls, run: Mapping[str, Any]) -> "Summary":
-        *tokens, unlisted, unreported = run["usage"]
-        usage = replace(Usage(*tokens), unlisted_tokens=unlisted, reported=not unreported)
+        asked, answered, cache_read, cache_write, reasoning, unlisted, unreported = run["usage"]
+        usage = Usage(asked, answered, cache_read, cache_write, reasoning, not unreported, unlisted)
         return cls(
             run["state"],
             run["reason"],

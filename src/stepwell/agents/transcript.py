@@ -13,8 +13,9 @@ class Transcript:
         self._ahead: dict[int, Message] = {}
 
     def add(self, by_position: Mapping[int, Message]) -> None:
-        known = len(self.messages)
-        self._ahead.update({at: message for at, message in by_position.items() if at >= known})
+        for at, each in by_position.items():
+            if at >= len(self.messages):
+                self._ahead[at] = each
         while (message := self._ahead.pop(len(self.messages), None)) is not None:
             if message.role == "tool" and message.call_id is None:
                 message = self._paired(message)
@@ -29,7 +30,9 @@ class Transcript:
 
 
 def _size(message: Message) -> int:
-    calls = sum(len(call.raw_arguments or str(call.arguments)) for call in message.tool_calls)
-    native = 0 if message.native is None else len(str(message.native.blocks))
-    attached = sum(len(each.data or "") for each in message.attachments)
-    return 500 + len(message.text) + 2 * calls + native + attached
+    size = 500 + len(message.text)
+    for call in message.tool_calls:
+        size += 2 * len(call.raw_arguments or str(call.arguments))
+    for attachment in message.attachments:
+        size += len(attachment.data or "")
+    return size if message.native is None else size + len(str(message.native.blocks))

@@ -17,6 +17,7 @@ from stepwell.runtime.settings import NodeSettings
 from stepwell.runtime.stragglers import finish_apart
 from stepwell.runtime.wording import counted
 from stepwell.telemetry import jobs as telemetry
+from stepwell.telemetry import providers
 
 logger = logging.getLogger("stepwell")
 
@@ -74,7 +75,7 @@ class Rescuer:
             if verdict == "discarded":
                 logger.error("job %d is discarded: its node dies each time", orphan.id)
                 self._executor.dead_letters.announce(orphan)
-            if telemetry.enabled():
+            if providers.enabled():
                 parent = await self._trace_parent(orphan)
                 telemetry.Processing(orphan, self._executor.name, parent).close(verdict, "Rescued")
         return len(rescued)

@@ -30,10 +30,6 @@ _HISTOGRAMS: dict[str, tuple[str, list[float]]] = {
 _LONGEST_CONTENT = 100_000
 
 
-def enabled() -> bool:
-    return providers.tracer() is not None or providers.meter() is not None
-
-
 def captures_content() -> bool:
     """Whether prompts, replies, tool arguments, results and error messages may go on spans."""
     return _asks_for_spans(os.environ.get(names.CAPTURE_CONTENT_VARIABLE, ""))
@@ -114,7 +110,7 @@ def tool_span(
     name: str, call_id: str, description: str | None, agent: str, conversation_id: str | None
 ) -> AbstractContextManager[Operation]:
     """Observe one tool call. Give what this yields the `.arguments()` and the `.result()`."""
-    if not enabled():
+    if not providers.enabled():
         return nullcontext(_UNOBSERVED)
     dimensions = {
         names.GEN_AI_OPERATION: "execute_tool",

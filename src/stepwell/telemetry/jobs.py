@@ -44,10 +44,6 @@ def _instruments() -> _Instruments | None:
     return None if meter is None else _instruments_of(meter)
 
 
-def enabled() -> bool:
-    return providers.tracer() is not None or providers.meter() is not None
-
-
 def _labels(operation: str, queue: str | None) -> dict[str, Any]:
     labels = {
         names.MESSAGING_SYSTEM: names.SYSTEM,

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from dataclasses import replace
 
 from stepwell.agents.models import Identity, Message, Reply, Request, Usage, stream_text
 from stepwell.agents.models.tracing import TracedModel
@@ -48,16 +47,16 @@ class ScriptedModel(TracedModel):
 
     async def _answer(self, messages: Sequence[Message], request: Request) -> Reply:
         answer = self._script(list(messages), request)
-        parts: list[Part] = []
-        if isinstance(answer, AsyncIterator):
-            async for part in answer:
-                parts.append(_streamed(part))
-        elif isinstance(answer, Iterator):
-            parts += map(_streamed, answer)
-        else:
-            parts.append(await answer if inspect.isawaitable(answer) else answer)
-            for piece in pieces(text_of(parts[0])) if self.stream else ():
+        if not isinstance(answer, Part) and inspect.isawaitable(answer):
+            answer = await answer
+        if isinstance(answer, Part):
+            parts = [answer]
+            for piece in pieces(text_of(answer)) if self.stream else ():
                 stream_text(piece)
+        elif isinstance(answer, AsyncIterator):
+            parts = [_streamed(part) async for part in answer]
+        else:
+            parts = list(map(_streamed, answer if isinstance(answer, Iterator) else [answer]))
         return as_reply(parts, messages, self.identity)
 
 
@@ -81,12 +80,16 @@ def as_reply(
 ) -> Reply:
     """Join a script's parts, and fill in what a provider would have sent and it left out."""
     text = "".join(map(text_of, parts))
-    last = next((part for part in reversed(parts) if isinstance(part, Reply)), None) or Reply()
-    return replace(
-        last,
-        text=text,
-        usage=last.usage if last.usage.reported else _estimate(messages, text, last),
-        finish=last.finish or ("tool_calls" if last.tool_calls else "stop"),
+    replies = [part for part in parts if isinstance(part, Reply)]
+    last = replies[-1] if replies else Reply()
+    return Reply(
+        text,
+        last.tool_calls,
+        last.usage if last.usage.reported else _estimate(messages, text, last),
+        last.finish or ("tool_calls" if last.tool_calls else "stop"),
+        id=last.id,
+        model=last.model,
+        native=last.native,
         answered_by=identity,
     )
 

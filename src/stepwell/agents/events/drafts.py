@@ -11,7 +11,7 @@ import psycopg
 
 from stepwell.agents import ids
 from stepwell.agents.models import Reply
-from stepwell.agents.models.streaming import listening
+from stepwell.agents.models.streaming import Listening
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.statement import Statement
 from stepwell.runtime.connections.database import Database
@@ -47,7 +47,7 @@ class Draft:
     async def show(self, call: Awaitable[Reply]) -> Reply:
         """Await the call. If it fails, what it streamed is taken back."""
         try:
-            with listening(self):
+            with Listening(self):
                 reply = await call
         except BaseException:
             await self._stop()

@@ -10,7 +10,7 @@ from stepwell.agents.models.model import Model, ModelError
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
 from stepwell.agents.models.resolve import resolve_model
-from stepwell.agents.models.streaming import speaking
+from stepwell.agents.models.streaming import Speaking
 from stepwell.agents.models.tracing import SelfTraced, traced_complete
 from stepwell.errors import ConfigError
 
@@ -54,7 +54,7 @@ class Fallback(SelfTraced):
                 failed, why = failures[-1]
                 logger.warning("%s failed (%s): asking %s", failed, why.code or why.status, name)
             try:
-                with speaking():
+                with Speaking():
                     return await traced_complete(model, messages, request or Request())
             except ModelError as error:
                 if self._when and not self._when(error):

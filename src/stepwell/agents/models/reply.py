@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from stepwell.agents.models.identity import Identity
 from stepwell.agents.models.message import Message, Native, ToolCall
@@ -106,6 +106,7 @@ def _with_unique_ids(calls: Iterable[ToolCall]) -> list[ToolCall]:
             raise InvalidInput(f"a reply's tool calls must be ToolCalls, not {type(call).__name__}")
         while not call.id or call.id in by_id:
             # Nine letters or digits is the one shape that every provider accepts.
-            call = replace(call, id=secrets.token_hex(5)[:9])
+            fresh = secrets.token_hex(5)[:9]
+            call = ToolCall(call.name, call.arguments, fresh, call.raw_arguments, call.problem)
         by_id[call.id] = call
     return list(by_id.values())

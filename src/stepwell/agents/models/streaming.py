@@ -1,7 +1,5 @@
 """Carries a reply's text to a listener as it arrives, through any class that wraps the model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -58,45 +56,55 @@ class Stream:
             self._listener.text(delta)
 
 
-_stream: ContextVar[Stream | None] = ContextVar("stepwell.stream", default=None)
-_speaker: ContextVar[object] = ContextVar("stepwell.stream_speaker", default=None)
+_voice: ContextVar[tuple[Stream | None, object]] = ContextVar(
+    "stepwell.voice", default=(None, None)
+)
+"""Where text goes, and the call that it comes from."""
+
+
+def _heard() -> Stream | None:
+    stream, speaker = _voice.get()
+    return stream if stream and stream.speaker is speaker else None
 
 
 def stream_text(delta: str) -> None:
     """Pass on a piece of the reply, from inside a model's `complete`."""
-    if (stream := _stream.get()) and stream.speaker is _speaker.get():
+    if stream := _heard():
         stream.add(delta)
 
 
 def restart_stream() -> None:
     """Take back the pieces so far, from inside a model's `complete`."""
-    if (stream := _stream.get()) and stream.speaker is _speaker.get():
+    if stream := _heard():
         stream.restart()
 
 
-@contextmanager
-def listening(listener: Listener) -> Iterator[Stream]:
-    stream = Stream(listener)
-    stream_token, speaker_token = _stream.set(stream), _speaker.set(None)
-    try:
-        yield stream
-    finally:
-        stream.speaker = stream  # A call that was left running is heard no more.
-        _speaker.reset(speaker_token)
-        _stream.reset(stream_token)
+class Listening:
+    """Around calls whose text goes to the listener."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._stream = Stream(listener)
+
+    def __enter__(self) -> Stream:
+        self._token = _voice.set((self._stream, None))
+        return self._stream
+
+    def __exit__(self, *_: object) -> None:
+        self._stream.speaker = self._stream  # A call that was left running is heard no more.
+        _voice.reset(self._token)
 
 
-@contextmanager
-def speaking() -> Iterator[None]:
+class Speaking:
     """One call, which starts the text anew. Of calls made at once, only the first is heard."""
-    stream, outer, call = _stream.get(), _speaker.get(), object()
-    if stream and stream.speaker is outer:
-        stream.restart()
-        stream.speaker = call
-    token = _speaker.set(call)
-    try:
-        yield
-    finally:
-        _speaker.reset(token)
-        if stream and stream.speaker is call:
-            stream.speaker = outer
+
+    def __enter__(self) -> None:
+        self._stream, self._outer = _voice.get()
+        if stream := _heard():
+            stream.restart()
+            stream.speaker = self
+        self._token = _voice.set((self._stream, self))
+
+    def __exit__(self, *_: object) -> None:
+        _voice.reset(self._token)
+        if self._stream and self._stream.speaker is self:
+            self._stream.speaker = self._outer

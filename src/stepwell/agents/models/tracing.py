@@ -11,9 +11,9 @@ from stepwell.agents.models.message import Message
 from stepwell.agents.models.model import Model, ModelError
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
-from stepwell.agents.models.streaming import Listener, listening, speaking
+from stepwell.agents.models.streaming import Listener, Listening, Speaking
 from stepwell.errors import InvalidInput
-from stepwell.telemetry import genai, names
+from stepwell.telemetry import genai, names, providers
 
 _EMPTY_REQUEST = Request()
 
@@ -45,11 +45,11 @@ class TracedModel(SelfTraced):
 
     async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
         """Ask the model once. Raises ModelError."""
-        with speaking():
+        with Speaking():
             return await self._traced_answer(messages, request or _EMPTY_REQUEST)
 
     async def _traced_answer(self, messages: Sequence[Message], request: Request) -> Reply:
-        if not genai.enabled():
+        if not providers.enabled():
             return await self._answer(messages, request)
         # A user's class that wraps this one already has a span for the call. A second call
         # inside it (a fallback, say) gets a span of its own, so tokens are counted once each.
@@ -76,7 +76,7 @@ async def traced_complete(
     If `listener` hears any text, then what it heard since its last reset is the reply's text.
     """
     if listener is not None:
-        with listening(listener) as stream:
+        with Listening(listener) as stream:
             reply = await traced_complete(model, messages, request)
             stream.settle(reply.text)
             return reply
@@ -90,7 +90,7 @@ async def traced_complete(
             )
         return reply if reply.answered_by else replace(reply, answered_by=declared_by(model))
 
-    if _traces_itself(model) or not genai.enabled():
+    if _traces_itself(model) or not providers.enabled():
         return await answer(messages, request)
     return await _in_span(declared_by(model), answer, messages, request, adoptable=True)
 

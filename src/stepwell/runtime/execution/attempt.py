@@ -21,6 +21,7 @@ from stepwell.runtime.job import Host
 from stepwell.runtime.log_records import current_claim
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import jobs as telemetry
+from stepwell.telemetry import providers
 
 logger = logging.getLogger("stepwell")
 
@@ -91,10 +92,11 @@ class Attempt:
         # The slot is free when the worker has returned and the outcome is on its way.
         self._holds = 2
 
-    async def run(self, traced: bool) -> None:
+    async def run(self, observers: providers.Observers) -> None:
+        providers.pinned.set(observers)
         try:
             if self.outcome is None:
-                outcome = await self._work(traced)
+                outcome = await self._work(traced=observers != providers.NOBODY)
                 if (transaction := self.job._transaction) is not None:
                     await self._end_transaction(transaction, outcome)
                 elif outcome is not None:

@@ -21,7 +21,7 @@ from stepwell.runtime.producer import Producer
 from stepwell.runtime.registry import Registry
 from stepwell.runtime.service import Alarm
 from stepwell.runtime.worker import Worker
-from stepwell.telemetry import jobs as telemetry
+from stepwell.telemetry import providers
 
 
 class Executor:
@@ -63,7 +63,7 @@ class Executor:
         log_records.install()
 
     def start(self, claims: Iterable[Claim]) -> None:
-        traced = telemetry.enabled()
+        observers = providers.look_up()
         for claim in claims:
             if earlier := self.held.get(claim.id):
                 earlier.release()  # It was rescued or retried, and has come back to this node.
@@ -74,7 +74,7 @@ class Executor:
             self.producers[claim.queue].busy += 1
             if claim.rescues >= SUSPECT_AFTER_RESCUES:
                 self.suspect = attempt
-            attempt.task = self.loop.create_task(attempt.run(traced))
+            attempt.task = self.loop.create_task(attempt.run(observers))
             if gatherer is not None:
                 gatherer.expect(attempt.job, attempt.task)
             if self.draining:
