@@ -70,6 +70,8 @@ class Exchanged:
     scans: dict[str, Scan] = field(default_factory=dict)
     rounds: dict[str, Round] = field(default_factory=dict)
     woken: dict[str, list[Sighting]] = field(default_factory=dict)
+    inserted: int | None = None
+    """The id of the new job, if one was sent."""
 
 
 def exchange(
@@ -82,8 +84,9 @@ def exchange(
     bookmark: Bookmark,
     horizon: float,
     notify: bool,
+    job: Mapping[str, Any] | None = None,
 ) -> Statement[Exchanged]:
-    """`room` is how many successors may be born claimed in each queue."""
+    """`room` is how many may be born claimed in each queue. A new `job` goes with no outcomes."""
     request = to_json(
         {
             "taker": taker,
@@ -94,6 +97,7 @@ def exchange(
             "xid": bookmark.xid,
             "horizon": horizon,
             "notify": notify,
+            "job": job,
         }
     )
     return Statement(
@@ -113,13 +117,15 @@ def _encode_want(want: Want | WantInTurns) -> dict[str, Any]:
 
 
 def _read(token: int, reply: Mapping[str, Any]) -> Exchanged:
-    finished, suspect = reply["finished"], reply["suspect"]
+    finished, suspect = reply["finished"] or {}, reply["suspect"]
     result = Exchanged(
         Bookmark(reply["snapshot"], reply["xid"]),
-        Finished.read(finished) if finished else Finished(),
-        read_claims(token, finished and finished["claimed"]),
+        Finished.read(finished),
+        read_claims(token, finished.get("claimed")),
         {queue: Control(*values[:3]) for queue, values in (reply["controls"] or {}).items()},
     )
+    if "ids" in finished:
+        (result.inserted,) = finished["ids"]
     if suspect is not None:
         result.claims += read_claims(token, [suspect])
     for queue, scan in reply["claims"] or ():

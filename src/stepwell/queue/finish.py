@@ -55,8 +55,8 @@ class Finished:
     @classmethod
     def read(cls, report: Mapping[str, Any]) -> "Finished":
         verdicts: tuple[Verdict, ...] = ("lost", "cancelled", "discarded")
-        overruled = {job_id: verdict for verdict in verdicts for job_id in report[verdict] or ()}
-        return cls(overruled, report["replies"] or {})
+        overruled = {job_id: each for each in verdicts for job_id in report.get(each) or ()}
+        return cls(overruled, report.get("replies") or {})
 
     def verdict(self, outcome: Outcome) -> Verdict:
         return self.overruled.get(outcome.job_id, outcome.kind)

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from psycopg.conninfo import make_conninfo
 
@@ -18,6 +19,7 @@ from stepwell.runtime.duties import duties
 from stepwell.runtime.exchanger import Exchanger
 from stepwell.runtime.execution.executor import Executor
 from stepwell.runtime.execution.transaction import TransactionPools
+from stepwell.runtime.handover import Handover
 from stepwell.runtime.health import Health, examine
 from stepwell.runtime.heartbeat import Heartbeat
 from stepwell.runtime.leader import Leader
@@ -121,8 +123,16 @@ class Registration:
                 await self._close()
             raise
         self._heartbeat.start()
-        plan.enqueuer.local_nodes.add(self._hint)
+        plan.enqueuer.local_nodes.add(self)
         self._start_services()
+
+    def hint(self, queues: Iterable[str]) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self.executor.loop.call_soon_threadsafe(self.executor.look, queues)
+
+    def offer(self, spec: Mapping[str, Any]) -> Handover | None:
+        here = asyncio.get_running_loop() is self.executor.loop
+        return self._exchanger.offer(spec) if here else None
 
     async def drain(self) -> None:
         """Take no more jobs, and wait for those that are held."""
@@ -133,7 +143,7 @@ class Registration:
 
     async def stop(self) -> None:
         """Release the jobs that are still held, and leave. Takes a few seconds at most."""
-        self._plan.enqueuer.local_nodes.discard(self._hint)
+        self._plan.enqueuer.local_nodes.discard(self)
         self.executor.draining = True
         self.executor.release_all()
         try:
@@ -170,10 +180,6 @@ class Registration:
 
     def _serve(self, name: str, step: Step, alarm: Alarm | None = None) -> None:
         self._services.start(supervise(name, step, alarm), name)
-
-    def _hint(self, queues: Iterable[str]) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            self.executor.loop.call_soon_threadsafe(self.executor.look, queues)
 
     def _on_control(self) -> None:
         """An operator has cancelled a job, or changed a queue."""

@@ -1,10 +1,19 @@
 create type exchange_request as (
     taker taker, queues text[], room jsonb, claims jsonb, snapshot pg_snapshot, xid xid8,
-    horizon double precision, notify boolean
+    horizon double precision, notify boolean, job jsonb
 );
 
--- A node's whole round trip: finish a group, read the wake-ups, and claim for the free slots.
--- In that order, so that the claims see every job that the wake-ups speak of.
+-- The previous exchange saw its own entries, though its snapshot does not say so.
+create function unread(request exchange_request) returns setof wakeups
+language sql stable
+begin atomic
+    select * from wakeups_since(request.snapshot)
+    where queue = any(request.queues) and xid is distinct from request.xid;
+end;
+
+-- A node's whole round trip: finish a group or insert a job of its app's, read the wake-ups, and
+-- claim for the free slots. In that order, so that the claims see every job that the wake-ups
+-- speak of.
 create function exchange(p_request jsonb, p_outcomes jsonb, p_attached jsonb) returns json
 language plpgsql
 set lock_timeout = '50ms'
@@ -40,13 +49,17 @@ begin
         finished := finish(
             p_outcomes, request.notify, p_attached, request.taker, request.room - gated
         );
+    elsif request.job is not null then
+        -- It must not start ahead of jobs that the node has yet to hear of.
+        if exists (select from unread(request)) then
+            request.room := null;
+        end if;
+        finished := to_json(insert_jobs(
+            jsonb_build_array(request.job), request.notify, request.taker, request.room - gated
+        ));
     end if;
 
-    -- The previous exchange saw its own entries, though its snapshot does not say so.
-    select pg_current_snapshot(), array(
-        select entry from wakeups_since(request.snapshot) entry
-        where queue = any(request.queues) and xid is distinct from request.xid
-    ) into snapshot, entries;
+    select pg_current_snapshot(), array(select unread from unread(request)) into snapshot, entries;
     if cardinality(entries) > 0 then
         woken := array_to_json(array(
             select json_build_array(queue, priority, to_micros(min(first_at)), min(first_id),
