@@ -68,6 +68,30 @@ begin
 end
 $$;
 
+-- A new conversation's run waits for none, so it is written once, as begin_next_run would leave it.
+create function begin_first_run(p_request jsonb, p_steered boolean) returns jsonb
+language plpgsql
+as $$
+declare
+    root_id bigint := nextval('job_ids');
+    moment timestamptz := clock_timestamp();
+begin
+    insert into runs (
+        id, conversation_id, budget, parent_run, parent_job, steered,
+        state, awaiting, first_position, length, started_at, moved_at
+    )
+    values (p_request ->> 'run', p_request ->> 'conversation', (p_request ->> 'budget')::json,
+            p_request ->> 'parent_run', (p_request -> 'parent_job')::bigint, p_steered,
+            'running', array[root_id], 0, 1, moment, moment);
+    insert into messages (conversation_id, position, run_id, body)
+    values (p_request ->> 'conversation', 0, p_request ->> 'run', (p_request ->> 'prompt')::json);
+    return jsonb_build_array(
+        (p_request -> 'root') || coalesce(p_request -> 'options', '{}')
+        || jsonb_build_object('id', root_id)
+    );
+end
+$$;
+
 -- Takes a message as a new run, and gives its root job if it begins now. It reports a refusal
 -- instead of raising, which would abort the caller's transaction.
 create function admit_run(p_request jsonb, out admission text, out root_jobs jsonb)
@@ -76,7 +100,6 @@ as $$
 declare
     conversation conversations;
     context json := p_request ->> 'context';
-    created boolean := false;
     parent_steered boolean;
     run_number bigint;
 begin
@@ -92,41 +115,44 @@ begin
     end if;
     if context is not null then
         -- An existing row is locked in the same step, so the pruner cannot take it in between.
-        insert into conversations (id, agent, context, options)
-        values (p_request ->> 'conversation', p_request ->> 'agent', context, p_request -> 'options')
-        on conflict (id) do update set agent = excluded.agent where false
-        returning * into conversation;
-        created := found;
-    end if;
-    if not created then
-        select * into conversation from conversations where id = p_request ->> 'conversation'
-        for no key update;
-        admission := case
-            when not found then 'missing'
-            when not serves(conversation, p_request ->> 'agent') then 'other agent'
-            when not p_request ? 'parent_run' and (
-                select parent_run is not null from runs where conversation_id = conversation.id
-                order by number limit 1
-            ) then 'sub-agent'
-            when comparable(conversation.context) <> comparable(context) then 'other context'
-            when conversation.options is distinct from p_request -> 'options'
-                and p_request ? 'options' then 'other partition'
-        end;
-        if admission is null and (p_request ? 'resumes' or p_request ? 'if_busy') then
-            admission := case
-                when exists (select from runs where id = p_request ->> 'run') then 'accepted'
-                when p_request ->> 'if_busy' = 'reject' and conversation.active_run is not null
-                    then 'busy'
-                when p_request ->> 'resumes' <> (
-                    select id from runs
-                    where conversation_id = conversation.id and started_at is not null
-                    order by number desc limit 1
-                ) then 'outdated'
-            end;
-        end if;
-        if admission is not null then
+        insert into conversations (id, agent, context, options, active_run)
+        values (p_request ->> 'conversation', p_request ->> 'agent', context,
+                p_request -> 'options', p_request ->> 'run')
+        on conflict (id) do update set agent = excluded.agent where false;
+        if found then
+            admission := 'accepted';
+            root_jobs := begin_first_run(p_request, parent_steered);
             return;
         end if;
+    end if;
+
+    select * into conversation from conversations where id = p_request ->> 'conversation'
+    for no key update;
+    admission := case
+        when not found then 'missing'
+        when not serves(conversation, p_request ->> 'agent') then 'other agent'
+        when not p_request ? 'parent_run' and (
+            select parent_run is not null from runs where conversation_id = conversation.id
+            order by number limit 1
+        ) then 'sub-agent'
+        when comparable(conversation.context) <> comparable(context) then 'other context'
+        when conversation.options is distinct from p_request -> 'options'
+            and p_request ? 'options' then 'other partition'
+    end;
+    if admission is null and (p_request ? 'resumes' or p_request ? 'if_busy') then
+        admission := case
+            when exists (select from runs where id = p_request ->> 'run') then 'accepted'
+            when p_request ->> 'if_busy' = 'reject' and conversation.active_run is not null
+                then 'busy'
+            when p_request ->> 'resumes' <> (
+                select id from runs
+                where conversation_id = conversation.id and started_at is not null
+                order by number desc limit 1
+            ) then 'outdated'
+        end;
+    end if;
+    if admission is not null then
+        return;
     end if;
 
     admission := 'accepted';
