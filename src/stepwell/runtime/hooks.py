@@ -5,7 +5,7 @@ import copy
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -48,9 +48,12 @@ class Hooks:
             raise ConfigError("on_discard takes a function of the job's info")
         self.on_discard.append(UserFunction(hook))
 
-    @contextmanager
-    def enqueueing(self, jobs: list[NewJob]) -> Iterator[list[NewJob]]:
+    def enqueueing(self, jobs: list[NewJob]) -> AbstractContextManager[list[NewJob]]:
         """Gives the jobs as the middleware has left them."""
+        return self._through_middleware(jobs) if self.around_enqueue else nullcontext(jobs)
+
+    @contextmanager
+    def _through_middleware(self, jobs: list[NewJob]) -> Iterator[list[NewJob]]:
         failure = None
         with ExitStack() as stack:
             for middleware in self.around_enqueue:

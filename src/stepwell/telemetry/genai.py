@@ -1,8 +1,6 @@
 """Spans and metrics for model calls, tool calls and runs, by OpenTelemetry's GenAI conventions."""
 
 import json
-import logging
-import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -13,8 +11,6 @@ from typing import Any
 from opentelemetry import context, metrics, trace
 
 from stepwell.telemetry import names, providers
-
-logger = logging.getLogger(__name__)
 
 conversation_id: ContextVar[str | None] = ContextVar("stepwell.conversation_id", default=None)
 """While it is set, each chat span names this conversation."""
@@ -30,18 +26,13 @@ _HISTOGRAMS: dict[str, tuple[str, list[float]]] = {
 _LONGEST_CONTENT = 100_000
 
 
-def captures_content() -> bool:
-    """Whether prompts, replies, tool arguments, results and error messages may go on spans."""
-    return _asks_for_spans(os.environ.get(names.CAPTURE_CONTENT_VARIABLE, ""))
-
-
 class Operation:
     """A model call or tool call under way: its span, and the attributes of its metrics."""
 
     def __init__(self, span: trace.Span, dimensions: dict[str, Any]) -> None:
         self.dimensions = dimensions
         self.started = time.perf_counter()
-        self.wants_content = span.is_recording() and captures_content()
+        self.wants_content = span.is_recording() and providers.current().shows_content
         self._span = span
 
     def set(self, attributes: Mapping[str, Any]) -> None:
@@ -80,7 +71,6 @@ class Operation:
         _record(names.MODEL_FIRST_CHUNK, seconds, self.dimensions)
 
     def count_tokens(self, input_tokens: int, output_tokens: int) -> None:
-        self.set({names.INPUT_TOKENS: input_tokens, names.OUTPUT_TOKENS: output_tokens})
         if providers.meter() is None:
             return
         for kind, count in (("input", input_tokens), ("output", output_tokens)):
@@ -173,18 +163,6 @@ def _histogram(meter: metrics.Meter, name: str) -> metrics.Histogram:
     return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets)
 
 
-@lru_cache(maxsize=8)
-def _asks_for_spans(setting: str) -> bool:
-    mode = setting.strip().upper() or "NO_CONTENT"
-    if mode not in ("NO_CONTENT", "EVENT_ONLY", "SPAN_ONLY", "SPAN_AND_EVENT"):
-        logger.warning(
-            "%s=%s is not understood, so no content is recorded: use SPAN_ONLY or NO_CONTENT",
-            names.CAPTURE_CONTENT_VARIABLE,
-            setting,
-        )
-    return mode in ("SPAN_ONLY", "SPAN_AND_EVENT")
-
-
 def _message_of(error: BaseException) -> str:
     with suppress(Exception):
         return str(error)
@@ -199,7 +177,7 @@ def _as_json(content: object) -> str:
 
 def _exportable(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        name: _encodable(value) if isinstance(value, str) else value
+        name: _encodable(value) if isinstance(value, str) and not value.isascii() else value
         for name, value in attributes.items()
         if value is not None
     }

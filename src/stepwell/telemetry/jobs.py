@@ -70,7 +70,8 @@ def sending(counts: Mapping[str, int], worker: str | None) -> Iterator[Send]:
     """Around an enqueue of so many jobs to each queue."""
     queue = next(iter(counts)) if len(counts) == 1 else None
     span: trace.Span = trace.INVALID_SPAN
-    if tracer := providers.tracer():
+    tracer, meter, _ = providers.current()
+    if tracer:
         attributes = _labels("send", queue)
         attributes.update({names.WORKER: worker} if worker else {})
         if (total := sum(counts.values())) != 1:
@@ -88,7 +89,8 @@ def sending(counts: Mapping[str, int], worker: str | None) -> Iterator[Send]:
         raise
     finally:
         span.end()
-        if instruments := _instruments():
+        if meter:
+            instruments = _instruments_of(meter)
             instruments.sending.record(time.monotonic() - began, _labels("send", queue) | failure)
             for name, count in counts.items():
                 instruments.sent.add(count, _labels("send", name) | failure)

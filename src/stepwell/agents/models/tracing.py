@@ -170,19 +170,22 @@ def _describe_input(
 
 def _describe_reply(operation: genai.Operation, reply: Reply) -> None:
     usage = reply.usage
+    billed_output = usage.output_tokens + usage.unlisted_tokens
     operation.dimensions[names.RESPONSE_MODEL] = reply.model
     operation.set(
         {
             names.RESPONSE_ID: reply.id,
             names.RESPONSE_MODEL: reply.model,
             names.FINISH_REASONS: [reply.finish] if reply.finish else None,
+            names.INPUT_TOKENS: usage.input_tokens if usage.reported else None,
+            names.OUTPUT_TOKENS: billed_output if usage.reported else None,
             names.CACHE_READ_TOKENS: usage.cache_read_tokens or None,
             names.CACHE_WRITE_TOKENS: usage.cache_write_tokens or None,
             names.REASONING_TOKENS: usage.reasoning_tokens or None,
         }
     )
     if usage.reported:
-        operation.count_tokens(usage.input_tokens, usage.output_tokens + usage.unlisted_tokens)
+        operation.count_tokens(usage.input_tokens, billed_output)
     if operation.wants_content:
         finish = {"finish_reason": reply.finish} if reply.finish else {}
         operation.set_content(names.OUTPUT_MESSAGES, [_content(reply.message) | finish])
