@@ -64,6 +64,29 @@ async def test_an_outcome_that_the_database_refuses_fails_only_its_own_job(app, 
     assert ledger() == [2, 3, 4, 5]
 
 
+async def test_an_attachment_that_answers_amiss_fails_its_job_by_name(app, sql):
+    sql("""
+        create function echo(payloads jsonb) returns jsonb
+        return (select value from jsonb_each(payloads));
+        create function rows_of(payloads jsonb) returns setof jsonb
+        language sql as $$ values ('{}'::jsonb), ('{}') $$
+    """)
+
+    @app.worker(max_attempts=1)
+    async def answer(job: Job, function: str, value: object):
+        job.attach(function, value)
+
+    async def run(function, value):
+        return await app.jobs.wait((await answer.enqueue(function, value)).id, 30)
+
+    async with app.running():
+        for value in (None, {}, {"refused": [], "replies": None, "jobs": []}):
+            assert (await run("echo", value)).state == "completed"
+        for value in (7, [], {"refuse": [1]}, {"refused": 1}, {"replies": []}, {"jobs": {}}):
+            assert "echo must return null, or" in (await run("echo", value)).errors[0].message
+        assert (await run("rows_of", None)).errors[0].type == "TooManyRows"
+
+
 async def test_an_open_transaction_blocks_only_the_outcome_that_it_touches(app, sql):
     together = asyncio.Barrier(8)
     contested = NewJob.named("elsewhere", unique="key", queue="unserved")

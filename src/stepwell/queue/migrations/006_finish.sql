@@ -168,6 +168,15 @@ begin
 end
 $$;
 
+create function is_attachment_answer(p_answer jsonb) returns boolean
+language sql immutable
+return case when jsonb_typeof(p_answer) = 'object' then
+    p_answer - '{refused, replies, jobs}'::text[] = '{}'
+    and coalesce(jsonb_typeof(p_answer -> 'refused'), 'null') in ('array', 'null')
+    and coalesce(jsonb_typeof(p_answer -> 'replies'), 'null') in ('object', 'null')
+    and coalesce(jsonb_typeof(p_answer -> 'jobs'), 'null') in ('array', 'null')
+else coalesce(p_answer, 'null') = 'null' end;
+
 -- Calls each function once, with the payloads by job id that p_attached has for it. It returns
 -- null or one object, since a query over its rows would be planned anew at every call.
 create function apply_attachments(
@@ -176,6 +185,7 @@ create function apply_attachments(
 language plpgsql
 as $$
 declare
+    function_name text;
     payloads jsonb;
     answer jsonb;
 begin
@@ -187,8 +197,14 @@ begin
             payloads := payloads - p_lost::text[];
             continue when payloads = '{}';
         end if;
-        execute format('select %I($1)', p_attached #>> array[i::text, 'function'])
-        into answer using payloads;
+        function_name := p_attached #>> array[i::text, 'function'];
+        execute format('select %I($1)', function_name) into strict answer using payloads;
+        if not is_attachment_answer(answer) then
+            raise invalid_parameter_value using message = format(
+                '%s must return null, or an object with only "refused" (a list), '
+                '"replies" (an object) and "jobs" (a list)', function_name
+            );
+        end if;
         replies := replies || coalesce(nullif(answer -> 'replies', 'null'), '{}');
         jobs := jobs || coalesce(nullif(answer -> 'jobs', 'null'), '[]');
         if answer @? 'strict $.refused[0]' then
