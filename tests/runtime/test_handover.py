@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 import psycopg
 import pytest
 
-from stepwell import App, DatabaseUnavailable, Job, NewJob
+from stepwell import App, DatabaseUnavailable, Job, NewJob, Next
+from stepwell.testing import Sandbox
 from tests.support.waiting import until
 
 HANDOVER = ("exchange(", '"job":{')
@@ -74,6 +75,61 @@ async def test_it_obeys_a_pause_that_the_node_has_not_heard_of(app, note, sql):
         await note.enqueue("held")
         await until_idle(app)
         assert sql.states() == {"available": 1}
+
+
+async def test_it_obeys_a_lower_limit_that_the_node_has_not_heard_of(make_app, sql):
+    app = make_app(queues={"default": 2}, notify=False, poll=10)
+    release = asyncio.Event()
+
+    @app.worker
+    async def hold(job: Job):
+        await release.wait()
+
+    async with idle_node(app):
+        await hold.enqueue()
+        await until_idle(app)
+        sql("insert into queues (name, node_limit) values ('default', 1)")
+        await hold.enqueue()
+        await until_idle(app)
+        states = sql.states()
+        release.set()
+        await until(lambda: sql.states() == {"completed": 2})
+
+    assert states == {"executing": 1, "available": 1}
+
+
+async def test_successors_obey_a_lower_limit_that_the_node_has_not_heard_of(make_app, sql):
+    app = make_app(queues={"default": 3}, notify=False, poll=10)
+    release = asyncio.Event()
+
+    @app.worker
+    async def hold(job: Job):
+        await release.wait()
+
+    @app.worker
+    async def lower(job: Job):
+        sql("insert into queues (name, node_limit) values ('default', 1)")
+        return Next(hold.new(), hold.new())
+
+    async with idle_node(app):
+        await lower.enqueue()
+        await until(lambda: {"completed", "executing"} <= sql.states().keys())
+        states = sql.states()
+        release.set()
+        await until(lambda: sql.states() == {"completed": 3})
+
+    assert states == {"completed": 1, "executing": 1, "available": 1}
+
+
+async def test_a_sandbox_keeps_its_jobs_from_a_node_that_was_running(app, note, sql, url, schema):
+    elsewhere = f"{schema}_sandbox"
+    await App(url, schema=elsewhere).migrate()
+    async with idle_node(app):
+        with Sandbox(app, url, elsewhere) as sandbox:
+            await note.enqueue("apart")
+            await sandbox.assert_enqueued(note, args={"text": "apart"})
+
+    assert sql.states() == {}
 
 
 async def test_one_for_a_worker_that_the_node_lacks_is_left_for_others(app, note, sql):

@@ -84,14 +84,19 @@ def exchange(
     bookmark: Bookmark,
     horizon: float,
     notify: bool,
+    slots: Mapping[str, int] | None = None,
     job: Mapping[str, Any] | None = None,
 ) -> Statement[Exchanged]:
-    """`room` is how many may be born claimed in each queue. A new `job` goes with no outcomes."""
+    """`room` is how many may be born claimed in each queue, if it still has so many `slots`.
+
+    A new `job` goes with no outcomes.
+    """
     request = to_json(
         {
             "taker": taker,
             "queues": queues,
             "room": room,
+            "slots": slots,
             "claims": [_encode_want(want) for want in wants],
             "snapshot": bookmark.snapshot,
             "xid": bookmark.xid,

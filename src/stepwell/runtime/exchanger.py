@@ -16,6 +16,7 @@ from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.connection import is_transient
 from stepwell.queue.exchange import Bookmark, Exchanged, Want, WantInTurns, exchange
 from stepwell.queue.lanes import NO_PARTITION
+from stepwell.queue.new_job import DEFAULT_QUEUE
 from stepwell.queue.prune import WAKEUPS_KEPT
 from stepwell.runtime.connections.pool import Line
 from stepwell.runtime.execution.attempt import Attempt
@@ -87,7 +88,7 @@ class Exchanger:
 
     def offer(self, spec: Mapping[str, Any]) -> Handover | None:
         """Take a new job from this event loop, if it is likely to start here at once."""
-        producer = self._executor.producers.get(spec.get("queue", "default"))
+        producer = self._executor.producers.get(spec.get("queue", DEFAULT_QUEUE))
         if not (producer and producer.room and Handover.suits(spec) and self.is_idle):
             return None
         self._handover = Handover(spec)
@@ -141,6 +142,7 @@ class Exchanger:
             queues=self._queues,
             outcomes=[attempt.outcome for attempt in self._group if attempt.outcome],
             room=room,
+            slots={queue: self._executor.producers[queue].limit for queue in room},
             wants=wants,
             bookmark=self._bookmark,
             horizon=2 * self._settings.poll,

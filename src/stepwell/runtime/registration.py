@@ -56,6 +56,7 @@ class Registration:
             for each in (conninfo, settings.listen_conninfo() or conninfo)
         )
         self._conninfo = conninfo
+        self._schema = schema
         self._services = Tasks()
         self._pool = Pool(conninfo, schema, _SERVICE_CONNECTIONS, settings.deadline)
         self._job_pool = Pool(conninfo, schema, _JOB_CONNECTIONS, settings.deadline)
@@ -132,7 +133,8 @@ class Registration:
 
     def offer(self, spec: Mapping[str, Any]) -> Handover | None:
         here = asyncio.get_running_loop() is self.executor.loop
-        return self._exchanger.offer(spec) if here else None
+        redirected = self._plan.database.schema is not self._schema
+        return self._exchanger.offer(spec) if here and not redirected else None
 
     async def drain(self) -> None:
         """Take no more jobs, and wait for those that are held."""

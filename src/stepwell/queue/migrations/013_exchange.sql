@@ -1,6 +1,6 @@
 create type exchange_request as (
-    taker taker, queues text[], room jsonb, claims jsonb, snapshot pg_snapshot, xid xid8,
-    horizon double precision, notify boolean, job jsonb
+    taker taker, queues text[], room jsonb, slots jsonb, claims jsonb, snapshot pg_snapshot,
+    xid xid8, horizon double precision, notify boolean, job jsonb
 );
 
 -- The previous exchange saw its own entries, though its snapshot does not say so.
@@ -24,6 +24,7 @@ declare
     controls jsonb;
     paused text[] := '{}';
     gated text[] := '{}';
+    shrunk text[] := '{}';
     finished json;
     entries wakeups[];
     woken json;
@@ -40,22 +41,25 @@ begin
     if cardinality(controlled) > 0 then
         select jsonb_object_agg(name, jsonb_build_array(queue.paused, node_limit, limits)),
                coalesce(array_agg(name) filter (where queue.paused), '{}'),
-               coalesce(array_agg(name) filter (where queue.paused or limits is not null), '{}')
-        into controls, paused, gated
+               coalesce(array_agg(name) filter (where queue.paused or limits is not null), '{}'),
+               coalesce(array_agg(name) filter (
+                   where node_limit < (request.slots -> name)::integer
+               ), '{}')
+        into controls, paused, gated, shrunk
         from unnest(controlled) queue, limits_of(queue) limits;
+        -- The node counted its room before it heard of these.
+        request.room := request.room - gated - shrunk;
     end if;
 
     if p_outcomes <> '{}' then
-        finished := finish(
-            p_outcomes, request.notify, p_attached, request.taker, request.room - gated
-        );
+        finished := finish(p_outcomes, request.notify, p_attached, request.taker, request.room);
     elsif request.job is not null then
         -- It must not start ahead of jobs that the node has yet to hear of.
         if exists (select from unread(request)) then
             request.room := null;
         end if;
         finished := to_json(insert_jobs(
-            jsonb_build_array(request.job), request.notify, request.taker, request.room - gated
+            jsonb_build_array(request.job), request.notify, request.taker, request.room
         ));
     end if;
 
