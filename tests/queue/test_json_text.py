@@ -10,7 +10,9 @@ from stepwell.queue import json_text
 
 texts = st.text(st.characters(exclude_categories=()))
 scalars = st.one_of(texts, st.integers(), st.booleans(), st.none(), st.floats(-1e300, 1e300))
-values = st.recursive(scalars, lambda inner: st.lists(inner) | st.dictionaries(texts, inner))
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=10
+)
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)

@@ -93,7 +93,7 @@ class Submission:
         """Unless it may `wait`, it raises LockNotAvailable on meeting an open transaction."""
         database = self._crew.app.database
         size = len(self._request.get("prompt", "")) + len(self._request.get("context", ""))
-        with self._sending(committed=conn is None) as request:
+        with self._sending(hint=conn is None) as request:
             if conn is None and size <= _LARGEST_SHARED:
                 # If the shared commit is refused, each tries alone, and only its cause suffers.
                 with suppress(psycopg.Error):
@@ -101,14 +101,14 @@ class Submission:
             return self._admitted(*await database.run(store.submit([request], wait=wait), conn))
 
     def submit_sync(self, conn: SyncConn | None) -> Run[Any]:
-        with self._sending(committed=conn is None) as request:
+        with self._sending(hint=conn is None) as request:
             statement = store.submit([request], wait=True)
             return self._admitted(*self._crew.app.database.run_sync(statement, conn))
 
     @contextmanager
-    def _sending(self, *, committed: bool) -> Iterator[Mapping[str, Any]]:
+    def _sending(self, *, hint: bool) -> Iterator[Mapping[str, Any]]:
         enqueuer = self._crew.app.enqueuer
-        with enqueuer.sending([self._root], committed=committed) as send:
+        with enqueuer.sending([self._root], hint=hint) as send:
             yield {**self._request, "root": send.specs[0], "notify": enqueuer.notify}
 
     def _admitted(self, admission: store.Admission) -> Run[Any]:

@@ -63,7 +63,10 @@ def encode(value: object, what: str, limit: int = MAX_VALUE_BYTES) -> str:
 
 
 def encode_quickly(value: object, what: str) -> str:
-    """`encode`, several times as fast for a short value. A set is written in any order."""
+    """`encode`, several times as fast for a short value, but not for keys or comparisons.
+
+    What JSON has no form for, such as a set, may be written another way.
+    """
     try:
         text = to_json(value, by_alias=False, round_trip=True).decode()
     except ValueError:

@@ -125,7 +125,7 @@ class Cron:
         jobs = [NewJob({**entry.job.spec, "due_at": tick.isoformat()}) for tick in ticks]
         fire = partial(cron.fire, entry.name, stored, due[-1], next_at, self._enqueuer.notify)
         if jobs:
-            with self._enqueuer.sending(jobs, committed=True) as send:
+            with self._enqueuer.sending(jobs, hint=True) as send:
                 send.inserted(await self._runner.run(fire(send.specs)))
         else:
             await self._runner.run(fire([]))

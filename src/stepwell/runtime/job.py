@@ -167,7 +167,7 @@ class Job:
         """
         position, self._once = self._once, self._once + 1
         enqueuer = self._host.enqueuer
-        with enqueuer.sending([require_job(job)], committed=True, parent_id=self.id) as send:
+        with enqueuer.sending([require_job(job)], hint=True, parent_id=self.id) as send:
             (spec,) = send.specs
             once = enqueue.insert_once(self.id, self._claim.token, position, spec, enqueuer.notify)
             if (ref := await self._host.job_pool.run(once)) is None:
@@ -215,7 +215,8 @@ class Job:
         It is called once for a whole group, so it costs far less than `transaction()`. It takes a
         `jsonb` object of payloads by job id. It returns null, or a `jsonb` object with any of
         `refused`, the ids of jobs to cancel instead; `replies` by job id, each for that job's
-        `on_commit`; and `jobs` to enqueue, such as `[{"worker": "receipt", "args": "{}"}]`.
+        `on_commit`; and `jobs` to enqueue, whichever are refused, such as
+        `[{"worker": "receipt", "args": "{}"}]`.
         """
         self.attachment = Attachment(function, payload, on_commit)
 

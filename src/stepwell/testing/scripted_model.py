@@ -49,14 +49,14 @@ class ScriptedModel(TracedModel):
         answer = self._script(list(messages), request)
         if not isinstance(answer, Part) and inspect.isawaitable(answer):
             answer = await answer
-        if isinstance(answer, Part):
+        if isinstance(answer, AsyncIterator):
+            parts = [_streamed(part) async for part in answer]
+        elif isinstance(answer, Iterator):
+            parts = list(map(_streamed, answer))
+        else:
             parts = [answer]
             for piece in pieces(text_of(answer)) if self.stream else ():
                 stream_text(piece)
-        elif isinstance(answer, AsyncIterator):
-            parts = [_streamed(part) async for part in answer]
-        else:
-            parts = list(map(_streamed, answer if isinstance(answer, Iterator) else [answer]))
         return as_reply(parts, messages, self.identity)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from stepwell.errors import InvalidInput
 from stepwell.queue import enqueue
 from stepwell.queue.encryption.keyring import Keyring
-from stepwell.queue.new_job import JobRef, NewJob, require_job
+from stepwell.queue.new_job import DEFAULT_QUEUE, JobRef, NewJob, require_job
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database
 from stepwell.runtime.handover import Handover
@@ -41,35 +41,38 @@ class Enqueuer:
     async def enqueue(self, jobs: Iterable[NewJob], conn: AsyncConn | None) -> list[JobRef]:
         if not (batch := _listed(jobs)):
             return []
-        with self.sending(batch, committed=False) as send:
+        with self.sending(batch, hint=False) as send:
             if conn is None and len(batch) == 1 and (ref := await self._hand_over(*send.specs)):
                 refs = [ref]
             else:
                 refs = await self._database.run(enqueue.insert(send.specs, self.notify), conn)
                 if conn is None:
-                    self._hint({spec.get("queue", "default") for spec in send.specs})
+                    self._hint({spec.get("queue", DEFAULT_QUEUE) for spec in send.specs})
             send.inserted([ref.id for ref in refs])
         return refs
 
     def enqueue_sync(self, jobs: Iterable[NewJob], conn: SyncConn | None) -> list[JobRef]:
         if not (batch := _listed(jobs)):
             return []
-        with self.sending(batch, committed=conn is None) as send:
+        with self.sending(batch, hint=conn is None) as send:
             refs = self._database.run_sync(enqueue.insert(send.specs, self.notify), conn)
             send.inserted([ref.id for ref in refs])
         return refs
 
     @contextmanager
     def sending(
-        self, given: list[NewJob], *, committed: bool, parent_id: int | None = None
+        self, given: list[NewJob], *, hint: bool, parent_id: int | None = None
     ) -> Iterator[Sending]:
-        """Around any statement that inserts jobs: middleware, the span, and a hint to nodes."""
+        """Around any statement that inserts jobs: middleware, the span, and a `hint` to nodes.
+
+        A hint is of use only if the statement commits.
+        """
         with self.hooks.enqueueing(given) as jobs:
             counts = Counter([job.queue for job in jobs])
             with telemetry.sending(counts, jobs[0].worker if len(jobs) == 1 else None) as send:
                 specs = [enqueue.spec_of(job, send.trace, parent_id) for job in jobs]
                 yield Sending(specs, send.inserted)
-        if committed:
+        if hint:
             self._hint(counts)
 
     def _hint(self, queues: Iterable[str]) -> None:

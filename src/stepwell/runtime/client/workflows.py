@@ -26,7 +26,7 @@ class Workflows:
     async def enqueue(self, workflow: Workflow, *, conn: AsyncConn | None = None) -> WorkflowRef:
         """Enqueue all its jobs or none, in the transaction of `conn` or else committing at once."""
         graph = graph_of(workflow)
-        with self._enqueuer.sending(graph.jobs, committed=conn is None) as send:
+        with self._enqueuer.sending(graph.jobs, hint=conn is None) as send:
             insert = workflows.insert(graph, send.specs, self._enqueuer.notify)
             ref = await self._database.run(insert, conn)
             send.inserted(ref.job_ids)
@@ -34,7 +34,7 @@ class Workflows:
 
     def enqueue_sync(self, workflow: Workflow, *, conn: SyncConn | None = None) -> WorkflowRef:
         graph = graph_of(workflow)
-        with self._enqueuer.sending(graph.jobs, committed=conn is None) as send:
+        with self._enqueuer.sending(graph.jobs, hint=conn is None) as send:
             insert = workflows.insert(graph, send.specs, self._enqueuer.notify)
             ref = self._database.run_sync(insert, conn)
             send.inserted(ref.job_ids)
