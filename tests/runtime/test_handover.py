@@ -42,6 +42,16 @@ async def idle_node(app):
         yield
 
 
+def holding(app):
+    release = asyncio.Event()
+
+    @app.worker
+    async def hold(job: Job):
+        await release.wait()
+
+    return hold, release
+
+
 def before_insert(sql, action):
     sql(f"""
         create function intrude() returns trigger language plpgsql
@@ -79,11 +89,7 @@ async def test_it_obeys_a_pause_that_the_node_has_not_heard_of(app, note, sql):
 
 async def test_it_obeys_a_lower_limit_that_the_node_has_not_heard_of(make_app, sql):
     app = make_app(queues={"default": 2}, notify=False, poll=10)
-    release = asyncio.Event()
-
-    @app.worker
-    async def hold(job: Job):
-        await release.wait()
+    hold, release = holding(app)
 
     async with idle_node(app):
         await hold.enqueue()
@@ -100,11 +106,7 @@ async def test_it_obeys_a_lower_limit_that_the_node_has_not_heard_of(make_app, s
 
 async def test_successors_obey_a_lower_limit_that_the_node_has_not_heard_of(make_app, sql):
     app = make_app(queues={"default": 3}, notify=False, poll=10)
-    release = asyncio.Event()
-
-    @app.worker
-    async def hold(job: Job):
-        await release.wait()
+    hold, release = holding(app)
 
     @app.worker
     async def lower(job: Job):
