@@ -21,6 +21,7 @@ from stepwell.queue import checks, migration_block
 from stepwell.queue.checks import Duration
 from stepwell.queue.cron import Entry, Missed
 from stepwell.queue.encryption.keyring import Keyring
+from stepwell.queue.enqueue import spec_of
 from stepwell.queue.migrate import Migration
 from stepwell.queue.new_job import JobRef, NewJob
 from stepwell.queue.prune import Retention
@@ -220,6 +221,8 @@ class App:
             raise ConfigError(
                 f'there is already a cron entry "{entry.name}": give this one a name='
             )
+        # A job that cannot be encrypted would otherwise miss every tick.
+        self.workers.checks.append(lambda: spec_of(job, trace=None))
 
     def around_enqueue(self, middleware: E) -> E:
         """Register a generator that is given each list of new jobs, and may yield changed ones."""

@@ -288,3 +288,14 @@ async def test_wrong_settings_are_refused_without_being_shown(monkeypatch):
     assert "hunter2" not in str(refusal.value)
     with pytest.raises(ConfigError, match="would store an encrypted argument in plain text"):
         App().worker(encrypted=True, partition_by="card")(lambda job, card: None)
+
+
+@pytest.mark.parametrize(("keys", "lacking"), [([], "no key"), ([OLD], "STEPWELL_UNIQUE_SECRET")])
+async def test_a_node_that_could_not_fire_a_cron_entry_does_not_start(make_app, sql, keys, lacking):
+    app = make_app(encryption_keys=keys)
+    app.cron("* * * * *", echoing(app).new(CARD).options(unique="card"))
+
+    with pytest.raises(MissingKey, match=lacking):
+        async with app.running():
+            pass
+    assert sql("select from nodes") == []
