@@ -64,7 +64,7 @@ class Model:
         if holder and holder.state in _HELD_IN[new.key]:
             if new.key == "debounced":
                 holder.args, holder.run_at = new.args, new.run_at
-                holder.failures, holder.checkpoint = 0, None
+                holder.failures, holder.rescues, holder.checkpoint = 0, 0, None
             return holder
         self.jobs[new.id] = new
         if new.key:

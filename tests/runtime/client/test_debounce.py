@@ -23,6 +23,22 @@ async def test_nothing_of_the_failed_work_stays_with_the_new_arguments(app, sql)
     ]
 
 
+async def test_a_job_that_was_rescued_twice_waits_for_its_new_delay(app, sql):
+    @app.worker
+    async def send(job: Job) -> None: ...
+
+    debounced = await app.enqueue(send.new().options(unique=DEBOUNCE))
+    suspect = await send.enqueue()
+    sql("update live_jobs set rescues = 2")
+    await app.enqueue(send.new().options(unique=DEBOUNCE, delay=3600))
+
+    async with app.running():
+        assert (await app.jobs.wait(suspect.id, 30)).state == "completed"
+        await app.jobs.wait((await send.enqueue()).id, 30)
+    assert sql.states() == {"completed": 2, "scheduled": 1}
+    assert sql("select id, rescues from live_jobs") == [(debounced.id, 0)]
+
+
 async def test_within_one_batch_the_last_jobs_tags_and_meta_count(app, sql):
     first = NewJob.named("send", unique=DEBOUNCE, tags=["old"], meta={"for": 1})
     await app.enqueue_many([first, NewJob.named("send", unique=DEBOUNCE, meta={"for": 2})])

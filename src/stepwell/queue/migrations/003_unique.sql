@@ -74,7 +74,7 @@ begin
                 ), '{}'),
                 trace = p_job ->> 'trace', due_at = (p_job ->> 'due_at')::timestamptz,
                 weight = coalesce((p_job ->> 'weight')::integer, 1),
-                checkpoint = null, progress = null, enqueued_once = null, failures = 0,
+                checkpoint = null, progress = null, enqueued_once = null, failures = 0, rescues = 0,
                 run_at = case conflict when 'throttle' then run_at else due_time(
                     (p_job ->> 'at')::timestamptz, (p_job ->> 'delay')::float8, clock_timestamp()
                 ) end
