@@ -1,0 +1,46 @@
+"""A role that owns nothing, with the rights that the manual lists."""
+
+import logging
+
+import pytest
+from psycopg.conninfo import make_conninfo
+
+from stepwell import App, Job
+from stepwell.agents import Agent
+from stepwell.testing import ScriptedModel
+from tests.support.sql import Sql
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.superuser
+
+
+@pytest.fixture
+def guest_url(url, schema, sql):
+    role = f"guest_{sql.value('select current_database()')}"
+    sql(f"""
+        create role {role} login;
+        grant usage on schema {schema} to {role};
+        grant usage on all sequences in schema {schema} to {role};
+        grant select, insert, update, delete on all tables in schema {schema} to {role}
+    """)
+    return make_conninfo(url, user=role)
+
+
+async def test_it_enqueues_and_runs_jobs_and_agents(guest_url, schema, sql, caplog):
+    app = App(guest_url, schema=schema)
+    agent = Agent(app, "greeter", model=ScriptedModel(lambda messages: "Hello."))
+
+    @app.worker(name="add")
+    async def add(job: Job, n: int):
+        return n + 1
+
+    with Sql(guest_url, schema) as guest:
+        from_sql = guest.value("""select enqueue('add', '{"n": 1}')""")
+    async with app.running():
+        unique = await app.enqueue(add.new(2).options(unique="once", sequence="line"))
+        ended = [await app.jobs.wait(each, 30) for each in (from_sql, unique.id)]
+        answer = await (await agent.start("Hi.")).result(timeout=30)
+        await until(lambda: sql("select from history_partitions"))
+
+    assert ([job.result for job in ended], answer.output) == ([2, 3], "Hello.")
+    assert [each.message for each in caplog.records if each.levelno >= logging.WARNING] == []
