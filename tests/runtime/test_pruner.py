@@ -1,6 +1,7 @@
 import subprocess
 
 import pytest
+from psycopg.errors import LockNotAvailable
 
 from stepwell import Job, Retention, Unique
 from stepwell.queue import prune
@@ -8,6 +9,10 @@ from stepwell.runtime.pruner import Pruner
 from tests.support.waiting import until
 
 PARTITIONS = "select name from history_partitions order by starts_at"
+WAITING_DUMP = """
+    select from pg_stat_activity
+    where application_name = 'pg_dump' and wait_event = 'relation' and datname = current_database()
+"""
 
 
 @pytest.fixture
@@ -148,6 +153,23 @@ async def test_pruning_and_finishes_go_on_during_a_dump(app, url, schema, sql, s
     async with app.running():
         await until(lambda: "finished_jobs_0_900" not in sql.column(PARTITIONS))
     assert set(sql.states()) == {"completed"}
+
+
+@pytest.mark.superuser
+async def test_a_dump_that_has_yet_to_take_its_locks_loses_no_partition(pruner, url, sql):
+    add_expired_partition(sql)
+    programs = sql.value("select setting from pg_config where name = 'BINDIR'")
+    with sql.connect() as holder:
+        holder.execute("lock table live_jobs")
+        with subprocess.Popen([f"{programs}/pg_dump", url], stdout=subprocess.DEVNULL) as dump:
+            try:
+                await until(lambda: sql(WAITING_DUMP))
+                with pytest.raises(LockNotAvailable, match="pg_dump"):
+                    sql("select drop_partition()")
+            finally:
+                holder.rollback()
+    assert dump.returncode == 0
+    await until(lambda: pruned(pruner, lambda: "finished_jobs_0_900" not in sql.column(PARTITIONS)))
 
 
 @pytest.mark.slow

@@ -102,6 +102,14 @@ begin
             exit when used;  -- A finish came before the lock.
         end if;
         execute format('drop table if exists %I', partition.name);
+        -- pg_dump lists the tables before it locks them, and fails if one has gone by then.
+        -- This comes last, so that only the commit lies between the look and the drop.
+        if exists (
+            select from pg_stat_activity
+            where application_name = 'pg_dump' and datname = current_database()
+        ) then
+            raise lock_not_available using message = 'pg_dump is reading this database';
+        end if;
         return partition.name;
     end loop;
     return null;
