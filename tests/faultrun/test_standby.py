@@ -1,14 +1,15 @@
-"""During a failover, clients can meet the standby before it is promoted."""
+"""With a real standby: clients can meet it before it is promoted, and it can hold vacuum back."""
 
 import asyncio
 
 import psycopg
 import pytest
 
-from faultrun.rig.postgres import Postgres
+from faultrun.rig.postgres import Postgres, Server
 from stepwell import App
 from stepwell.agents import Agent, OpenAIChat
 from stepwell.queue.connection import is_transient
+from stepwell.queue.storage import horizon
 from tests.support.waiting import until
 
 
@@ -46,3 +47,41 @@ async def test_a_reader_of_events_waits_until_the_standby_is_promoted(tmp_path):
         assert not is_transient(lasting.value)
     finally:
         await postgres.close()
+
+
+@pytest.mark.slow
+async def test_a_slot_holds_the_horizon_by_itself_only_once_its_standby_is_gone(tmp_path):
+    async def holders():
+        seen = await app.database.run(horizon.read())
+        return [(each.kind, each.name) for each in seen.holders if each.kind != "transaction"]
+
+    primary, standby = Server(tmp_path / "primary.log"), Server(tmp_path / "standby.log")
+    try:
+        primary.start()
+        primary.execute("select pg_create_physical_replication_slot('replica', true)")
+        standby.follow(primary)
+        standby.execute(
+            "alter system set primary_slot_name = replica",
+            "alter system set hot_standby_feedback = on",
+            "alter system set wal_receiver_status_interval = 1",
+            "select pg_reload_conf()",
+        )
+        await (app := App(primary.url)).migrate()
+        async with app, await psycopg.AsyncConnection.connect(primary.url, autocommit=True) as conn:
+
+            async def sender():
+                query = "select active_pid::text from pg_replication_slots where xmin is not null"
+                return await (await conn.execute(query)).fetchone()
+
+            (pid,) = await until(sender)
+            assert await holders() == [("standby", pid)]
+            standby.crash()
+
+            async def is_released():
+                return await sender() == (None,)
+
+            await until(is_released)
+            assert await holders() == [("replication slot", "replica")]
+    finally:
+        standby.remove()
+        primary.remove()

@@ -39,6 +39,7 @@ class Horizon:
 
 def read() -> Statement[Horizon]:
     # A writer in another database counts too, since every snapshot here reaches back to it.
+    # A slot that is in use holds the horizon for its standby.
     return Statement(
         """
         select pg_snapshot_xmax(pg_current_snapshot())::text::bigint, holder.*
@@ -53,8 +54,10 @@ def read() -> Statement[Horizon]:
               and (backend_xid is not null
                    or backend_xmin is not null and coalesce(datname = current_database(), true))
             union all
-            select 'replication slot', slot_name::text, null, age(xmin), null
-            from pg_replication_slots where xmin is not null
+            select case when pid is null then 'replication slot' else 'standby' end,
+                   coalesce(pid::text, slot_name), nullif(application_name, ''), age(xmin), null
+            from pg_replication_slots left join pg_stat_activity on pid = active_pid
+            where xmin is not null
             union all
             select 'prepared transaction', gid, null, age(transaction),
                    date_part('epoch', clock_timestamp() - prepared)
