@@ -58,7 +58,12 @@ async def test_jobs_that_exhaust_their_pool_leave_the_node_healthy(fleet, sql):
         assert node.health().ok
 
 
-async def test_a_deaf_listener_is_reported_once_and_its_recovery_noticed(fleet, proxy, sql, caplog):
+async def test_a_deaf_listener_is_reported_once_and_its_recovery_noticed(
+    fleet, proxy, sql, caplog, metrics
+):
+    def gauge():
+        return [point.value for point in metrics.points("stepwell.listener.deaf")]
+
     caplog.set_level(logging.INFO, "stepwell")
     proxy.refuse()
     async with fleet.running(listen_url=proxy.url) as node:
@@ -66,9 +71,11 @@ async def test_a_deaf_listener_is_reported_once_and_its_recovery_noticed(fleet, 
         fleet.enqueue("echo")
         await until(lambda: sql.states() == {"completed": 1} and node.health().ok)
 
+        await until(lambda: gauge() == [1])
         proxy.resume()
-        await until(lambda: not node.health().warnings)
+        await until(lambda: not node.health().warnings and gauge() == [0])
 
+    assert gauge() == []
     deaf, recovered = [line for line in caplog.messages if "listener" in line]
     assert "deaf" in deaf
     assert "again" in recovered

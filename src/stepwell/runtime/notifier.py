@@ -12,6 +12,8 @@ from stepwell.queue.statement import Statement, nothing
 from stepwell.runtime.connections.pool import Line, Runner
 from stepwell.runtime.connections.subscription import Subscription
 from stepwell.runtime.settings import NodeSettings
+from stepwell.telemetry import names, providers
+from stepwell.telemetry.gauges import Board, Reading
 
 logger = logging.getLogger("stepwell")
 
@@ -27,6 +29,7 @@ class Notifier:
         line: Line,
         runner: Runner,
         settings: NodeSettings,
+        board: Board,
         on_jobs: Callable[[Iterable[str] | None], None],
         on_control: Callable[[], None],
     ) -> None:
@@ -34,6 +37,7 @@ class Notifier:
         self._line = line
         self._runner = runner
         self._settings = settings
+        self._board = board
         self._on_jobs = on_jobs
         self._on_control = on_control
         self._subscription = Subscription(line, settings.deadline, self._begin, self._hear)
@@ -69,6 +73,8 @@ class Notifier:
             self._unanswered = 0
             self._report_deafness()
             self._line.sever()
+        if meter := providers.meter():
+            self._board.show(meter, [Reading(names.LISTENER_DEAF, int(bool(self.deafness)), {})])
         if self._obstacle != _POOLED:
             await self._runner.run(_probe(self._probe_channel))
             self._unanswered += 1

@@ -30,6 +30,7 @@ from stepwell.runtime.service import Alarm, Step, supervise
 from stepwell.runtime.stragglers import Stragglers
 from stepwell.runtime.sweeper import Sweeper
 from stepwell.runtime.tasks import Tasks, let_end, within
+from stepwell.telemetry.gauges import Board
 
 logger = logging.getLogger("stepwell")
 
@@ -90,7 +91,12 @@ class Registration:
             self.id, settings, self._pool, self.executor, self._exchanger.under_way
         )
         self._notifier = Notifier(
-            self._listening_line, self._pool, settings, self.executor.look, self._on_control
+            self._listening_line,
+            self._pool,
+            settings,
+            Board(schema.name, lambda: not self.executor.draining),
+            self.executor.look,
+            self._on_control,
         )
 
     def health(self) -> Health:

@@ -1,4 +1,4 @@
-"""Gauges for the state of the database, which only the node that leads reports."""
+"""Gauges for the state of the database, which the leader reports, and for a node's listener."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
@@ -21,6 +21,8 @@ _GAUGES = {
     names.TABLE_AUTOVACUUM: ("1", "Whether autovacuum visits a table"),
     names.HORIZON_LAG: ("{transaction}", "How far back vacuum is held"),
     names.HORIZON_AGE: ("s", "The age of the oldest transaction that holds vacuum back"),
+    names.HISTORY_OVERDUE: ("s", "Time since the oldest partition of history expired"),
+    names.LISTENER_DEAF: ("1", "Whether this node's listener is deaf"),
     names.CONNECTIONS_USED: ("{connection}", "Open connections"),
     names.CONNECTIONS_LIMIT: ("{connection}", "Connections allowed"),
     names.NODES: ("{node}", "Nodes whose lease holds"),

@@ -49,6 +49,8 @@ HORIZON_LAG = "stepwell.horizon.lag"
 HORIZON_AGE = "stepwell.horizon.age"
 CONNECTIONS_USED = "stepwell.connections.used"
 CONNECTIONS_LIMIT = "stepwell.connections.limit"
+HISTORY_OVERDUE = "stepwell.history.overdue"
+LISTENER_DEAF = "stepwell.listener.deaf"
 NODES = "stepwell.nodes"
 SCHEMA_VERSION = "stepwell.schema.version"
 
