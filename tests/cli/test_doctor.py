@@ -4,8 +4,8 @@ import json
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from stepwell import Job
-from stepwell.runtime.doctor import listener, vacuuming
+from stepwell import App, Job
+from stepwell.runtime.doctor import listener, pruning, vacuuming
 from stepwell.runtime.doctor.examination import examine
 from tests.support.postgres import private_cluster
 
@@ -40,7 +40,15 @@ def test_a_healthy_database_passes_every_check(cli, flags):
     assert (ended.code, ended.err) == (0, "")
     assert [line.split()[:2] for line in ended.out.splitlines()] == [
         ["ok", name]
-        for name in ("schema", "nodes", "autovacuum", "transactions", "connections", "listener")
+        for name in (
+            "schema",
+            "nodes",
+            "autovacuum",
+            "history",
+            "transactions",
+            "connections",
+            "listener",
+        )
     ]
 
 
@@ -90,6 +98,32 @@ async def test_the_advice_for_old_transactions_ends_them(app, sql, monkeypatch):
     finally:
         old.close()
     assert not sql("select from pg_prepared_xacts")
+
+
+async def test_an_idle_reader_of_history_is_found_though_it_holds_no_snapshot(
+    app, sql, monkeypatch
+):
+    monkeypatch.setattr(pruning, "LATE_SECONDS", 1e-6)
+    sql("""
+        create table finished_jobs_0_900 partition of finished_jobs
+        for values from ('epoch') to (to_timestamp(900))
+    """)
+    assert await findings(app) == {}
+    with sql.connect() as reader:
+        reader.execute("select count(*) from jobs")
+        [finding] = (await findings(app))["history"]
+        assert finding.advice.endswith(f"pg_terminate_backend({reader.info.backend_pid})")
+
+
+async def test_a_listener_that_finds_no_free_connection_is_not_called_deaf(url, schema, sql):
+    sql(f"""
+        create role lonely login connection limit 1;
+        grant usage on schema {schema} to lonely;
+        grant select on all tables in schema {schema} to lonely
+    """)
+    [finding] = (await findings(App(make_conninfo(url, user="lonely"), schema=schema)))["listener"]
+    assert "too many connections" in finding.problem
+    assert finding.advice.startswith("free a connection")
 
 
 async def test_nodes_that_could_use_up_the_connections_are_found(app):

@@ -38,6 +38,7 @@ async def test_the_leader_alone_reports_the_state_of_the_database(app, sql, metr
         assert values(metrics, "table.size", "db.collection.name")["live_jobs",] > 0
         assert values(metrics, "table.autovacuum", "db.collection.name")["wakeups",] == 0
         assert len(values(metrics, "horizon.lag", "stepwell.horizon.holder")) == 4
+        assert values(metrics, "history.overdue") == {(): 0}
         assert values(metrics, "connections.used")[()] > 0
         assert values(metrics, "schema.version", "stepwell.layer")["queue",] == sql.value(
             "select max(version) from migrations where layer = 'queue'"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from stepwell.queue import migrate
 from stepwell.queue.statement import Schema
 from stepwell.queue.states import ENDED, STATES
-from stepwell.queue.storage import backlog, horizon, server, tables
+from stepwell.queue.storage import backlog, history, horizon, server, tables
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.costly_scan import CostlyScan
 from stepwell.telemetry import names, providers
@@ -32,6 +32,7 @@ class GaugeReader:
         readings = [
             *_of_tables(await run(tables.read(self._schema)), await run(server.settings_off())),
             *_of_horizon(await run(horizon.read())),
+            Reading(names.HISTORY_OVERDUE, await run(history.overdue()), {}),
             *_of_server(await run(server.budgets()), await run(migrate.applied())),
             # Last, so that a failure elsewhere does not have it repeated.
             *_of_queues(

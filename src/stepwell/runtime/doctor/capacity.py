@@ -15,7 +15,9 @@ _LIMITS = {
 }
 
 
-def connections(budgets: list[Budget], nodes: int, per_node: int, pooled: bool) -> Check:
+def connections(
+    budgets: list[Budget], nodes: int, per_node: int, transactions: int, pooled: bool
+) -> Check:
     findings = []
     for budget in budgets:
         advice = f"raise {_LIMITS[budget.scope]}, or use fewer nodes, smaller pools or a pooler"
@@ -26,7 +28,10 @@ def connections(budgets: list[Budget], nodes: int, per_node: int, pooled: bool) 
             peak = f"{counted(nodes, 'node')} may open {nodes * per_node:,} under load"
             findings.append(Finding(f"{peak}, more than {allowed}", advice))
     tightest = min(budgets, key=lambda budget: budget.limit - budget.used)
-    summary = f"{tightest.used:,} of {tightest.limit:,} in use; a node may open {per_node:,}"
+    summary = (
+        f"{tightest.used:,} of {tightest.limit:,} in use; a node may open {per_node:,}, or "
+        f"{per_node + transactions:,} if both async and plain workers open transactions"
+    )
     return Check("connections", summary, findings)
 
 

@@ -5,9 +5,9 @@ from typing import TypeVar
 from stepwell.errors import SchemaError
 from stepwell.queue import connection, migrate, pooler
 from stepwell.queue.statement import Statement
-from stepwell.queue.storage import backlog, horizon, server, tables
+from stepwell.queue.storage import backlog, history, horizon, server, tables
 from stepwell.runtime.app import App
-from stepwell.runtime.doctor import capacity, vacuuming
+from stepwell.runtime.doctor import capacity, pruning, vacuuming
 from stepwell.runtime.doctor.listener import listener
 from stepwell.runtime.doctor.report import Check, Finding
 from stepwell.runtime.registration import OWN_CONNECTIONS
@@ -36,13 +36,17 @@ async def examine(app: App) -> list[Check]:
                 Check("schema", f"{schema.quoted} is up to date"),
                 capacity.coverage(offers, await run(backlog.piles())),
                 vacuuming.autovacuum(await run(tables.read(schema)), settings_off),
+                pruning.history(
+                    await run(history.overdue()), await run(history.readers(schema.name))
+                ),
             ]
-        per_node = OWN_CONNECTIONS + app.database.pool_size + app.settings.transaction_pool
+        transactions = app.settings.transaction_pool
+        per_node = OWN_CONNECTIONS + app.database.pool_size + transactions
         budgets = await run(server.budgets())
         pooled = not await pooler.keeps_session(conn, conninfo)
         return [
             *checks,
             vacuuming.old_transactions(await run(horizon.read())),
-            capacity.connections(budgets, len(offers), per_node, pooled),
+            capacity.connections(budgets, len(offers), per_node, transactions, pooled),
             await listener(conn, conninfo, app.settings),
         ]

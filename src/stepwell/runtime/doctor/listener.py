@@ -20,13 +20,16 @@ _ADVICE = (
 async def listener(sender: Connection, conninfo: str, settings: NodeSettings) -> Check:
     if not settings.notify:
         return Check("listener", "notifications are turned off")
+    summary = f"new jobs wait up to {settings.poll:g} s for a poll"
     try:
         obstacle = await _obstacle(sender, settings.listen_conninfo() or conninfo)
-    except (DatabaseUnavailable, psycopg.Error) as error:
+    except DatabaseUnavailable as error:
+        advice = f"free a connection, or correct listen_url or {LISTEN_VARIABLE} if it is set"
+        return Check("listener", summary, [Finding(f"the listener fails: {error}", advice)])
+    except psycopg.Error as error:
         obstacle = str(error)
     if obstacle is None:
         return Check("listener", "a notification arrived")
-    summary = f"new jobs wait up to {settings.poll:g} s for a poll"
     return Check("listener", summary, [Finding(f"the listener is deaf: {obstacle}", _ADVICE)])
 
 

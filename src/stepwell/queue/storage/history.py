@@ -1,0 +1,42 @@
+"""Whether history's partitions are dropped when they expire, and who is in the way."""
+
+from dataclasses import dataclass
+
+from stepwell.queue.statement import Statement, scalar
+
+
+@dataclass(frozen=True)
+class Reader:
+    pid: int
+    application: str | None
+    seconds: float | None
+    """Unknown for other roles' sessions without pg_read_all_stats."""
+
+
+def overdue() -> Statement[float]:
+    """Seconds since the oldest partition expired, or 0."""
+    return Statement(
+        """
+        select greatest(date_part('epoch', clock_timestamp() - min(ends_at)), 0)
+        from {schema}.history_partitions
+        """,
+        {},
+        scalar,
+    )
+
+
+def readers(schema_name: str) -> Statement[list[Reader]]:
+    """Sessions that put a drop off. One that is idle in its transaction may hold no snapshot."""
+    return Statement(
+        """
+        select pid, nullif(application_name, ''), date_part('epoch', clock_timestamp() - xact_start)
+        from pg_stat_activity
+        where datname = current_database() and (application_name = 'pg_dump' or pid in (
+            select pid from pg_locks
+            where granted and relation = to_regclass(quote_ident(%(schema)s) || '.finished_jobs')
+        ))
+        order by xact_start
+        """,
+        {"schema": schema_name},
+        lambda rows: [Reader(*row) for row in rows],
+    )
