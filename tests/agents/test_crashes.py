@@ -5,6 +5,8 @@ import signal
 from collections import Counter
 from contextlib import contextmanager
 
+import pytest
+
 from stepwell import App
 from stepwell.agents import Reply, ToolCall, Usage
 from stepwell.testing import ScriptedServer
@@ -15,6 +17,8 @@ from tests.support.nodes import Nodes
 from tests.support.postgres import private_cluster
 from tests.support.sql import Sql
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 STEPS = ["guard", "retrieval", "turn 1", "tool", "turn 2", "check"]
 POINTS = [f"{side} {step}" for step in STEPS for side in ("before", "after")]

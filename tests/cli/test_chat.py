@@ -84,6 +84,7 @@ def test_piped_lines_are_one_conversation_that_can_be_continued(cli, flags):
     assert later.out == "message 3: three\n"
 
 
+@pytest.mark.slow
 def test_without_a_node_a_worker_elsewhere_answers(cli, flags, sql):
     chat = cli.start("chat", "shop:support", "hello", "--no-node", *flags)
     until_sync(sql.states, 60)

@@ -90,6 +90,7 @@ def test_a_refused_key_gets_one_line(cli):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.slow
 def test_a_demo_that_is_stopped_leaves_nothing(cli, temporary, number):
     demo = cli.start("demo")
     pids = pids_in(next(line for line in demo.stdout if "pid" in line))

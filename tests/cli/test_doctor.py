@@ -21,6 +21,7 @@ async def findings(app):
     return {check.name: check.findings for check in await examine(app) if check.findings}
 
 
+@pytest.mark.slow
 def test_a_role_without_rights_is_told_which_it_needs(cli, url, schema, sql):
     sql("create role onlooker login")
     flags = ["--database-url", make_conninfo(url, user="onlooker"), "--schema", schema]

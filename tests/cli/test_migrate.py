@@ -47,6 +47,7 @@ async def test_the_printed_script_gives_a_schema_that_a_node_accepts(cli, url, s
     assert await result_of_a_job(url, schema) == 42
 
 
+@pytest.mark.slow
 async def test_pending_shows_only_what_is_lacking_and_applies_nothing(cli, flags, url, schema, sql):
     *earlier, last = bundled()
     sql(f"begin; {script(Schema(schema), earlier)} commit;")
@@ -58,6 +59,7 @@ async def test_pending_shows_only_what_is_lacking_and_applies_nothing(cli, flags
     assert await result_of_a_job(url, schema) == 42
 
 
+@pytest.mark.slow
 def test_it_uses_the_embedded_database_of_the_folder_but_makes_none(cli):
     directory = cli.folder / ".stepwell"
     assert "--database-url" in cli("migrate").complaint(2)

@@ -114,6 +114,7 @@ def start(cli):
         command.end()
 
 
+@pytest.mark.slow
 def test_a_child_that_dies_is_replaced_and_one_port_answers_for_all(start, flags, app, sql):
     command = start("--processes", "2", "--health-port", "0", *flags)
     assert len(command.health(200)["nodes"]) == 2
@@ -260,6 +261,7 @@ def test_reload_survives_a_syntax_error_and_keeps_the_embedded_server(start, cli
     until_sync(lambda: not is_running(postmaster))
 
 
+@pytest.mark.slow
 def test_json_logs_are_one_object_a_line_with_ids_and_no_password(start, flags, app):
     job = app.enqueue_sync(NewJob.named("leak", max_attempts=1))
     with Collector() as collector:

@@ -11,6 +11,8 @@ from psycopg.conninfo import make_conninfo
 from stepwell.runtime.embedded import Cluster
 from tests.support.sql import Sql
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -95,7 +97,6 @@ def test_the_support_agent_guards_retrieves_and_checks_its_answer(run_twice, sql
     assert (counts["support.tool.track"], counts["support.step.check"]) == (2, 4)
 
 
-@pytest.mark.slow
 def test_the_mcp_agent_counts_the_stock_through_its_server(sql, tmp_path):
     program = EXAMPLES / "mcp_agent" / "agent.py"
     assert (
@@ -113,7 +114,6 @@ def test_an_example_needs_no_url(tmp_path):
     assert "message to account 2:" in outputs[1]
 
 
-@pytest.mark.slow
 def test_the_examples_pass_strict_mypy_as_a_users_programs(tmp_path):
     files = sorted([*EXAMPLES.glob("*.py"), *EXAMPLES.glob("mcp_agent/*.py")])
     output = python("-m", "mypy", "--strict", *files, cwd=tmp_path)

@@ -67,6 +67,7 @@ place(1250)
 """
 
 
+@pytest.mark.slow
 def test_django_migrates_enqueues_and_works_on_after_losing_its_connection(sql, tmp_path):
     env = os.environ | {
         {"dbname": "PGDATABASE"}.get(name, f"PG{name.upper()}"): str(value)

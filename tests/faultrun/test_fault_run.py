@@ -87,6 +87,7 @@ def test_a_run_that_is_stopped_leaves_no_process_or_folder(tmp_path, number):
         until_sync(lambda: not any(Path(folder).iterdir()))
 
 
+@pytest.mark.slow
 def test_a_seed_deals_all_the_faults_and_always_the_same_way():
     for seed in range(50):
         dealt = waves.deal(FULL, Random(seed))

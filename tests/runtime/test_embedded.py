@@ -158,6 +158,7 @@ class TestOneProcess:
 
 
 class TestSharing:
+    @pytest.mark.slow
     def test_racing_first_starters_get_one_server(self, fresh, spawn):
         users = [spawn(fresh) for _ in range(3)]
         urls = [line_from(user) for user in users]
@@ -242,6 +243,7 @@ class TestCrashes:
                 assert ask(server.start(), "select note from late") == "committed"
                 assert stranger.poll() is None
 
+    @pytest.mark.slow
     def test_a_kill_during_creation_leaves_nothing_in_the_way(self, fresh, spawn):
         user = spawn(fresh)
         wait_until((fresh / "postgres/unfinished/PG_VERSION").exists)
@@ -250,6 +252,7 @@ class TestCrashes:
         with EmbeddedServer(fresh) as server:
             assert ask(server.url, "select 1") == 1
 
+    @pytest.mark.slow
     def test_temporary_data_is_removed_after_a_kill(self, spawn):
         user = spawn()
         url, directory = line_from(user), Path(line_from(user))
@@ -259,6 +262,7 @@ class TestCrashes:
         assert not data.exists()
         assert has_stopped(url)
 
+    @pytest.mark.slow
     def test_a_cluster_recovers_from_an_immediate_stop(self):
         with private_cluster(work_mem="7MB") as cluster:
             ask(cluster.url, "create table notes as select 'kept' as note")

@@ -2,6 +2,8 @@
 
 from contextlib import AsyncExitStack
 
+import pytest
+
 from tests.support.waiting import until
 
 
@@ -23,6 +25,7 @@ async def test_nodes_with_one_name_have_one_leader_and_pass_it_on_as_they_stop(f
             nodes.remove(leader)
 
 
+@pytest.mark.slow
 async def test_a_challenger_never_renews_the_lease_of_a_paused_leader(fleet, sql):
     paused = fleet.process(lease=1)
     await until(lambda: sql("select from leader"))

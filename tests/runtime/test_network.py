@@ -114,6 +114,7 @@ def register_a_neighbour(sql, lease):
     )
 
 
+@pytest.mark.slow
 async def test_after_an_outage_the_rescuer_gives_everyone_one_lease(fleet, proxy, sql):
     register_a_neighbour(sql, lease=2)
     async with fleet.running(url=proxy.url, lease=1) as node:
@@ -143,6 +144,7 @@ async def test_a_verdict_that_is_held_up_by_an_outage_expires_nobody(fleet, prox
         proxy.resume()
 
 
+@pytest.mark.slow
 async def test_one_slow_answer_does_not_put_off_the_search_for_orphans(fleet, sql):
     stalled = (
         "select from pg_stat_activity where wait_event = 'relation' and query ~ 'orphans'"

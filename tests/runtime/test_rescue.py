@@ -37,6 +37,7 @@ async def test_jobs_stay_with_their_node_through_a_drain_and_a_blocked_event_loo
     assert blocked.alive
 
 
+@pytest.mark.slow
 async def test_thousands_of_jobs_come_back_from_a_killed_node(fleet, sql):
     fleet.enqueue("hangs_once", 3000)
     node = fleet.process(lease=1, queues={"default": 3000})
@@ -83,6 +84,7 @@ async def test_a_leader_whose_loop_always_lags_still_expires_a_dead_node(fleet, 
             lagging.cancel()
 
 
+@pytest.mark.slow
 async def test_a_node_whose_loop_stalls_exits_and_shows_where(fleet, sql):
     fleet.enqueue("gated_blocking")
     node = fleet.process(lease=1, stall_limit=1, wait=False)

@@ -34,6 +34,7 @@ async def test_a_signal_lets_running_jobs_finish_and_starts_no_more(fleet, sql, 
 
 
 @SIGNALS
+@pytest.mark.slow
 async def test_a_second_signal_releases_the_jobs_with_no_attempt_spent(fleet, sql, number):
     node = fleet.process(grace=60)
     for worker in ("gated", "gated_plain", "writes", "writes_plain"):

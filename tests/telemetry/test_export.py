@@ -144,6 +144,7 @@ class TestDelivery:
         run(WORK + "sys.exit(3)", status=3, **variables)
         assert len(collector.spans) == 1
 
+    @pytest.mark.slow
     def test_a_burst_is_not_dropped(self, collector):
         burst = """
             export.FLUSH_TIMEOUT = 50

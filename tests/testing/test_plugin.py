@@ -38,6 +38,7 @@ def test_the_manual_passes_strict_mypy(pytester, manual):
     assert pytester.run(sys.executable, "-m", "mypy", "--strict", ".").ret == 0
 
 
+@pytest.mark.slow
 def test_under_anyio_on_a_named_server_nothing_is_left_behind(pytester, url, monkeypatch):
     pytester.makepyfile("""
         import pytest

@@ -33,6 +33,7 @@ def client_of(process):
     pytest.fail(process.stderr.read())
 
 
+@pytest.mark.slow
 def test_web_serves_an_apps_agents_and_stops_with_a_stream_open(cli, flags):
     cli.write("shop.py", MODULE)
     process = cli.start("web", "shop:app", "--port", "0", *flags, STEPWELL_WEB_TOKEN=SECRET)
@@ -48,6 +49,7 @@ def test_web_serves_an_apps_agents_and_stops_with_a_stream_open(cli, flags):
     assert (ended.code, ended.err) == (0, "")
 
 
+@pytest.mark.slow
 def test_web_takes_its_guards_from_flags(cli, flags):
     guards = ["--read-only", "--allow-host", "ops.example", "--allow-origin", "https://app.example"]
     with client_of(cli.start("web", "--port", "0", *guards, *flags)) as web:

@@ -98,6 +98,7 @@ async def test_a_step_that_needs_more_calls_than_a_period_allows_still_ends(app,
     assert sql.value("select extract(epoch from finished_at - started_at) from runs") > 0.4
 
 
+@pytest.mark.slow
 async def test_a_request_that_is_late_to_leave_does_not_crowd_the_next_period(app):
     provider, calls = StrictProvider(requests=1), []
 
@@ -117,6 +118,7 @@ async def test_a_request_that_is_late_to_leave_does_not_crowd_the_next_period(ap
     assert (len(provider.accepted), provider.refused) == (2, 0)
 
 
+@pytest.mark.slow
 async def test_a_wait_for_the_budgets_lock_does_not_crowd_the_next_period(app, sql):
     provider = StrictProvider(requests=1)
     agent = Agent(app, "shop", model=RateLimited(ScriptedModel(provider.script), requests=Rate(1)))

@@ -101,6 +101,7 @@ async def test_a_servers_tools_are_offered_beside_ours_and_each_call_is_a_job(ap
     assert jobs == [("shelf",), ("shelf",)]
 
 
+@pytest.mark.slow
 async def test_a_node_keeps_one_program_replaces_a_dead_one_and_ends_it(app, shelf):
     agent = clerk(app, shelf(), ("shelf__pid", {}), ("shelf__pid", {}))
     async with app.running():
@@ -112,6 +113,7 @@ async def test_a_node_keeps_one_program_replaces_a_dead_one_and_ends_it(app, she
     assert not is_running(second)
 
 
+@pytest.mark.slow
 async def test_a_call_whose_result_is_lost_is_made_again_only_if_that_is_harmless(
     app, shelf, journal
 ):
@@ -128,6 +130,7 @@ async def test_a_call_whose_result_is_lost_is_made_again_only_if_that_is_harmles
     assert journal.read_text().split() == ["ordered", "looked", "looked"]
 
 
+@pytest.mark.slow
 async def test_a_tool_that_is_declared_repeatable_is_called_again(app, shelf):
     agent = clerk(app, shelf(repeatable=["order_and_die"]), ("shelf__order_and_die", {}))
     async with app.running():
@@ -147,6 +150,7 @@ async def test_a_call_is_not_made_again_after_its_node_was_killed(app, nodes, jo
     assert journal.read_text().split() == ["ordering"]
 
 
+@pytest.mark.slow
 async def test_a_rule_picks_the_calls_that_need_approval(app, shelf, journal):
     agent = clerk(
         app,
@@ -165,6 +169,7 @@ async def test_a_rule_picks_the_calls_that_need_approval(app, shelf, journal):
         assert (await run.result(timeout=60)).output == "removed | removed"
 
 
+@pytest.mark.slow
 async def test_a_server_is_reached_over_http_and_its_key_is_never_stored(make_app, sql, shelf_url):
     def over_http(key):
         return MCPServer("shelf", url=shelf_url, headers={"Authorization": f"Bearer {key}"})
@@ -182,6 +187,7 @@ async def test_a_server_is_reached_over_http_and_its_key_is_never_stored(make_ap
     assert "-secret" not in stored
 
 
+@pytest.mark.slow
 async def test_a_key_in_the_url_reaches_no_log(shelf_url, caplog):
     caplog.set_level(logging.DEBUG)
     headers = {"Authorization": "Bearer shelf-secret"}
@@ -192,6 +198,7 @@ async def test_a_key_in_the_url_reaches_no_log(shelf_url, caplog):
     assert "apiKey=[hidden]" in caplog.text
 
 
+@pytest.mark.slow
 async def test_a_gateways_error_is_a_lost_result(app, shelf_url, journal):
     server = MCPServer("shelf", url=shelf_url, headers={"Authorization": "Bearer shelf-secret"})
     agent = clerk(app, server, ("shelf__listings", {}), ("shelf__remove", {"item": "jam"}))
@@ -202,6 +209,7 @@ async def test_a_gateways_error_is_a_lost_result(app, shelf_url, journal):
     assert sorted(journal.read_text().split()) == ["listings", "listings", "remove"]
 
 
+@pytest.mark.slow
 async def test_calls_that_may_be_repeated_share_their_runs_listing(app, shelf, caplog):
     agent = clerk(app, shelf(only=["listings", "mistyped"]), *[("shelf__listings", {})] * 3)
     async with app.running():
@@ -209,6 +217,7 @@ async def test_calls_that_may_be_repeated_share_their_runs_listing(app, shelf, c
     assert caplog.text.count('"shelf" has no tool mistyped') == 1
 
 
+@pytest.mark.slow
 async def test_a_server_that_is_busy_with_a_call_is_not_ended(app, shelf, journal, monkeypatch):
     agent = clerk(app, server := shelf(), ("shelf__block", {}))
     async with app.running():

@@ -86,6 +86,7 @@ async def test_a_spent_rate_is_pruned_only_once_no_snapshot_keeps_its_versions(
 
 
 @pytest.mark.usefixtures("old_snapshot")
+@pytest.mark.slow
 async def test_a_limited_queue_does_not_slow_down_under_an_old_snapshot(
     app, sql, hand, make_claimer
 ):

@@ -53,6 +53,7 @@ def test_the_wait_is_enough_and_a_late_refund_frees_nothing(app):
 
 
 @pytest.mark.usefixtures("old_snapshot")
+@pytest.mark.slow
 def test_a_rate_does_not_slow_down_under_an_old_snapshot(sql, hand):
     cost = tokens(1, Rate(10**9, per=3600))
     sql("vacuum analyze tallies")

@@ -84,6 +84,7 @@ async def test_a_timeout_fails_the_attempt(app):
     )
 
 
+@pytest.mark.slow
 async def test_a_thousand_snoozes_spend_no_attempt_and_no_space(app, sql):
     attempts, sizes = [], []
 
