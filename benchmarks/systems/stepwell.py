@@ -43,7 +43,7 @@ class Jobs(Node):
             rig, App(rig.url, queues={"default": LIMITED if limited else LIMIT}, **options)
         )
         self._limited = limited
-        # An app wakes its own node directly. Another app's jobs are heard of by NOTIFY.
+        # An app hands jobs to its own node. Another app's jobs are heard of by NOTIFY.
         self._client = App(rig.url) if apart else self._app
 
         @self._app.worker
