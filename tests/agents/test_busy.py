@@ -11,6 +11,13 @@ from stepwell.testing import ScriptedModel
 from tests.agents.scripts import calling, echo, outline
 from tests.support.waiting import until
 
+CLAIM_AS_THEY_FALL_DUE = """
+    create function fall_due_now() returns trigger language plpgsql
+    as $$ begin new.run_at := new.started_at; return new; end $$;
+    create trigger fall_due_now before update of started_at on live_jobs
+    for each row execute function fall_due_now()
+"""
+
 
 class Desk:
     """Its first run stays in a tool until `go` is set. It answers with all that it was asked."""
@@ -77,6 +84,16 @@ async def test_a_steering_message_is_seen_by_the_next_turn_with_those_before_it(
     assert (await first.result()).turns == 2
     endings = [event.state async for event in first.events() if event.type == "run_ended"]
     assert endings == ["continued", "continued", "completed"]
+
+
+async def test_a_turn_that_is_claimed_the_instant_it_falls_due_still_gives_way(desk, sql):
+    first = await desk.busy()
+    sql(CLAIM_AS_THEY_FALL_DUE)
+    second = await desk.agent.send("c", "two", if_busy="steer")
+    desk.go.set()
+
+    assert await outputs(first, second) == ["one two"] * 2
+    assert (await first.info()).state == "continued"
 
 
 async def test_a_steering_message_that_is_cancelled_leaves_the_run_alone(desk):

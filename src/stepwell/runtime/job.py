@@ -99,7 +99,7 @@ class Job:
 
     @property
     def waited(self) -> float:
-        """Seconds from falling due to being claimed; 0 for a successor that was born claimed."""
+        """Seconds from falling due to being claimed; 0 only for a job that was born claimed."""
         return self._claim.waited
 
     @property

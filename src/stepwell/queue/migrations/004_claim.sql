@@ -20,8 +20,11 @@ return json_build_array(
         case when octet_length(job.args::text) < 65536 then job.args::text end
     end,
     job.attempt, job.max_attempts - job.failures, job.rescues, job.timeout,
-    date_part('epoch', job.started_at - job.run_at), job.trace, job.continue_trace, job.tags,
-    job.meta::text, job.due_at, nullif(job.partition, ''), job.weight
+    -- Zero says that it was born claimed, so no other job gets it, though claimed as it falls due.
+    greatest(date_part('epoch', job.started_at - job.run_at),
+             case when job.started_at <> job.created_at then 1e-6::float8 end),
+    job.trace, job.continue_trace, job.tags, job.meta::text, job.due_at,
+    nullif(job.partition, ''), job.weight
 );
 
 create function take(p_ids bigint[], p_taker taker, p_now timestamptz) returns setof live_jobs
