@@ -14,7 +14,7 @@ from stepwell.testing.collector import Collector
 from tests.agents import fleet
 from tests.agents.scripts import assert_each_call_has_one_result, calling, outline
 from tests.support.nodes import Nodes
-from tests.support.postgres import private_cluster
+from tests.support.postgres import private_cluster, stop_under_clients
 from tests.support.sql import Sql
 from tests.support.waiting import until
 
@@ -88,7 +88,7 @@ async def test_a_takeover_survives_a_crash_of_postgresql():
                 waiting = asyncio.create_task(run.result(timeout=90))
                 await until(lambda: not all(node.alive for node in pair))
                 sql.close()
-                cluster.stop("immediate")
+                await stop_under_clients(cluster, "immediate")
                 cluster.start()
                 assert (await waiting).output == "refund 1"
 

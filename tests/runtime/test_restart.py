@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.postgres import private_cluster
+from tests.support.postgres import private_cluster, stop_under_clients
 from tests.support.waiting import until
 
 
@@ -23,9 +23,9 @@ def _started_afterwards(cluster, schema):
     cluster.start()
 
 
-def stop(cluster, sql, mode="fast"):
+async def stop(cluster, sql, mode="fast"):
     sql.close()
-    cluster.stop(mode)
+    await stop_under_clients(cluster, mode)
 
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])
@@ -33,7 +33,7 @@ async def test_outcomes_that_meet_a_restart_are_recorded_once(fleet, cluster, sq
     jobs = fleet.enqueue("gated", 20)
     async with fleet.running(queues={"default": 20}, polling=False):
         await until(lambda: len(fleet.board.notes("started")) == 20)
-        stop(cluster, sql, mode)
+        await stop(cluster, sql, mode)
         fleet.board.open()
         await until(lambda: len(fleet.board.notes("returned")) == 20)
         cluster.start()
@@ -52,7 +52,7 @@ async def test_a_restart_fails_no_job_that_holds_or_awaits_a_transaction(
     jobs = fleet.enqueue(worker, 4)
     async with fleet.running(transaction_pool=2):
         await until(lambda: len(fleet.board.notes("wrote")) == 2)
-        stop(cluster, sql)
+        await stop(cluster, sql)
         fleet.board.open()
         cluster.start()
         await until(lambda: sql.states() == {"completed": 4})
@@ -69,7 +69,7 @@ async def test_a_transaction_asked_for_in_an_outage_waits_it_out(
     fleet.board.open()
     async with fleet.running():
         await until(lambda: fleet.board.notes("started"))
-        stop(cluster, sql)
+        await stop(cluster, sql)
         fleet.board.open("begin")
         await until(lambda: "transaction is waiting" in caplog.text)
         cluster.start()
@@ -84,7 +84,7 @@ async def test_after_a_restart_even_a_new_node_gives_the_others_one_lease(fleet,
         "insert into nodes (id, name, queues, workers, lease, expires_at)"
         " values (1, 'slow to return', '{}', '{}', '3 s', now())"
     )
-    stop(cluster, sql)
+    await stop(cluster, sql)
     cluster.start()
 
     async with fleet.running(lease=1):
@@ -97,7 +97,7 @@ async def test_a_node_stops_with_the_database_gone_and_its_job_is_rescued(fleet,
     node = fleet.process(lease=1)
     fleet.enqueue("hangs_once")
     await until(lambda: sql.states() == {"executing": 1})
-    stop(cluster, sql)
+    await stop(cluster, sql)
 
     node.terminate()
     assert node.wait() == 0

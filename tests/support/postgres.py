@@ -1,5 +1,6 @@
 """A PostgreSQL server that a test may restart and crash."""
 
+import asyncio
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,3 +27,8 @@ def private_cluster(**settings: object) -> Iterator[Cluster]:
     finally:
         cluster.stop("immediate")
         share.give_up()
+
+
+async def stop_under_clients(cluster: Cluster, mode="fast") -> None:
+    """The loop must run on: before version 18, the server waits for a half-opened connection."""
+    await asyncio.to_thread(cluster.stop, mode)
