@@ -201,12 +201,14 @@ OUT_OF_SIGHT = """parts => parts.filter(part => {
 }).map(part => part.textContent)"""
 
 
-async def test_long_names_push_nothing_out_of_sight_at_any_width(app, shop, page):
+async def test_long_names_push_nothing_out_of_sight_at_any_width(app, shop, page, sql):
     workflow = Workflow("long " * 20)
     workflow.add("a", shop.send.new(to="x" * 500))
     flow = await app.workflows.enqueue(workflow)
     await app.queues.pause("long" * 20)
-    await app.enqueue(NewJob.named("long" * 20, {}))
+    unserved = await app.enqueue(NewJob.named("long" * 20, {}))
+    # Its age is then wide, however soon the page is loaded.
+    sql(f"update live_jobs set run_at = now() - interval '10000 days' where id = {unserved.id}")
     run = await shop.agent.start("refund " + "x" * 500)
     await until(shop.agent.approvals)
 
