@@ -18,6 +18,7 @@ from faultrun.workload.app import app
 from faultrun.workload.client import Client
 from faultrun.workload.ledger import Ledger
 from faultrun.workload.people import People
+from faultrun.workload.persistence import persist
 from stepwell.queue.claim import SUSPECT_AFTER_RESCUES
 
 BATCHES_PER_WAVE = 30
@@ -80,12 +81,14 @@ class Conductor:
 
     async def _play_wave(self, wave: waves.Wave) -> None:
         work = deque(self._batches.popleft() for _ in range(BATCHES_PER_WAVE))
+        batches.add_hostages(work[0])
         async with asyncio.TaskGroup() as tasks:
             for record in wave.faults:
                 held = work.pop() if record.kind == "long_transaction" else None
                 tasks.create_task(self._strike(record, held, Random(self._random.random())))
             tasks.create_task(self._feed(work, Random(self._random.random())))
         await asyncio.gather(*(host.registration() for host in self._rig.hosts))
+        await persist(lambda: app.jobs.cancel_many(queue="hostages"))
 
     async def _feed(self, work: deque[batches.Batch], random: Random) -> None:
         for batch in work:

@@ -53,9 +53,10 @@ class RunRow(NamedTuple):
 
 class ReturnedClaim(NamedTuple):
     job_id: int
-    node: int
+    node: int | None
     reason: str | None
     node_registered: bool
+    by_its_node: bool
 
 
 class Registration(NamedTuple):

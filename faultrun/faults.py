@@ -26,8 +26,11 @@ _PROVIDER_ERRORS = (
     {"status": 503, "retry_after": 0.5},
     {"status": 529},
 )
-_BUSY = """
-select from live_jobs where node = %s and worker = 'slow' and started_at > now() - interval '1 s'
+# A hostage that its node has had time to hear of, and a slow job that a fault would outlast.
+_HOLDS = """
+select bool_or(worker = 'hostage' and started_at < now() - interval '0.2 s'),
+       bool_or(worker = 'slow' and started_at > now() - interval '1 s')
+from live_jobs where node = %s
 """
 _RESCUED = """
 select where not exists (select from nodes where id = %s)
@@ -150,9 +153,10 @@ class Fault:
 
     async def _signal(self, number: signal.Signals) -> int:
         deadline = time.monotonic() + LEASE
-        while True:  # Best while it holds a job that outlasts the fault.
+        while True:
             registration = await self._host.registration()
-            if await self._rig.postgres.ask(_BUSY, registration) or time.monotonic() > deadline:
+            ((hostage, slow),) = await self._rig.postgres.ask(_HOLDS, registration)
+            if hostage and (slow or time.monotonic() > deadline):
                 break
             await asyncio.sleep(PAUSE)
         self._host.signal(number)

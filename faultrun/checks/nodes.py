@@ -18,6 +18,9 @@ def fence(seen: Evidence) -> Iterator[str]:
             cleared = job and job.token is None and job.args.get("how") == "returns no JSON"
             if job is None or (job.token != effect.token and not cleared):
                 yield f"{key} was written under a claim that had been lost"
+    for claim in seen.returned_claims:
+        if claim.reason is None and not claim.by_its_node:
+            yield f"job {claim.job_id} was put back in line by a node that did not hold it"
 
 
 def prompt_rescue(seen: Evidence) -> Iterator[str]:

@@ -48,7 +48,8 @@ for each row execute function faults.witness_registration();
 
 -- Claims that ended in a rescue, a release or a snooze. Only a rescue has a reason.
 create table faults.returned_claims (
-    job_id bigint not null, node bigint, reason text, node_registered boolean not null
+    job_id bigint not null, node bigint, reason text, node_registered boolean not null,
+    by_its_node boolean not null
 );
 
 create function faults.witness_return() returns trigger
@@ -58,7 +59,8 @@ begin
     insert into faults.returned_claims values (
         old.id, old.node,
         case when new.rescues > old.rescues then new.errors -> -1 ->> 'message' end,
-        exists (select from stepwell.nodes where id = old.node)
+        exists (select from stepwell.nodes where id = old.node),
+        current_setting('application_name') is not distinct from 'stepwell node ' || old.node
     );
     return null;
 end

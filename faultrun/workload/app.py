@@ -11,6 +11,6 @@ app = App(
     lease=LEASE,
     poll=0.5,
     grace=0.5,
-    queues={"default": 100, "agents": 40, "limited": LIMITED, "metered": METERED},
+    queues={"default": 100, "agents": 40, "limited": LIMITED, "metered": METERED, "hostages": 1},
     imports=["faultrun.workload.workers", "faultrun.workload.agent"],
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from random import Random
 
+from faultrun.sizes import NODES
 from faultrun.workload import conversations, workers
 from faultrun.workload.conversations import Conversation
 from stepwell import NewJob, Workflow
@@ -172,6 +173,13 @@ def _press_on_limits(batch: Batch, random: Random) -> None:
     for index in range(25 if batch.number % 15 == 1 else 0):
         key = f"m{batch.number}.{index}"
         batch.add(key, workers.quick.new(key).options(queue="metered", weight=random.randint(1, 3)))
+
+
+def add_hostages(batch: Batch) -> None:
+    """Each node has one slot for them, so each gets one."""
+    for node in range(NODES):
+        key = f"h{batch.number}.{node}"
+        batch.add(key, workers.hostage.new(key), ending="cancelled")
 
 
 def draw(number: int, jobs: int, runs: int, random: Random) -> Batch:

@@ -49,6 +49,12 @@ async def lengthy(job: Job, key: str) -> None:
     effects.attach(job, key)
 
 
+@app.worker(queue="hostages")
+async def hostage(job: Job, key: str) -> None:
+    """Live until its wave ends, so that a thawed node is sure to send an outcome for a lost job."""
+    await asyncio.Event().wait()
+
+
 @app.worker(backoff=soon)
 async def flaky(job: Job, key: str) -> None:
     await effects.write(job, key)

@@ -53,12 +53,17 @@ def write_under_another_claim_and_be_unruly(seen):
     change_job(seen, key_of(seen, "slow"), token=0, args={"how": "returns odd text"})
 
 
+def release_anothers_claim(seen):
+    seen.returned_claims.append(ReturnedClaim(1, 1, None, node_registered=True, by_its_node=False))
+
+
 def rescue_late(seen):
     seen.faults[:] = [Record("kill", 0, began=1, calm_from=1, rescued=22)]
 
 
 def rob_a_live_node(seen):
-    seen.returned_claims.append(ReturnedClaim(1, 1, nodes.NODE_DIED, node_registered=True))
+    theft = ReturnedClaim(1, 1, nodes.NODE_DIED, node_registered=True, by_its_node=False)
+    seen.returned_claims.append(theft)
 
 
 def discard_a_bystander(seen):
@@ -152,7 +157,11 @@ FORGERIES = {
     jobs.transactional_enqueue: [keep_a_rolled_back_job],
     jobs.exactly_once: [write_twice],
     jobs.results: [garble_a_signal],
-    nodes.fence: [write_under_another_claim, write_under_another_claim_and_be_unruly],
+    nodes.fence: [
+        write_under_another_claim,
+        write_under_another_claim_and_be_unruly,
+        release_anothers_claim,
+    ],
     nodes.prompt_rescue: [rescue_late],
     nodes.no_theft: [rob_a_live_node],
     jobs.unruly_contained: [discard_a_bystander],
