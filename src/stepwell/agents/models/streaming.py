@@ -62,6 +62,9 @@ _voice: ContextVar[tuple[Stream | None, object]] = ContextVar(
 """Where text goes, and the call that it comes from."""
 
 
+_NOBODY = object()
+
+
 def _heard() -> Stream | None:
     stream, speaker = _voice.get()
     return stream if stream and stream.speaker is speaker else None
@@ -90,7 +93,7 @@ class Listening:
         return self._stream
 
     def __exit__(self, *_: object) -> None:
-        self._stream.speaker = self._stream  # A call that was left running is heard no more.
+        self._stream.speaker = _NOBODY  # A call that was left running is heard no more.
         _voice.reset(self._token)
 
 

@@ -61,6 +61,7 @@ class Attempt:
         "_committing",
         "_gatherer",
         "_holds",
+        "_on_commit",
         "_owner",
         "_running",
         "_stuck",
@@ -86,6 +87,7 @@ class Attempt:
         self._worker = worker
         self._owner = owner
         self._gatherer = gatherer
+        self._on_commit: Callable[[Any], None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._trace: telemetry.Processing | None = None
         self._running = self._committing = self._stuck = False
@@ -130,11 +132,9 @@ class Attempt:
             failed = verdict in ("retry", "discarded", "rescued")
             error = self.outcome.error if failed else None
             self._trace.close(verdict, error["type"] if error else None)
-        # Taken off, since `on_commit` tends to refer to the job, and a cycle is slow to be freed.
-        attachment, self.job.attachment = self.job.attachment, None
-        if verdict == "completed" and attachment is not None and attachment.on_commit is not None:
+        if verdict == "completed" and self._on_commit is not None:
             try:
-                attachment.on_commit(finished.replies.get(str(self.claim.id)))
+                self._on_commit(finished.replies.get(str(self.claim.id)))
             except BaseException:  # It runs in the exchange, which nothing may end.
                 logger.exception("the on_commit of job %d failed", self.claim.id)
 
@@ -158,7 +158,9 @@ class Attempt:
                 if self.ending is not None:
                     self.ending.value = value
                 trace = None if self._trace is None else self._trace.trace
-                return judge.returned(claim, value, self.job.attachment, trace, self.job._keyring)
+                if (attached := self.job.attachment) is not None:
+                    self._on_commit = attached.on_commit
+                return judge.returned(claim, value, attached, trace, self.job._keyring)
         except BaseException as error:  # SystemExit and CancelledError too: a job ends no node.
             if asyncio.current_task(self._owner.loop) is not self.task:
                 raise  # The task is being collected, after its loop has closed.
@@ -170,6 +172,8 @@ class Attempt:
                 return self._failure(error)
         finally:
             self._running = False
+            # Its payload is encoded by now, and its `on_commit` may close a cycle through the job.
+            self.job.attachment = None
             if self._timer is not None:
                 self._timer.cancel()
                 self._timer = None
