@@ -1,6 +1,7 @@
 """One step's place in its run, and the move that it commits with its outcome."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opentelemetry.trace import get_current_span
@@ -147,11 +148,12 @@ class Stage:
         return {**spec, "trace": self._trace, "continue_trace": True}
 
     def _move(self, length: int, next_jobs: list[Mapping[str, Any]], move: dict[str, Any]) -> None:
+        at = self.at + (self.call or 0)
         move.update(
             run=self.state.id,
             conversation=self.state.conversation_id,
             step=self._step_id,
-            at=self.at + (self.call or 0),
+            at=at,
             messages=self._encoded,
             length=length,
             turns=self.turns,
@@ -163,16 +165,23 @@ class Stage:
             move["drafted"] = True
         if self.state.setup is None:
             move.update(setup_hash=self.setup.hash, setup=self.setup.body)
-        self.job.attach("advance_runs", move, self._committed)
+        added = dict(enumerate(self.appended, at))
+        # No method of the stage, which would then live until the commit, and slow the collector.
+        on_commit = partial(_committed, self.crew, self.state, self.setup, added)
+        self.job.attach("advance_runs", move, on_commit)
 
-    def _committed(self, ended: Mapping[str, Any] | None) -> None:
-        crew, state = self.crew, self.state
-        if ended is None:
-            state.setup = self.setup
-            crew.runs.add_messages(
-                state, dict(enumerate(self.appended, self.at + (self.call or 0)))
-            )
-        else:
-            crew.runs.drop(state)
-            crew.app.database.nudge(store.ended, state.id)
-            run_spans.close(crew.name, state, store.Summary.read(ended))
+
+def _committed(
+    crew: "Crew",
+    state: RunState,
+    setup: Setup,
+    added: Mapping[int, Message],
+    ended: Mapping[str, Any] | None,
+) -> None:
+    if ended is None:
+        state.setup = setup
+        crew.runs.add_messages(state, added)
+    else:
+        crew.runs.drop(state)
+        crew.app.database.nudge(store.ended, state.id)
+        run_spans.close(crew.name, state, store.Summary.read(ended))
