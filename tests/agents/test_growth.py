@@ -1,11 +1,14 @@
-"""What a long run stores and logs, by turn."""
+"""What runs leave behind: in storage, in the log and in memory."""
 
+import gc
 import secrets
 
 import pytest
 
-from stepwell import App
+from stepwell import App, Job
 from stepwell.agents import Agent, Reply, ToolCall
+from stepwell.testing import ScriptedModel
+from tests.agents.scripts import calling
 from tests.support.postgres import private_cluster
 from tests.support.sql import Sql
 
@@ -53,3 +56,25 @@ async def test_storage_and_wal_grow_linearly_over_200_turns(served):
     for start, middle, end in zip(*marks, strict=True):
         assert 0 < end - middle < 1.5 * float(middle - start)
         assert (end - start) / TURNS < 20_000
+
+
+async def test_a_finished_run_leaves_no_job_for_the_garbage_collector(app):
+    agent = Agent(app, "frugal", model=ScriptedModel(calling(("count", {})), stream=True))
+
+    def jobs_in_memory():
+        return sum(
+            type(each) is Job and each.worker.startswith("frugal.") for each in gc.get_objects()
+        )
+
+    @agent.tool
+    async def count() -> int:
+        return jobs_in_memory()
+
+    gc.disable()
+    try:
+        async with app.running():
+            result = await (await agent.start("Count.")).result(30)
+        assert int(result.output) >= 1
+        assert jobs_in_memory() == 0
+    finally:
+        gc.enable()

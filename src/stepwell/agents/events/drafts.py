@@ -39,10 +39,7 @@ class Draft:
         self._writer: asyncio.Task[None] | None = None
         self._write_under_way: asyncio.Task[bool] | None = None
         self._stored_stream = 0
-
-    @property
-    def written(self) -> bool:
-        return self._write_under_way is not None
+        self.written = False
 
     async def show(self, call: Awaitable[Reply]) -> Reply:
         """Await the call. If it fails, what it streamed is taken back."""
@@ -72,7 +69,7 @@ class Draft:
         await asyncio.sleep(PAUSE / 2)
         while self._changed:
             stream, start, block, self._changed = self._stream, self._start, self._block, False
-            self._stored_stream = stream
+            self._stored_stream, self.written = stream, True
             self._write_under_way = asyncio.create_task(
                 self._write(
                     stream, start=start, stop=start + len(block), escaped=json.dumps(block)[1:-1]
@@ -89,6 +86,7 @@ class Draft:
             self._writer.cancel()
         if self._write_under_way is not None:
             await asyncio.shield(self._write_under_way)
+        self._writer = self._write_under_way = None  # Each refers back, and would keep the job.
 
     async def _write(self, stream: int, **block: Any) -> bool:
         write = {
