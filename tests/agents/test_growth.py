@@ -2,11 +2,14 @@
 
 import gc
 import secrets
+import weakref
+from collections import OrderedDict
 
 import pytest
 
 from stepwell import App, Job
 from stepwell.agents import Agent, Reply, ToolCall
+from stepwell.agents.stage import Stage
 from stepwell.testing import ScriptedModel
 from tests.agents.scripts import calling
 from tests.support.postgres import private_cluster
@@ -58,23 +61,54 @@ async def test_storage_and_wal_grow_linearly_over_200_turns(served):
         assert (end - start) / TURNS < 20_000
 
 
-async def test_a_finished_run_leaves_no_job_for_the_garbage_collector(app):
-    agent = Agent(app, "frugal", model=ScriptedModel(calling(("count", {})), stream=True))
+@pytest.fixture
+def _no_collector():
+    gc.disable()
+    yield
+    gc.enable()
 
-    def jobs_in_memory():
-        return sum(
-            type(each) is Job and each.worker.startswith("frugal.") for each in gc.get_objects()
-        )
+
+def in_memory(kind):
+    return [each for each in gc.get_objects() if type(each) is kind]
+
+
+@pytest.mark.usefixtures("_no_collector")
+async def test_a_stage_goes_with_its_worker_and_a_job_with_its_commit(app):
+    agent = Agent(app, "frugal", model=ScriptedModel(calling(("look", {})), stream=True))
+    stages_left = []
+
+    def jobs():
+        return sum(job.worker.startswith("frugal.") for job in in_memory(Job))
+
+    def stages():
+        return sum(stage.crew.name == "frugal" for stage in in_memory(Stage))
 
     @agent.tool
-    async def count() -> int:
-        return jobs_in_memory()
+    async def look() -> bool:
+        return jobs() > 0 and stages() > 0
 
-    gc.disable()
-    try:
-        async with app.running():
-            result = await (await agent.start("Count.")).result(30)
-        assert int(result.output) >= 1
-        assert jobs_in_memory() == 0
-    finally:
-        gc.enable()
+    @app.around_run
+    async def count_stages(job, call_next):
+        value = await call_next()
+        stages_left.append(stages())
+        return value
+
+    async with app.running():
+        assert (await (await agent.start("Look.")).result(30)).output == "true"
+    assert (stages_left, jobs()) == ([0, 0, 0], 0)
+
+
+@pytest.mark.usefixtures("_no_collector")
+async def test_an_attached_payload_is_not_kept_until_the_commit(app, sql):
+    sql("create function ignore(jsonb) returns jsonb language sql return null::jsonb")
+    at_commit = []
+
+    @app.worker
+    async def attaching(job: Job) -> None:
+        payload = OrderedDict(text="long")
+        kept = weakref.ref(payload)
+        job.attach("ignore", payload, lambda _: at_commit.append(kept()))
+
+    async with app.running():
+        await app.jobs.wait((await app.enqueue(attaching.new())).id, 30)
+    assert at_commit == [None]
