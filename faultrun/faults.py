@@ -152,6 +152,7 @@ class Fault:
         await self._hold(1.5 * LEASE)
 
     async def _signal(self, number: signal.Signals) -> int:
+        logger.info("%s waits until the node holds a hostage", self._record)
         deadline = time.monotonic() + LEASE
         while True:
             registration = await self._host.registration()
