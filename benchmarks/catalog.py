@@ -72,14 +72,6 @@ DEFAULT = (
         sizes={"samples": 50, "hops": 200},
         sizes_for={"dbos": {"hops": 50}},
     ),
-    Workload(
-        "client_latency",
-        "latency:start_and_hop",
-        STEPWELL,
-        {"start_ms": "Enqueue to start from another app, ms"},
-        sizes={"samples": 50, "hops": 2},
-        fixed={"apart": True},
-    ),
 )
 
 LONG = (

@@ -100,7 +100,7 @@ from live_jobs job
 """
 _LEFTOVERS = (
     "countdowns",
-    "turns",
+    "sequence_jobs",
     "sequences",
     "waits",
     "drafts",

@@ -36,15 +36,14 @@ class Jobs(Node):
         one_at_a_time: bool = False,
         keep: float | None = None,
         limited: bool = False,
-        apart: bool = False,
     ) -> None:
         options = {} if keep is None else {"retention": Retention(completed=keep)}
         super().__init__(
             rig, App(rig.url, queues={"default": LIMITED if limited else LIMIT}, **options)
         )
         self._limited = limited
-        # An app hands jobs to its own node. Another app's jobs are heard of by NOTIFY.
-        self._client = App(rig.url) if apart else self._app
+        # As from another process: the node hears of this app's jobs only by NOTIFY.
+        self._client = App(rig.url) if one_at_a_time else self._app
 
         @self._app.worker
         async def hop(job: Job, hops: int) -> Next | None:

@@ -33,7 +33,7 @@ async def flow(
     queue = await (rig.jobs(limited=True) if limited else rig.jobs())
     await queue.work()
     claims: list[Claims] = []
-    rig.tasks.create_task(sample_claims(rig, "claim_in_turns" if limited else "claim", claims))
+    rig.tasks.create_task(sample_claims(rig, "claim_fairly" if limited else "claim", claims))
 
     free = await feed(rig, queue, free_jobs, seconds / 6)
     holder = await Observer.connect(rig.observer.url)

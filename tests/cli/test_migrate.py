@@ -3,7 +3,8 @@ import secrets
 import pytest
 
 from stepwell import App, Job
-from stepwell.queue.migrate import bundled, script
+from stepwell.queue.db.migration import bundled
+from stepwell.queue.db.migrator import script
 from stepwell.queue.statement import Schema
 from stepwell.runtime.embedded import Cluster, EmbeddedServer
 
@@ -53,8 +54,9 @@ async def test_pending_shows_only_what_is_lacking_and_applies_nothing(cli, flags
     sql(f"begin; {script(Schema(schema), earlier)} commit;")
     assert cli("migrate", "--pending", *flags).out == f"pending {last}\n"
     printed = cli("migrate", "--sql", "--pending", *flags).out
-    assert "create schema" not in printed
+    assert printed.count("insert into migrations") == 1
     assert sql.value("select count(*) from migrations") == len(earlier)
+    sql(f"revoke create on database {sql.value('select current_database()')} from tenant")
     sql(printed)
     assert await result_of_a_job(url, schema) == 42
 

@@ -6,8 +6,9 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from stepwell import App, Job, SchemaError
-from stepwell.queue import connection, migrate
-from stepwell.queue.migrate import Migration
+from stepwell.queue import connection
+from stepwell.queue.db import migrator
+from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.statement import Schema
 from tests.support.hand import work
 from tests.support.sql import Sql
@@ -28,7 +29,7 @@ def fresh(superuser_url):
 
 def test_each_layer_numbers_its_migrations_without_gaps():
     for layer in ("queue", "agents"):
-        versions = [step.version for step in migrate.bundled() if step.layer == layer]
+        versions = [step.version for step in bundled() if step.layer == layer]
         assert versions == list(range(1, len(versions) + 1))
 
 
@@ -41,14 +42,15 @@ def with_echo(app):
 
 
 async def apply(url, schema, text):
-    steps = [*migrate.bundled(), Migration("queue", 999, "future", text)]
+    steps = [*bundled(), Migration("queue", 999, "future", text)]
     async with await connection.connect(url) as conn:
-        return await migrate.migrate(conn, Schema(schema), steps)
+        migration = migrator.apply(Schema(schema), steps)
+        return await connection.run_routine(conn, Schema(schema), migration)
 
 
 async def test_eight_migrators_at_once_apply_each_step_once(fresh):
     applied = await asyncio.gather(*[App(fresh).migrate() for _ in range(8)])
-    assert sorted(map(len, applied)) == [0] * 7 + [len(migrate.bundled())]
+    assert sorted(map(len, applied)) == [0] * 7 + [len(bundled())]
 
 
 async def test_a_role_that_is_no_superuser_migrates_and_runs_a_node(fresh, caplog):
@@ -78,7 +80,7 @@ async def test_schemas_with_odd_names_do_not_cross(fresh):
 
 def test_the_printed_script_is_a_whole_migration(fresh):
     with psycopg.connect(fresh) as conn:
-        conn.execute(migrate.script(Schema("stepwell"), migrate.bundled()))
+        conn.execute(migrator.script(Schema("stepwell"), bundled()))
     assert App(fresh).migrate_sync() == []
     assert App(fresh).enqueue_sync(work()).id == 1
 
@@ -92,7 +94,7 @@ async def test_a_migration_that_fails_leaves_nothing(url, schema, sql):
 async def test_jobs_go_on_while_a_migration_waits_for_a_lock_and_after_it(app, url, schema, sql):
     echo = with_echo(app)
     waiting = "select from pg_locks where relation = 'live_jobs'::regclass and not granted"
-    text = "alter table live_jobs add extra int; alter table finished_jobs add extra int;"
+    text = "alter table live_jobs add extra int;"
 
     async def run_a_job():
         return (await app.jobs.wait((await echo.enqueue("hi")).id, 30)).result
@@ -136,6 +138,13 @@ async def test_a_missing_schema_is_refused(url):
 async def test_an_older_schema_is_refused(url, schema, sql):
     sql("delete from migrations where layer = 'queue' and version > 9")
     await assert_refused(url, schema, r'version 9, this release needs \d+: run "stepwell migrate"')
+
+
+async def test_a_schema_with_older_functions_is_refused(url, schema, sql):
+    sql("update migrations set version = 0 where layer = 'sql'")
+    await assert_refused(
+        url, schema, r'sql version 0, this release needs \d+: run "stepwell migrate"'
+    )
 
 
 async def test_a_breaking_migration_stops_nodes_and_refuses_clients(make_app, url, schema):

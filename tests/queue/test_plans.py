@@ -97,19 +97,3 @@ def test_a_poll_does_not_read_old_wakeups(sql, hand):
     )
     hand.poll()
     assert hand.buffers < 50
-
-
-def test_tables_whose_rows_come_and_go_are_vacuumed_eagerly(sql):
-    wanted = [
-        "autovacuum_vacuum_scale_factor=0",
-        "autovacuum_vacuum_threshold=100",
-        "autovacuum_vacuum_cost_delay=0",
-        "vacuum_truncate=false",
-    ]
-    tuned = sql.column(
-        "select relname from pg_class"
-        " where relnamespace = current_schema()::regnamespace and reloptions @> %s::text[]",
-        wanted,
-    )
-    busy = {"live_jobs", "wakeups", "unique_keys", "finished_jobs_default", "nodes", "leader"}
-    assert busy <= set(tuned)

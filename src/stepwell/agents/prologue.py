@@ -68,7 +68,7 @@ async def _stage(crew: "Crew", job: Job, place: Place) -> Stage | None:
     state = crew.runs.get(place.run)
     # While a job waits, its run may be cancelled or leave it behind.
     stored = _just_read.get() if state.started else None
-    if job.waited or not state.reaches(place.at):
+    if not job.born_claimed or not state.reaches(place.at):
         stored = stored or await crew.runs.refresh(state)
         if stored is None or not stored.awaits(job.id):
             crew.runs.drop(state)  # What was read may be another agent's, after a hand-off.

@@ -82,7 +82,7 @@ class Submission:
         self._request.update(resumes=run_id, if_busy="reject")
         if at_turn:
             args = json_text.dumps({"run": self._run.id})
-            self._root = NewJob({**self._crew.turn.new().spec, "args": args})
+            self._root = NewJob({**self._crew.turn.new().spec, "args": args, "at_turn": True})
         if prompt is None:
             del self._request["prompt"]
         else:

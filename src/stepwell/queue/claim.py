@@ -15,9 +15,11 @@ _BEFORE_ANY_NAME = "\x01"
 
 
 class Claim(NamedTuple):
-    """One attempt's right to a job. After the token, as the database's `describe_claim` has it."""
+    """One attempt's right to a job. From `id` on, the fields are those of `describe_claim`."""
 
     token: int
+    born_claimed: bool
+    """Whether the commit that inserted the job also claimed it, so that it never waited."""
     id: int
     queue: str
     worker: str
@@ -37,12 +39,14 @@ class Claim(NamedTuple):
     weight: int
 
 
-_DESCRIBED = len(Claim._fields) - 1
+_DESCRIBED = len(Claim._fields) - Claim._fields.index("id")
 
 
-def read_claims(token: int, described: Sequence[Sequence[Any]] | None) -> list[Claim]:
+def read_claims(
+    token: int, described: Sequence[Sequence[Any]] | None, *, born_claimed: bool = False
+) -> list[Claim]:
     # A newer schema may describe more.
-    return [Claim(token, *fields[:_DESCRIBED]) for fields in described or ()]
+    return [Claim(token, born_claimed, *fields[:_DESCRIBED]) for fields in described or ()]
 
 
 def bulky_values(claim: Claim) -> Statement[tuple[str, str | None] | None]:

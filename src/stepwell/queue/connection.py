@@ -6,14 +6,14 @@ import select
 import socket
 import threading
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from stepwell.errors import ConfigError, DatabaseUnavailable
 from stepwell.queue.session import BlockingSession, Session
-from stepwell.queue.statement import Schema, Statement, nothing
+from stepwell.queue.statement import Routine, Schema, Statement, nothing
 
 T = TypeVar("T")
 Connection = psycopg.AsyncConnection[Any]
@@ -98,6 +98,15 @@ async def execute_on(conn: Connection, schema: Schema, statement: Statement[T]) 
     cursor = psycopg.AsyncCursor(conn, row_factory=psycopg.rows.tuple_row)
     await cursor.execute(schema.render(statement).encode(), statement.params, prepare=False)
     return statement.read(await cursor.fetchall() if _has_rows(cursor, statement) else [])
+
+
+async def run_routine(conn: Connection, schema: Schema, routine: Routine[T]) -> T:
+    answer = None
+    try:
+        while True:
+            answer = await execute_on(conn, schema, routine.send(answer))
+    except StopIteration as end:
+        return cast("T", end.value)
 
 
 def execute_on_sync(conn: psycopg.Connection[Any], schema: Schema, statement: Statement[T]) -> T:

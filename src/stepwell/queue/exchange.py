@@ -70,8 +70,6 @@ class Exchanged:
     scans: dict[str, Scan] = field(default_factory=dict)
     rounds: dict[str, Round] = field(default_factory=dict)
     woken: dict[str, list[Sighting]] = field(default_factory=dict)
-    inserted: int | None = None
-    """The id of the new job, if one was sent."""
 
 
 def exchange(
@@ -85,24 +83,19 @@ def exchange(
     horizon: float,
     notify: bool,
     slots: Mapping[str, int] | None = None,
-    job: Mapping[str, Any] | None = None,
 ) -> Statement[Exchanged]:
-    """`room` is how many may be born claimed in each queue, if it still has so many `slots`.
-
-    A new `job` goes with no outcomes.
-    """
+    """`room` is how many may be born claimed in each queue, if it still has so many `slots`."""
     request = to_json(
         {
-            "taker": taker,
+            "claimant": taker,
             "queues": queues,
-            "room": room,
-            "slots": slots,
+            "free_slots": room,
+            "node_limits": slots,
             "claims": [_encode_want(want) for want in wants],
             "snapshot": bookmark.snapshot,
             "xid": bookmark.xid,
             "horizon": horizon,
             "notify": notify,
-            "job": job,
         }
     )
     return Statement(
@@ -126,11 +119,9 @@ def _read(token: int, reply: Mapping[str, Any]) -> Exchanged:
     result = Exchanged(
         Bookmark(reply["snapshot"], reply["xid"]),
         Finished.read(finished),
-        read_claims(token, finished.get("claimed")),
+        read_claims(token, finished.get("claimed"), born_claimed=True),
         {queue: Control(*values[:3]) for queue, values in (reply["controls"] or {}).items()},
     )
-    if "ids" in finished:
-        (result.inserted,) = finished["ids"]
     if suspect is not None:
         result.claims += read_claims(token, [suspect])
     for queue, scan in reply["claims"] or ():

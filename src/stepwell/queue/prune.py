@@ -66,7 +66,7 @@ def set_retention(retention: Retention) -> Statement[None]:
     return Statement(
         """
         with lifted as (delete from {schema}.retention where scope <> all(%(scopes)s::text[]))
-        insert into {schema}.retention as stored
+        insert into {schema}.retention as stored (scope, keep)
         select scope, make_interval(secs => seconds)
         from unnest(%(scopes)s::text[], %(seconds)s::float8[]) given (scope, seconds)
         order by scope

@@ -35,6 +35,13 @@ def nothing(rows: Rows) -> None:
     return None
 
 
+def dollar_quoted(content: str, tag: str, avoiding: str = "") -> str:
+    """`content` as an SQL literal, under a tag that occurs neither in it nor in `avoiding`."""
+    while f"${tag}" in content or f"${tag}" in avoiding:
+        tag += "_"
+    return f"${tag}${content}${tag}$"
+
+
 class Schema:
     """The PostgreSQL schema that holds stepwell's tables."""
 

@@ -17,12 +17,13 @@ from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, Unpack,
 from zoneinfo import ZoneInfo
 
 from stepwell.errors import ConfigError
-from stepwell.queue import checks, migration_block
+from stepwell.queue import checks
 from stepwell.queue.checks import Duration
 from stepwell.queue.cron import Entry, Missed
+from stepwell.queue.db import migrator
+from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.encryption.keyring import Keyring
 from stepwell.queue.enqueue import spec_of
-from stepwell.queue.migrate import Migration
 from stepwell.queue.new_job import JobRef, NewJob
 from stepwell.queue.prune import Retention
 from stepwell.queue.statement import Schema
@@ -268,17 +269,17 @@ class App:
         if conn is None:
             return await self.database.migrate()
         schema = self.database.schema
-        return await follow(conn, schema, migration_block.apply(schema))
+        return await follow(conn, schema, migrator.apply(schema, bundled()))
 
     def migrate_sync(self, *, conn: SyncConn | None = None) -> list[Migration]:
         if conn is None:
             return self.database.block_on(self.migrate())
         schema = self.database.schema
-        return follow_sync(conn, schema, migration_block.apply(schema))
+        return follow_sync(conn, schema, migrator.apply(schema, bundled()))
 
     def migration_sql(self) -> str:
         """One statement that applies whichever migrations a database lacks when it is run."""
-        return migration_block.text(self.database.schema)
+        return migrator.script(self.database.schema, bundled())
 
     async def __aenter__(self) -> Self:
         await self.database.open()

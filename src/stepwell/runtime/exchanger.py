@@ -8,20 +8,17 @@ import logging
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable
 from typing import Any
 
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.connection import is_transient
 from stepwell.queue.exchange import Bookmark, Exchanged, Want, WantInTurns, exchange
 from stepwell.queue.lanes import NO_PARTITION
-from stepwell.queue.new_job import DEFAULT_QUEUE
 from stepwell.queue.prune import WAKEUPS_KEPT
 from stepwell.runtime.connections.pool import Line
 from stepwell.runtime.execution.attempt import Attempt
 from stepwell.runtime.execution.executor import Executor
-from stepwell.runtime.handover import Handover, is_refusal
 from stepwell.runtime.registry import Registry
 from stepwell.runtime.settings import NodeSettings
 from stepwell.runtime.stragglers import Stragglers
@@ -60,8 +57,6 @@ class Exchanger:
         self._group: list[Attempt] = []
         self._poll_due = True
         self._in_doubt = False
-        self._waiting = False
-        self._handover: Handover | None = None
         self.exchanged_at = time.monotonic()
         self.under_way = asyncio.Lock()
 
@@ -80,60 +75,33 @@ class Exchanger:
             producer.expect_jobs(suspects=True)
         return self._settings.poll
 
-    @property
-    def is_idle(self) -> bool:
-        """Whether an exchange could begin now, with nothing else to carry."""
-        free = self._waiting and not self.under_way.locked() and not self._is_due()
-        return free and self._claiming() and self._line.is_up
-
-    def offer(self, spec: Mapping[str, Any]) -> Handover | None:
-        """Take a new job from this event loop, if it is likely to start here at once."""
-        producer = self._executor.producers.get(spec.get("queue", DEFAULT_QUEUE))
-        if not (producer and producer.room and Handover.suits(spec) and self.is_idle):
-            return None
-        self._handover = Handover(spec)
-        self._executor.alarm.ring()
-        return self._handover
-
     async def run(self) -> float:
         """Exchange for as long as nothing fails, and return now and then to show that."""
         for _ in range(1 if self._in_doubt else 1000):
-            try:
-                await self._until_due()
-                async with self.under_way:
-                    await self._exchange()
-            finally:
-                if handover := self._handover:
-                    self._handover = None
-                    handover.settle(None)
+            await self._until_due()
+            async with self.under_way:
+                await self._exchange()
             if not self._executor.ready:
                 # New jobs start first, and the quickest make the next group.
                 await asyncio.sleep(0)
         return 0
 
     async def _until_due(self) -> None:
-        self._waiting = True
-        try:
-            while not self._is_due():
-                # Nothing rings when a lapsed lease is renewed.
-                await self._executor.alarm.wait(None if self._has_lease() else self._settings.tick)
-        finally:
-            self._waiting = False
+        while not self._is_due():
+            # Nothing rings when a lapsed lease is renewed.
+            await self._executor.alarm.wait(None if self._has_lease() else self._settings.tick)
 
     def _claiming(self) -> bool:
         return not self._executor.draining and self._has_lease()
 
     def _is_due(self) -> bool:
-        if self._executor.ready or self._group or self._poll_due or self._handover:
+        if self._executor.ready or self._group or self._poll_due:
             return True
         claiming = self._claiming()
         return any(producer.has_request(claiming) for producer in self._producers)
 
     async def _exchange(self) -> None:
-        # A node that has begun to stop may not wait for the reply.
-        handover = self._handover if self._claiming() else None
-        if handover is None:
-            self._gather_group()
+        self._gather_group()
         room, wants = self._plan_claims()
         self._poll_due = False
         began = time.monotonic()
@@ -147,15 +115,11 @@ class Exchanger:
             bookmark=self._bookmark,
             horizon=2 * self._settings.poll,
             notify=self._settings.notify,
-            job=handover.spec if handover else None,
         )
         try:
-            with handover.under_way() if handover else nullcontext():
-                reply = await self._line.run(statement)
+            reply = await self._line.run(statement)
         except Exception as error:
             await self.poll()
-            if handover and is_refusal(error):
-                return  # Its caller tries alone, and waits for the lock or hears the cause.
             if isinstance(error, DatabaseUnavailable) or not self._group:
                 # The group is sent again. If it did commit, its tokens no longer hold.
                 self._in_doubt = True
@@ -168,8 +132,6 @@ class Exchanger:
             return
         # A sweep misses nothing only if the wake-ups are read from before it began.
         first = self._bookmark.snapshot is None
-        if handover:
-            handover.settle(reply.inserted)
         self._absorb(reply, wants)
         if first or self._in_doubt or time.monotonic() - self.exchanged_at > WAKEUPS_KEPT / 2:
             self._in_doubt = False

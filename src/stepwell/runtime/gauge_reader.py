@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from stepwell.queue import migrate
+from stepwell.queue.db import ledger
 from stepwell.queue.statement import Schema
 from stepwell.queue.states import ENDED, STATES
 from stepwell.queue.storage import backlog, history, horizon, server, tables
@@ -33,7 +33,7 @@ class GaugeReader:
             *_of_tables(await run(tables.read(self._schema)), await run(server.settings_off())),
             *_of_horizon(await run(horizon.read())),
             Reading(names.HISTORY_OVERDUE, await run(history.overdue()), {}),
-            *_of_server(await run(server.budgets()), await run(migrate.applied())),
+            *_of_server(await run(server.budgets()), await run(ledger.applied())),
             # Last, so that a failure elsewhere does not have it repeated.
             *_of_queues(
                 await run(backlog.offers()),
@@ -88,9 +88,9 @@ def _of_horizon(seen: horizon.Horizon) -> Iterator[Reading]:
     yield Reading(names.HORIZON_AGE, seconds, {})
 
 
-def _of_server(budgets: list[server.Budget], applied: migrate.Applied) -> Iterator[Reading]:
+def _of_server(budgets: list[server.Budget], applied: ledger.Applied) -> Iterator[Reading]:
     for budget in budgets:
         yield Reading(names.CONNECTIONS_USED, budget.used, {names.SCOPE: budget.scope})
         yield Reading(names.CONNECTIONS_LIMIT, budget.limit, {names.SCOPE: budget.scope})
-    for layer, version in dict(sorted(applied)).items():
+    for layer, version in ledger.versions(applied).items():
         yield Reading(names.SCHEMA_VERSION, version, {names.LAYER: layer})

@@ -13,7 +13,9 @@ import time
 from collections.abc import Callable
 
 from stepwell.errors import SchemaError
-from stepwell.queue import migrate, nodes
+from stepwell.queue import nodes
+from stepwell.queue.db import ledger
+from stepwell.queue.db.migration import bundled
 from stepwell.queue.statement import Schema
 from stepwell.runtime.connections.pool import Line
 from stepwell.runtime.service import supervise
@@ -78,8 +80,8 @@ class Heartbeat:
             return self._settings.beat
         self._renewed_at = began
         try:
-            applied = await self._line.run(migrate.applied())
-            migrate.refuse_if_too_new(self._schema, applied, migrate.bundled())
+            applied = await self._line.run(ledger.applied())
+            ledger.refuse_if_too_new(self._schema, applied, bundled())
         except SchemaError as error:
             self._tell_node(self._on_end, error)
         return self._settings.beat

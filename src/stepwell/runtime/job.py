@@ -99,8 +99,13 @@ class Job:
 
     @property
     def waited(self) -> float:
-        """Seconds from falling due to being claimed; 0 only for a job that was born claimed."""
+        """The seconds from when the job fell due until it was claimed."""
         return self._claim.waited
+
+    @property
+    def born_claimed(self) -> bool:
+        """Whether this node claimed the job in the commit that enqueued it, as a successor."""
+        return self._claim.born_claimed
 
     @property
     def tags(self) -> list[str]:

@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from psycopg.conninfo import make_conninfo
 
@@ -19,7 +18,6 @@ from stepwell.runtime.duties import duties
 from stepwell.runtime.exchanger import Exchanger
 from stepwell.runtime.execution.executor import Executor
 from stepwell.runtime.execution.transaction import TransactionPools
-from stepwell.runtime.handover import Handover
 from stepwell.runtime.health import Health, examine
 from stepwell.runtime.heartbeat import Heartbeat
 from stepwell.runtime.leader import Leader
@@ -57,7 +55,6 @@ class Registration:
             for each in (conninfo, settings.listen_conninfo() or conninfo)
         )
         self._conninfo = conninfo
-        self._schema = schema
         self._services = Tasks()
         self._pool = Pool(conninfo, schema, _SERVICE_CONNECTIONS, settings.deadline)
         self._job_pool = Pool(conninfo, schema, _JOB_CONNECTIONS, settings.deadline)
@@ -136,11 +133,6 @@ class Registration:
     def hint(self, queues: Iterable[str]) -> None:
         with suppress(RuntimeError):  # The loop has closed.
             self.executor.loop.call_soon_threadsafe(self.executor.look, queues)
-
-    def offer(self, spec: Mapping[str, Any]) -> Handover | None:
-        here = asyncio.get_running_loop() is self.executor.loop
-        redirected = self._plan.database.schema is not self._schema
-        return self._exchanger.offer(spec) if here and not redirected else None
 
     async def drain(self) -> None:
         """Take no more jobs, and wait for those that are held."""

@@ -5,8 +5,8 @@ import psycopg
 import pytest
 
 from stepwell import App, NewJob, SchemaError
-from stepwell.queue import migration_block
-from stepwell.queue.migrate import Migration, bundled
+from stepwell.queue.db import migrator
+from stepwell.queue.db.migration import Migration, bundled
 from stepwell.runtime.connections.caller import follow_sync
 from tests.support.transactions import EVERY_DRIVER, transaction_of
 from tests.support.waiting import until_sync
@@ -27,7 +27,7 @@ def upgrade(conn, app, *scripts):
     """Migrate as a later release would, which has these migrations too."""
     later = [Migration("later", number, "test", sql) for number, sql in enumerate(scripts, 1)]
     schema = app.database.schema
-    return follow_sync(conn, schema, migration_block.apply(schema, [*bundled(), *later]))
+    return follow_sync(conn, schema, migrator.apply(schema, [*bundled(), *later]))
 
 
 @pytest.mark.parametrize("kind", EVERY_DRIVER)
@@ -58,7 +58,7 @@ def test_the_statement_applies_only_what_is_missing(app, url, sql):
     *earlier, last = bundled()
     schema = App(schema=f"{sql.schema}_old").database.schema
     with psycopg.connect(url) as conn, conn.transaction(force_rollback=True):
-        follow_sync(conn, schema, migration_block.apply(schema, earlier))
+        follow_sync(conn, schema, migrator.apply(schema, earlier))
         conn.execute(App(schema=schema.name).migration_sql())
         assert App(schema=schema.name).migrate_sync(conn=conn) == []
         latest = f"select name from {schema.quoted}.migrations order by ctid desc limit 1"

@@ -1,3 +1,6 @@
+import asyncio
+from datetime import UTC, datetime
+
 import pytest
 
 from stepwell import Cancel, ConfigError, Ended, InvalidInput, Job, NewJob, Next, Snooze
@@ -138,3 +141,49 @@ async def test_a_follow_up_hears_of_every_ending_but_completion(app, sql):
     assert sql.value("select count(*) from jobs where worker = 'mourn'") == 3
     with pytest.raises(ConfigError, match="ended: Ended"):
         risky.new("x").options(follow_up=risky)
+
+
+async def test_successors_obey_a_lower_limit_that_the_node_has_not_heard_of(make_app, sql):
+    app = make_app(queues={"default": 3}, notify=False, poll=10)
+    release = asyncio.Event()
+
+    @app.worker
+    async def hold(job: Job):
+        await release.wait()
+
+    @app.worker
+    async def lower(job: Job):
+        sql("insert into queues (name, node_limit) values ('default', 1)")
+        return Next(hold.new(), hold.new())
+
+    async with app.running():
+        await lower.enqueue()
+        await until(lambda: {"completed", "executing"} <= sql.states().keys())
+        states = sql.states()
+        release.set()
+        await until(lambda: sql.states() == {"completed": 3})
+
+    assert states == {"completed": 1, "executing": 1, "available": 1}
+
+
+async def test_a_job_knows_whether_it_was_born_claimed_whatever_its_times_say(app, sql):
+    born_claimed = {}
+
+    @app.worker
+    async def link(job: Job, n: int):
+        born_claimed[n] = job.born_claimed
+        return (
+            Next(link.new(n + 1).options(at=datetime(2000, 1, 1, tzinfo=UTC))) if n < 50 else None
+        )
+
+    sql("""
+        create function fall_due_now() returns trigger language plpgsql
+        as $$ begin new.run_at := new.started_at; return new; end $$;
+        create trigger fall_due_now before update of started_at on live_jobs
+        for each row execute function fall_due_now()
+    """)
+    await drain(app, sql, link.new(0))
+
+    inserted_claimed = "select (args ->> 'n')::integer, started_at = created_at from jobs"
+    assert born_claimed == dict(sql(inserted_claimed))
+    assert set(born_claimed.values()) == {False, True}

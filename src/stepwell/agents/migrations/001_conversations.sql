@@ -63,7 +63,7 @@ create table messages (
     primary key (conversation_id, position)
 );
 
--- The instructions and tool schemas that runs began with, each stored once.
+-- Prompt snapshots: the instructions and tool schemas that runs began with, each stored once.
 create table setups (
     hash    text primary key,
     body    json not null,

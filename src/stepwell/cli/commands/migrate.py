@@ -8,8 +8,8 @@ import typer
 
 from stepwell.cli.database import DatabaseFlags, SchemaOption, UrlOption, require_database
 from stepwell.cli.views import terminal
-from stepwell.queue import connection
-from stepwell.queue.migrate import Migration, bundled, pending, script
+from stepwell.queue.db import ledger, migrator
+from stepwell.queue.db.migration import Migration, bundled
 from stepwell.runtime.app import App
 
 
@@ -31,32 +31,24 @@ def migrate(
     """Create stepwell's schema, or bring it up to date."""
     app = DatabaseFlags(url, schema).app(target)
     if sql and not only_pending:
-        _print_script(app, bundled(), create_schema=True)
+        _print_script(app, bundled())
         return
     require_database(app)
     if not only_pending:
         _print_list(app, "applied", asyncio.run(app.migrate()), done=True)
         return
-    missing, has_schema = asyncio.run(_inspect(app))
+    database = app.database
+    missing = asyncio.run(database.run_unchecked(ledger.pending(database.schema, bundled())))
     if sql:
-        _print_script(app, missing, create_schema=not has_schema)
+        _print_script(app, missing)
     else:
         _print_list(app, "pending", missing, done=not missing)
 
 
-async def _inspect(app: App) -> tuple[list[Migration], bool]:
-    """What the schema lacks, and whether it exists: creating it takes a right of its own."""
-    schema = app.database.schema
-    async with await connection.connect(await app.database.conninfo()) as conn:
-        missing = await pending(conn, schema)
-        found = await conn.execute("select from pg_namespace where nspname = %s", [schema.name])
-        return missing, bool(found.rowcount)
-
-
-def _print_script(app: App, steps: Sequence[Migration], *, create_schema: bool) -> None:
+def _print_script(app: App, steps: Sequence[Migration]) -> None:
     schema = app.database.schema
     if steps:
-        terminal.out(f"begin;\n\n{script(schema, steps, create_schema=create_schema)}\ncommit;")
+        terminal.out(f"begin;\n\n{migrator.script(schema, steps)}\n\ncommit;")
     else:
         terminal.out(f"-- schema {schema.quoted} is up to date")
 

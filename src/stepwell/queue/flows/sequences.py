@@ -18,9 +18,10 @@ def halted(limit: int) -> Statement[list[HaltedSequence]]:
     return Statement(
         """
         select key, job_id, (
-            select count(*) from {schema}.turns where key = held.key and position > held.position
+            select count(*) from {schema}.sequence_jobs
+            where key = held.key and position > held.position
         )
-        from {schema}.turns held where halted order by job_id limit %(limit)s
+        from {schema}.sequence_jobs held where halted order by job_id limit %(limit)s
         """,
         {"limit": limit},
         lambda rows: [HaltedSequence(*row) for row in rows],
@@ -31,7 +32,8 @@ def resume(key: str, notify: bool) -> Statement[bool]:
     return Statement(
         """
         select {schema}.resume_sequences(
-            array(select job_id from {schema}.turns where key = %(key)s and halted), %(notify)s
+            array(select job_id from {schema}.sequence_jobs where key = %(key)s and halted),
+            %(notify)s
         ) > 0
         """,
         {"key": key, "notify": notify},
@@ -42,13 +44,13 @@ def resume(key: str, notify: bool) -> Statement[bool]:
 def stopping(node_id: int) -> Statement[set[int]]:
     """The cancelled jobs that keep their turns for this node, or for one that is gone."""
     return Statement(
-        "select {schema}.stopping_turns(%(node)s)", {"node": node_id}, lambda rows: set(rows[0][0])
+        "select {schema}.stopping_heads(%(node)s)", {"node": node_id}, lambda rows: set(rows[0][0])
     )
 
 
 def pass_turns(node_id: int, job_ids: list[int], notify: bool) -> Statement[int]:
     return Statement(
-        "select {schema}.pass_turns(%(node)s, %(ids)s::bigint[], %(notify)s)",
+        "select {schema}.release_stopped_heads(%(node)s, %(ids)s::bigint[], %(notify)s)",
         {"node": node_id, "ids": job_ids, "notify": notify},
         scalar,
     )

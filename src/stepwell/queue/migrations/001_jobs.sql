@@ -50,7 +50,7 @@ create index live_jobs_suspects on live_jobs (queue, run_at)
 create index live_jobs_claimed on live_jobs (node)
     where node is not null;
 
--- Its own columns come first, so that a column added to both tables keeps them aligned.
+-- A column that is added to live_jobs is added here too, and end_jobs copies it.
 create table finished_jobs (
     expires_at  timestamptz not null,
     finished_at timestamptz not null,
@@ -75,49 +75,9 @@ create table retention (
 insert into retention
 values ('completed', '1 hour'), ('cancelled', '7 days'), ('discarded', '7 days');
 
-create function kept_until(by_scope jsonb, state text, queue text) returns timestamptz
-language sql stable
-return coalesce(by_scope ->> (state || ' ' || queue), by_scope ->> state)::timestamptz;
-
 -- What operators have set. A queue with no row runs as its nodes are configured.
 create table queues (
     name       text primary key,
     paused     boolean not null default false,
     node_limit integer
 );
-
--- No row is rewritten when it falls due, so a live job's state is derived.
-create function state_of(job live_jobs) returns text
-language sql volatile
-return case
-    when job.token is not null then 'executing'
-    when job.waiting_for > 0 then 'waiting'
-    when job.run_at <= clock_timestamp() then 'available'
-    when job.awaiting is not null then 'waiting'
-    when job.retrying then 'retryable'
-    else 'scheduled'
-end;
-
--- Arguments as jsonb, for comparing. NUL and lone surrogates, which jsonb refuses, are spelled
--- out after U+0001, and so is U+0001 itself. Backslashes go first, so that each starts an escape.
-create function comparable(value json) returns jsonb
-language sql immutable
-return regexp_replace(
-    replace(value::text, $$\\$$, $$\u005c$$),
-    $$\\u(000[01]|d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)$$, $$\\u0001\1$$, 'gi'
-)::jsonb;
-
-create view jobs as
-select id, worker, queue, state_of(job) as state, priority, attempt, max_attempts, args,
-       null::json as result, coalesce(errors, '[]') as errors, coalesce(tags, '{}') as tags,
-       coalesce(meta, '{}') as meta, progress, parent_id, created_at, due_at, run_at, started_at,
-       null::timestamptz as finished_at, nullif(partition, '') as partition, weight,
-       case when token is null and run_at > now() then awaiting end as awaiting,
-       workflow_id, sequence
-from live_jobs job
-union all
-select id, worker, queue, state, priority, attempt, max_attempts, args,
-       result, coalesce(errors, '[]'), coalesce(tags, '{}'),
-       coalesce(meta, '{}'), progress, parent_id, created_at, due_at, run_at, started_at,
-       finished_at, nullif(partition, ''), weight, null, workflow_id, sequence
-from finished_jobs;

@@ -7,25 +7,47 @@
 -- The tables that the leader vacuums and reindexes, and that "stepwell vacuum tune" sets.
 create table churning_tables (name text primary key);
 
-create procedure vacuum_eagerly(variadic p_tables text[])
-language plpgsql
-set search_path from current
-as $$
-declare
-    churning text;
-begin
-    foreach churning in array p_tables loop
-        insert into churning_tables values (churning) on conflict do nothing;
-        execute format('alter table %I set (
-            autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
-            autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
-            autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
-            vacuum_truncate = false, toast.vacuum_truncate = false
-        )', churning);
-    end loop;
-end
-$$;
+insert into churning_tables (name)
+values ('live_jobs'), ('wakeups'), ('unique_keys'), ('finished_jobs_default'), ('nodes'), ('leader');
 
-call vacuum_eagerly(
-    'live_jobs', 'wakeups', 'unique_keys', 'finished_jobs_default', 'nodes', 'leader'
+alter table live_jobs set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);
+
+alter table wakeups set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);
+
+alter table unique_keys set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);
+
+alter table finished_jobs_default set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);
+
+alter table nodes set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);
+
+alter table leader set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
 );

@@ -1,8 +1,4 @@
--- Joins: a job waits until a number of others have ended, each of which names it in join_ids.
---
--- Under an old snapshot, a row that every ending updated would grow a chain that every ending
--- walks. So a waiter's row changes only when it is released. Until then it is locked, and what
--- remains of its waiting_for is appended here, where the newest entry is the first one read.
+-- How many jobs each waiting job or workflow still waits for. See sql/joins.sql.
 
 create table countdowns (
     waiter    bigint not null,  -- a job or a workflow
@@ -11,148 +7,11 @@ create table countdowns (
     primary key (waiter, turn)
 );
 
--- p_ended gives, by waiter, how many fewer jobs it waits for, and p_initial what each began with.
--- Returns those that wait no more. The caller has locked them all.
-create function count_down(p_waiters bigint[], p_initial integer[], p_ended jsonb) returns bigint[]
-language plpgsql
-as $$
-declare
-    done bigint[];
-begin
-    with counted as materialized (
-        select id, entry,
-               coalesce(remaining, initial, 0) - (p_ended -> id::text)::integer as remaining
-        from unnest(p_waiters, p_initial) given (id, initial)
-        left join lateral (
-            select ctid as entry, remaining from countdowns where waiter = id
-            order by turn desc limit 1
-        ) newest on true
-    ), replaced as (
-        delete from countdowns
-        where ctid = any(array(select entry from counted where entry is not null))
-    ), appended as (
-        insert into countdowns (waiter, remaining)
-        select id, remaining from counted where remaining > 0
-    )
-    select array_agg(id) into done from counted where remaining <= 0;
-    return done;
-end
-$$;
+insert into churning_tables (name) values ('countdowns');
 
--- As count_down, for jobs: those that wait no more become claimable.
-create function release_joins(p_ended jsonb, p_notify boolean) returns void
-language plpgsql
-as $$
-declare
-    waiters bigint[] := array(select jsonb_object_keys(p_ended)::bigint);
-    initial integer[];
-    places place[];
-begin
-    select array_agg(id), array_agg(waiting_for) into waiters, initial
-    from (
-        select id, waiting_for from live_jobs where id = any(waiters) and waiting_for > 0
-        order by id for update
-    ) locked;
-
-    waiters := count_down(waiters, initial, p_ended);
-    if waiters is not null then
-        with released as (
-            update live_jobs set waiting_for = 0, run_at = greatest(run_at, clock_timestamp())
-            where id = any(waiters)
-            returning queue, priority, run_at, id, partition
-        )
-        select array_agg((queue, priority, run_at, id, partition)::place) into places from released;
-        perform wake(places, p_notify);
-    end if;
-end
-$$;
-
--- How often each id occurs, times p_each, as the two functions above take it.
-create function occurrences(p_ids bigint[], p_each integer default 1) returns jsonb
-language sql immutable
-begin atomic
-    select jsonb_object_agg(id, total)
-    from (select id, count(*) * p_each as total from unnest(p_ids) id group by id) totals;
-end;
-
--- Everything that jobs' endings mean for other rows, in the order of the locks.
-create function untie(p_endings ending[], p_notify boolean) returns void
-language plpgsql
-as $$
-declare
-    keyed ending;
-    workflows_ended jsonb;
-    in_sequence boolean;
-    askers bigint[];
-    waiters bigint[];
-    joins_ended jsonb;
-begin
-    for keyed in
-        select * from unnest(p_endings) where uniqueness is not null order by uniqueness ->> 'key'
-    loop
-        perform release_unique_key(keyed.id, keyed.uniqueness, keyed.state, keyed.expires_at);
-    end loop;
-
-    -- A job that adds others to its workflow hands its place in each count to them.
-    select bool_or(sequence is not null), array_agg(id) filter (where has_waits),
-           array_agg(id) filter (where was_waiting),
-           (select jsonb_object_agg(workflow_id, total) from (
-               select workflow_id, sum(1 - added) as total from unnest(p_endings)
-               where workflow_id is not null group by 1
-           ) totals),
-           (select jsonb_object_agg(waiter, total) from (
-               select waiter, sum(1 - added) as total
-               from unnest(p_endings), unnest(join_ids) waiter group by 1
-           ) totals)
-    into in_sequence, askers, waiters, workflows_ended, joins_ended
-    from unnest(p_endings);
-
-    if workflows_ended is not null then
-        perform lock_workflows(array(select jsonb_object_keys(workflows_ended)::bigint));
-    end if;
-    if in_sequence then
-        perform end_turns(p_endings, p_notify);
-    end if;
-    if askers is not null then
-        delete from waits where job_id = any(askers);
-    end if;
-    if waiters is not null then
-        delete from countdowns where waiter = any(waiters);
-    end if;
-    if workflows_ended is not null then
-        perform spread_failures(p_endings, p_notify);
-        perform advance_workflows(workflows_ended);
-    end if;
-    if joins_ended is not null then
-        perform release_joins(joins_ended, p_notify);
-    end if;
-end
-$$;
-
--- Locks any jobs in the order that a finish would: a waiting one only after what can release it.
-create function lock_jobs(p_ids bigint[]) returns void
-language plpgsql
-as $$
-declare
-    workflow_ids bigint[];
-    keys text[];
-begin
-    perform from live_jobs where id = any(p_ids) and waiting_for < 1 order by id for update;
-
-    select array_agg(workflow_id) filter (where workflow_id is not null),
-           array_agg(sequence) filter (where sequence is not null)
-    into workflow_ids, keys
-    from (
-        select workflow_id, sequence from live_jobs where id = any(p_ids)
-        union
-        select workflow_id, sequence from finished_jobs
-        where id = any(p_ids) and expires_at = 'infinity'
-    ) ties;
-    perform lock_workflows(workflow_ids);
-    perform from sequences where key = any(keys) order by key for update;
-
-    perform from live_jobs where id = any(p_ids) order by id for update;
-end
-$$;
-
-call vacuum_eagerly('countdowns');
+alter table countdowns set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);

@@ -21,47 +21,18 @@ create table storage_samples (
     tables jsonb not null
 );
 
-create function record_activity(p_tallies jsonb, p_widths integer[]) returns void
-language plpgsql
-set lock_timeout = '500ms'
-as $$
-begin
-    insert into activity as stored
-    select date_bin(make_interval(secs => width), now() - make_interval(secs => age), 'epoch'),
-           sum(waited), max(longest_wait), sum(attempts), sum(completed), sum(retried),
-           sum(discarded), width, queue
-    from unnest(p_widths) width, jsonb_to_recordset(p_tallies) as (
-        queue text, age float8, waited float8, longest_wait float8,
-        attempts bigint, completed bigint, retried bigint, discarded bigint
-    )
-    group by width, 1, queue
-    order by width, 1, queue  -- The order of the locks.
-    on conflict (width, at, queue) do update
-    set waited = stored.waited + excluded.waited,
-        longest_wait = greatest(stored.longest_wait, excluded.longest_wait),
-        attempts = stored.attempts + excluded.attempts,
-        completed = stored.completed + excluded.completed,
-        retried = stored.retried + excluded.retried,
-        discarded = stored.discarded + excluded.discarded;
-end
-$$;
+insert into churning_tables (name) values ('activity'), ('storage_samples');
 
--- Adds this minute's sample, and drops whatever has passed out of every chart.
-create function sample_storage(p_tables jsonb, p_widths integer[], p_points integer) returns void
-language plpgsql
-as $$
-declare
-    seconds integer;
-begin
-    insert into storage_samples values (date_trunc('minute', now()), p_tables)
-    on conflict do nothing;
-    delete from storage_samples where at < now() - interval '7 days';
-    foreach seconds in array p_widths loop
-        delete from activity
-        where width = seconds and at < now() - make_interval(secs => seconds * (p_points + 1));
-    end loop;
-end
-$$;
+alter table activity set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);
 
-call pin_plans('record_activity', 'sample_storage');
-call vacuum_eagerly('activity', 'storage_samples');
+alter table storage_samples set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);

@@ -44,7 +44,7 @@ class Holdup:
 
 def holdups() -> Statement[dict[str, Holdup]]:
     return Statement(
-        "select * from {schema}.holdups()", {}, lambda rows: {r[0]: Holdup(*r[1:]) for r in rows}
+        "select * from {schema}.held_jobs()", {}, lambda rows: {r[0]: Holdup(*r[1:]) for r in rows}
     )
 
 

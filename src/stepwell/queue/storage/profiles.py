@@ -3,8 +3,10 @@
 import re
 
 from stepwell.queue import checks
-from stepwell.queue.migrate import bundled
+from stepwell.queue.db.migration import bundled
 from stepwell.queue.statement import Schema
+
+_RENAME = r"^update churning_tables set name = '(\w+)' where name = '(\w+)';"
 
 _EAGER = {
     "autovacuum_vacuum_scale_factor": "0",
@@ -25,9 +27,14 @@ PROFILES: dict[str, dict[str, str]] = {
 
 
 def churning_tables() -> list[str]:
-    """From the migrations' text, so that a script can be written with no database."""
-    calls = re.findall(r"^call vacuum_eagerly\((.*?)\);", _all_migrations(), re.M | re.S)
-    return re.findall(r"'(\w+)'", " ".join(calls))
+    """Read from the migrations' text, so that a script can be written with no database."""
+    tables: list[str] = []
+    for step in bundled():
+        for values in re.findall(r"^insert into churning_tables (.*?);", step.sql, re.M | re.S):
+            tables += re.findall(r"'(\w+)'", values)
+        for new, old in re.findall(_RENAME, step.sql, re.M):
+            tables[tables.index(old)] = new
+    return tables
 
 
 def script(schema: Schema, profile: str) -> str:
@@ -45,7 +52,3 @@ def script(schema: Schema, profile: str) -> str:
 def _clause(verb: str, options: list[str]) -> str:
     lines = ",\n".join(f"    {option}, toast.{option}" for option in options)
     return f"{verb} (\n{lines}\n)"
-
-
-def _all_migrations() -> str:
-    return "\n".join(step.sql for step in bundled())

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, Protocol
 from stepwell.errors import InvalidInput
 from stepwell.queue import enqueue
 from stepwell.queue.encryption.keyring import Keyring
-from stepwell.queue.new_job import DEFAULT_QUEUE, JobRef, NewJob, require_job
+from stepwell.queue.new_job import JobRef, NewJob, require_job
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database
-from stepwell.runtime.handover import Handover
 from stepwell.runtime.hooks import Hooks
 from stepwell.telemetry import jobs as telemetry
 
@@ -26,9 +25,6 @@ class LocalNode(Protocol):
     def hint(self, queues: Iterable[str]) -> None:
         """Called from any thread, with the queues that got jobs."""
 
-    def offer(self, spec: Mapping[str, Any]) -> Handover | None:
-        """Called from any event loop. None unless the node will insert this job itself."""
-
 
 class Enqueuer:
     def __init__(self, database: Database, notify: bool, keyring: Keyring | None = None) -> None:
@@ -41,13 +37,8 @@ class Enqueuer:
     async def enqueue(self, jobs: Iterable[NewJob], conn: AsyncConn | None) -> list[JobRef]:
         if not (batch := _listed(jobs)):
             return []
-        with self.sending(batch, hint=False) as send:
-            if conn is None and len(batch) == 1 and (ref := await self._hand_over(*send.specs)):
-                refs = [ref]
-            else:
-                refs = await self._database.run(enqueue.insert(send.specs, self.notify), conn)
-                if conn is None:
-                    self._hint({spec.get("queue", DEFAULT_QUEUE) for spec in send.specs})
+        with self.sending(batch, hint=conn is None) as send:
+            refs = await self._database.run(enqueue.insert(send.specs, self.notify), conn)
             send.inserted([ref.id for ref in refs])
         return refs
 
@@ -73,17 +64,8 @@ class Enqueuer:
                 specs = [enqueue.spec_of(job, send.trace, parent_id) for job in jobs]
                 yield Sending(specs, send.inserted)
         if hint:
-            self._hint(counts)
-
-    def _hint(self, queues: Iterable[str]) -> None:
-        for node in tuple(self.local_nodes):
-            node.hint(queues)
-
-    async def _hand_over(self, spec: Mapping[str, Any]) -> JobRef | None:
-        for node in tuple(self.local_nodes):
-            if handover := node.offer(spec):
-                return await handover.answer
-        return None
+            for node in tuple(self.local_nodes):
+                node.hint(counts)
 
 
 def _listed(jobs: Iterable[NewJob]) -> list[NewJob]:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 import psycopg
 
 from stepwell.errors import InvalidInput
-from stepwell.queue import migrate
-from stepwell.queue.connection import execute_on, execute_on_sync
+from stepwell.queue.connection import execute_on_sync, run_routine
+from stepwell.queue.db import ledger
 from stepwell.queue.statement import Routine, Schema, Statement
 from stepwell.runtime.connections import orms
 
@@ -37,7 +37,7 @@ class Caller:
 
     def _checked(self, schema: Schema, statement: Statement[T]) -> Routine[T]:
         if self._fitting is not schema:
-            migrate.require_fit(schema, (yield from migrate.ledger(schema)))
+            yield from ledger.check(schema)
             self._fitting = schema
         result: T = yield statement
         return result
@@ -48,12 +48,7 @@ async def follow(conn: AsyncConn, schema: Schema, routine: Routine[T]) -> T:
         if not orms.is_async(conn):
             raise _refusal(conn)
         return await orms.as_blocking(conn, lambda blocking: follow_sync(blocking, schema, routine))
-    answer = None
-    try:
-        while True:
-            answer = await execute_on(conn, schema, routine.send(answer))
-    except StopIteration as end:
-        return cast("T", end.value)
+    return await run_routine(conn, schema, routine)
 
 
 def follow_sync(conn: SyncConn, schema: Schema, routine: Routine[T]) -> T:

@@ -11,8 +11,10 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from stepwell.errors import DatabaseUnavailable, InvalidInput
-from stepwell.queue import connection, migrate
-from stepwell.queue.statement import Schema, Statement
+from stepwell.queue import connection
+from stepwell.queue.db import ledger, migrator
+from stepwell.queue.db.migration import Migration, bundled
+from stepwell.queue.statement import Routine, Schema, Statement
 from stepwell.runtime.client.hints import Hints, Topic
 from stepwell.runtime.connections import background, caller
 from stepwell.runtime.connections.address import Address
@@ -22,6 +24,8 @@ from stepwell.runtime.connections.watcher import K, Look, V, Watcher
 from stepwell.runtime.settings import NodeSettings
 
 T = TypeVar("T")
+
+_SECONDS_TO_MIGRATE = 600
 
 
 class _Session:
@@ -147,9 +151,16 @@ class Database:
         url = resolve() if self.address.configured() else await asyncio.to_thread(resolve)
         return connection.conninfo_of(url)
 
-    async def migrate(self) -> list[migrate.Migration]:
+    async def migrate(self) -> list[Migration]:
+        migration = migrator.apply(self.schema, bundled(), _SECONDS_TO_MIGRATE)
+        return await self.run_unchecked(migration, _SECONDS_TO_MIGRATE + connection.DEADLINE)
+
+    async def run_unchecked(self, routine: Routine[T], seconds: float = connection.DEADLINE) -> T:
+        """Run a routine in one transaction, on a new connection, whatever the schema's version."""
         async with await connection.connect(await self.conninfo()) as conn:
-            return await migrate.migrate(conn, self.schema)
+            with connection.Deadline(conn, seconds):
+                async with conn.transaction():
+                    return await connection.run_routine(conn, self.schema, routine)
 
     @property
     def in_use(self) -> bool:
@@ -203,10 +214,10 @@ class Database:
 
     async def _check(self) -> str:
         conninfo = await self.conninfo()
-        async with await connection.connect(conninfo) as conn:
-            if self.address.server is not None:
-                await migrate.migrate(conn, self.schema)
-            await migrate.check(conn, self.schema)
+        if self.address.server is not None:
+            await self.migrate()
+        else:
+            await self.run_unchecked(ledger.check(self.schema))
         return conninfo
 
     async def _session_here(self) -> _Session:

@@ -162,11 +162,6 @@ class Line:
             await self.connection(), self._schema, statement, deadline or self._deadline
         )
 
-    @property
-    def is_up(self) -> bool:
-        """Between statements: whether it is connected, with no goodbye from the server."""
-        return self._conn is not None and not connection.has_input(self._conn)
-
     async def connection(self) -> Connection:
         if self._conn is None or self._conn.closed:
             self._conn = await connection.connect(self.conninfo)

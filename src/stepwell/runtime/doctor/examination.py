@@ -3,7 +3,8 @@
 from typing import TypeVar
 
 from stepwell.errors import SchemaError
-from stepwell.queue import connection, migrate, pooler
+from stepwell.queue import connection, pooler
+from stepwell.queue.db import ledger
 from stepwell.queue.statement import Statement
 from stepwell.queue.storage import backlog, history, horizon, server, tables
 from stepwell.runtime.app import App
@@ -24,7 +25,8 @@ async def examine(app: App) -> list[Check]:
 
         offers: list[backlog.Offer] = []
         try:
-            await migrate.check(conn, schema)
+            with connection.Deadline(conn, connection.DEADLINE):
+                await connection.run_routine(conn, schema, ledger.check(schema))
         except SchemaError as error:
             problem, _, advice = str(error).rpartition(": ")
             finding = Finding(problem, advice) if problem else Finding(advice, "upgrade the server")

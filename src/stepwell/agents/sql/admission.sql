@@ -1,0 +1,211 @@
+-- How a message becomes a run, and what it does to the run that is going on.
+
+-- Whether that agent began the conversation or has been handed it. Null stands for any agent.
+create or replace function serves(p_conversation conversations, p_agent text) returns boolean
+language sql immutable
+return p_agent is null or (p_agent in (p_conversation.agent, p_conversation.handed_to ->> 'agent')) is true;
+
+-- Whether a queued run wants this one to give way.
+create or replace function is_steered(p_run runs) returns boolean
+language sql stable
+return exists (
+    select from runs
+    where conversation_id = p_run.conversation_id and number > p_run.number
+      and steers and state = 'queued'
+);
+
+-- How many runs are above this one.
+create or replace function depth_of(p_run text) returns integer
+language plpgsql stable
+as $$
+declare
+    parent text := (select parent_run from runs where id = p_run);
+begin
+    return case when parent is null then 0 else depth_of(parent) + 1 end;
+end
+$$;
+
+-- Has the runs before a queued one, and their sub-agents, give way to it. Their family is locked.
+create or replace function steer(p_conversation text, p_run text, p_notify boolean) returns void
+language plpgsql
+as $$
+declare
+    family text[] := family_of(p_conversation);
+begin
+    update runs set steers = true where id = p_run;
+    update runs set steered = true where id = any(family) and id <> p_run;
+    perform supersede_approvals(p_conversation, null, p_notify);
+end
+$$;
+
+-- What a new message does to the run that is going on. The conversation is locked.
+create or replace function steer_or_interrupt(
+    p_conversation conversations, p_run text, p_how text, p_notify boolean
+)
+returns void
+language plpgsql
+as $$
+declare
+    job_ids bigint[];
+begin
+    -- An open approval makes any message steer: a model that is only told of the refusal may well
+    -- ask again.
+    if p_how is null and not exists (
+        select from approvals where conversation_id = p_conversation.id and decided_as is null
+    ) then
+        return;
+    end if;
+
+    perform lock_family(p_conversation.id);
+    perform steer(p_conversation.id, p_run, p_notify);
+    if p_how = 'interrupt' then
+        job_ids := (
+            stop_run(p_conversation.active_run, 'interrupted by a new message', p_notify)
+        ).job_ids;
+        -- No waiting for a lock out of order. A job that is locked is just ending or beginning.
+        perform cancel_jobs(
+            array(select id from live_jobs where id = any(job_ids) for update skip locked), p_notify
+        );
+    end if;
+end
+$$;
+
+-- A new conversation's run waits for none, so it is written once, as begin_next_run would leave it.
+create or replace function begin_first_run(p_request jsonb, p_steered boolean) returns jsonb
+language plpgsql
+as $$
+declare
+    root_id bigint := nextval('job_ids');
+    moment timestamptz := clock_timestamp();
+begin
+    insert into runs (
+        id, conversation_id, budget, parent_run, parent_job, steered,
+        state, awaiting, first_position, length, started_at, moved_at
+    )
+    values (p_request ->> 'run', p_request ->> 'conversation', (p_request ->> 'budget')::json,
+            p_request ->> 'parent_run', (p_request -> 'parent_job')::bigint, p_steered,
+            'running', array[root_id], 0, 1, moment, moment);
+    insert into messages (conversation_id, position, run_id, body)
+    values (p_request ->> 'conversation', 0, p_request ->> 'run', (p_request ->> 'prompt')::json);
+    return jsonb_build_array(
+        (p_request -> 'root') || coalesce(p_request -> 'options', '{}')
+        || jsonb_build_object('id', root_id)
+    );
+end
+$$;
+
+-- Takes a message as a new run, and gives its root job if it begins now. It reports a refusal
+-- instead of raising, which would abort the caller's transaction.
+create or replace function admit_run(p_request jsonb, out admission text, out root_jobs jsonb)
+language plpgsql
+as $$
+declare
+    conversation conversations;
+    context json := p_request ->> 'context';
+    parent_steered boolean;
+    run_number bigint;
+begin
+    if p_request ? 'parent_run' then
+        if depth_of(p_request ->> 'parent_run') >= (p_request -> 'max_depth')::integer then
+            admission := 'too deep';
+            return;
+        elsif not add_waiter(p_request ->> 'parent_run', (p_request -> 'parent_job')::bigint) then
+            admission := 'orphan';
+            return;
+        end if;
+        parent_steered := (select steered from runs where id = p_request ->> 'parent_run');
+    end if;
+    if context is not null then
+        -- An existing row is locked in the same step, so the pruner cannot take it in between.
+        insert into conversations (id, agent, context, options, active_run)
+        values (p_request ->> 'conversation', p_request ->> 'agent', context,
+                p_request -> 'options', p_request ->> 'run')
+        on conflict (id) do update set agent = excluded.agent where false;
+        if found then
+            admission := 'accepted';
+            root_jobs := begin_first_run(p_request, parent_steered);
+            return;
+        end if;
+    end if;
+
+    select * into conversation from conversations where id = p_request ->> 'conversation'
+    for no key update;
+    admission := case
+        when not found then 'missing'
+        when not serves(conversation, p_request ->> 'agent') then 'other agent'
+        when not p_request ? 'parent_run' and (
+            select parent_run is not null from runs where conversation_id = conversation.id
+            order by number limit 1
+        ) then 'sub-agent'
+        when comparable(conversation.context) <> comparable(context) then 'other context'
+        when conversation.options is distinct from p_request -> 'options'
+            and p_request ? 'options' then 'other partition'
+    end;
+    if admission is null and (p_request ? 'resumes' or p_request ? 'if_busy') then
+        admission := case
+            when exists (select from runs where id = p_request ->> 'run') then 'accepted'
+            when p_request ->> 'if_busy' = 'reject' and conversation.active_run is not null
+                then 'busy'
+            when p_request ->> 'resumes' <> (
+                select id from runs
+                where conversation_id = conversation.id and started_at is not null
+                order by number desc limit 1
+            ) then 'outdated'
+        end;
+    end if;
+    if admission is not null then
+        return;
+    end if;
+
+    admission := 'accepted';
+    insert into runs (
+        id, conversation_id, prompt, root_job, budget, parent_run, parent_job, steered, resumed
+    )
+    values (p_request ->> 'run', conversation.id, (p_request ->> 'prompt')::json, p_request -> 'root',
+            (p_request ->> 'budget')::json, p_request ->> 'parent_run',
+            (p_request -> 'parent_job')::bigint, parent_steered, nullif(not p_request ? 'prompt', false))
+    on conflict do nothing
+    returning number into run_number;
+
+    if found and conversation.active_run is null then
+        root_jobs := begin_next_run(conversation.id, run_number - 1);
+    elsif found then
+        perform steer_or_interrupt(conversation, p_request ->> 'run', p_request ->> 'if_busy',
+                       (p_request -> 'notify')::boolean);
+    end if;
+end
+$$;
+
+create or replace function submit_runs(p_requests jsonb) returns text
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    admissions text;
+    roots jsonb;
+begin
+    select json_agg(admission), jsonb_agg(root_jobs -> 0) filter (where root_jobs is not null)
+    into admissions, roots
+    from jsonb_array_elements(p_requests) request, admit_run(request);
+
+    if roots is not null then
+        perform insert_jobs(roots, (p_requests -> 0 -> 'notify')::boolean);
+    end if;
+    return admissions;
+end
+$$;
+
+-- For several callers at once, none of whom should wait for a lock that another one needs.
+create or replace function submit_runs_promptly(p_requests jsonb) returns text
+language plpgsql
+set lock_timeout = '50ms'
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return submit_runs(p_requests);
+end
+$$;

@@ -1,0 +1,137 @@
+-- What runs with a budget have spent.
+--
+-- A call is charged to its run's account and to that of each run above it. The chain is always
+-- given from the top, and the top account's lock covers all of it.
+
+-- Whether some of what the account has been charged may soon come back. A job that was claimed
+-- again has a later start. The age bounds the wait for a settlement that was lost.
+create or replace function has_calls_under_way(p_top_run text, p_run text) returns boolean
+language sql stable
+return exists (
+    select from reservations
+    where top_run = p_top_run and p_run = any(runs) and made_at > now() - interval '15 minutes'
+      and (select token is not null and started_at <= made_at from live_jobs where id = job_id)
+);
+
+-- Charges a call's input and as much output as every account has room for, from p_least_output to
+-- p_most_output. Without room it gives no output, but what is short and how much of that is left.
+-- If calls under way are in the way of p_most_output, it says to wait for them.
+create or replace function reserve_call(
+    p_accounts json, p_id uuid, p_job bigint, p_input bigint, p_least_output bigint,
+    p_most_output bigint, p_input_dollars numeric, p_dollars_per_output numeric,
+    out output bigint, out short_of text, out remaining numeric, out wait boolean
+)
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    chain text[] := array(select each ->> 'run' from json_array_elements(p_accounts) each);
+    account record;
+    room record;
+    cost numeric;
+begin
+    insert into accounts (run_id) select id from runs where id = chain[1] on conflict do nothing;
+    perform from accounts where run_id = chain[1] for no key update;
+    insert into accounts (run_id) select id from runs where id = any(chain[2:])
+    on conflict do nothing;
+
+    output := p_most_output;
+    wait := false;
+    for account in
+        select run, run_id is null as deleted, max_tokens - tokens as tokens,
+               max_dollars - coalesce(dollars, max_dollars) as dollars, max_turns - turns as turns
+        from json_to_recordset(p_accounts)
+            as limits (run text, max_tokens bigint, max_dollars numeric, max_turns integer)
+        left join lateral (select * from accounts where run_id = run limit 1) spent on true
+    loop
+        select * into room
+        from (values
+            ('account', 0, case when account.deleted then -1 end),
+            ('turns', account.turns, case when account.turns < 1 then -1 end),
+            ('tokens', account.tokens, account.tokens - p_input),
+            ('dollars', account.dollars, case
+                when account.dollars < p_input_dollars then -1
+                else floor((account.dollars - p_input_dollars) / nullif(p_dollars_per_output, 0))
+            end)
+        ) limits (name, remaining, fits)
+        where fits < p_most_output
+        order by fits
+        limit 1;
+        continue when not found;
+
+        if has_calls_under_way(chain[1], account.run) then
+            wait := true;
+        elsif room.fits < p_least_output then
+            select null, room.name, room.remaining, false into output, short_of, remaining, wait;
+            return;
+        else
+            output := least(output, room.fits);
+        end if;
+    end loop;
+    if wait then
+        output := null;
+        return;
+    end if;
+
+    cost := p_input_dollars + p_dollars_per_output * output;
+    update accounts
+    set tokens = tokens + p_input + output, dollars = dollars + coalesce(cost, 0), turns = turns + 1
+    where run_id = any(chain);
+    insert into reservations (top_run, id, job_id, tokens, dollars, runs)
+    values (chain[1], p_id, p_job, p_input + output, cost, chain);
+end
+$$;
+
+-- Replaces a reservation with what the call used, at most once.
+create or replace function settle_call(
+    p_top_run text, p_id uuid, p_tokens bigint, p_dollars numeric, p_turns integer
+) returns void
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    reserved reservations;
+begin
+    perform from accounts where run_id = p_top_run for no key update;
+    delete from reservations where top_run = p_top_run and id = p_id returning * into reserved;
+
+    update accounts
+    set tokens = tokens - reserved.tokens + p_tokens, turns = turns - 1 + p_turns,
+        dollars = dollars - coalesce(reserved.dollars, 0) + p_dollars
+    where run_id = any(reserved.runs);
+end
+$$;
+
+-- Until the first of the accounts runs out of time.
+create or replace function seconds_left(p_accounts json) returns double precision
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return (
+        select min(max_seconds - (
+            select date_part('epoch', clock_timestamp() - started_at) from runs where id = run
+        ))
+        from json_to_recordset(p_accounts) as limits (run text, max_seconds double precision)
+    );
+end
+$$;
+
+-- For a model call that is not a turn. A sender's open transaction may hold the run.
+create or replace function count_usage(p_run text, p_usage bigint[]) returns void
+language plpgsql
+set lock_timeout = '250ms'
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    update runs set usage = add_usage(usage, p_usage) where id = p_run;
+end
+$$;

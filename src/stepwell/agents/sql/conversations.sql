@@ -1,0 +1,153 @@
+-- Listing, showing, forking and deleting conversations.
+
+-- Newest first. Each comes with what a listing shows of it.
+create or replace function list_conversations(
+    p_agent text, p_before timestamptz, p_id text, p_limit integer
+)
+returns setof text
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return query
+    select json_build_object(
+        'id', id, 'agent', agent, 'created_at', created_at,
+        'opening', (
+            select left(body::text, 1024) from messages where conversation_id = page.id and position = 0
+        ),
+        'runs', (
+            select json_agg(json_build_object(
+                'summary', describe_run(run), 'started', started_at is not null,
+                'parent_run', parent_run, 'at', greatest(run.created_at, moved_at, finished_at)
+            ) order by number)
+            from runs run where conversation_id = page.id
+        ),
+        'pending', (
+            select count(*) from approvals approval
+            where conversation_id = page.id and decided_as is null and is_open_for(approval, null)
+        )
+    )::text
+    from (
+        select * from conversations
+        where created_at <= p_before and (created_at < p_before or id < p_id)
+          and agent = coalesce(p_agent, agent)
+        order by created_at desc, id desc
+        limit p_limit
+    ) page
+    order by created_at desc, id desc;
+end
+$$;
+
+create or replace function show_conversation(p_id text) returns text
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return (
+        select json_build_object(
+            'id', id, 'agent', agent, 'handed_to', handed_to -> 'agent', 'context', context,
+            'created_at', created_at,
+            'messages', (
+                select json_agg(message order by position) from messages message
+                where conversation_id = p_id
+            ),
+            'runs', (
+                select json_agg(json_build_object(
+                    'id', run.id, 'number', number, 'summary', describe_run(run), 'output', output,
+                    'first_position', first_position, 'trace', trace, 'parent_run', parent_run,
+                    'created_at', run.created_at, 'started_at', started_at, 'finished_at', finished_at,
+                    'children', array(
+                        select child.id from runs child where child.parent_run = run.id
+                        order by child.number
+                    )
+                ) order by number)
+                from runs run where conversation_id = p_id
+            ),
+            'approvals', (
+                select json_agg(approval order by asked_as) from approvals approval
+                where conversation_id = p_id
+            )
+        )::text
+        from conversations where id = p_id
+    );
+end
+$$;
+
+-- Cancels the queued runs, and then the active one. Null if there is no such conversation.
+create or replace function cancel_conversation(
+    p_id text, p_detail text, p_notify boolean, out cancelled integer, out job_ids bigint[]
+)
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    first_run text := (select id from runs where conversation_id = p_id order by number limit 1);
+    run_id text;
+begin
+    perform lock_family((top_run(first_run)).conversation_id);
+    perform from conversations where id = p_id for no key update;
+    cancelled := case when found then 0 end;
+    for run_id in
+        select id from runs where conversation_id = p_id and finished_at is null order by number desc
+    loop
+        job_ids := job_ids || (stop_run(run_id, p_detail, p_notify)).job_ids;
+        cancelled := cancelled + 1;
+    end loop;
+end
+$$;
+
+create or replace function delete_conversation(
+    p_id text, p_notify boolean, out cancelled integer, out job_ids bigint[]
+)
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    select * into cancelled, job_ids from cancel_conversation(p_id, 'it was deleted', p_notify);
+    perform remove_conversations(array[p_id]);
+end
+$$;
+
+-- Copies the first p_length messages to a new conversation, as one completed run.
+create or replace function fork_conversation(p_source text, p_length integer, p_id text, p_run text)
+returns text
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    source conversations;
+begin
+    select * into source from conversations where id = p_source for key share;
+    if not found then
+        return 'missing';
+    end if;
+    -- A hand-off is in force only if no message is left out, since it may have been among them.
+    insert into conversations (id, agent, context, options, handed_to)
+    select p_id, source.agent, source.context, source.options,
+           case when max(position) < p_length then source.handed_to end
+    from messages where conversation_id = p_source
+    on conflict do nothing;
+    if not found then
+        return 'taken';
+    end if;
+
+    insert into runs (
+        id, conversation_id, state, first_position, length, detail, started_at, finished_at
+    )
+    values (p_run, p_id, 'completed', 0, p_length, 'forked from ' || p_source, now(), now());
+    insert into messages (conversation_id, position, run_id, withheld, body)
+    select p_id, position, p_run, withheld, body from messages
+    where conversation_id = p_source and position < p_length;
+    return 'forked';
+end
+$$;

@@ -1,0 +1,165 @@
+-- Events are not stored: readers derive them from runs, messages, approvals and drafts.
+
+-- Each write adds or replaces one block, if its attempt still counts. One with no text retracts.
+create or replace function write_drafts(p_writes jsonb) returns void
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    block record;
+begin
+    for block in
+        select * from jsonb_to_recordset(p_writes) as (
+            conversation text, run text, job bigint, attempt integer, at integer, stream bigint,
+            start integer, stop integer, escaped text, notify boolean
+        )
+        order by conversation collate "C"
+    loop
+        if block.escaped is null then
+            delete from drafts where conversation_id = block.conversation and stream = block.stream;
+        elsif exists (select from live_jobs where id = block.job and attempt = block.attempt)
+            and exists (
+                select from runs
+                where id = block.run and finished_at is null and block.job = any(awaiting)
+            )
+        then
+            delete from drafts where conversation_id = block.conversation and stream <> block.stream;
+            insert into drafts as kept (conversation_id, start, stop, position, stream, escaped)
+            values (block.conversation, block.start, block.stop, block.at, block.stream, block.escaped)
+            on conflict (conversation_id, start) do update
+            set stop = excluded.stop, escaped = excluded.escaped
+            where kept.stream = excluded.stream;
+        end if;
+        perform pg_notify(events_channel(), block.conversation) where block.notify;
+    end loop;
+end
+$$;
+
+-- What a cancelled run had streamed joins the transcript, marked as partial.
+create or replace function keep_draft(p_run runs) returns void
+language plpgsql
+as $$
+begin
+    with gone as (delete from drafts where conversation_id = p_run.conversation_id returning *)
+    insert into messages (conversation_id, position, run_id, body)
+    select p_run.conversation_id, p_run.length, p_run.id,
+           ('{"role":"assistant","text":"' || string_agg(escaped, '' order by start)
+            || '","partial":true}')::json
+    from gone where position = p_run.length
+    having sum(stop - start) = max(stop) and count(distinct stream) = 1;
+    if found then
+        update runs set length = length + 1 where id = p_run.id;
+    end if;
+end
+$$;
+
+-- The rows of one run that a reader has yet to see, from its message p_from.
+create or replace function unread_of(
+    run runs, p_from integer, p_change bigint, p_stream bigint, p_shown integer
+)
+returns json
+language plpgsql stable
+as $$
+begin
+    return json_build_object(
+        'id', run.id, 'number', run.number, 'summary', describe_run(run), 'output', run.output,
+        'first_position', run.first_position, 'length', run.length,
+        'messages', (
+            select json_object_agg(position, body) from messages
+            where conversation_id = run.conversation_id
+              and position >= p_from and position < least(run.length, p_from + 100)
+              and exists (
+                  select from messages where conversation_id = run.conversation_id and position = p_from
+              )
+        ),
+        'withheld', array(
+            select position from messages
+            where conversation_id = run.conversation_id and withheld
+              and position >= p_from and position < least(run.length, p_from + 100)
+        ),
+        'last_reply', (
+            select position from messages
+            where conversation_id = run.conversation_id
+              and position >= run.first_position and position < run.length
+              and starts_with(body::text, '{"role":"assistant"')
+            order by position desc limit 1
+        ),
+        -- The reply whose results the reader is among.
+        'caller', (
+            select json_build_array(position, body) from messages
+            where conversation_id = run.conversation_id and position < p_from
+              and starts_with(body::text, '{"role":"assistant"')
+              and (
+                  select starts_with(body::text, '{"role":"tool"') from messages
+                  where conversation_id = run.conversation_id and position = p_from
+              )
+            order by position desc limit 1
+        ),
+        'approvals', (
+            select json_agg(approval) from approvals approval
+            where run.waiters is not null and conversation_id = run.conversation_id
+              and run_id = run.id and greatest(asked_as, decided_as) > p_change
+        ),
+        'draft', (
+            select json_agg(json_build_array(stream, start, '"' || escaped || '"') order by start)
+            from drafts
+            where run.state = 'running' and conversation_id = run.conversation_id
+              and position = run.length and (stream <> p_stream or stop >= p_shown)
+        )
+    );
+end
+$$;
+
+-- For each reader, in one snapshot: null if what it follows does not exist, or else the next runs.
+-- A reader of one run starts no earlier than that, and is told which run it ends with.
+create or replace function read_events(p_readers jsonb) returns setof text
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    reader record;
+    followed runs;
+    earliest bigint;
+begin
+    for reader in
+        select * from jsonb_to_recordset(p_readers) as (
+            conversation text, agent text, run_id text, run bigint, message integer, change bigint,
+            stream bigint, shown integer
+        )
+    loop
+        followed := null;
+        if reader.run_id is not null then
+            select * into followed from runs where id = reader.run_id;
+        end if;
+        earliest := greatest(reader.run, followed.number);
+        while followed.continued_by is not null loop
+            select * into followed from runs where id = followed.continued_by;
+        end loop;
+
+        return next (
+            select json_build_object(
+                'last', case when followed.finished_at is not null then followed.number end,
+                'runs', (
+                    select json_agg(unread_of(
+                        run, (run).first_position + (number = reader.run)::integer * reader.message,
+                        reader.change, reader.stream, reader.shown
+                    ) order by number)
+                    from (
+                        select run, number from runs run
+                        where conversation_id = reader.conversation and number >= earliest
+                          and number <= coalesce(followed.number, number)
+                        order by number limit 10
+                    ) ahead
+                )
+            )::text
+            from conversations conversation
+            where id = reader.conversation and serves(conversation, reader.agent)
+              and (reader.run_id is null or followed.id is not null)
+        );
+    end loop;
+end
+$$;

@@ -1,0 +1,281 @@
+-- How a run begins, moves on and ends.
+
+-- Begins the first queued run after p_after, if there is one, and returns its root job in a list.
+create or replace function begin_next_run(p_conversation text, p_after bigint) returns jsonb
+language plpgsql
+as $$
+declare
+    run runs;
+    root jsonb;
+    shared jsonb;
+    root_id bigint;
+    start integer;
+begin
+    select * into run from runs
+    where conversation_id = p_conversation and number > p_after and state = 'queued'
+    order by number
+    limit 1;
+
+    update conversations set active_run = run.id where id = p_conversation
+    returning handed_to -> case when run.root_job ? 'at_turn' then 'turn' else 'root' end,
+              options into root, shared;
+    if run.id is null then
+        return '[]';
+    end if;
+
+    -- The agent that the conversation was handed to sets the job. The sender's own trace stays.
+    root := case when root is null then run.root_job else
+        (run.root_job - '{queue,priority,timeout,delay,tags}'::text[]) || root || jsonb_build_object(
+            'args', ((root ->> 'args')::jsonb || jsonb_build_object('run', run.id))::text
+        )
+    end;
+    root_id := nextval('job_ids');
+    start := (select coalesce(max(position) + 1, 0) from messages
+              where conversation_id = p_conversation);
+    if run.prompt is not null then
+        insert into messages (conversation_id, position, run_id, body)
+        values (p_conversation, start, run.id, run.prompt);
+    end if;
+
+    update runs
+    set state = 'running', prompt = null, root_job = null, awaiting = array[root_id],
+        first_position = start, length = start + (run.prompt is not null)::integer,
+        started_at = clock_timestamp(), moved_at = clock_timestamp()
+    where id = run.id;
+    return jsonb_build_array(root || coalesce(shared, '{}') || jsonb_build_object('id', root_id));
+end
+$$;
+
+create or replace function add_usage(total bigint[], more bigint[]) returns bigint[]
+language plpgsql immutable
+as $$
+begin
+    for i in 1..coalesce(cardinality(more), 0) loop
+        total[i] := coalesce(total[i], 0) + more[i];
+    end loop;
+    return total;
+end
+$$;
+
+create or replace function describe_run(run runs) returns jsonb
+language sql stable
+return jsonb_build_object(
+    'state', run.state, 'reason', run.reason, 'detail', run.detail, 'turns', run.turns,
+    'continued_by', run.continued_by,
+    'seconds', date_part('epoch', run.finished_at - run.started_at), 'usage', run.usage
+);
+
+-- Ends the running run, gives every open tool call a result, and begins the next run.
+create or replace function end_run(
+    p_run text, p_ending jsonb, p_notify boolean, out summary jsonb, out root_jobs jsonb
+)
+language plpgsql
+as $$
+declare
+    run runs;
+begin
+    update runs
+    set state = p_ending ->> 'state', output = (p_ending ->> 'output')::json,
+        reason = p_ending ->> 'reason', detail = p_ending ->> 'detail',
+        finished_at = clock_timestamp()
+    where id = p_run
+    returning * into run;
+
+    if p_ending ? 'release' then
+        update messages set withheld = false
+        where conversation_id = run.conversation_id and position = (p_ending -> 'release')::integer
+          and withheld;
+    end if;
+    if run.state = 'cancelled' then
+        -- A result's position says which call it answers.
+        insert into messages (conversation_id, position, run_id, body)
+        select run.conversation_id, position, run.id,
+               '{"role":"tool","text":"Error: cancelled before it had a result.","is_error":true}'
+        from generate_series(run.first_position, run.length - 1) position
+        on conflict do nothing;
+        perform keep_draft(run);
+    elsif run.state <> 'completed' then
+        delete from drafts where conversation_id = run.conversation_id;
+    end if;
+    root_jobs := begin_next_run(run.conversation_id, run.number);
+
+    if run.state = 'continued' then
+        -- The message that it gave way to may have been cancelled just now.
+        update runs
+        set (continued_by, state, reason) = (
+            select active_run, case when active_run is null then 'cancelled' else 'continued' end,
+                   case when active_run is null then 'cancelled' end
+            from conversations where id = run.conversation_id
+        )
+        where id = p_run
+        returning * into run;
+    elsif run.parent_job is not null then
+        perform wake_waiter('child', run.parent_job, p_notify);
+    end if;
+    summary := describe_run(run);
+end
+$$;
+
+-- Every step attaches its transition to its outcome, and the finish passes them here by job id. A
+-- transition counts only if its run awaits that step. Its next jobs are enqueued only if the run
+-- awaits no other step, so the last of parallel tool calls starts the next turn.
+create or replace function advance_runs(p_transitions jsonb) returns jsonb
+language plpgsql
+as $$
+declare
+    job_id text;
+    transition run_transition;
+    next_ids bigint[];
+    was_last boolean;
+    must_queue boolean;
+    appended new_message[];
+    stored_setup text;
+    endings jsonb[];
+    refused text[];
+    replies jsonb;
+    jobs jsonb[];
+begin
+    -- Only an ending or a hand-off needs its conversation, so an open `send` holds up no other step.
+    if p_transitions @? '$.*.locks' then
+        perform from conversations
+        where id = any(array(select jsonb_path_query(p_transitions, '$.*.locks') #>> '{}'))
+        order by id
+        for no key update;
+    end if;
+
+    -- By run, because each update takes its run's lock.
+    foreach job_id in array array(
+        select key from jsonb_object_keys(p_transitions) key
+        order by p_transitions #>> array[key, 'run'] collate "C"
+    ) loop
+        transition := jsonb_populate_record(null::run_transition, p_transitions -> job_id);
+        next_ids := '{}';
+        for i in 1..cardinality(transition.next) loop
+            next_ids[i] := nextval('job_ids');
+        end loop;
+
+        update runs
+        set awaiting = case when awaiting = array[transition.step] then next_ids
+                            else array_remove(awaiting, transition.step) end,
+            length = transition.length, turns = transition.turns,
+            setup = coalesce(setup, transition.setup_hash), moved_at = now(),
+            usage = case when transition.usage is null then usage
+                         else add_usage(usage, transition.usage) end
+        -- Not the state, which would attract its partial index.
+        where id = transition.run and finished_at is null and transition.step = any(awaiting)
+        returning awaiting = next_ids, steered into was_last, must_queue;
+        if not found then
+            refused := refused || job_id;
+            continue;
+        end if;
+
+        if transition.drafted then
+            delete from drafts where conversation_id = transition.conversation;
+        end if;
+        if transition.hand_to is not null then
+            update conversations set handed_to = transition.hand_to
+            where id = transition.conversation;
+            update runs set setup = null where id = transition.run;
+        end if;
+
+        if transition.setup is not null and transition.setup_hash is distinct from stored_setup then
+            insert into setups (hash, body) select transition.setup_hash, transition.setup::json
+            where (
+                select used_at > now() - interval '1 hour' from setups
+                where hash = transition.setup_hash
+            ) is not true
+            on conflict (hash) do update set used_at = excluded.used_at;
+            stored_setup := transition.setup_hash;
+        end if;
+        for i in 1..cardinality(transition.messages) loop
+            appended := appended || row(
+                transition.conversation, transition.at + i - 1, transition.run,
+                transition.withheld is true, transition.messages[i]::json
+            )::new_message;
+        end loop;
+
+        if was_last then
+            for i in 1..cardinality(next_ids) loop
+                if must_queue then
+                    -- A job that is born claimed does not read its run, so it would not learn
+                    -- that a new message steers the run.
+                    transition.next[i] := transition.next[i] || '{"must_queue": true}';
+                end if;
+                jobs := jobs || jsonb_set(transition.next[i], '{id}', to_jsonb(next_ids[i]));
+            end loop;
+        end if;
+        if transition.ending is not null then
+            endings := endings || (
+                transition.ending || jsonb_build_object('job', job_id, 'run', transition.run)
+            );
+        end if;
+    end loop;
+
+    -- Before any run ends, since the next one begins after them.
+    insert into messages (conversation_id, position, run_id, withheld, body)
+    select conversation_id, position, run_id, withheld, body from unnest(appended);
+
+    if endings is not null then
+        select jsonb_object_agg(ending ->> 'job', summary),
+               jobs || array_agg(root_jobs -> 0) filter (where root_jobs <> '[]')
+        into replies, jobs
+        from unnest(endings) ending, end_run(ending ->> 'run', ending, ending ? 'notify');
+    end if;
+    return jsonb_build_object('refused', refused, 'replies', replies, 'jobs', jobs);
+end
+$$;
+
+-- All that a step needs, in one snapshot, for each pair of a run's id and the first message wanted.
+create or replace function load_runs(p_wanted jsonb) returns setof text
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return query
+    select (
+        select json_build_object(
+            'number', number, 'summary', describe_run(run), 'awaiting', awaiting, 'trace', trace,
+            'first_position', first_position - (resumed is true)::integer, 'budget', budget::text,
+            'waiters', waiters, 'is_child', parent_run is not null,
+            'steered', case when steered then is_steered(top_run(run.id)) end,
+            'options', (select options from conversations where id = run.conversation_id),
+            'age', date_part('epoch', now() - started_at),
+            'context', (select context::text from conversations where id = run.conversation_id),
+            'setup', (select body::text from setups where hash = run.setup),
+            'messages', (
+                select json_object_agg(position, body) from messages
+                where conversation_id = run.conversation_id and run.state = 'running'
+                  and position >= (wanted -> 1)::integer and position < run.length
+            )
+        )::text
+        from runs run where id = wanted ->> 0
+    )
+    from jsonb_array_elements(p_wanted) wanted;
+end
+$$;
+
+-- In any one snapshot, a job that a run awaits is live, or else its follow-up is.
+create or replace function stranded_runs(p_agent text, p_idle double precision) returns setof text
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return query
+    select run.id from runs run
+    where state = 'running' and moved_at < now() - make_interval(secs => p_idle)
+      and (select agent from conversations where id = run.conversation_id) = p_agent
+      and exists (
+          select from unnest(awaiting) awaited
+          where (select id from live_jobs where id = awaited) is null
+            and awaited not in (
+                select parent_id from live_jobs
+                where worker like '%.ended' and parent_id is not null
+            )
+      )
+    limit 1000;
+end
+$$;

@@ -1,0 +1,1 @@
+"""Talking to PostgreSQL: statements, connections, and setting up the schema."""

@@ -1,0 +1,83 @@
+"""The ledger of the migrations that a schema has had, and whether this release can use it."""
+
+from collections.abc import Sequence
+
+from stepwell.errors import SchemaError
+from stepwell.queue.db.migration import Migration, bundled
+from stepwell.queue.statement import Routine, Schema, Statement
+
+OLDEST_POSTGRESQL = 14
+
+CREATE = """\
+create table migrations (
+    layer      text not null,
+    version    integer not null,
+    name       text not null,
+    breaking   boolean not null,
+    applied_at timestamptz not null default now(),
+    primary key (layer, version)
+);
+"""
+
+Applied = dict[tuple[str, int], bool]
+"""The layer and version of each applied migration, and whether it is breaking."""
+
+
+def applied() -> Statement[Applied]:
+    return Statement(
+        "select layer, version, breaking from {schema}.migrations",
+        {},
+        lambda rows: {(layer, version): breaking for layer, version, breaking in rows},
+    )
+
+
+def versions(done: Applied) -> dict[str, int]:
+    """The version of each layer."""
+    return dict(sorted(done))
+
+
+def pending(schema: Schema, steps: Sequence[Migration]) -> Routine[list[Migration]]:
+    """The steps that the schema lacks. Raises `SchemaError` if it is too new for those steps."""
+    # Reading a ledger that does not exist would abort the caller's transaction.
+    server_version, has_ledger = yield Statement(
+        """
+        select current_setting('server_version_num')::integer, exists (
+            select from pg_tables where schemaname = %(name)s and tablename = 'migrations'
+        )
+        """,
+        {"name": schema.name},
+        lambda rows: rows[0],
+    )
+    if (major := server_version // 10_000) < OLDEST_POSTGRESQL:
+        raise SchemaError(
+            f"this is PostgreSQL {major}, stepwell needs {OLDEST_POSTGRESQL} or later"
+        )
+    done: Applied = (yield applied()) if has_ledger else {}
+    refuse_if_too_new(schema, done, steps)
+    reached = versions(done)
+    return [step for step in steps if step.version > reached.get(step.layer, 0)]
+
+
+def check(schema: Schema) -> Routine[None]:
+    """Raises `SchemaError` unless this release can use the schema."""
+    missing = yield from pending(schema, bundled())
+    if len(missing) == len(bundled()):
+        raise SchemaError(f'schema {schema.quoted} has not been set up: run "stepwell migrate"')
+    if missing:
+        layer = missing[0].layer
+        version = versions((yield applied())).get(layer, 0)
+        needed = max(step.version for step in missing if step.layer == layer)
+        raise SchemaError(
+            f"schema {schema.quoted} is at {layer} version {version}, this release needs "
+            f'{needed}: run "stepwell migrate"'
+        )
+
+
+def refuse_if_too_new(schema: Schema, done: Applied, steps: Sequence[Migration]) -> None:
+    known = {(step.layer, step.version) for step in steps}
+    for (layer, version), breaking in sorted(done.items()):
+        if breaking and (layer, version) not in known:
+            raise SchemaError(
+                f"schema {schema.quoted} is at {layer} version {version}, which this release "
+                "cannot use: upgrade stepwell"
+            )

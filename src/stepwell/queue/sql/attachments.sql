@@ -1,0 +1,50 @@
+-- Attachments: SQL functions that a job has called in the commit that completes it.
+
+create or replace function is_attachment_answer(p_answer jsonb) returns boolean
+language sql immutable
+return case when jsonb_typeof(p_answer) = 'object' then
+    p_answer - '{refused, replies, jobs}'::text[] = '{}'
+    and coalesce(jsonb_typeof(p_answer -> 'refused'), 'null') in ('array', 'null')
+    and coalesce(jsonb_typeof(p_answer -> 'replies'), 'null') in ('object', 'null')
+    and coalesce(jsonb_typeof(p_answer -> 'jobs'), 'null') in ('array', 'null')
+else coalesce(p_answer, 'null') = 'null' end;
+
+-- Calls each function once, with the payloads by job id that p_attached has for it. It returns
+-- null or one object, since a query over its rows would be planned anew at every call.
+create or replace function apply_attachments(
+    p_attached jsonb, p_lost bigint[], out replies jsonb, out jobs jsonb, out refused bigint[]
+)
+language plpgsql
+as $$
+declare
+    function_name text;
+    payloads jsonb;
+    answer jsonb;
+begin
+    replies := '{}';
+    jobs := '[]';
+    for i in 0..jsonb_array_length(p_attached) - 1 loop
+        payloads := p_attached #> array[i::text, 'payloads'];
+        if p_lost is not null then
+            payloads := payloads - p_lost::text[];
+            continue when payloads = '{}';
+        end if;
+        function_name := p_attached #>> array[i::text, 'function'];
+        execute format('select %I($1)', function_name) into strict answer using payloads;
+        if not is_attachment_answer(answer) then
+            raise invalid_parameter_value using message = format(
+                '%s must return null, or an object with only "refused" (a list), '
+                '"replies" (an object) and "jobs" (a list)', function_name
+            );
+        end if;
+        replies := replies || coalesce(nullif(answer -> 'replies', 'null'), '{}');
+        jobs := jobs || coalesce(nullif(answer -> 'jobs', 'null'), '[]');
+        if answer @? 'strict $.refused[0]' then
+            refused := refused || array(
+                select id::bigint from jsonb_array_elements_text(answer -> 'refused') id
+                where payloads ? id
+            );
+        end if;
+    end loop;
+end
+$$;

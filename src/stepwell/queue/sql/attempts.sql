@@ -1,0 +1,70 @@
+-- Claims that nodes hold: finding them, and what an attempt reads and saves under its claim.
+
+-- Claims whose node is not registered.
+create or replace function orphans(p_limit integer) returns table (job_token bigint, claim json)
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return query
+    select token, describe_claim(job) from live_jobs job
+    where node is not null and node <> all(array(select id from nodes))
+    limit p_limit;
+end
+$$;
+
+create or replace function claims_of(p_node bigint) returns table (job_id bigint, job_token bigint)
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return query select id, token from live_jobs where node = p_node;
+end
+$$;
+
+create or replace function tokens_of(p_ids bigint[]) returns table (job_id bigint, job_token bigint)
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return query select id, token from live_jobs where id = any(p_ids);
+end
+$$;
+
+-- What describe_claim leaves out. No row if the claim is lost.
+create or replace function bulky_values(p_id bigint, p_token bigint)
+returns table (args text, checkpoint text)
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return query
+    select job.args::text, job.checkpoint::text from live_jobs job
+    where id = p_id and token = p_token;
+end
+$$;
+
+-- Sets whichever of the two is given, if the claim holds.
+create or replace function save_on_job(
+    p_id bigint, p_token bigint, p_checkpoint json default null, p_progress json default null
+) returns boolean
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    update live_jobs
+    set checkpoint = coalesce(p_checkpoint, checkpoint), progress = coalesce(p_progress, progress)
+    where id = p_id and token = p_token;
+    return found;
+end
+$$;

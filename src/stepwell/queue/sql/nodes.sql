@@ -1,0 +1,97 @@
+-- Nodes, their leases, and the leader.
+
+create or replace function register_node(
+    p_id bigint, p_name text, p_queues jsonb, p_limits jsonb, p_workers text[], p_lease interval
+) returns void
+language plpgsql
+set lock_timeout = 0
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    insert into nodes (id, name, queues, limits, workers, lease, expires_at)
+    values (p_id, p_name, p_queues, p_limits, p_workers, p_lease, now() + p_lease);
+    perform review_limits(array(
+        select jsonb_object_keys(p_limits)
+        union all
+        select name from queues where declared <> '{}' and p_queues ? name
+    ));
+end
+$$;
+
+create or replace function deregister_node(p_id bigint) returns void
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    delete from leader where node = p_id;
+    delete from nodes where id = p_id;
+    perform review_all_limits();
+end
+$$;
+
+-- A node beats five times in a lease, so this allows for one beat that is missed.
+create or replace function is_beating(node nodes) returns boolean
+language sql stable
+return node.expires_at - node.lease / 2 > now();
+
+-- Renews the caller's own lease, or takes one that has run out.
+create or replace function elect(p_node bigint, p_lease double precision) returns boolean
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    -- Followers only read, and lock nothing.
+    if exists (select from leader where node <> p_node and expires_at > clock_timestamp()) then
+        return false;
+    end if;
+    insert into leader (node, expires_at)
+    values (p_node, clock_timestamp() + make_interval(secs => p_lease))
+    on conflict (only_row) do update set node = excluded.node, expires_at = excluded.expires_at
+    where leader.node = excluded.node or leader.expires_at <= clock_timestamp();
+    return found;
+end
+$$;
+
+-- Ends the registrations that have run out. After an outage every node gets one whole lease to
+-- come back: the leader's own heartbeat must have been steady for that long. That is read here, so
+-- it makes no difference how long the call was on its way.
+create or replace function expire_nodes(p_leader bigint) returns setof text
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    expired nodes;
+begin
+    for expired in
+        delete from nodes
+        where expires_at < now()
+          and now() - lease >= (
+              select steady_since from nodes node where id = p_leader and is_beating(node)
+          )
+          and pg_postmaster_start_time() + lease < now()
+        returning *
+    loop
+        begin
+            -- A frozen node keeps its locks. Idle backends hold none, and may be a pooler's.
+            perform pg_terminate_backend(pid) from pg_stat_activity
+            where application_name = 'stepwell node ' || expired.id
+              and state is distinct from 'idle';
+        exception when insufficient_privilege then
+            raise warning 'stepwell: cannot end the sessions of node %: nodes must share a role',
+                expired.name;
+        end;
+        return next expired.name;
+    end loop;
+    if found then
+        perform review_all_limits();
+    end if;
+end
+$$;

@@ -1,0 +1,147 @@
+-- Rates: at most an amount in any period.
+--
+-- A rate's tally lists what was spent in the last period, in slices of a twentieth of it. A slice
+-- counts until a whole period after its last charge, so the error is always on the safe side.
+-- Times are in microseconds, and the caller holds the lock that guards the tally.
+
+create or replace function slices(p_tally text, p_rate rate, p_now bigint) returns slice[]
+language plpgsql
+as $$
+declare
+    stored jsonb := read_tally(p_tally);
+begin
+    return array(
+        select ((part -> 0)::bigint, (part -> 1)::bigint, (part -> 2)::bigint)::slice
+        from jsonb_array_elements(stored) part
+        where (part -> 1)::bigint + p_rate.per > p_now
+    );
+end
+$$;
+
+create or replace function store_slices(p_tally text, p_rate rate, p_slices slice[]) returns void
+language plpgsql
+as $$
+begin
+    perform write_tally(
+        p_tally, jsonb_agg(jsonb_build_array(first_at, last_at, spent)),
+        from_micros(max(last_at) + p_rate.per)
+    ) from unnest(p_slices);
+end
+$$;
+
+-- What may still be spent. Null for no rate.
+create or replace function unspent(p_slices slice[], p_rate rate) returns bigint
+language plpgsql immutable
+as $$
+declare
+    part slice;
+begin
+    foreach part in array coalesce(p_slices, '{}') loop
+        p_rate.amount := p_rate.amount - part.spent;
+    end loop;
+    return p_rate.amount;
+end
+$$;
+
+-- When a weight will fit, or null if it does now. One above the whole amount needs all of it.
+create or replace function fits_at(p_slices slice[], p_rate rate, p_weight bigint) returns bigint
+language plpgsql immutable
+as $$
+declare
+    lacking bigint := least(p_weight, p_rate.amount) - unspent(p_slices, p_rate);
+    part slice;
+begin
+    if lacking > 0 then
+        foreach part in array p_slices loop
+            lacking := lacking - part.spent;
+            exit when lacking <= 0;
+        end loop;
+    end if;
+    return part.last_at + p_rate.per;
+end
+$$;
+
+create or replace function charge(p_tally text, p_rate rate, p_weight bigint, p_now bigint)
+returns void
+language plpgsql
+as $$
+declare
+    recent slice[] := slices(p_tally, p_rate, p_now);
+    latest slice := recent[cardinality(recent)];
+begin
+    if p_now < latest.first_at + p_rate.per / 20 then
+        recent[cardinality(recent)] :=
+            (latest.first_at, greatest(latest.last_at, p_now), latest.spent + p_weight)::slice;
+    else
+        recent := recent || (p_now, p_now, p_weight)::slice;
+    end if;
+    perform store_slices(p_tally, p_rate, recent);
+end
+$$;
+
+-- Changes a charge where it stands. Once its period has passed, only a rise still counts.
+create or replace function amend(p_tally text, p_rate rate, p_charged_at bigint, p_change bigint)
+returns void
+language plpgsql
+as $$
+declare
+    moment bigint := to_micros(clock_timestamp());
+    recent slice[] := slices(p_tally, p_rate, moment);
+    part slice;
+begin
+    for i in 1..cardinality(recent) loop
+        part := recent[i];
+        if p_charged_at between part.first_at and part.last_at then
+            part.spent := greatest(part.spent + p_change, 0);
+            recent[i] := part;
+            perform store_slices(p_tally, p_rate, recent);
+            return;
+        end if;
+    end loop;
+    if p_change > 0 then
+        perform charge(p_tally, p_rate, p_change, moment);
+    end if;
+end
+$$;
+
+-- Takes every weight from its named rate, or none. The wait is null if it took them.
+create or replace function take_rates(p_costs jsonb, out taken_at bigint, out wait bigint)
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    cost record;
+begin
+    for cost in select key from jsonb_each(p_costs) order by key collate "C" loop
+        perform lock_tally('rate ' || cost.key);
+    end loop;
+    taken_at := to_micros(clock_timestamp());
+
+    select max(fits_at(slices('rate ' || key, rate, taken_at), rate, (value -> 'weight')::bigint))
+           - taken_at
+    into wait
+    from jsonb_each(p_costs), jsonb_populate_record(null::rate, value) rate;
+
+    if wait is null then
+        perform charge('rate ' || key, rate, (value -> 'weight')::bigint, taken_at)
+        from jsonb_each(p_costs), jsonb_populate_record(null::rate, value) rate;
+    end if;
+end
+$$;
+
+create or replace function correct_rate(
+    p_name text, p_rate jsonb, p_taken_at bigint, p_change bigint
+)
+returns void
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    perform lock_tally('rate ' || p_name);
+    perform amend('rate ' || p_name, jsonb_populate_record(null::rate, p_rate), p_taken_at, p_change);
+end
+$$;

@@ -1,0 +1,193 @@
+-- Sequences: of the jobs with one key, only the first, its head, can be claimed. The others are
+-- waiting, so claims never meet them.
+--
+-- A key has a row in `sequences` exactly while it has a head. Whoever adds or removes one of its
+-- jobs locks that row.
+
+-- Puts jobs at the end of their sequences, in the order given. Returns those that must wait. A job
+-- that stayed the head when it ended is still the head.
+create or replace function append_to_sequences(p_ids bigint[], p_keys text[]) returns bigint[]
+language plpgsql
+as $$
+declare
+    opened jsonb;
+    behind bigint[];
+begin
+    -- An existing row is locked, and not written.
+    with inserted as (
+        insert into sequences (key) select distinct key from unnest(p_keys) key order by key
+        on conflict (key) do update set key = excluded.key where false
+        returning key
+    )
+    select coalesce(jsonb_object_agg(key, true), '{}') into opened from inserted;
+
+    with resumed as (
+        update sequence_jobs set halted = false, stopping_on = null where job_id = any(p_ids)
+    ), placed as (
+        insert into sequence_jobs (job_id, key)
+        select id, key from unnest(p_ids, p_keys) given (id, key)
+        where (select true from sequence_jobs where job_id = id) is null
+        returning job_id, key, position
+    )
+    select array_agg(job_id) into behind
+    from (select *, row_number() over (partition by key order by position) from placed) ranked
+    where row_number > 1 or not opened ? key;
+    return behind;
+end
+$$;
+
+-- New jobs as insert_jobs takes them, with all but the heads made to wait.
+create or replace function resolve_sequences(p_jobs jsonb) returns jsonb
+language plpgsql
+as $$
+declare
+    behind jsonb;
+begin
+    select jsonb_agg(
+        job || jsonb_build_object('id', coalesce((job ->> 'id')::bigint, nextval('job_ids')))
+    ) into p_jobs
+    from jsonb_array_elements(p_jobs) job;
+
+    select occurrences(
+        append_to_sequences(array_agg((job ->> 'id')::bigint), array_agg(job ->> 'sequence'))
+    )
+    into behind
+    from jsonb_array_elements(p_jobs) job where job ? 'sequence';
+
+    return (
+        select jsonb_agg(case when behind ? (job ->> 'id') then job || '{"waiting_for": 1}' else job end)
+        from jsonb_array_elements(p_jobs) job
+    );
+end
+$$;
+
+-- Takes jobs out of their sequences. For each of p_heads among them, the next job is released.
+create or replace function remove_from_sequences(p_ids bigint[], p_heads bigint[], p_notify boolean)
+returns void
+language plpgsql
+as $$
+declare
+    held sequence_jobs[] := array(select job from sequence_jobs job where job_id = any(p_heads));
+    following bigint[];
+    emptied text[];
+begin
+    delete from sequence_jobs where job_id = any(p_ids);
+
+    -- Starting from the head's position keeps this off the dead rows of earlier jobs.
+    select array_agg(next.job_id) filter (where next.job_id is not null),
+           array_agg(head.key) filter (where next.job_id is null)
+    into following, emptied
+    from unnest(held) head
+    left join lateral (
+        select job_id from sequence_jobs where key = head.key and position > head.position
+        order by position limit 1
+    ) next on true;
+
+    if emptied is not null then
+        delete from sequences where key = any(emptied);
+    end if;
+    if following is not null then
+        perform release_joins(occurrences(following), p_notify);
+    end if;
+end
+$$;
+
+create or replace function end_sequence_jobs(p_endings ending[], p_notify boolean) returns void
+language plpgsql
+as $$
+declare
+    keys text[];
+    halting bigint[];
+    leaving bigint[];
+    heads bigint[];
+begin
+    select array_agg(sequence), array_agg(id) filter (where halt),
+           array_agg(id) filter (where not halt),
+           array_agg(id) filter (where not halt and not was_waiting)
+    into keys, halting, leaving, heads
+    from unnest(p_endings), lateral (select halts and state = 'discarded' as halt) policy
+    where sequence is not null
+      and (state <> 'cancelled' or (select stopping_on from sequence_jobs where job_id = id) is null);
+
+    perform from sequences where key = any(keys) order by key for update;
+    if halting is not null then
+        update sequence_jobs set halted = true where job_id = any(halting);
+    end if;
+    perform remove_from_sequences(leaving, heads, p_notify);
+end
+$$;
+
+create or replace function lock_sequences_of(p_ids bigint[]) returns void
+language plpgsql
+as $$
+begin
+    perform from sequences
+    where key = any(array(select key from sequence_jobs where job_id = any(p_ids)))
+    order by key for update;
+end
+$$;
+
+-- Has the sequences that these jobs halted go on without them. Returns how many there were.
+create or replace function resume_sequences(p_ids bigint[], p_notify boolean) returns integer
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    halting bigint[];
+begin
+    perform lock_sequences_of(p_ids);
+    halting := array(select job_id from sequence_jobs where job_id = any(p_ids) and halted);
+    perform remove_from_sequences(halting, halting, p_notify);
+    return cardinality(halting);
+end
+$$;
+
+-- For jobs that are about to be cancelled: the next must not start beside a worker that has yet to
+-- hear of it. The caller has locked them and their sequences.
+create or replace function keep_heads_until_stopped(p_ids bigint[]) returns void
+language plpgsql
+as $$
+begin
+    update sequence_jobs set stopping_on = (select node from live_jobs where id = job_id)
+    where job_id = any(array(
+        select id from live_jobs
+        where id = any(p_ids) and sequence is not null
+          and (select true from nodes where nodes.id = live_jobs.node)
+    ));
+end
+$$;
+
+-- The cancelled heads that p_node may release: its own, and those of nodes that are gone.
+create or replace function stopping_heads(p_node bigint) returns bigint[]
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return array(
+        select job_id from sequence_jobs where stopping_on is not null
+          and (stopping_on = p_node or (select true from nodes where id = stopping_on) is null)
+    );
+end
+$$;
+
+-- Releases those of p_ids, which p_node no longer runs. Returns how many it released.
+create or replace function release_stopped_heads(p_node bigint, p_ids bigint[], p_notify boolean)
+returns integer
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    stopped bigint[];
+begin
+    perform lock_sequences_of(p_ids);
+    stopped := array(select unnest(p_ids) intersect select unnest(stopping_heads(p_node)));
+    perform remove_from_sequences(stopped, stopped, p_notify);
+    return cardinality(stopped);
+end
+$$;
