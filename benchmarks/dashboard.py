@@ -23,7 +23,7 @@ from benchmarks.machine import describe_hardware
 from benchmarks.server import private_server
 from stepwell import App, Job, Workflow
 from stepwell.agents import Agent, Reply, ToolCall
-from stepwell.queue import charts
+from stepwell.queue.admin import charts
 from stepwell.testing import ScriptedModel
 from tests.web.browser import CHROMIUM, QUIET
 

@@ -19,7 +19,7 @@ from faultrun.workload.client import Client
 from faultrun.workload.ledger import Ledger
 from faultrun.workload.people import People
 from faultrun.workload.persistence import persist
-from stepwell.queue.claim import SUSPECT_AFTER_RESCUES
+from stepwell.queue.lifecycle.claim import SUSPECT_AFTER_RESCUES
 
 BATCHES_PER_WAVE = 30
 SECONDS_PER_BATCH = 0.12

@@ -7,7 +7,7 @@ from typing import TypeVar
 import psycopg
 
 from faultrun.rig.postgres import PAUSE
-from stepwell.queue.connection import is_transient
+from stepwell.queue.db.connection import is_transient
 
 T = TypeVar("T")
 

@@ -9,28 +9,28 @@ from stepwell.errors import (
     SchemaError,
     StepwellError,
 )
-from stepwell.queue.admin import JobInfo
-from stepwell.queue.control import QueueInfo
+from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.admin.queue_admin import QueueInfo
 from stepwell.queue.encryption.keyring import MissingKey
 from stepwell.queue.flows.graph import Batch, Grow, Workflow
 from stepwell.queue.flows.sequences import HaltedSequence
 from stepwell.queue.flows.signals import Signal
 from stepwell.queue.flows.upstream import Upstream
 from stepwell.queue.flows.workflows import WorkflowInfo, WorkflowJob, WorkflowRef
-from stepwell.queue.job_error import Ended, JobError
-from stepwell.queue.limits import Limits
-from stepwell.queue.new_job import JobRef, NewJob
-from stepwell.queue.prune import Retention
-from stepwell.queue.rates import Cost, Rate
-from stepwell.queue.returns import Cancel, Next, Snooze, Wait
-from stepwell.queue.unique import Unique
+from stepwell.queue.jobs.job_error import Ended, JobError
+from stepwell.queue.jobs.new_job import JobRef, NewJob
+from stepwell.queue.jobs.returns import Cancel, Next, Snooze, Wait
+from stepwell.queue.jobs.unique import Unique
+from stepwell.queue.limits.queue_limits import Limits
+from stepwell.queue.limits.rates import Cost, Rate
+from stepwell.queue.storage.prune import Retention
 from stepwell.runtime.app import App
 from stepwell.runtime.chunks.worker import ChunkWorker, Member
 from stepwell.runtime.client.encryption import KeyUse
 from stepwell.runtime.client.rates import Grant
-from stepwell.runtime.health import Health
 from stepwell.runtime.job import Job
-from stepwell.runtime.node import Node
+from stepwell.runtime.node.health import Health
+from stepwell.runtime.node.node import Node
 from stepwell.runtime.settings import Queue
 from stepwell.runtime.worker import Worker
 

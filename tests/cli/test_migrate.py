@@ -5,7 +5,7 @@ import pytest
 from stepwell import App, Job
 from stepwell.queue.db.migration import bundled
 from stepwell.queue.db.migrator import script
-from stepwell.queue.statement import Schema
+from stepwell.queue.db.statement import Schema
 from stepwell.runtime.embedded import Cluster, EmbeddedServer
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from stepwell import InvalidInput
-from stepwell.queue.statement import Schema
+from stepwell.queue.db.statement import Schema
 from stepwell.queue.storage import profiles
 
 OPTIONS = """

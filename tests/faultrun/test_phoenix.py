@@ -7,7 +7,7 @@ import pytest
 
 from stepwell.agents import Reply, ToolCall, Usage
 from stepwell.testing import ScriptedServer
-from tests.agents import fleet
+from tests.agents.crashes import fleet
 from tests.support.waiting import until
 
 PHOENIX = os.environ.get("STEPWELL_PHOENIX")

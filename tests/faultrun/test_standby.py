@@ -8,7 +8,7 @@ import pytest
 from faultrun.rig.postgres import Postgres, Server
 from stepwell import App
 from stepwell.agents import Agent, OpenAIChat
-from stepwell.queue.connection import is_transient
+from stepwell.queue.db.connection import is_transient
 from stepwell.queue.storage import horizon
 from tests.support.waiting import until
 

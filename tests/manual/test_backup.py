@@ -11,9 +11,9 @@ import pytest
 
 from stepwell import App, Job, Queue, Workflow
 from stepwell.agents import Agent, Reply, ToolCall
+from stepwell.runtime.dispatch.sweeper import Sweeper
 from stepwell.runtime.embedded.account import Account
 from stepwell.runtime.embedded.programs import find_programs
-from stepwell.runtime.sweeper import Sweeper
 from stepwell.testing import ScriptedModel
 from tests.manual.pages import DOCS, samples
 from tests.support.postgres import private_cluster

@@ -7,7 +7,7 @@ import pytest
 
 from stepwell import ConfigError, Job, NewJob, Next, Snooze
 from stepwell.agents import Agent
-from stepwell.runtime.stragglers import finish_apart
+from stepwell.runtime.dispatch.finish_retrier import finish_apart
 from stepwell.testing import ScriptedModel
 from tests.agents.scripts import calling
 from tests.support.waiting import until
@@ -157,7 +157,7 @@ async def test_a_node_that_stops_during_a_rescue_still_tells_of_its_discards(app
             await asyncio.sleep(0.5)
             yield answer
 
-    monkeypatch.setattr("stepwell.runtime.rescuer.finish_apart", answering_late)
+    monkeypatch.setattr("stepwell.runtime.maintenance.rescuer.finish_apart", answering_late)
     told = []
     app.on_discard(told.append)
     await app.enqueue(NewJob.named("fatal"))

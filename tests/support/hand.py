@@ -7,13 +7,13 @@ from contextlib import ExitStack, closing
 import pytest
 
 from stepwell import NewJob
-from stepwell.queue import enqueue
-from stepwell.queue.connection import execute_on_sync
-from stepwell.queue.cursor import Cursor
-from stepwell.queue.exchange import Bookmark, Want, exchange
-from stepwell.queue.finish import Outcome, finish
-from stepwell.queue.job_error import note
-from stepwell.queue.statement import Schema
+from stepwell.queue.db.connection import execute_on_sync
+from stepwell.queue.db.statement import Schema
+from stepwell.queue.jobs.job_error import note
+from stepwell.queue.lifecycle import enqueue
+from stepwell.queue.lifecycle.cursor import Cursor
+from stepwell.queue.lifecycle.exchange import Bookmark, Want, exchange
+from stepwell.queue.lifecycle.finish import Outcome, finish
 from tests.support.waiting import until
 
 _BUFFERS = """

@@ -6,7 +6,7 @@ import pytest
 from httpx_sse import aconnect_sse
 
 from stepwell.agents import Conversations
-from stepwell.agents.events import following
+from stepwell.agents.events import reader
 from stepwell.web import Viewer, dashboard
 from stepwell.web.api import event_stream
 from tests.support.waiting import until
@@ -69,8 +69,8 @@ async def test_no_text_can_forge_an_event(web):
 
 
 async def test_many_readers_share_one_query_and_leave_nothing(app, shop, web, monkeypatch):
-    sizes, look = [], following._look
-    monkeypatch.setattr(following, "_look", lambda keys: sizes.append(len(keys)) or look(keys))
+    sizes, look = [], reader._look
+    monkeypatch.setattr(reader, "_look", lambda keys: sizes.append(len(keys)) or look(keys))
     urls = [(await start(web, f"number {number}"))[0] for number in range(30)]
     async with AsyncExitStack() as stack:
         readers = [await stack.enter_async_context(stream(web, url)) for url in urls]

@@ -3,7 +3,7 @@ import pytest
 from stepwell import Job, Rate, Workflow
 from stepwell.queue.encryption.keyring import new_key
 from stepwell.web import dashboard
-from stepwell.web.reads import kin, search
+from stepwell.web.reads import related_jobs, search
 from tests.support.waiting import until
 
 
@@ -148,14 +148,14 @@ async def test_a_job_that_waits_names_its_signal(app, web):
 
 
 async def test_successors_are_found_among_many_other_jobs(app, shop, monkeypatch):
-    monkeypatch.setattr(kin, "_REACH", 4)
+    monkeypatch.setattr(related_jobs, "_REACH", 4)
     first = await shop.step.enqueue(more=1)
     for _ in range(2):
         await app.enqueue_many([shop.send.new().options(delay=3600)] * 100)
         async with app.running():
             job = await app.jobs.wait(first.id, timeout=30)
     [successor] = await app.jobs.list(worker="step", args={"more": 0})
-    assert await app.database.run(kin.successors(job)) == [successor.id]
+    assert await app.database.run(related_jobs.successors(job)) == [successor.id]
 
 
 async def test_what_is_encrypted_stays_hidden_though_the_server_has_the_key(make_app, serve):

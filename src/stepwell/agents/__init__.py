@@ -6,9 +6,8 @@ from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.budgets.prices import Price
 from stepwell.agents.budgets.rate_limited import RateLimited
 from stepwell.agents.budgets.spending import Spending
-from stepwell.agents.context import Context
+from stepwell.agents.client.conversations import Conversations
 from stepwell.agents.context_window.compaction import Compaction
-from stepwell.agents.conversations.client import Conversations
 from stepwell.agents.conversations.listing import ConversationInfo
 from stepwell.agents.conversations.records import Conversation, Entry, RunInfo, StepInfo
 from stepwell.agents.endings import Fail, Finish, RunResult
@@ -33,7 +32,8 @@ from stepwell.agents.models import (
     stream_text,
 )
 from stepwell.agents.run import Run
-from stepwell.agents.step import Step
+from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.user_step import Step
 
 __all__ = [
     "Agent",

@@ -8,21 +8,21 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from typing_extensions import TypeVar
 
-from stepwell.agents.approvals.gate import Gate, Rule
+from stepwell.agents.approvals.policy import Gate, Rule
 from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.budgets.prices import Price
-from stepwell.agents.client import AgentClient, C, R
+from stepwell.agents.client.agent_client import AgentClient, C, R
 from stepwell.agents.composition.delegation import delegate_tool
 from stepwell.agents.composition.hand_off import hand_off_tool
 from stepwell.agents.context_window.compaction import Compaction
-from stepwell.agents.conversations.retention import schedule_pruning
-from stepwell.agents.crew import Crew
+from stepwell.agents.definition.config import Profile
+from stepwell.agents.maintenance.retention import schedule_pruning
+from stepwell.agents.maintenance.stranded import end_stranded_runs
 from stepwell.agents.mcp import MCPServer
 from stepwell.agents.models import Model
-from stepwell.agents.profile import Profile
-from stepwell.agents.step import Step, StepFunction
-from stepwell.agents.stranded import end_stranded_runs
-from stepwell.agents.tool import Tool
+from stepwell.agents.steps.tool import Tool
+from stepwell.agents.steps.user_step import Step, StepFunction
+from stepwell.agents.steps.workers import Crew
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.runtime.app import App

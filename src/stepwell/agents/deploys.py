@@ -3,9 +3,9 @@
 import time
 
 from stepwell.agents.errors import StepMisuse
-from stepwell.agents.stage import Stage
+from stepwell.agents.steps.state import Stage
 from stepwell.queue import nodes
-from stepwell.queue.returns import Snooze
+from stepwell.queue.jobs.returns import Snooze
 
 _PAUSE = 0.5
 

@@ -5,19 +5,21 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
-from stepwell.agents import ids, store
+from stepwell.agents import ids
 from stepwell.agents.budgets.spending import Spending, spending_of
 from stepwell.agents.conversations.records import RunInfo, show
 from stepwell.agents.endings import R, RunResult
 from stepwell.agents.errors import RunFailed
 from stepwell.agents.events.event import Event
-from stepwell.agents.events.following import Following
-from stepwell.agents.holdup import holdup_of
+from stepwell.agents.events.reader import Following
+from stepwell.agents.runs import store
+from stepwell.agents.runs.explain_wait import holdup_of
 from stepwell.errors import NotFound
-from stepwell.queue import admin, checks, json_text
-from stepwell.queue.job_error import MAX_MESSAGE_LENGTH
+from stepwell.queue import checks, json_text
+from stepwell.queue.admin import job_admin
+from stepwell.queue.jobs.job_error import MAX_MESSAGE_LENGTH
 from stepwell.runtime.app import App
-from stepwell.runtime.blocking import blocking
+from stepwell.runtime.client.blocking import blocking
 
 
 @dataclass(frozen=True)
@@ -104,4 +106,4 @@ class Run(Generic[R]):
 async def cancel_jobs(app: App, job_ids: list[int]) -> None:
     """Interrupt the jobs that cancelled runs awaited."""
     if job_ids:
-        await app.database.run(admin.change("cancel", job_ids, app.settings.notify))
+        await app.database.run(job_admin.change("cancel", job_ids, app.settings.notify))

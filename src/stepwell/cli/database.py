@@ -8,7 +8,7 @@ import typer
 
 from stepwell.cli.loading import load
 from stepwell.errors import ConfigError
-from stepwell.queue.statement import Schema
+from stepwell.queue.db.statement import Schema
 from stepwell.runtime.app import App
 from stepwell.runtime.connections.address import URL_VARIABLES
 from stepwell.runtime.embedded import EmbeddedServer

@@ -7,7 +7,7 @@ from typer import Option
 
 from stepwell.cli import times
 from stepwell.cli.strict_json import object_argument
-from stepwell.queue.filter import Filter
+from stepwell.queue.admin.job_filter import Filter
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping
 
-from stepwell.queue.limits import Limits
-from stepwell.queue.statement import Statement, column, nothing, scalar
+from stepwell.queue.db.statement import Statement, column, nothing, scalar
+from stepwell.queue.limits.queue_limits import Limits
 
 
 def application_name(node_id: int) -> str:

@@ -19,14 +19,14 @@ from zoneinfo import ZoneInfo
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.queue.checks import Duration
-from stepwell.queue.cron import Entry, Missed
+from stepwell.queue.cron.cron_entries import Entry, Missed
 from stepwell.queue.db import migrator
 from stepwell.queue.db.migration import Migration, bundled
+from stepwell.queue.db.statement import Schema
 from stepwell.queue.encryption.keyring import Keyring
-from stepwell.queue.enqueue import spec_of
-from stepwell.queue.new_job import JobRef, NewJob
-from stepwell.queue.prune import Retention
-from stepwell.queue.statement import Schema
+from stepwell.queue.jobs.new_job import JobRef, NewJob
+from stepwell.queue.lifecycle.enqueue import spec_of
+from stepwell.queue.storage.prune import Retention
 from stepwell.runtime.chunks.worker import ChunkDecorator, ChunkWorker
 from stepwell.runtime.client.encryption import Encryption
 from stepwell.runtime.client.enqueuer import Enqueuer
@@ -36,16 +36,16 @@ from stepwell.runtime.client.rates import Rates
 from stepwell.runtime.client.sequences import Sequences
 from stepwell.runtime.client.signals import Signals
 from stepwell.runtime.client.workflows import Workflows
+from stepwell.runtime.concurrency.service import Step
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn, follow, follow_sync
 from stepwell.runtime.connections.database import Database
-from stepwell.runtime.cron import entry_of
 from stepwell.runtime.hooks import AroundEnqueue, AroundRun, OnDiscard
 from stepwell.runtime.job import Job
-from stepwell.runtime.node import Node
-from stepwell.runtime.plan import Plan
+from stepwell.runtime.maintenance.cron import entry_of
+from stepwell.runtime.node.config import Plan
+from stepwell.runtime.node.node import Node
 from stepwell.runtime.registry import Registry
-from stepwell.runtime.service import Step
 from stepwell.runtime.settings import NodeSettings, Queue, queues_from
 from stepwell.runtime.worker import Worker, WorkerOptions
 

@@ -10,10 +10,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepwell.errors import ConfigError
-from stepwell.queue.admin import JobInfo
-from stepwell.queue.new_job import NewJob
-from stepwell.queue.returns import Next
-from stepwell.runtime.execution.calling import UserFunction
+from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.jobs.new_job import NewJob
+from stepwell.queue.jobs.returns import Next
+from stepwell.runtime.concurrency.user_function import UserFunction
 
 if TYPE_CHECKING:
     from stepwell.runtime.job import Job

@@ -10,18 +10,19 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import psycopg
 
 from stepwell.errors import ClaimLost, InvalidInput, NotFound
-from stepwell.queue import checkpoints, enqueue, limits
 from stepwell.queue.checks import Duration
-from stepwell.queue.claim import Claim
 from stepwell.queue.encryption.keyring import Keyring
 from stepwell.queue.flows import signals, upstream
 from stepwell.queue.flows.upstream import Upstream
-from stepwell.queue.new_job import JobRef, NewJob, require_job
-from stepwell.queue.returns import Wait
-from stepwell.runtime.blocking import blocking
+from stepwell.queue.jobs.new_job import JobRef, NewJob, require_job
+from stepwell.queue.jobs.returns import Wait
+from stepwell.queue.lifecycle import checkpoints, enqueue
+from stepwell.queue.lifecycle.claim import Claim
+from stepwell.queue.limits import queue_limits
+from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.enqueuer import Enqueuer
+from stepwell.runtime.connections.job_transaction import OwnTransaction, TransactionPools
 from stepwell.runtime.connections.pool import Runner
-from stepwell.runtime.execution.transaction import OwnTransaction, TransactionPools
 
 T = TypeVar("T")
 
@@ -146,7 +147,7 @@ class Job:
 
     async def correct_weight(self, weight: int) -> None:
         """Replace what this attempt took from its queue's rates with its real cost."""
-        correction = limits.correct_weight(self._claim, weight, self._host.enqueuer.notify)
+        correction = queue_limits.correct_weight(self._claim, weight, self._host.enqueuer.notify)
         # Noted first: if the reply is lost, a second call must not give the difference back twice.
         self._claim = self._claim._replace(weight=weight)
         if not await self._host.job_pool.run(correction):

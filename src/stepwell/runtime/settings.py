@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
-from stepwell.queue.connection import conninfo_of
-from stepwell.queue.limits import Limits
-from stepwell.queue.prune import Retention
+from stepwell.queue.db.connection import conninfo_of
+from stepwell.queue.limits.queue_limits import Limits
+from stepwell.queue.storage.prune import Retention
 
 DEFAULT_LIMIT = 10
 LISTEN_VARIABLE = "STEPWELL_LISTEN_URL"

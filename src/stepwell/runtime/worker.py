@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import checks
-from stepwell.queue.arguments import Arguments
-from stepwell.queue.new_job import DEFAULT_QUEUE, JobRef, NewJob, Options, apply_options
+from stepwell.queue.jobs.arguments import Arguments
+from stepwell.queue.jobs.new_job import DEFAULT_QUEUE, JobRef, NewJob, Options, apply_options
 from stepwell.runtime.client.enqueuer import Enqueuer
-from stepwell.runtime.execution.calling import UserFunction
+from stepwell.runtime.concurrency.user_function import UserFunction
 from stepwell.runtime.job import Job
 
 P = ParamSpec("P")

@@ -9,10 +9,10 @@ from pydantic_core import to_jsonable_python
 
 from stepwell.errors import InvalidInput
 from stepwell.queue import checks, json_text
-from stepwell.queue.admin import JOB_COLUMNS, JobInfo, read_jobs
-from stepwell.queue.new_job import apply_options
-from stepwell.queue.statement import Statement
-from stepwell.queue.states import STATES, UNSTARTED, State
+from stepwell.queue.admin.job_admin import JOB_COLUMNS, JobInfo, read_jobs
+from stepwell.queue.db.statement import Statement
+from stepwell.queue.jobs.new_job import apply_options
+from stepwell.queue.jobs.states import STATES, UNSTARTED, State
 from stepwell.runtime.registry import Registry
 from stepwell.runtime.worker import Worker
 

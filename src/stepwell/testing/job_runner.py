@@ -5,17 +5,17 @@ import secrets
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 
-from stepwell.queue import admin
-from stepwell.queue.claim import Claim
-from stepwell.queue.exchange import Bookmark, exchange
+from stepwell.queue.admin import job_admin
+from stepwell.queue.lifecycle.claim import Claim
+from stepwell.queue.lifecycle.exchange import Bookmark, exchange
 from stepwell.runtime.app import App
-from stepwell.runtime.auditor import Auditor
+from stepwell.runtime.concurrency.tasks import let_end
+from stepwell.runtime.connections.job_transaction import TransactionPools
 from stepwell.runtime.connections.pool import Pool
+from stepwell.runtime.dispatch.claim_reconciler import Auditor
+from stepwell.runtime.dispatch.finish_retrier import Stragglers
 from stepwell.runtime.execution.attempt import Ending
 from stepwell.runtime.execution.executor import Executor
-from stepwell.runtime.execution.transaction import TransactionPools
-from stepwell.runtime.stragglers import Stragglers
-from stepwell.runtime.tasks import let_end
 from stepwell.testing.outcomes import OUTCOMES, Attempted
 from stepwell.testing.scheduling import Candidate
 
@@ -100,7 +100,7 @@ class JobRunner:
         await executor.emptied()
 
     def _on_settled(self, job_id: int) -> None:
-        self._app.database.nudge(admin.ended, job_id)
+        self._app.database.nudge(job_admin.ended, job_id)
         self._executor.alarm.ring()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stepwell.queue.finish import Verdict
+from stepwell.queue.lifecycle.finish import Verdict
 
 Outcome = Literal["completed", "retryable", "snoozed", "cancelled", "discarded"]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from stepwell.errors import ClaimLost, InvalidInput
 from stepwell.queue import checks
-from stepwell.queue.new_job import NewJob, require_job
+from stepwell.queue.jobs.new_job import NewJob, require_job
 from stepwell.runtime.app import App
 from stepwell.runtime.chunks.worker import ChunkWorker
 from stepwell.runtime.worker import Worker

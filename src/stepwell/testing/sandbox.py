@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from typing import Any, Self, TypeAlias, TypeVar, Unpack
 
 from stepwell.errors import InvalidInput
-from stepwell.queue.admin import JobInfo
+from stepwell.queue.admin.job_admin import JobInfo
 from stepwell.queue.checks import Duration
-from stepwell.queue.new_job import NewJob
-from stepwell.queue.statement import Schema
+from stepwell.queue.db.statement import Schema
+from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.app import App
-from stepwell.runtime.blocking import blocking
+from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.worker import Worker
 from stepwell.testing.drain import drain

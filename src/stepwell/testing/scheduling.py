@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from stepwell.queue.claim import SUSPECT_AFTER_RESCUES
-from stepwell.queue.cursor import Range
-from stepwell.queue.exchange import WantInTurns
-from stepwell.queue.lanes import Offer
-from stepwell.queue.statement import Rows, Statement, nothing
+from stepwell.queue.db.statement import Rows, Statement, nothing
+from stepwell.queue.lifecycle.claim import SUSPECT_AFTER_RESCUES
+from stepwell.queue.lifecycle.cursor import Range
+from stepwell.queue.lifecycle.exchange import WantInTurns
+from stepwell.queue.lifecycle.lanes import Offer
 from stepwell.runtime.registry import Registry
 
 _COLUMNS = """

@@ -16,8 +16,8 @@ from starlette.routing import Route
 from stepwell.errors import InvalidInput
 from stepwell.web import values
 from stepwell.web.failures import explain
-from stepwell.web.inputs import Given
-from stepwell.web.visit import Visit
+from stepwell.web.params import Given
+from stepwell.web.request_context import Visit
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 

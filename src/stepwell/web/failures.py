@@ -10,11 +10,11 @@ from starlette.responses import Response
 
 from stepwell.agents import ConversationBusy
 from stepwell.errors import InvalidInput, NotFound, StepwellError
-from stepwell.queue.connection import is_transient
+from stepwell.queue.db.connection import is_transient
 from stepwell.web import values
+from stepwell.web.request_context import Visit
 from stepwell.web.security.access import Token
 from stepwell.web.views.rendering import render
-from stepwell.web.visit import Visit
 
 logger = logging.getLogger("stepwell")
 

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from stepwell.agents import Message
 from stepwell.queue.encryption.envelope import FIELD, HIDDEN, KEY_ID_PATTERN
-from stepwell.queue.job_error import JobError
+from stepwell.queue.jobs.job_error import JobError
 
 INTERNAL = ("native", "marks")
 """The fields of a message that only the runtime and the provider need."""

@@ -1,5 +1,5 @@
 from stepwell.agents import Agent, Budget, Reply, ToolCall, Usage
-from stepwell.agents.conversations.client import Conversations
+from stepwell.agents.client.conversations import Conversations
 from stepwell.testing import ScriptedModel
 from tests.agents.budgets.billing import Bill
 

@@ -18,7 +18,7 @@ from stepwell.agents.models import (
 )
 from stepwell.agents.models.tool_spec import describe
 from stepwell.errors import ConfigError, InvalidInput
-from stepwell.queue.arguments import Arguments
+from stepwell.queue.jobs.arguments import Arguments
 
 CALL = ToolCall("lookup", {"order": [7, None]}, "c1", '{"order":[7,null]}')
 BROKEN = ToolCall("lookup", {}, "c2", '{"or', "not JSON")

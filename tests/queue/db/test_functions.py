@@ -6,7 +6,7 @@ import pytest
 from stepwell import Job
 from stepwell.queue.db import functions, migrator
 from stepwell.queue.db.migration import functions_step
-from stepwell.queue.statement import Schema
+from stepwell.queue.db.statement import Schema
 
 TODAY = len(functions.revisions())
 FUNCTIONS = """

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from stepwell import Workflow
-from stepwell.queue import admin
-from stepwell.queue.finish import Outcome
+from stepwell.queue.admin import job_admin
 from stepwell.queue.flows import workflows
+from stepwell.queue.lifecycle.finish import Outcome
 from tests.queue.flows.by_hand import grown, start
 from tests.support.hand import completed, failed, work
 
@@ -76,7 +76,7 @@ def test_every_job_starts_when_it_may_and_no_sooner(sql, hand, seed):
                 del claims[:3]
             case "some":
                 some = rng.sample(sorted(jobs), 2)
-                hand.run(admin.change(rng.choice(["cancel", "retry"]), some, False))
+                hand.run(job_admin.change(rng.choice(["cancel", "retry"]), some, False))
             case "whole":
                 hand.run(workflows.change(rng.choice(["cancel", "retry", "retry"]), ref.id, False))
         jobs = checked_jobs(sql, hand, ref, jobs)

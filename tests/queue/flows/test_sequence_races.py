@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from stepwell.queue import admin
+from stepwell.queue.admin import job_admin
 from stepwell.queue.flows import sequences
 from tests.support.hand import blocked, completed, failed, ids, work
 
@@ -60,7 +60,7 @@ async def test_the_next_job_is_cancelled_as_the_turn_passes(sql, hand, other, ca
     _, second, third = hand.enqueue(IN_LINE, IN_LINE, IN_LINE)
     (claim,) = hand.poll()
     calls = [
-        lambda by: by.run(admin.change("cancel", [second.id], False)),
+        lambda by: by.run(job_admin.change("cancel", [second.id], False)),
         lambda by: by.finish(completed(claim)),
     ]
     early, late = calls if cancel_first else reversed(calls)
@@ -76,7 +76,7 @@ async def test_the_next_job_is_cancelled_as_the_turn_passes(sql, hand, other, ca
 async def test_a_halted_sequence_is_resumed_and_retried_at_once(sql, hand, other, retry_first):
     first, second = hand.enqueue(IN_LINE.options(sequence_failure="halt"), IN_LINE)
     hand.finish(failed(*hand.poll(), "discarded"))
-    calls = [admin.change("retry", [first.id], False), sequences.resume("k", False)]
+    calls = [job_admin.change("retry", [first.id], False), sequences.resume("k", False)]
     early, late = calls if retry_first else reversed(calls)
     hand.begin()
     hand.run(early)
@@ -95,7 +95,7 @@ def stopping(sql, hand):
     )
     first, second = ids(hand.enqueue(IN_LINE, IN_LINE))
     hand.poll()
-    hand.run(admin.change("cancel", [first], False))
+    hand.run(job_admin.change("cancel", [first], False))
     assert not hand.poll()
     return first, second
 
@@ -118,7 +118,7 @@ async def test_a_running_node_passes_the_turn_for_one_that_is_gone(app, sql, sto
 
 def test_a_job_that_is_retried_while_it_stops_keeps_its_turn(sql, hand, stopping):
     first, second = stopping
-    hand.run(admin.change("retry", [first], False))
+    hand.run(job_admin.change("retry", [first], False))
     assert hand.run(sequences.pass_turns(1, [first], False)) == 0
     assert run_out(sql, hand) == [first, second]
 

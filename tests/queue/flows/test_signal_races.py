@@ -3,10 +3,10 @@
 import psycopg
 import pytest
 
-from stepwell.queue import prune
-from stepwell.queue.finish import Outcome
 from stepwell.queue.flows import signals
 from stepwell.queue.flows.signals import Signal
+from stepwell.queue.lifecycle.finish import Outcome
+from stepwell.queue.storage import prune
 from tests.support.hand import blocked, completed, failed, ids, work
 
 

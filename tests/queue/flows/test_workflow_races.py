@@ -3,9 +3,10 @@
 import pytest
 from psycopg.errors import InvalidParameterValue
 
-from stepwell.queue import admin, prune
+from stepwell.queue.admin import job_admin
 from stepwell.queue.flows import workflows
 from stepwell.queue.flows.graph import Batch, Workflow
+from stepwell.queue.storage import prune
 from tests.queue.flows.by_hand import grown, start
 from tests.support.hand import blocked, completed, failed, ids, work
 
@@ -133,7 +134,7 @@ def test_pruning_spares_an_unfinished_workflow_and_then_leaves_nothing(sql, hand
     hand.finish(completed(last))
     assert hand.run(prune.workflows(1)) == 1
     assert hand.run(workflows.change("retry", ref.id, False)) == 0, "a part of it is gone"
-    assert hand.run(admin.change("retry", [bad.id], False)) == []
+    assert hand.run(job_admin.change("retry", [bad.id], False)) == []
     assert hand.run(prune.workflows(100)) == 2
     for table in ("jobs", "workflows", "workflow_jobs", "dependencies", "countdowns"):
         assert sql.value(f"select count(*) from {table}") == 0

@@ -3,9 +3,10 @@
 import secrets
 from collections import Counter
 
-from stepwell.queue import claim, nodes
-from stepwell.queue.exchange import Bookmark, exchange
-from stepwell.runtime.producer import Producer
+from stepwell.queue import nodes
+from stepwell.queue.lifecycle import claim
+from stepwell.queue.lifecycle.exchange import Bookmark, exchange
+from stepwell.runtime.dispatch.producer import Producer
 from tests.support.hand import completed
 
 

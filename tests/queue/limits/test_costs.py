@@ -3,8 +3,8 @@
 import pytest
 
 from stepwell import Rate
-from stepwell.runtime.limit_pruner import LimitPruner
-from stepwell.runtime.sweeper import Sweeper
+from stepwell.runtime.dispatch.sweeper import Sweeper
+from stepwell.runtime.maintenance.limit_pruner import LimitPruner
 from tests.queue.limits.claimer import partitions
 from tests.support.hand import work
 from tests.support.waiting import until

@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 from stepwell import NewJob, Rate
-from stepwell.queue import control, limits, nodes
-from stepwell.queue.limits import Limits
+from stepwell.queue import nodes
+from stepwell.queue.admin import queue_admin
+from stepwell.queue.limits import queue_limits
+from stepwell.queue.limits.queue_limits import Limits
 from tests.queue.limits.claimer import partitions
 from tests.support.hand import completed, failed, ids, work
 
@@ -174,7 +176,7 @@ async def test_a_declared_limit_lasts_as_long_as_a_node_declares_it(app, hand):
         hand.run(nodes.register(node, "", {"default": 1}, {"default": Limits(**declared)}, [], 600))
 
     def in_force():
-        return hand.run(control.limits_of("default"))
+        return hand.run(queue_admin.limits_of("default"))
 
     join(1, global_limit=5, partition_limit=2)
     join(2, global_limit=9)
@@ -241,10 +243,10 @@ async def test_a_rate_counts_weights_and_their_corrections(app, sql, hand, make_
     assert second.poll() == []  # The light job does not overtake.
     assert sql("select attempt from jobs where state = 'available'") == [(0,)] * 3
 
-    assert hand.run(limits.correct_weight(heavy, 2000, False))
+    assert hand.run(queue_limits.correct_weight(heavy, 2000, False))
     assert [each.weight for each in second.poll()] == [3000]
     hand.finish(failed(heavy))
-    assert not hand.run(limits.correct_weight(heavy, 0, False))
+    assert not hand.run(queue_limits.correct_weight(heavy, 0, False))
     assert first.poll() == []
 
 
@@ -256,7 +258,7 @@ async def test_each_partition_has_a_rate_and_a_part_of_the_queues(app, hand, mak
     await app.queues.set_limits("default", rate=None)
     assert sorted(partitions(claimer.poll())) == list("ab")
     assert claimer.poll() == []
-    hand.run(limits.correct_weight(claimer.running[0], 0, False))
+    hand.run(queue_limits.correct_weight(claimer.running[0], 0, False))
     assert partitions(claimer.poll()) == claimer.running[0].partition
 
 

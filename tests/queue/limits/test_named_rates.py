@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from stepwell.errors import InvalidInput
-from stepwell.queue import rates
-from stepwell.queue.rates import Cost, Rate
+from stepwell.queue.limits import rates
+from stepwell.queue.limits.rates import Cost, Rate
 from stepwell.runtime.client.rates import Rates
 
 HOURLY = Rate(100, per=timedelta(hours=1))

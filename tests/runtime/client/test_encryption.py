@@ -20,9 +20,9 @@ from stepwell import (
     Next,
     Unique,
 )
-from stepwell.queue import enqueue
 from stepwell.queue.encryption import envelope, rotation
 from stepwell.queue.encryption.keyring import new_key
+from stepwell.queue.lifecycle import enqueue
 from tests.runtime.client.secrets_kept import (
     CARD,
     NEW,

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from stepwell.errors import NotFound
 from stepwell.queue import checks, json_text
-from stepwell.queue.job_error import MAX_MESSAGE_LENGTH
-from stepwell.queue.statement import Rows, Statement, scalar
+from stepwell.queue.db.statement import Rows, Statement, scalar
+from stepwell.queue.jobs.job_error import MAX_MESSAGE_LENGTH
 from stepwell.runtime.app import App
 
 ApprovalState = Literal["pending", "approved", "denied", "superseded", "expired"]

@@ -9,7 +9,7 @@ from stepwell.agents.budgets.held_back import HeldBack
 from stepwell.agents.budgets.prices import Tariff, at_worst
 from stepwell.agents.errors import OverBudget
 from stepwell.agents.models import Usage
-from stepwell.queue.statement import Statement, nothing
+from stepwell.queue.db.statement import Statement, nothing
 from stepwell.runtime.connections.database import Database
 
 # Nothing announces a settlement, so a call that waits for one looks again this often.

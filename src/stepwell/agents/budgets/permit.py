@@ -10,7 +10,7 @@ import time
 from stepwell.agents.budgets.held_back import HeldBack
 from stepwell.agents.budgets.rate_limited import RateLimited
 from stepwell.agents.models import Usage
-from stepwell.queue.rates import Cost, Rate
+from stepwell.queue.limits.rates import Cost, Rate
 from stepwell.runtime.client.rates import Grant, Rates
 
 _LEAST_TIME_TO_LEAVE = 0.5

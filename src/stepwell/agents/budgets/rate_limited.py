@@ -15,7 +15,7 @@ from stepwell.agents.models import (
 from stepwell.agents.models.tracing import SelfTraced
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
-from stepwell.queue.rates import Rate
+from stepwell.queue.limits.rates import Rate
 
 _MAX_NAME_LENGTH = 110
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from stepwell.agents import store
 from stepwell.agents.budgets.budget import Budget, read_accounts
 from stepwell.agents.models import Usage
+from stepwell.agents.runs import store
 from stepwell.queue import checks
-from stepwell.queue.statement import Statement, nothing
+from stepwell.queue.db.statement import Statement, nothing
 
 
 @dataclass(frozen=True, slots=True)

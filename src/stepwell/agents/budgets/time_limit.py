@@ -10,8 +10,8 @@ from stepwell.agents.budgets.budget import read_accounts
 from stepwell.agents.errors import OverBudget
 from stepwell.agents.models import ModelError
 from stepwell.queue import checks
-from stepwell.queue.returns import Snooze
-from stepwell.queue.statement import Statement, scalar
+from stepwell.queue.db.statement import Statement, scalar
+from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.connections.database import Database
 
 TIME_IS_UP = "the budget's time is up"

@@ -1,1 +1,1 @@
-"""Runs that come of other runs: sub-agents, hand-offs, forks and resumes."""
+"""Tools that bring in another agent: sub-agents and hand-offs."""

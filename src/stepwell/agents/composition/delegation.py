@@ -2,18 +2,19 @@
 
 from typing import TYPE_CHECKING, Any
 
-from stepwell.agents import ids, store
-from stepwell.agents.approvals.gate import Gate
-from stepwell.agents.context import Context
+from stepwell.agents import ids
+from stepwell.agents.approvals.policy import Gate
+from stepwell.agents.client.submission import Submission
 from stepwell.agents.conversations.records import show
 from stepwell.agents.models import Message
-from stepwell.agents.submission import Submission
-from stepwell.agents.tool import ErrorResult, Tool
-from stepwell.agents.waiting import HOLDUPS, TRY_LATER, wait_for
+from stepwell.agents.runs import store
+from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.tool import ErrorResult, Tool
+from stepwell.agents.steps.waiting import HOLDUPS, TRY_LATER, wait_for
 from stepwell.queue import json_text
 
 if TYPE_CHECKING:
-    from stepwell.agents.crew import Crew
+    from stepwell.agents.steps.workers import Crew
 
 _MOST_CALLS = 100
 _LONGEST_PART = 500

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from stepwell.agents.approvals.gate import Gate
+from stepwell.agents.approvals.policy import Gate
 from stepwell.agents.context_window.window import unsigned
 from stepwell.agents.models import Message
-from stepwell.agents.stage import Stage
-from stepwell.agents.tool import Tool
+from stepwell.agents.steps.state import Stage
+from stepwell.agents.steps.tool import Tool
 from stepwell.errors import ConfigError
 
 if TYPE_CHECKING:
-    from stepwell.agents.crew import Crew
+    from stepwell.agents.steps.workers import Crew
 
 _HANDED = " has handed the conversation to "
 

@@ -21,7 +21,7 @@ from stepwell.errors import ConfigError
 from stepwell.queue import checks, json_text
 
 if TYPE_CHECKING:
-    from stepwell.agents.stage import Stage
+    from stepwell.agents.steps.state import Stage
 
 logger = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Stored conversations: listing, showing and deleting them."""
+"""Stored conversations, as they are listed and shown."""

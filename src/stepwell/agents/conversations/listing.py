@@ -8,10 +8,10 @@ from datetime import datetime
 from stepwell.agents import ids
 from stepwell.agents.approvals.approval import moment
 from stepwell.agents.models import Usage
-from stepwell.agents.store import RunStatus, Summary
+from stepwell.agents.runs.store import RunStatus, Summary
 from stepwell.errors import InvalidInput
 from stepwell.queue import checks
-from stepwell.queue.statement import Statement
+from stepwell.queue.db.statement import Statement
 
 _TEXT = re.compile(r'{"role":"\w+","text":"((?:[^"\\]|\\u....|\\[^u]){0,120})')
 _LARGEST_PAGE = 1000

@@ -13,9 +13,9 @@ from stepwell.agents.context_window.window import is_summary
 from stepwell.agents.endings import Reason
 from stepwell.agents.events.event import Cursor
 from stepwell.agents.models import Message, Usage
-from stepwell.agents.store import RunStatus, Summary
-from stepwell.agents.transcript import Transcript
-from stepwell.queue.statement import Statement
+from stepwell.agents.runs.store import RunStatus, Summary
+from stepwell.agents.runs.transcript import Transcript
+from stepwell.queue.db.statement import Statement
 
 Row = Mapping[str, Any]
 

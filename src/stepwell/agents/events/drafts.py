@@ -13,7 +13,7 @@ from stepwell.agents import ids
 from stepwell.agents.models import Reply
 from stepwell.agents.models.streaming import Listening
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue.statement import Statement
+from stepwell.queue.db.statement import Statement
 from stepwell.runtime.connections.database import Database
 from stepwell.runtime.job import Job
 

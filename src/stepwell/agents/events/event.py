@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from stepwell.agents.approvals.approval import Approval
 from stepwell.agents.endings import Reason
 from stepwell.agents.models import Message, ToolCall
-from stepwell.agents.store import RunStatus
+from stepwell.agents.runs.store import RunStatus
 from stepwell.errors import InvalidInput
 
 EventType = Literal[

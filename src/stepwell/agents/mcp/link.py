@@ -14,7 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import INTERNAL_ERROR, PARSE_ERROR, CallToolResult, Tool
 
-from stepwell.agents.models.endpoint import Endpoint
+from stepwell.agents.models.http.endpoint import Endpoint
 
 Connect = Callable[[], AbstractAsyncContextManager[Client]]
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 
-from stepwell.agents.context import Context
 from stepwell.agents.errors import ToolError, ToolsetError
 from stepwell.agents.mcp import names
 from stepwell.agents.models import ToolSpec
-from stepwell.agents.models.endpoint import Endpoint
+from stepwell.agents.models.http.endpoint import Endpoint
+from stepwell.agents.steps.context import Context
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 

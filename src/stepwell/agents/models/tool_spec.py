@@ -9,7 +9,7 @@ from typing import Any
 import docstring_parser
 
 from stepwell.errors import ConfigError
-from stepwell.queue.arguments import Arguments
+from stepwell.queue.jobs.arguments import Arguments
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 

@@ -17,7 +17,7 @@ from stepwell.cli.option_sets import JsonOption, Place, with_option_sets
 from stepwell.cli.strict_json import object_argument
 from stepwell.cli.views import terminal
 from stepwell.errors import InvalidInput
-from stepwell.queue.new_job import NewJob
+from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.app import App
 from stepwell.runtime.wording import counted
 

@@ -11,8 +11,8 @@ from stepwell.cli.option_sets import BeforeOption, JsonOption, LimitOption, Plac
 from stepwell.cli.views import jobs as job_views
 from stepwell.cli.views import terminal
 from stepwell.errors import InvalidInput
-from stepwell.queue.admin import Change
-from stepwell.queue.filter import Selection
+from stepwell.queue.admin.job_admin import Change
+from stepwell.queue.admin.job_filter import Selection
 from stepwell.runtime.client.jobs import Jobs
 from stepwell.runtime.wording import counted
 

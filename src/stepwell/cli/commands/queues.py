@@ -11,9 +11,9 @@ from stepwell.cli.option_sets import JsonOption, Place, with_option_sets
 from stepwell.cli.views import queues as queue_views
 from stepwell.cli.views import terminal
 from stepwell.errors import InvalidInput
-from stepwell.queue import control
-from stepwell.queue.limits import NAMES
-from stepwell.queue.rates import Rate
+from stepwell.queue.admin import queue_admin
+from stepwell.queue.limits.queue_limits import NAMES
+from stepwell.queue.limits.rates import Rate
 from stepwell.runtime.app import App
 
 queues = typer.Typer(
@@ -105,7 +105,7 @@ def set_limits(
         app.queues.reset_limits_sync(name)
     else:
         app.queues.set_limits_sync(name, **changes)
-    limits = app.database.run_sync(control.limits_of(name))
+    limits = app.database.run_sync(queue_admin.limits_of(name))
     _report(app, name, {"limits": limits}, queue_views.in_words(limits), as_json)
 
 

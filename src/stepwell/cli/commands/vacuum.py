@@ -8,7 +8,7 @@ import typer
 from stepwell.cli.database import DatabaseFlags, require_database
 from stepwell.cli.option_sets import JsonOption, Place, with_option_sets
 from stepwell.cli.views import layout, terminal
-from stepwell.queue import connection
+from stepwell.queue.db import connection
 from stepwell.queue.storage import horizon, profiles, server, tables
 from stepwell.runtime.app import App
 from stepwell.runtime.doctor.vacuuming import describe

@@ -8,10 +8,10 @@ import typer
 from stepwell.cli.database import SchemaOption, UrlOption
 from stepwell.cli.logs import Format, FormatOption, Level, LevelOption, set_up_logs
 from stepwell.cli.processes.assignment import Assignment
+from stepwell.cli.processes.foreground import SignalledNode
 from stepwell.cli.processes.health_port import not_running, serving_health
 from stepwell.cli.processes.supervisor import Supervisor
 from stepwell.errors import ConfigError
-from stepwell.runtime.foreground import SignalledNode
 
 
 def worker(

@@ -10,7 +10,7 @@ from stepwell.cli.demo import shop
 from stepwell.cli.demo.evidence import Evidence, Refunds, Rescue
 from stepwell.cli.demo.workers import WorkerProcess
 from stepwell.errors import StepwellError
-from stepwell.queue.connection import Connection
+from stepwell.queue.db.connection import Connection
 from stepwell.telemetry import names
 from stepwell.testing.collector import Collector
 

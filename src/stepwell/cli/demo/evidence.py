@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from stepwell.queue.connection import Connection
+from stepwell.queue.db.connection import Connection
 
 
 class Rescue(NamedTuple):

@@ -20,7 +20,7 @@ from stepwell.cli.demo.workers import (
     worker_process,
 )
 from stepwell.errors import ConfigError
-from stepwell.queue import connection
+from stepwell.queue.db import connection
 from stepwell.runtime.connections.address import URL_VARIABLES
 from stepwell.runtime.embedded import EmbeddedServer
 from stepwell.testing.collector import Collector

@@ -12,8 +12,8 @@ import psycopg
 
 from stepwell.cli.views.progress import progress_bar
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue.connection import CONNECT_OPTIONS
-from stepwell.queue.new_job import NewJob
+from stepwell.queue.db.connection import CONNECT_OPTIONS
+from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.app import App
 
 BATCH_JOBS = 2000

@@ -7,8 +7,8 @@ from typing import Any
 from stepwell.cli import times
 from stepwell.errors import InvalidInput
 from stepwell.queue import checks, json_text
-from stepwell.queue.new_job import NewJob, Options, apply_options
-from stepwell.queue.unique import Unique
+from stepwell.queue.jobs.new_job import NewJob, Options, apply_options
+from stepwell.queue.jobs.unique import Unique
 from stepwell.runtime.registry import Registry
 from stepwell.runtime.worker import Worker
 

@@ -13,8 +13,8 @@ from dataclasses import asdict
 from stepwell.cli.failures import reporting
 from stepwell.cli.processes.assignment import Assignment
 from stepwell.cli.processes.child import REPORT_EVERY
+from stepwell.cli.processes.foreground import SignalledNode
 from stepwell.runtime.app import App
-from stepwell.runtime.foreground import SignalledNode
 
 
 class Supervised:

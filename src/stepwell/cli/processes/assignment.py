@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from stepwell.cli.database import DatabaseFlags, require_database
 from stepwell.cli.loading import load_workers
 from stepwell.cli.logs import Format, Level, set_up_logs
+from stepwell.cli.processes.foreground import SignalledNode
 from stepwell.runtime.app import App
-from stepwell.runtime.foreground import SignalledNode
 from stepwell.telemetry.export import exporting
 
 

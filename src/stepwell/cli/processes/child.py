@@ -18,7 +18,7 @@ from typing import Self
 
 from stepwell.cli.processes.assignment import Assignment
 from stepwell.cli.processes.health_port import not_running
-from stepwell.runtime.health import Health
+from stepwell.runtime.node.health import Health
 
 logger = logging.getLogger("stepwell")
 

@@ -9,7 +9,7 @@ from stepwell.cli.failures import FAILED, complain
 from stepwell.cli.processes.assignment import Assignment
 from stepwell.cli.processes.child import Child, ending
 from stepwell.cli.processes.health_port import not_running
-from stepwell.runtime.health import Health
+from stepwell.runtime.node.health import Health
 
 logger = logging.getLogger("stepwell")
 

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
 from stepwell.errors import ConfigError
-from stepwell.runtime.health import Health
+from stepwell.runtime.node.health import Health
 
 logger = logging.getLogger("stepwell")
 

@@ -7,10 +7,10 @@ from functools import partial
 from stepwell.cli.processes.assignment import Assignment
 from stepwell.cli.processes.child import Child
 from stepwell.cli.processes.child_group import ChildGroup
+from stepwell.cli.processes.foreground import STOP_SIGNALS
+from stepwell.runtime.concurrency.service import Alarm
 from stepwell.runtime.embedded import EmbeddedServer
-from stepwell.runtime.foreground import STOP_SIGNALS
-from stepwell.runtime.health import Health
-from stepwell.runtime.service import Alarm
+from stepwell.runtime.node.health import Health
 
 logger = logging.getLogger("stepwell")
 

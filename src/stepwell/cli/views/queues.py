@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from stepwell.cli.views import layout, terminal
 from stepwell.cli.views.layout import Cell
-from stepwell.queue.control import QueueInfo
-from stepwell.queue.limits import NAMES, Limits
+from stepwell.queue.admin.queue_admin import QueueInfo
+from stepwell.queue.limits.queue_limits import NAMES, Limits
 from stepwell.runtime.wording import rough
 
 _NUMBERS = ["NODES", "LIMIT", "BUSY", "READY", "LATER", "DEAD", "LAG"]

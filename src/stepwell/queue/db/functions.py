@@ -5,7 +5,7 @@ import re
 from importlib.resources import files
 
 from stepwell.queue.db.source_files import source_files
-from stepwell.queue.statement import dollar_quoted
+from stepwell.queue.db.statement import dollar_quoted
 
 _SIGNATURE = "proname || '(' || coalesce(array_to_string(proargnames, ','), '') || ')'"
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stepwell.errors import SchemaError
 from stepwell.queue.db.migration import Migration, bundled
-from stepwell.queue.statement import Routine, Schema, Statement
+from stepwell.queue.db.statement import Routine, Schema, Statement
 
 OLDEST_POSTGRESQL = 14
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from stepwell.queue.db import ledger
 from stepwell.queue.db.migration import Migration
-from stepwell.queue.statement import Routine, Schema, Statement, dollar_quoted, nothing
+from stepwell.queue.db.statement import Routine, Schema, Statement, dollar_quoted, nothing
 
 PATIENCE = 60
 """For how many seconds it tries for its locks, unless it is told otherwise."""

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from stepwell.queue.db.statement import Statement
 from stepwell.queue.encryption.envelope import KEY_ID_PATTERN
-from stepwell.queue.statement import Statement
 
 Table = Literal["live_jobs", "finished_jobs", "signals"]
 RowId = int | str

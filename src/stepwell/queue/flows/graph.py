@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 from stepwell.errors import InvalidInput
 from stepwell.queue import checks
-from stepwell.queue.new_job import NewJob, require_job
-from stepwell.queue.returns import Next
+from stepwell.queue.jobs.new_job import NewJob, require_job
+from stepwell.queue.jobs.returns import Next
 
 MAX_JOBS = 100_000
 MAX_DEPENDENCIES = 500_000

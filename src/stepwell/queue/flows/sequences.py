@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stepwell.queue.statement import Statement, scalar
+from stepwell.queue.db.statement import Statement, scalar
 
 
 @dataclass(frozen=True, slots=True)

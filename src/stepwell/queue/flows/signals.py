@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell.queue import checks, json_text
-from stepwell.queue.claim import Claim
+from stepwell.queue.db.statement import Rows, Statement, scalar
 from stepwell.queue.encryption.keyring import Keyring
-from stepwell.queue.returns import Wait, signal_name
-from stepwell.queue.statement import Rows, Statement, scalar
+from stepwell.queue.jobs.returns import Wait, signal_name
+from stepwell.queue.lifecycle.claim import Claim
 
 
 @dataclass(frozen=True, slots=True)

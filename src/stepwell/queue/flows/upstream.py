@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepwell.queue import checks
+from stepwell.queue.db.statement import Statement
 from stepwell.queue.encryption.keyring import Keyring
-from stepwell.queue.statement import Statement
-from stepwell.queue.states import State
+from stepwell.queue.jobs.states import State
 
 PAGE = 1000
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
+from stepwell.queue.db.statement import Rows, Statement, scalar
 from stepwell.queue.flows.graph import Graph, IfFailed
-from stepwell.queue.statement import Rows, Statement, scalar
-from stepwell.queue.states import State
+from stepwell.queue.jobs.states import State
 
 WorkflowState = Literal["running", "completed", "cancelled", "discarded"]
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.queue.statement import Statement
-from stepwell.queue.states import State
+from stepwell.queue.db.statement import Statement
+from stepwell.queue.jobs.states import State
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from stepwell.queue.statement import Rows, Statement
+from stepwell.queue.db.statement import Rows, Statement
 
 Kind = Literal["transaction", "standby", "replication slot", "prepared transaction"]
 KINDS: tuple[Kind, ...] = ("transaction", "standby", "replication slot", "prepared transaction")

@@ -4,7 +4,7 @@ import re
 
 from stepwell.queue import checks
 from stepwell.queue.db.migration import bundled
-from stepwell.queue.statement import Schema
+from stepwell.queue.db.statement import Schema
 
 _RENAME = r"^update churning_tables set name = '(\w+)' where name = '(\w+)';"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from stepwell.queue.statement import Statement, scalar
+from stepwell.queue.db.statement import Statement, scalar
 
 
 @dataclass(frozen=True)

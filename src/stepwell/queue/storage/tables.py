@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from stepwell.queue.statement import Schema, Statement
+from stepwell.queue.db.statement import Schema, Statement
 
 SETTINGS = (
     "autovacuum_enabled",

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from opentelemetry import trace
 
 from stepwell.errors import InvalidInput
-from stepwell.queue.returns import Cancel, Snooze
+from stepwell.queue.jobs.returns import Cancel, Snooze
 from stepwell.runtime.chunks.worker import ChunkWorker, Member
 from stepwell.telemetry import chunks as telemetry
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import Context
 from typing import Any
 
-from stepwell.queue.claim import SUSPECT_AFTER_RESCUES
+from stepwell.queue.lifecycle.claim import SUSPECT_AFTER_RESCUES
 from stepwell.runtime.chunks.chunk import Chunk, Seat
 from stepwell.runtime.chunks.worker import ChunkWorker, Member
 from stepwell.runtime.job import Job

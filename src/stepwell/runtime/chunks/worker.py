@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import checks
-from stepwell.queue.arguments import Arguments, explain
-from stepwell.queue.new_job import NewJob
+from stepwell.queue.jobs.arguments import Arguments, explain
+from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.job import Job
 from stepwell.runtime.worker import Worker, WorkerOptions

@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from stepwell.errors import InvalidInput
-from stepwell.queue.admin import JobInfo
+from stepwell.queue.admin.job_admin import JobInfo
 from stepwell.queue.encryption import envelope, rotation
 from stepwell.queue.encryption.keyring import Keyring, MissingKey
 from stepwell.queue.encryption.rotation import Rewrite, RowId, Sighting, Table
-from stepwell.queue.job_error import JobError
-from stepwell.runtime.blocking import blocking
+from stepwell.queue.jobs.job_error import JobError
+from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.database import Database
 
 _BYTES_AT_A_TIME = 4 * 2**20

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from stepwell.errors import InvalidInput
-from stepwell.queue import enqueue
 from stepwell.queue.encryption.keyring import Keyring
-from stepwell.queue.new_job import JobRef, NewJob, require_job
+from stepwell.queue.jobs.new_job import JobRef, NewJob, require_job
+from stepwell.queue.lifecycle import enqueue
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database
 from stepwell.runtime.hooks import Hooks

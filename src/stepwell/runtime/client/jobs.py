@@ -3,10 +3,11 @@
 from typing import Unpack
 
 from stepwell.errors import InvalidInput, NotFound
-from stepwell.queue import admin, checks
-from stepwell.queue.admin import JobInfo
-from stepwell.queue.filter import Filter, Selection, outset
-from stepwell.runtime.blocking import blocking
+from stepwell.queue import checks
+from stepwell.queue.admin import job_admin
+from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.admin.job_filter import Filter, Selection, outset
+from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.database import Database
 
 Infos = list[JobInfo]
@@ -25,7 +26,7 @@ class Jobs:
         self._notify = notify
 
     async def get(self, job_id: int) -> JobInfo:
-        found = await self._database.run(admin.get(checks.job_id(job_id)))
+        found = await self._database.run(job_admin.get(checks.job_id(job_id)))
         if not found:
             raise _not_found(job_id)
         return found[0]
@@ -34,7 +35,7 @@ class Jobs:
         """The job, once it is completed, cancelled or discarded. Raises `TimeoutError`."""
         seconds = None if timeout is None else checks.seconds("timeout", timeout)
         try:
-            info = await self._database.watch(admin.ended, checks.job_id(job_id), seconds)
+            info = await self._database.watch(job_admin.ended, checks.job_id(job_id), seconds)
         except TimeoutError:
             raise TimeoutError(f"job {job_id} has not ended after {seconds:g} s") from None
         if info is None:
@@ -95,13 +96,15 @@ class Jobs:
     retry_many_sync = blocking(retry_many)
     delete_many_sync = blocking(delete_many)
 
-    async def _change(self, how: admin.Change, job_id: int) -> bool:
-        changed = await self._database.run(admin.change(how, [checks.job_id(job_id)], self._notify))
+    async def _change(self, how: job_admin.Change, job_id: int) -> bool:
+        changed = await self._database.run(
+            job_admin.change(how, [checks.job_id(job_id)], self._notify)
+        )
         if not changed:
             await self.get(job_id)
         return bool(changed)
 
-    async def _change_many(self, how: admin.Change, chosen: Selection, everything: bool) -> int:
+    async def _change_many(self, how: job_admin.Change, chosen: Selection, everything: bool) -> int:
         if chosen.is_everything and everything is not True:
             raise InvalidInput(f"this would {how} every job: give a filter, or everything=True")
         began, total = await self._database.run(outset()), 0

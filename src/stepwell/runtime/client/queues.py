@@ -2,10 +2,11 @@
 
 from typing import Unpack
 
-from stepwell.queue import checks, control
-from stepwell.queue.control import QueueInfo
-from stepwell.queue.limits import LimitChanges
-from stepwell.runtime.blocking import blocking
+from stepwell.queue import checks
+from stepwell.queue.admin import queue_admin
+from stepwell.queue.admin.queue_admin import QueueInfo
+from stepwell.queue.limits.queue_limits import LimitChanges
+from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.database import Database
 from stepwell.runtime.settings import Queue
 
@@ -21,27 +22,29 @@ class Queues:
 
     async def pause(self, queue: str) -> None:
         """Start no more of its jobs. Those that are executing go on, and enqueueing works."""
-        await self._database.run(control.set_paused(_checked(queue), True, self._notify))
+        await self._database.run(queue_admin.set_paused(_checked(queue), True, self._notify))
 
     async def resume(self, queue: str) -> None:
-        await self._database.run(control.set_paused(_checked(queue), False, self._notify))
+        await self._database.run(queue_admin.set_paused(_checked(queue), False, self._notify))
 
     async def scale(self, queue: str, limit: int | None) -> None:
         """Set the limit on each node. With None, nodes go back to their own."""
         checked = None if limit is None else Queue(limit).limit
-        await self._database.run(control.set_limit(_checked(queue), checked, self._notify))
+        await self._database.run(queue_admin.set_limit(_checked(queue), checked, self._notify))
 
     async def set_limits(self, queue: str, **changes: Unpack[LimitChanges]) -> None:
         """Override some of the limits across all nodes. None lifts one that the app declares."""
-        await self._database.run(control.override_limits(_checked(queue), changes, self._notify))
+        await self._database.run(
+            queue_admin.override_limits(_checked(queue), changes, self._notify)
+        )
 
     async def reset_limits(self, queue: str) -> None:
         """Go back to the limits that the nodes declare."""
-        await self._database.run(control.reset_limits(_checked(queue), self._notify))
+        await self._database.run(queue_admin.reset_limits(_checked(queue), self._notify))
 
     async def list(self) -> list[QueueInfo]:
         """Every queue, by name. It counts every job, so it is not for a hot path."""
-        return await self._database.run(control.describe())
+        return await self._database.run(queue_admin.describe())
 
     pause_sync = blocking(pause)
     resume_sync = blocking(resume)

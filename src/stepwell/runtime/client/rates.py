@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stepwell.errors import InvalidInput
-from stepwell.queue import checks, rates
-from stepwell.queue.rates import Cost
-from stepwell.runtime.blocking import blocking
+from stepwell.queue import checks
+from stepwell.queue.limits import rates
+from stepwell.queue.limits.rates import Cost
+from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.database import Database
 
 _MOST_COSTS = 32

@@ -3,7 +3,7 @@
 from stepwell.queue import checks
 from stepwell.queue.flows import sequences
 from stepwell.queue.flows.sequences import HaltedSequence
-from stepwell.runtime.blocking import blocking
+from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.database import Database
 
 

@@ -7,7 +7,7 @@ from stepwell.queue import checks
 from stepwell.queue.flows import workflows
 from stepwell.queue.flows.graph import Workflow, graph_of
 from stepwell.queue.flows.workflows import WorkflowInfo, WorkflowJob, WorkflowRef, WorkflowState
-from stepwell.runtime.blocking import blocking
+from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from stepwell.queue.statement import Statement
+from stepwell.queue.db.statement import Statement
 from stepwell.runtime.connections.pool import Runner
 
 Q = TypeVar("Q")

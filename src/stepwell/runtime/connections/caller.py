@@ -6,9 +6,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 import psycopg
 
 from stepwell.errors import InvalidInput
-from stepwell.queue.connection import execute_on_sync, run_routine
 from stepwell.queue.db import ledger
-from stepwell.queue.statement import Routine, Schema, Statement
+from stepwell.queue.db.connection import execute_on_sync, run_routine
+from stepwell.queue.db.statement import Routine, Schema, Statement
 from stepwell.runtime.connections import orms
 
 T = TypeVar("T")

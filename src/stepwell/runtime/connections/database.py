@@ -11,14 +11,13 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from stepwell.errors import DatabaseUnavailable, InvalidInput
-from stepwell.queue import connection
-from stepwell.queue.db import ledger, migrator
+from stepwell.queue.db import connection, ledger, migrator
 from stepwell.queue.db.migration import Migration, bundled
-from stepwell.queue.statement import Routine, Schema, Statement
-from stepwell.runtime.client.hints import Hints, Topic
+from stepwell.queue.db.statement import Routine, Schema, Statement
 from stepwell.runtime.connections import background, caller
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.batcher import A, Batch, Batcher, Q
+from stepwell.runtime.connections.hints import Hints, Topic
 from stepwell.runtime.connections.pool import Line, Pool
 from stepwell.runtime.connections.watcher import K, Look, V, Watcher
 from stepwell.runtime.settings import NodeSettings

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from stepwell.errors import InvalidInput
-from stepwell.queue.statement import Schema, Statement
+from stepwell.queue.db.statement import Schema, Statement
 
 T = TypeVar("T")
 Execute = Callable[[Schema, Statement[Any]], Any]

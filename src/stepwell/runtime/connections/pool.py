@@ -10,11 +10,11 @@ from psycopg.errors import DeadlockDetected
 from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTimeout
 
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue import connection
-from stepwell.queue.connection import CONNECT_OPTIONS, DEADLINE, Connection
-from stepwell.queue.session import BlockingSession, Session
-from stepwell.queue.statement import Schema, Statement
-from stepwell.runtime.execution.threads import in_thread
+from stepwell.queue.db import connection
+from stepwell.queue.db.connection import CONNECT_OPTIONS, DEADLINE, Connection
+from stepwell.queue.db.session import BlockingSession, Session
+from stepwell.queue.db.statement import Schema, Statement
+from stepwell.runtime.concurrency.threads import in_thread
 
 T = TypeVar("T")
 SyncConnection = psycopg.Connection[Any]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 from psycopg import sql
 
-from stepwell.queue import pooler
-from stepwell.queue.connection import Connection, Deadline
+from stepwell.queue.db import pooler
+from stepwell.queue.db.connection import Connection, Deadline
 from stepwell.runtime.connections.pool import Line
 
 

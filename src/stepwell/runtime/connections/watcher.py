@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Generic, TypeVar
 
-from stepwell.queue.connection import is_transient
-from stepwell.queue.statement import Statement
+from stepwell.queue.db.connection import is_transient
+from stepwell.queue.db.statement import Statement
+from stepwell.runtime.concurrency.service import Alarm
 from stepwell.runtime.connections.pool import Runner
-from stepwell.runtime.service import Alarm
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

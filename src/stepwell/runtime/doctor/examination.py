@@ -3,15 +3,14 @@
 from typing import TypeVar
 
 from stepwell.errors import SchemaError
-from stepwell.queue import connection, pooler
-from stepwell.queue.db import ledger
-from stepwell.queue.statement import Statement
+from stepwell.queue.db import connection, ledger, pooler
+from stepwell.queue.db.statement import Statement
 from stepwell.queue.storage import backlog, history, horizon, server, tables
 from stepwell.runtime.app import App
 from stepwell.runtime.doctor import capacity, pruning, vacuuming
 from stepwell.runtime.doctor.listener import listener
 from stepwell.runtime.doctor.report import Check, Finding
-from stepwell.runtime.registration import OWN_CONNECTIONS
+from stepwell.runtime.node.registration import OWN_CONNECTIONS
 
 T = TypeVar("T")
 

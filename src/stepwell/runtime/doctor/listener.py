@@ -5,8 +5,8 @@ import secrets
 import psycopg
 
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue import pooler
-from stepwell.queue.connection import DEADLINE, Connection, Deadline, connect
+from stepwell.queue.db import pooler
+from stepwell.queue.db.connection import DEADLINE, Connection, Deadline, connect
 from stepwell.runtime.doctor.report import Check, Finding
 from stepwell.runtime.settings import LISTEN_VARIABLE, NodeSettings
 

@@ -8,17 +8,17 @@ from functools import partial
 from typing import Any, Protocol
 
 from stepwell.errors import ClaimLost
-from stepwell.queue.claim import Claim, bulky_values
-from stepwell.queue.connection import is_transient
+from stepwell.queue.db.connection import is_transient
 from stepwell.queue.encryption import envelope
 from stepwell.queue.encryption.keyring import MissingKey
-from stepwell.queue.finish import Finished, Outcome, Verdict
+from stepwell.queue.lifecycle.claim import Claim, bulky_values
+from stepwell.queue.lifecycle.finish import Finished, Outcome, Verdict
 from stepwell.runtime.chunks.gatherer import Gatherer
+from stepwell.runtime.connections.job_transaction import OwnTransaction
 from stepwell.runtime.connections.pool import Runner
-from stepwell.runtime.execution import decryption, judge
-from stepwell.runtime.execution.transaction import OwnTransaction
+from stepwell.runtime.execution import decryption, outcomes
+from stepwell.runtime.execution.log_records import current_claim
 from stepwell.runtime.job import Host
-from stepwell.runtime.log_records import current_claim
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import jobs as telemetry
 from stepwell.telemetry import providers
@@ -160,7 +160,7 @@ class Attempt:
                 trace = None if self._trace is None else self._trace.trace
                 if (attached := self.job.attachment) is not None:
                     self._on_commit = attached.on_commit
-                return judge.returned(claim, value, attached, trace, self.job._keyring)
+                return outcomes.returned(claim, value, attached, trace, self.job._keyring)
         except BaseException as error:  # SystemExit and CancelledError too: a job ends no node.
             if asyncio.current_task(self._owner.loop) is not self.task:
                 raise  # The task is being collected, after its loop has closed.
@@ -209,7 +209,7 @@ class Attempt:
         if finished is None:
             if transaction.broken and outcome.kind in ("retry", "discarded"):
                 # If the commit went through after all, the token no longer holds.
-                outcome = judge.rescued(self.claim, "its transaction was broken off")
+                outcome = outcomes.rescued(self.claim, "its transaction was broken off")
             self._conclude(outcome)
         elif finished.verdict(outcome) == "cancelled":
             # Its attachment was refused. The writes are rolled back, and it is refused again.
@@ -227,10 +227,10 @@ class Attempt:
             return decryption.postponed(self.claim, error)
         backoff, keyring = self._worker.backoff, self.job._keyring
         try:
-            return judge.raised(self.claim, error, backoff, keyring)
+            return outcomes.raised(self.claim, error, backoff, keyring)
         except Exception:  # Such as from its own __getattr__. The attempt still needs an outcome.
             stand_in = type(type(error).__name__, (Exception,), {})("it cannot be described")
-            return judge.raised(self.claim, stand_in, backoff, keyring)
+            return outcomes.raised(self.claim, stand_in, backoff, keyring)
 
     def _conclude(self, outcome: Outcome) -> None:
         self.outcome = outcome

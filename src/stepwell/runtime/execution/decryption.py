@@ -2,10 +2,10 @@
 
 import logging
 
-from stepwell.queue import job_error
-from stepwell.queue.claim import Claim
 from stepwell.queue.encryption.keyring import Keyring, MissingKey
-from stepwell.queue.finish import Outcome
+from stepwell.queue.jobs import job_error
+from stepwell.queue.lifecycle.claim import Claim
+from stepwell.queue.lifecycle.finish import Outcome
 from stepwell.runtime.job import Job
 
 logger = logging.getLogger("stepwell")

@@ -6,20 +6,20 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from stepwell.queue.claim import SUSPECT_AFTER_RESCUES, Claim
-from stepwell.queue.finish import Verdict
-from stepwell.runtime import log_records
-from stepwell.runtime.chart_recorder import ChartRecorder
+from stepwell.queue.lifecycle.claim import SUSPECT_AFTER_RESCUES, Claim
+from stepwell.queue.lifecycle.finish import Verdict
 from stepwell.runtime.chunks.gatherer import Gatherer
 from stepwell.runtime.chunks.worker import ChunkWorker
 from stepwell.runtime.client.enqueuer import Enqueuer
+from stepwell.runtime.concurrency.service import Alarm
+from stepwell.runtime.connections.job_transaction import TransactionPools
 from stepwell.runtime.connections.pool import Runner
-from stepwell.runtime.dead_letters import DeadLetters
+from stepwell.runtime.dispatch.producer import Producer
+from stepwell.runtime.execution import log_records
 from stepwell.runtime.execution.attempt import Attempt
-from stepwell.runtime.execution.transaction import TransactionPools
-from stepwell.runtime.producer import Producer
+from stepwell.runtime.execution.dead_letters import DeadLetters
+from stepwell.runtime.metrics.chart_recorder import ChartRecorder
 from stepwell.runtime.registry import Registry
-from stepwell.runtime.service import Alarm
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import providers
 

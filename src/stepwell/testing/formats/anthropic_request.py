@@ -3,7 +3,7 @@
 import re
 
 from stepwell.agents.models import Attachment, Message, Request, ToolCall
-from stepwell.agents.models.settings import LEAST_THINKING
+from stepwell.agents.models.http.settings import LEAST_THINKING
 from stepwell.agents.models.wire import Json, as_count, as_dict, as_dicts, as_text
 from stepwell.errors import InvalidInput
 from stepwell.testing.formats.exchange import check_strict, require, signature

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from stepwell.agents.models import Message, ModelError, Reply, Request
-from stepwell.agents.models.settings import output_limit
+from stepwell.agents.models.http.settings import output_limit
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text
 from stepwell.errors import InvalidInput
 from stepwell.testing.formats.exchange import (

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from stepwell.agents.models import Attachment, Message, ToolCall
-from stepwell.agents.models.turns import NOTE_CLOSING, NOTE_OPENING, SEPARATOR
+from stepwell.agents.models.http.normalize import NOTE_CLOSING, NOTE_OPENING, SEPARATOR
 from stepwell.agents.models.wire import as_text, read_call
 from stepwell.testing.formats.exchange import require
 

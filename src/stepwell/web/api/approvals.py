@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from stepwell.agents.approvals.approval import Approval, Decision
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.inputs import Given, Limit
-from stepwell.web.visit import Visit
+from stepwell.web.params import Given, Limit
+from stepwell.web.request_context import Visit
 
 endpoints = Endpoints()
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from stepwell.agents import Conversation, ConversationInfo, RunInfo
 from stepwell.agents.agent import Agent, agents_of
-from stepwell.agents.submission import IfBusy
+from stepwell.agents.client.submission import IfBusy
 from stepwell.errors import NotFound
 from stepwell.web.api.event_stream import EventStream
 from stepwell.web.api.jobs import Changed
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.inputs import Given, Key, Limit, Text
+from stepwell.web.params import Given, Key, Limit, Text
 from stepwell.web.reads import runs
-from stepwell.web.visit import Visit
+from stepwell.web.request_context import Visit
 
 endpoints = Endpoints()
 

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from stepwell.queue import charts
-from stepwell.queue.charts import Activity
+from stepwell.queue.admin import charts
+from stepwell.queue.admin.charts import Activity
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.inputs import Given, Name
+from stepwell.web.params import Given, Name
 from stepwell.web.reads import fleet
 from stepwell.web.reads.fleet import CronInfo, NodeInfo
-from stepwell.web.visit import Visit
+from stepwell.web.request_context import Visit
 
 endpoints = Endpoints()
 

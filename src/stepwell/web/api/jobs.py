@@ -6,13 +6,13 @@ from typing import Annotated, Any, cast
 
 from pydantic import BeforeValidator, Field
 
-from stepwell.queue.admin import JobInfo
-from stepwell.queue.filter import Filter, Selection
-from stepwell.queue.states import State
+from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.admin.job_filter import Filter, Selection
+from stepwell.queue.jobs.states import State
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.inputs import ById, Given, Id, Limit, Moment
+from stepwell.web.params import ById, Given, Id, Limit, Moment
 from stepwell.web.reads.search import Found, search
-from stepwell.web.visit import Visit
+from stepwell.web.request_context import Visit
 
 endpoints = Endpoints()
 

@@ -15,8 +15,8 @@ from stepwell.web import api, values
 from stepwell.web.api.event_stream import EventStream
 from stepwell.web.endpoint import Endpoint, Endpoints
 from stepwell.web.failures import Failure
-from stepwell.web.inputs import Given
-from stepwell.web.visit import Visit
+from stepwell.web.params import Given
+from stepwell.web.request_context import Visit
 
 Json = dict[str, Any]
 

@@ -2,13 +2,13 @@
 
 from typing import cast
 
-from stepwell.queue.limits import LimitChanges
-from stepwell.queue.rates import Rate
+from stepwell.queue.limits.queue_limits import LimitChanges
+from stepwell.queue.limits.rates import Rate
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.inputs import Given, Name
+from stepwell.web.params import Given, Name
 from stepwell.web.reads import queues
 from stepwell.web.reads.queues import QueueStatus
-from stepwell.web.visit import Visit
+from stepwell.web.request_context import Visit
 
 endpoints = Endpoints()
 

@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-from stepwell.queue import charts
-from stepwell.queue.charts import Sizes
+from stepwell.queue.admin import charts
+from stepwell.queue.admin.charts import Sizes
 from stepwell.queue.storage import tables
 from stepwell.queue.storage.tables import Table
 from stepwell.runtime.doctor.report import Check
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.inputs import Given, Name
-from stepwell.web.visit import Visit
+from stepwell.web.params import Given, Name
+from stepwell.web.request_context import Visit
 
 endpoints = Endpoints()
 

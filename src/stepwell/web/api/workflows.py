@@ -3,8 +3,8 @@
 from stepwell.queue.flows.workflows import WorkflowInfo, WorkflowJob, WorkflowState
 from stepwell.web.api.jobs import Changed
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.inputs import ById, Given, Id, Limit
-from stepwell.web.visit import Visit
+from stepwell.web.params import ById, Given, Id, Limit
+from stepwell.web.request_context import Visit
 
 endpoints = Endpoints()
 

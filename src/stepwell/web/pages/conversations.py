@@ -11,9 +11,9 @@ from stepwell.web.api import approvals as approvals_api
 from stepwell.web.api import conversations as api
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.reads import runs
+from stepwell.web.request_context import Visit
 from stepwell.web.views import waterfall
 from stepwell.web.views.rendering import render
-from stepwell.web.visit import Visit
 
 endpoints = Endpoints()
 

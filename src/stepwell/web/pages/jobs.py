@@ -4,14 +4,14 @@ import asyncio
 
 from starlette.responses import Response
 
-from stepwell.queue.states import STATES
+from stepwell.queue.jobs.states import STATES
 from stepwell.queue.storage import backlog
 from stepwell.web.api.jobs import JobFilter, JobSearch, list_jobs
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.inputs import ById
-from stepwell.web.reads import kin, queues, runs, search
+from stepwell.web.params import ById
+from stepwell.web.reads import queues, related_jobs, runs, search
+from stepwell.web.request_context import Visit
 from stepwell.web.views.rendering import render
-from stepwell.web.visit import Visit
 
 endpoints = Endpoints()
 
@@ -49,8 +49,10 @@ async def job(visit: Visit, given: ById) -> Response:
         "job",
         job=info,
         predecessors=await visit.run(search.summaries([info.parent_id] if info.parent_id else [])),
-        successors=await visit.run(search.summaries(await visit.run(kin.successors(info)))),
-        most_successors=kin.MOST,
-        trace_id=await visit.run(kin.trace_id(info.id)),
+        successors=await visit.run(
+            search.summaries(await visit.run(related_jobs.successors(info)))
+        ),
+        most_successors=related_jobs.MOST,
+        trace_id=await visit.run(related_jobs.trace_id(info.id)),
         conversation=isinstance(run_id, str) and await visit.run(runs.conversation_of(run_id)),
     )

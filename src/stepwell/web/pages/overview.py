@@ -5,10 +5,10 @@ from starlette.responses import Response
 from stepwell.runtime.wording import rough
 from stepwell.web.api import fleet, queues
 from stepwell.web.endpoint import Endpoints
+from stepwell.web.request_context import Visit
 from stepwell.web.views import formats
 from stepwell.web.views.chart import Chart, Series
 from stepwell.web.views.rendering import render
-from stepwell.web.visit import Visit
 
 endpoints = Endpoints()
 

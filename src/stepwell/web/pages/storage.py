@@ -2,13 +2,13 @@
 
 from starlette.responses import Response
 
-from stepwell.queue.charts import Sizes
+from stepwell.queue.admin.charts import Sizes
 from stepwell.web.api import storage as api
 from stepwell.web.endpoint import Endpoints
+from stepwell.web.request_context import Visit
 from stepwell.web.views import formats
 from stepwell.web.views.chart import Chart, Series
 from stepwell.web.views.rendering import render
-from stepwell.web.visit import Visit
 
 endpoints = Endpoints()
 

@@ -7,9 +7,9 @@ from starlette.responses import Response
 from stepwell.queue.flows.workflows import WorkflowState
 from stepwell.web.api import workflows as api
 from stepwell.web.endpoint import Endpoints
+from stepwell.web.request_context import Visit
 from stepwell.web.views.graph import Graph
 from stepwell.web.views.rendering import render
-from stepwell.web.visit import Visit
 
 endpoints = Endpoints()
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 
-from stepwell.queue.statement import Statement
+from stepwell.queue.db.statement import Statement
 
 
 @dataclass(frozen=True)

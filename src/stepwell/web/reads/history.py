@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from stepwell.queue.statement import Statement, scalar
-from stepwell.queue.states import ENDED, State
+from stepwell.queue.db.statement import Statement, scalar
+from stepwell.queue.jobs.states import ENDED, State
 from stepwell.runtime.connections.database import Database
 
 MOST_COUNTED = 200_000

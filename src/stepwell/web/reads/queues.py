@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from stepwell.queue import control
-from stepwell.queue.control import QueueInfo
-from stepwell.queue.limits import Limits
-from stepwell.queue.states import ENDED, STATES, State
+from stepwell.queue.admin import queue_admin
+from stepwell.queue.admin.queue_admin import QueueInfo
+from stepwell.queue.jobs.states import ENDED, STATES, State
+from stepwell.queue.limits.queue_limits import Limits
 from stepwell.queue.storage.backlog import Pile
 from stepwell.runtime.connections.database import Database
 
@@ -30,7 +30,7 @@ class QueueStatus:
 
 
 async def statuses(database: Database, piles: list[Pile] | None) -> list[QueueStatus]:
-    known = {queue.name: queue for queue in await database.run(control.describe(counted=False))}
+    known = {queue.name: queue for queue in await database.run(queue_admin.describe(counted=False))}
     by_queue: dict[str, list[Pile]] = {name: [] for name in known}
     for pile in piles or ():
         by_queue.setdefault(pile.queue, []).append(pile)

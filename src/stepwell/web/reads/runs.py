@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from stepwell.errors import NotFound
 from stepwell.queue import json_text
-from stepwell.queue.statement import Rows, Statement
+from stepwell.queue.db.statement import Rows, Statement
 
 
 def agent_of(conversation_id: str) -> Statement[str]:

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from stepwell.errors import InvalidInput
-from stepwell.queue.filter import Selection
-from stepwell.queue.statement import Schema, Statement
-from stepwell.queue.states import ENDED, STATES, State
+from stepwell.queue.admin.job_filter import Selection
+from stepwell.queue.db.statement import Schema, Statement
+from stepwell.queue.jobs.states import ENDED, STATES, State
 from stepwell.runtime.connections.database import Database
 from stepwell.web import values
 

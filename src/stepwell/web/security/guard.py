@@ -12,12 +12,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stepwell.web import assets
 from stepwell.web.failures import explain
 from stepwell.web.paths import path_to_route
+from stepwell.web.request_context import Visit
 from stepwell.web.security import access
 from stepwell.web.security.access import Viewer
 from stepwell.web.security.addresses import as_address, is_loopback
 from stepwell.web.settings import HOST_HEADER, Settings
 from stepwell.web.site import Site
-from stepwell.web.visit import Visit
 
 _HEADERS = {
     "content-security-policy": (

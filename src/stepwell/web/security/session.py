@@ -4,9 +4,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.inputs import Given
+from stepwell.web.params import Given
+from stepwell.web.request_context import Visit
 from stepwell.web.security.access import SESSION_SECONDS, Token, cookie_name, unauthorized
-from stepwell.web.visit import Visit
 
 endpoints = Endpoints()
 

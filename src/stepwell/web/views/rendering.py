@@ -6,8 +6,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
 from stepwell.web import values
+from stepwell.web.request_context import Visit
 from stepwell.web.views import formats
-from stepwell.web.visit import Visit
 
 _templates = Environment(
     loader=PackageLoader("stepwell.web"),

@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from stepwell.agents.models import servers, settings
 from stepwell.agents.models.anthropic.reader import MessagesReader
 from stepwell.agents.models.anthropic.writer import mark_for_cache, write_messages
-from stepwell.agents.models.http_model import HttpModel
+from stepwell.agents.models.http import servers, settings
+from stepwell.agents.models.http.model import HttpModel
+from stepwell.agents.models.http.normalize import is_blank
+from stepwell.agents.models.http.strict_schema import is_recursive, strict
 from stepwell.agents.models.message import Message
 from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.reply import Reply, Usage
 from stepwell.agents.models.request import Request
-from stepwell.agents.models.strict_schema import is_recursive, strict
-from stepwell.agents.models.turns import is_blank
 from stepwell.agents.models.wire import Json
 from stepwell.errors import ConfigError
 

@@ -1,12 +1,13 @@
 """Reads a Reply from a whole body or from the events of a stream."""
 
-from stepwell.agents.models import failures, wire
+from stepwell.agents.models import wire
 from stepwell.agents.models.anthropic.blocks import Block
+from stepwell.agents.models.http import failures
+from stepwell.agents.models.http.normalize import is_blank
+from stepwell.agents.models.http.replay import Origin
 from stepwell.agents.models.model import ModelError
-from stepwell.agents.models.replay import Origin
 from stepwell.agents.models.reply import OUT_OF_TOKENS, UNREPORTED, Reply, Usage
 from stepwell.agents.models.streaming import stream_text
-from stepwell.agents.models.turns import is_blank
 from stepwell.agents.models.wire import Json, as_count, as_dict, as_dicts, as_text
 
 _KIND_BY_DELTA = {"text_delta": "text", "thinking_delta": "thinking"}

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from stepwell.agents.models.attachment import Attachment
+from stepwell.agents.models.http.normalize import NOTHING, Rules, arranged, is_blank, user_text
+from stepwell.agents.models.http.replay import verbatim_items
 from stepwell.agents.models.message import Message, ToolCall
-from stepwell.agents.models.replay import verbatim_items
-from stepwell.agents.models.turns import NOTHING, Rules, arranged, is_blank, user_text
 from stepwell.agents.models.wire import Json
 
 _MEDIA_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from stepwell.agents.models.attachment import Attachment
-from stepwell.agents.models.turns import Rules
+from stepwell.agents.models.http.normalize import Rules
 
 _MISTRAL_MODEL = re.compile(r"(mi[sx]|minis|magis|devs|codes|pix)tral", re.IGNORECASE)
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")

@@ -1,14 +1,14 @@
 """The model class for OpenAI and every server that copies its Chat Completions."""
 
-from stepwell.agents.models import servers, settings
-from stepwell.agents.models.http_model import HttpModel
+from stepwell.agents.models.http import servers, settings
+from stepwell.agents.models.http.model import HttpModel
+from stepwell.agents.models.http.strict_schema import openai_format
 from stepwell.agents.models.message import Message
 from stepwell.agents.models.openai_chat.dialect import Dialect, dialect_of
 from stepwell.agents.models.openai_chat.reader import ChatReader
 from stepwell.agents.models.openai_chat.writer import write_messages, write_tool
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
-from stepwell.agents.models.strict_schema import openai_format
 from stepwell.agents.models.wire import Json
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from stepwell.agents.models.attachment import Attachment
+from stepwell.agents.models.http.normalize import SEPARATOR, arranged, user_text
 from stepwell.agents.models.message import Message, ToolCall
 from stepwell.agents.models.openai_chat.dialect import Dialect
 from stepwell.agents.models.request import Request
 from stepwell.agents.models.tool_spec import ToolSpec
-from stepwell.agents.models.turns import SEPARATOR, arranged, user_text
 from stepwell.agents.models.wire import Json, arguments_to_send
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}

@@ -2,14 +2,14 @@
 
 import re
 
-from stepwell.agents.models import servers, settings
-from stepwell.agents.models.http_model import HttpModel
+from stepwell.agents.models.http import servers, settings
+from stepwell.agents.models.http.model import HttpModel
+from stepwell.agents.models.http.strict_schema import openai_format
 from stepwell.agents.models.message import Message
 from stepwell.agents.models.openai_responses.reader import ResponseReader
 from stepwell.agents.models.openai_responses.writer import write_input, write_tool
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
-from stepwell.agents.models.strict_schema import openai_format
 from stepwell.agents.models.wire import Json
 
 # These may refuse a request that asks for encrypted reasoning.

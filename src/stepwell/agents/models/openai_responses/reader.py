@@ -1,13 +1,14 @@
 """Reads a Reply from a whole body or from the events of a stream."""
 
-from stepwell.agents.models import failures, wire
+from stepwell.agents.models import wire
+from stepwell.agents.models.http import failures
+from stepwell.agents.models.http.replay import Origin
+from stepwell.agents.models.http.token_counts import read_usage
 from stepwell.agents.models.message import ToolCall
 from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.openai_responses.items import Items
-from stepwell.agents.models.replay import Origin
 from stepwell.agents.models.reply import UNREPORTED, Reply
 from stepwell.agents.models.streaming import stream_text
-from stepwell.agents.models.token_counts import read_usage
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text
 
 _ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from stepwell.agents.models.attachment import Attachment
+from stepwell.agents.models.http.normalize import Rules, arranged, user_text
+from stepwell.agents.models.http.replay import verbatim_items
+from stepwell.agents.models.http.servers import Server
 from stepwell.agents.models.message import Message, ToolCall
-from stepwell.agents.models.replay import verbatim_items
-from stepwell.agents.models.servers import Server
 from stepwell.agents.models.tool_spec import ToolSpec
-from stepwell.agents.models.turns import Rules, arranged, user_text
 from stepwell.agents.models.wire import Json, arguments_to_send
 
 

@@ -1,0 +1,1 @@
+"""What callers use: sending messages, and reading and steering conversations."""

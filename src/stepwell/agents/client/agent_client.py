@@ -1,0 +1,163 @@
+"""The half of an agent that its callers use: sending messages, and following what comes of them."""
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Generic
+from uuid import UUID
+
+from typing_extensions import TypeVar
+
+from stepwell.agents import ids
+from stepwell.agents.approvals.approval import Approval, Decision, decide
+from stepwell.agents.budgets.budget import Budget
+from stepwell.agents.client.conversations import Conversations
+from stepwell.agents.client.fork import fork
+from stepwell.agents.client.resume import resume
+from stepwell.agents.client.submission import IfBusy, Submission
+from stepwell.agents.events.event import Event
+from stepwell.agents.events.reader import Following
+from stepwell.agents.models import Message
+from stepwell.agents.run import Run
+from stepwell.agents.runs import store
+from stepwell.agents.steps.workers import Crew
+from stepwell.errors import NotFound
+from stepwell.runtime.client.blocking import blocking
+from stepwell.runtime.connections.caller import AsyncConn, SyncConn
+
+C = TypeVar("C", default=None)
+R = TypeVar("R", default=Any)
+
+
+class AgentClient(Generic[C, R]):
+    def __init__(self, crew: Crew) -> None:
+        self.app = crew.app
+        self.name = crew.name
+        self._crew = crew
+
+    async def start(
+        self,
+        text: str | Message,
+        *,
+        context: C | None = None,
+        conversation_id: str | UUID | None = None,
+        key: str | None = None,
+        partition: str | None = None,
+        budget: Budget | None = None,
+        conn: AsyncConn | None = None,
+    ) -> Run[R]:
+        """Begin a conversation, in the transaction of `conn` if that is given.
+
+        If `conversation_id` exists with the same context, this is `send`. A second call with the
+        same `key` changes nothing, and gives the first one's run. Every job of the conversation
+        is in `partition`.
+        """
+        submission = Submission(self._crew, self._id(conversation_id, key), text, key, budget)
+        return await submission.opening(context, partition).submit(conn)
+
+    async def send(
+        self,
+        conversation_id: str | UUID,
+        text: str | Message,
+        *,
+        if_busy: IfBusy = "queue",
+        key: str | None = None,
+        budget: Budget | None = None,
+        conn: AsyncConn | None = None,
+    ) -> Run[R]:
+        """Continue a conversation, and supersede its open approvals.
+
+        If a run is going on, the message can `queue` behind it, `steer` it from its next turn,
+        `interrupt` it, or `reject` itself with `ConversationBusy`.
+        """
+        submission = Submission(self._crew, conversation_id, text, key, budget)
+        return await submission.if_busy(if_busy).submit(conn)
+
+    def run(self, run_id: str) -> Run[R]:
+        return Run.of(self.app, run_id, self._crew.profile.read_output)
+
+    async def resume(self, run_id: str, *, budget: Budget | None = None) -> Run[R]:
+        """Go on, as a new run, from where a conversation's last run failed or was cancelled."""
+        return await resume(self._crew, run_id, budget)
+
+    async def fork(
+        self, conversation_id: str | UUID, *, at: int = -1, new_id: str | UUID | None = None
+    ) -> str:
+        """Copy a conversation as far as `messages()[at]`, and give the copy's id."""
+        source, copy = ids.conversation_id(conversation_id), self._id(new_id, None)
+        await fork(self.app.database, source, await self._transcript(source), at, copy)
+        return copy
+
+    async def messages(self, conversation_id: str | UUID) -> list[Message]:
+        """The transcript, less the answers that have not passed the agent's check."""
+        return list((await self._transcript(ids.conversation_id(conversation_id))).values())
+
+    def events(self, conversation_id: str | UUID, after: str | None = None) -> AsyncIterator[Event]:
+        """From the start or from a cursor, and then as they happen. It never ends by itself."""
+        return aiter(self._following(conversation_id, after))
+
+    async def approvals(
+        self, conversation_id: str | UUID | None = None, *, limit: int = 100
+    ) -> list[Approval]:
+        """Those that are open, its sub-agents' too, in one conversation or in all of its own."""
+        every = Conversations(self.app)
+        return await every.approvals(conversation_id, agent=self.name, limit=limit)
+
+    async def approve(self, approval_id: str, *, by: str | None = None) -> Decision:
+        return await decide(self.app, approval_id, self.name, "approved", by, None)
+
+    async def deny(
+        self, approval_id: str, reason: str | None = None, *, by: str | None = None
+    ) -> Decision:
+        """The model is told the reason."""
+        return await decide(self.app, approval_id, self.name, "denied", by, reason)
+
+    def start_sync(
+        self,
+        text: str | Message,
+        *,
+        context: C | None = None,
+        conversation_id: str | UUID | None = None,
+        key: str | None = None,
+        partition: str | None = None,
+        budget: Budget | None = None,
+        conn: SyncConn | None = None,
+    ) -> Run[R]:
+        submission = Submission(self._crew, self._id(conversation_id, key), text, key, budget)
+        return submission.opening(context, partition).submit_sync(conn)
+
+    def send_sync(
+        self,
+        conversation_id: str | UUID,
+        text: str | Message,
+        *,
+        if_busy: IfBusy = "queue",
+        key: str | None = None,
+        budget: Budget | None = None,
+        conn: SyncConn | None = None,
+    ) -> Run[R]:
+        submission = Submission(self._crew, conversation_id, text, key, budget)
+        return submission.if_busy(if_busy).submit_sync(conn)
+
+    def events_sync(self, conversation_id: str | UUID, after: str | None = None) -> Iterator[Event]:
+        return iter(self._following(conversation_id, after))
+
+    resume_sync = blocking(resume)
+    fork_sync = blocking(fork)
+    messages_sync = blocking(messages)
+    approvals_sync = blocking(approvals)
+    approve_sync = blocking(approve)
+    deny_sync = blocking(deny)
+
+    def _id(self, given: str | UUID | None, key: str | None) -> str:
+        if given is None:
+            return ids.new_conversation_id(self.name, key)
+        return ids.conversation_id(given)
+
+    def _following(self, conversation_id: str | UUID, after: str | None) -> Following:
+        known_as = ids.conversation_id(conversation_id)
+        return Following(self.app.database, known_as, after, agent=self.name)
+
+    async def _transcript(self, conversation_id: str) -> dict[int, Message]:
+        found = await self.app.database.run(store.transcript(self.name, conversation_id))
+        if found is None:
+            raise NotFound(f"{self.name} has no conversation {conversation_id!r}")
+        return found

@@ -1,0 +1,119 @@
+"""Reading and governing conversations, for a program that need not have their agents."""
+
+import builtins
+import json
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import asdict, replace
+from typing import Any
+from uuid import UUID
+
+from stepwell.agents import ids
+from stepwell.agents.approvals.approval import Approval, Decision, decide, pending
+from stepwell.agents.conversations import listing, records
+from stepwell.agents.conversations.listing import ConversationInfo
+from stepwell.agents.conversations.records import Conversation
+from stepwell.agents.events.event import Event
+from stepwell.agents.events.reader import Following
+from stepwell.agents.run import Run, cancel_jobs
+from stepwell.errors import NotFound
+from stepwell.queue import checks, json_text
+from stepwell.queue.db.statement import Statement
+from stepwell.runtime.app import App
+from stepwell.runtime.client.blocking import blocking
+
+
+class Conversations:
+    """Those of every agent in the app's schema."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._database = app.database
+
+    async def list(
+        self, *, agent: str | None = None, limit: int = 50, before: str | None = None
+    ) -> list[ConversationInfo]:
+        """Newest first. For the next page, pass the last one's `cursor` as `before`."""
+        return await self._database.run(listing.page(_agent(agent), limit, before))
+
+    async def get(self, conversation_id: str | UUID) -> Conversation:
+        known_as = ids.conversation_id(conversation_id)
+        if (conversation := await self._database.run(records.show(known_as))) is None:
+            raise _not_found(known_as)
+        return conversation
+
+    async def export(self, conversation_id: str | UUID) -> dict[str, Any]:
+        """What `get` gives, as plain JSON values. `Message.from_json` reads each message."""
+        conversation = await self.get(conversation_id)
+        exported = asdict(replace(conversation, entries=[]))
+        del exported["entries"], exported["cursor"]
+        exported["messages"] = [
+            {**entry.message.to_json(), "run_id": entry.run_id, "created_at": entry.created_at}
+            for entry in conversation.entries
+        ]
+        return dict(json.loads(json_text.dumps(exported)))
+
+    def events(self, conversation_id: str | UUID, after: str | None = None) -> AsyncIterator[Event]:
+        """From the start or from a cursor, and then as they happen. It never ends by itself."""
+        return aiter(Following(self._database, ids.conversation_id(conversation_id), after))
+
+    def run(self, run_id: str) -> Run[Any]:
+        return Run.of(self._app, run_id)
+
+    async def cancel(self, conversation_id: str | UUID) -> int:
+        """Cancel the active run and the queued ones, and say how many there were."""
+        return await self._end("cancel_conversation(%(id)s, '', %(notify)s)", conversation_id)
+
+    async def delete(self, conversation_id: str | UUID) -> None:
+        """Cancel its runs, and delete it with its sub-agents' conversations."""
+        await self._end("delete_conversation(%(id)s, %(notify)s)", conversation_id)
+
+    async def approvals(
+        self,
+        conversation_id: str | UUID | None = None,
+        *,
+        agent: str | None = None,
+        limit: int = 100,
+    ) -> builtins.list[Approval]:
+        """Those that are open, oldest first, in one conversation or in all."""
+        known_as = None if conversation_id is None else ids.conversation_id(conversation_id)
+        return await self._database.run(pending(known_as, _agent(agent), limit))
+
+    async def approve(self, approval_id: str, *, by: str | None = None) -> Decision:
+        return await decide(self._app, approval_id, None, "approved", by, None)
+
+    async def deny(
+        self, approval_id: str, reason: str | None = None, *, by: str | None = None
+    ) -> Decision:
+        """The model is told the reason."""
+        return await decide(self._app, approval_id, None, "denied", by, reason)
+
+    def events_sync(self, conversation_id: str | UUID, after: str | None = None) -> Iterator[Event]:
+        return iter(Following(self._database, ids.conversation_id(conversation_id), after))
+
+    list_sync = blocking(list)
+    get_sync = blocking(get)
+    export_sync = blocking(export)
+    cancel_sync = blocking(cancel)
+    delete_sync = blocking(delete)
+    approvals_sync = blocking(approvals)
+    approve_sync = blocking(approve)
+    deny_sync = blocking(deny)
+
+    async def _end(self, call: str, conversation_id: str | UUID) -> int:
+        known_as = ids.conversation_id(conversation_id)
+        parameters = {"id": known_as, "notify": self._app.settings.notify}
+        cancelled, job_ids = await self._database.run(
+            Statement(f"select * from {{schema}}.{call}", parameters, lambda rows: rows[0])
+        )
+        if cancelled is None:
+            raise _not_found(known_as)
+        await cancel_jobs(self._app, job_ids or [])
+        return int(cancelled)
+
+
+def _agent(name: str | None) -> str | None:
+    return None if name is None else checks.name("an agent's name", name)
+
+
+def _not_found(conversation_id: str) -> NotFound:
+    return NotFound(f"there is no conversation {conversation_id!r}")

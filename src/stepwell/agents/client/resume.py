@@ -1,0 +1,70 @@
+"""Going on from where a run failed or was cancelled."""
+
+from typing import Any
+
+from stepwell.agents import ids
+from stepwell.agents.budgets.budget import Budget
+from stepwell.agents.budgets.spending import budget_of, left_of, spending_of
+from stepwell.agents.client.submission import Submission
+from stepwell.agents.models import Message
+from stepwell.agents.run import Run
+from stepwell.agents.runs import store
+from stepwell.agents.steps.workers import Crew
+from stepwell.errors import InvalidInput, NotFound
+from stepwell.runtime.connections.database import Database
+
+_NOT_FINAL = Message.note("That was not final. Answer again.")
+
+
+async def resume(crew: Crew, run_id: str, budget: Budget | None) -> Run[Any]:
+    """Its key is the failed run's id, so a second call gives the first one's run."""
+    database, conversation = crew.app.database, ids.conversation_of(run_id)
+    run_id, summary = await _failed_run(database, run_id)
+    budget = budget or await _budget_left(database, run_id, summary)
+    transcript = await database.run(store.transcript(None, conversation, withheld_too=True))
+    if transcript is None:
+        raise NotFound(f"conversation {conversation!r} has just been deleted")
+
+    messages = list(transcript.values())
+    # A provider would take a last assistant message for the start of its reply.
+    prompt = _NOT_FINAL if messages[-1].role == "assistant" else None
+    submission = Submission(crew, conversation, "", f"resuming {run_id}", budget)
+    return await submission.resuming(run_id, prompt, at_turn=_has_reply(messages)).submit(None)
+
+
+async def _failed_run(database: Database, run_id: str) -> tuple[str, store.Summary]:
+    """That run, or like its `result()`, the last one that it gave way to."""
+    while True:
+        ended = await database.run(store.ended([run_id]))
+        if run_id not in ended:
+            raise InvalidInput(f"run {run_id} has not ended, so there is nothing to resume")
+        if (outcome := ended[run_id]) is None:
+            raise NotFound(f"there is no run {run_id}")
+        summary, _ = outcome
+        if summary.state == "completed":
+            raise InvalidInput(f"run {run_id} is completed: only a failed or cancelled run resumes")
+        if summary.continued_by is None:
+            return run_id, summary
+        run_id = summary.continued_by
+
+
+async def _budget_left(database: Database, run_id: str, summary: store.Summary) -> Budget | None:
+    """Not the same limits again, or a caller who resumes every failure would have no limit."""
+    if summary.reason == "budget":
+        raise InvalidInput(f"run {run_id} failed for its budget: to resume it, pass budget=")
+    limits = await database.run(budget_of(run_id))
+    spent = await database.run(spending_of(run_id))
+    return left_of(limits, spent, summary.seconds or 0) if limits and spent else None
+
+
+def _has_reply(messages: list[Message]) -> bool:
+    """Whether the last user message has reached the model, and so has passed the agent's steps.
+
+    What a step appended in the assistant's name has neither calls nor marks.
+    """
+    for message in reversed(messages):
+        if message.role == "user":
+            break
+        if message.role == "assistant" and (message.tool_calls or message.marks or message.partial):
+            return True
+    return False

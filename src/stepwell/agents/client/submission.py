@@ -1,0 +1,148 @@
+"""A message on its way to becoming a run."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+
+import psycopg
+
+from stepwell.agents import ids
+from stepwell.agents.budgets.budget import Budget
+from stepwell.agents.errors import ConversationBusy, ToolError
+from stepwell.agents.models import Message
+from stepwell.agents.run import Run
+from stepwell.agents.runs import store
+from stepwell.agents.steps.state import Stage
+from stepwell.errors import ClaimLost, InvalidInput, NotFound
+from stepwell.queue import checks, json_text
+from stepwell.queue.jobs.new_job import NewJob, apply_options
+from stepwell.runtime.connections.caller import AsyncConn, SyncConn
+
+if TYPE_CHECKING:
+    from stepwell.agents.steps.workers import Crew
+
+IfBusy = Literal["queue", "steer", "interrupt", "reject"]
+
+MAX_DEPTH = 8
+"""Of sub-agents below a user's run. Each has turns of its own, so no other limit ends a circle."""
+
+_LARGEST_SHARED = 2**16
+
+
+class Submission:
+    """Checked as it is made, so that a refusal comes before the caller's transaction is touched."""
+
+    def __init__(
+        self,
+        crew: "Crew",
+        conversation_id: object,
+        message: str | Message,
+        key: str | None,
+        budget: Budget | None = None,
+    ) -> None:
+        conversation = ids.conversation_id(conversation_id)
+        self._crew = crew
+        self._run = Run.of(crew.app, ids.new_run_id(conversation, key), crew.profile.read_output)
+        self._root = crew.root_job(self._run.id)
+        self._request: dict[str, Any] = {
+            "agent": crew.name,
+            "conversation": conversation,
+            "run": self._run.id,
+            "prompt": _encoded(_from_user(message)),
+        }
+        if accounts := crew.profile.budget_for(self._run.id, budget):
+            self._request["budget"] = accounts
+
+    def opening(self, context: object, partition: str | None) -> Self:
+        """Create the conversation if need be."""
+        self._request["context"] = self._crew.profile.write_context(context)
+        if partition is not None:
+            self._request["options"] = apply_options({}, {"partition": partition})
+        return self
+
+    def if_busy(self, choice: IfBusy) -> Self:
+        if checks.one_of("value of if_busy", choice, get_args(IfBusy)) != "queue":
+            self._request["if_busy"] = choice
+        return self
+
+    def under(self, parent: Stage) -> Self:
+        """Make it the child run of a tool call, with that run's context, partition and budget."""
+        profile, state = self._crew.profile, parent.state
+        context = "null" if profile.context_type is None else state.context
+        self._request.update(context=context, parent_run=state.id, parent_job=parent.job.id)
+        self._request["max_depth"] = MAX_DEPTH
+        if state.options:
+            self._request["options"] = state.options
+        if accounts := profile.budget_for(self._run.id, None, parents=state.budget):
+            self._request["budget"] = accounts
+        self._root = self._root.options(trace="continue")
+        return self
+
+    def resuming(self, run_id: str, prompt: Message | None, *, at_turn: bool) -> Self:
+        """Have it answer the transcript as a failed run has left it, with no user's message."""
+        self._request.update(resumes=run_id, if_busy="reject")
+        if at_turn:
+            args = json_text.dumps({"run": self._run.id})
+            self._root = NewJob({**self._crew.turn.new().spec, "args": args, "at_turn": True})
+        if prompt is None:
+            del self._request["prompt"]
+        else:
+            self._request["prompt"] = _encoded(prompt)
+        return self
+
+    async def submit(self, conn: AsyncConn | None, *, wait: bool = True) -> Run[Any]:
+        """Unless it may `wait`, it raises LockNotAvailable on meeting an open transaction."""
+        database = self._crew.app.database
+        size = len(self._request.get("prompt", "")) + len(self._request.get("context", ""))
+        with self._sending(hint=conn is None) as request:
+            if conn is None and size <= _LARGEST_SHARED:
+                # If the shared commit is refused, each tries alone, and only its cause suffers.
+                with suppress(psycopg.Error):
+                    return self._admitted(await database.ask(store.submit, request))
+            return self._admitted(*await database.run(store.submit([request], wait=wait), conn))
+
+    def submit_sync(self, conn: SyncConn | None) -> Run[Any]:
+        with self._sending(hint=conn is None) as request:
+            statement = store.submit([request], wait=True)
+            return self._admitted(*self._crew.app.database.run_sync(statement, conn))
+
+    @contextmanager
+    def _sending(self, *, hint: bool) -> Iterator[Mapping[str, Any]]:
+        enqueuer = self._crew.app.enqueuer
+        with enqueuer.sending([self._root], hint=hint) as send:
+            yield {**self._request, "root": send.specs[0], "notify": enqueuer.notify}
+
+    def _admitted(self, admission: store.Admission) -> Run[Any]:
+        conversation = f"conversation {self._run.conversation_id!r}"
+        match admission:
+            case "missing":
+                raise NotFound(f"there is no {conversation}: begin one with start()")
+            case "other agent":
+                raise InvalidInput(
+                    f"{conversation} belongs to another agent than {self._crew.name}"
+                )
+            case "other context" | "other partition":
+                raise InvalidInput(f"{conversation} exists, with an{admission}: use send()")
+            case "sub-agent":
+                raise InvalidInput(f"{conversation} is a sub-agent's: write to its parent's")
+            case "busy":
+                raise ConversationBusy(f"{conversation} has a run that has not ended")
+            case "outdated":
+                raise InvalidInput(f"{conversation} has gone on since: only its last run resumes")
+            case "too deep":
+                raise ToolError(f"sub-agents go at most {MAX_DEPTH} deep: do this task yourself")
+            case "orphan":
+                raise ClaimLost("the run that made this call no longer awaits it")
+        return self._run
+
+
+def _from_user(message: str | Message) -> Message:
+    if not isinstance(message, Message):
+        return Message.user(message)
+    if message.role != "user" or message.tool_calls:
+        raise InvalidInput(f"a run begins with Message.user(...), not with role {message.role!r}")
+    return message
+
+
+def _encoded(message: Message) -> str:
+    return json_text.encode_quickly(message.to_json(), "the message")

@@ -1,0 +1,175 @@
+"""An agent's model, instructions and limits, and how they follow from a conversation's context."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from stepwell.agents.budgets.budget import Budget, require_budget, write_accounts
+from stepwell.agents.budgets.prices import Prices, require_prices
+from stepwell.agents.context_window.compaction import Compaction
+from stepwell.agents.definition.output import Output
+from stepwell.agents.errors import StepMisuse
+from stepwell.agents.models import Model, resolve_model
+from stepwell.errors import ConfigError, InvalidInput
+from stepwell.queue import checks, json_text
+from stepwell.queue.jobs.arguments import explain, read_back
+
+T = TypeVar("T")
+
+_TYPING = ("types", "typing", "typing_extensions")
+
+
+@dataclass
+class Profile:
+    """`Agent` describes each of these. Contexts pass as the JSON in which they are stored."""
+
+    name: str
+    model: Model | str | Callable[[Any], Model | str]
+    instructions: str | Callable[[Any], str] | None
+    context_type: Any
+    max_turns: int
+    max_steps: int
+    deadline: float
+    deploy_grace: float
+    output_type: Any = None
+    output_retries: int = 2
+    budget: Budget | None = None
+    prices: Prices = None
+    compaction: Compaction | None = None
+    max_result_length: int | None = 50_000
+    _named_models: dict[str, Model] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self._chooses_model:
+            self._require_function(self.model, "model")
+        else:
+            self.as_model(self.model)
+        if callable(self.instructions):
+            self._require_function(self.instructions, "instructions")
+        else:
+            self._as_instructions(self.instructions)
+        self._adapter = self._context_adapter()
+        require_budget(self.budget)
+        require_prices(self.prices)
+        checks.integer("output_retries", self.output_retries, 0)
+        if self.max_result_length is not None:
+            checks.integer("max_result_length", self.max_result_length, 1)
+        if not isinstance(self.compaction, Compaction | None):
+            raise ConfigError(f"{self.name}: compaction must be like Compaction(above=100_000)")
+        if self.compaction and self.compaction.model is not None:
+            self.as_model(self.compaction.model)
+        self.output = None if self.output_type in (None, str) else Output(self.output_type)
+
+    def budget_for(
+        self, run_id: str, given: Budget | None, parents: str | None = None
+    ) -> str | None:
+        """What a new run stores as its `budget`. A sub-agent's run is given its parent's too."""
+        require_budget(given)
+        budget = given or self.budget
+        if budget is None and parents is None and self.prices is None:
+            return None
+        return write_accounts(run_id, budget or Budget(), parents)
+
+    def read_output(self, stored: Any) -> Any:
+        try:
+            return stored if self.output is None else self.output.from_stored(stored)
+        except InvalidInput as error:
+            raise InvalidInput(f"the stored output is not of {self.name}'s type: {error}") from None
+
+    def model_for(self, context: str) -> Model:
+        if self._chooses_model:
+            return self._ask(self.model, "model", context, self.as_model)
+        return self.as_model(self.model)
+
+    def instructions_for(self, context: str) -> str | None:
+        if callable(self.instructions):
+            return self._ask(self.instructions, "instructions", context, self._as_instructions)
+        return self.instructions
+
+    def write_context(self, context: object) -> str:
+        if self.context_type is None:
+            if context is not None:
+                raise InvalidInput(f"{self.name} takes no context: give its Agent a context= type")
+            return "null"
+        try:
+            checked = self._adapter.validate_python(context)
+            text = json_text.encode(checked, f"{self.name}: the context")
+            read_back(self._adapter, text)
+        except ValidationError as error:
+            problem = "it needs one, and none was given" if context is None else explain(error)
+            raise InvalidInput(f"{self.name}: wrong context: {problem}") from None
+        return text
+
+    def read_context(self, context: str) -> Any:
+        if self.context_type is None:
+            return None
+        try:
+            return read_back(self._adapter, context)
+        except ValidationError as error:
+            raise InvalidInput(f"the stored context no longer fits: {explain(error)}") from None
+
+    def _ask(self, function: Any, setting: str, context: str, check: Callable[[Any], T]) -> T:
+        try:
+            value = function(self.read_context(context))
+        except Exception as error:
+            raise StepMisuse(f"its {setting} function raised {error!r}") from error
+        try:
+            return check(value)
+        except ConfigError as error:
+            raise StepMisuse(str(error)) from None
+
+    def _require_function(self, function: Any, setting: str) -> None:
+        what = f"{self.name}: the {setting} function"
+        if inspect.iscoroutinefunction(function):
+            raise ConfigError(
+                f'{what} cannot be async: look things up before start(), or in an on="message" step'
+            )
+        try:
+            inspect.signature(function).bind(None)
+        except TypeError:
+            raise ConfigError(f"{what} must take one argument, the context") from None
+        except ValueError:  # A builtin, such as str, may have no signature.
+            pass
+
+    def _as_instructions(self, text: object) -> str | None:
+        if not isinstance(text, str | None):
+            raise ConfigError(f"{self.name}: instructions must be text, not {type(text).__name__}")
+        return text
+
+    @property
+    def _chooses_model(self) -> bool:
+        return callable(self.model) and not hasattr(self.model, "complete")
+
+    def _context_adapter(self) -> TypeAdapter[Any]:
+        given = self.context_type
+        # Unions, NewTypes and the like are values of the typing modules.
+        if not (given is None or isinstance(given, type) or type(given).__module__ in _TYPING):
+            raise ConfigError(
+                f"{self.name}: context= takes a type, not a {type(given).__name__} value, "
+                "which goes to start()"
+            )
+        try:
+            return TypeAdapter(given)
+        except PydanticUserError as error:
+            if error.code == "typed-dict-version":
+                raise ConfigError(f"{self.name}: context: {error.message}") from None
+            raise ConfigError(
+                f"{self.name}: a context is stored as JSON, so its type must be a dataclass, a "
+                f"pydantic model or the like, not {self.context_type!r}"
+            ) from None
+
+    def as_model(self, model: Any) -> Model:
+        if isinstance(model, str):
+            if model not in self._named_models:
+                self._named_models[model] = resolve_model(model)
+            return self._named_models[model]
+        if isinstance(model, type) or not hasattr(model, "complete"):
+            raise ConfigError(
+                f'{self.name}: model must be "openai:NAME" or an object with a complete method, '
+                f"not {type(model).__name__}"
+            )
+        checked: Model = model
+        return checked

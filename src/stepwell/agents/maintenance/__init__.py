@@ -1,0 +1,1 @@
+"""What nodes do for an agent between runs: ending stranded runs, and pruning."""

@@ -1,0 +1,32 @@
+"""Deleting an agent's idle conversations: a cron entry begins a chain of short jobs."""
+
+from stepwell.queue.db.statement import Statement
+from stepwell.queue.jobs.returns import Next
+from stepwell.runtime.app import App
+from stepwell.runtime.job import Job
+
+BATCH = 500
+_DAY = 86_400
+
+
+def schedule_pruning(app: App, agent: str, queue: str, keep: float) -> None:
+    name = f"{agent}.prune"
+
+    # `keep` is no argument, so that a job from before a deploy cannot apply a shorter one.
+    # Each link takes over the unique key, so a tick begins no chain while one is under way.
+    @app.worker(name=name, queue=queue, max_attempts=3)
+    async def prune(job: Job, after: str = "") -> Next | int:
+        pruned, reached = await app.database.run(_prune(agent, keep, after))
+        if reached is None:
+            return pruned
+        return Next(prune.new(after=reached).options(unique=name), result=pruned)
+
+    app.cron("* * * * *" if keep < _DAY else "17 * * * *", prune.new().options(unique=name))
+
+
+def _prune(agent: str, keep: float, after: str) -> Statement[tuple[int, str | None]]:
+    return Statement(
+        "select * from {schema}.prune_conversations(%(agent)s, %(keep)s, %(after)s, %(limit)s)",
+        {"agent": agent, "keep": keep, "after": after, "limit": BATCH},
+        lambda rows: (rows[0][0], rows[0][1]),
+    )

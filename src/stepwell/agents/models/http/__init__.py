@@ -1,0 +1,1 @@
+"""What the built-in formats share: finding a server, calling it, and reading its errors."""

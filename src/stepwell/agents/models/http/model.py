@@ -1,0 +1,177 @@
+"""What the built-in models share: their settings, their server and the course of a call."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any, ClassVar, Literal
+
+from stepwell.agents.models.http import failures, settings, transport
+from stepwell.agents.models.http.replay import Origin
+from stepwell.agents.models.http.servers import Convention, find_server
+from stepwell.agents.models.identity import Identity
+from stepwell.agents.models.message import Message
+from stepwell.agents.models.model import ModelError
+from stepwell.agents.models.reply import Reply
+from stepwell.agents.models.request import Request
+from stepwell.agents.models.streaming import restart_stream
+from stepwell.agents.models.tracing import TracedModel
+from stepwell.agents.models.wire import Json
+from stepwell.errors import ConfigError
+from stepwell.telemetry import names
+
+_ASK_FOR_JSON = "Give your final answer as JSON that fits this schema, with no other text:"
+
+
+class HttpModel(TracedModel):
+    _FORMAT: ClassVar[str]
+    _CONVENTION: ClassVar[Convention]
+    _PATH: ClassVar[str]
+    _API_TYPE: ClassVar[str | None] = None
+    _LACKS: ClassVar[tuple[str, ...]]
+    """The settings that the format has no field for."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        stream: bool = False,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        top_k: int | None = None,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        seed: int | None = None,
+        stop: Sequence[str] | None = None,
+        effort: str | None = None,
+        thinking: bool | int | None = None,
+        cache: bool | Literal["1h"] = False,
+        timeout: float | timedelta = 600,
+        headers: Mapping[str, str] | None = None,
+        extra: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Constructing a model connects to nothing. A setting that is not given is not sent.
+
+        Args:
+            name: The model, as the server names it.
+            base_url: By default OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or else the vendor's own.
+            api_key: By default the variable of the vendor whose host it is.
+            stream: Have the reply streamed. `complete` still returns it whole.
+            max_tokens: The most that one reply may use, reasoning included.
+            effort: How much the model reasons, in the provider's word: "low", "high" and so on.
+            thinking: For Anthropic. True leaves the amount to the model; a number is a budget.
+            cache: Ask for the prompt to be cached, where that is not automatic.
+            timeout: For one whole request.
+            headers: Added to each request.
+            extra: Fields added to each request's body. A value of None removes that field.
+        """
+        given = {
+            "max_tokens": max_tokens,
+            "temperature": temperature,
+            "top_p": top_p,
+            "top_k": top_k,
+            "presence_penalty": presence_penalty,
+            "frequency_penalty": frequency_penalty,
+            "seed": seed,
+            "stop": [stop] if isinstance(stop, str) else stop,
+            "effort": effort,
+            "thinking": thinking,
+        }
+        self._settings: Json = {key: value for key, value in given.items() if value is not None}
+        self.name = name
+        self.stream = stream
+        self.timeout = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        settings.check(name=name, timeout=self.timeout, cache=cache, **self._settings)
+        if not isinstance(api_key, str | None):
+            raise ConfigError(f"a model's api_key must be a str, not {type(api_key).__name__}")
+        if lacking := [key for key in self._LACKS if key in self._settings]:
+            raise ConfigError(
+                f"the format of {type(self).__name__} has no {' or '.join(lacking)}: "
+                "if this server has a field for it, pass that in extra="
+            )
+        self._cache_control = settings.cache_control(cache)
+        self._extra = settings.Extra(extra or {})
+        self.max_tokens = self._output_limit(self._extra.limit or max_tokens)
+        self._find_server = partial(
+            find_server, self._CONVENTION, base_url, self._PATH, api_key, dict(headers or {})
+        )
+        self._locate()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r} at {self._server.endpoint.address})"
+
+    def body(self, messages: Sequence[Message], request: Request) -> Json:
+        """The JSON that a call would send."""
+        if request.output_schema is not None and not self._enforces_schema(request):
+            asked = (request.instructions, _ASK_FOR_JSON, json.dumps(request.output_schema))
+            instructions = "\n\n".join(filter(None, asked))
+            request = replace(request, instructions=instructions, output_schema=None)
+        fields = self._fields(self._origin.own_only(messages), request)
+        return self._extra.over(
+            {"model": self.name, **fields, "stream": self.stream or None}, request
+        )
+
+    def _output_limit(self, given: int | None) -> int | None:
+        return given
+
+    @abstractmethod
+    def _fields(self, messages: list[Message], request: Request) -> Json:
+        """The format's part of the body. Those that are None are left out."""
+
+    @abstractmethod
+    def _enforces_schema(self, request: Request) -> bool:
+        """Whether the output schema has a field to go in. If not, it joins the instructions."""
+
+    @abstractmethod
+    async def _ask(self, body: Json, request: Request) -> Reply: ...
+
+    async def _answer(self, messages: Sequence[Message], request: Request) -> Reply:
+        self._require_key()
+        try:
+            reply = await self._ask(self.body(messages, request), request)
+        except ModelError as error:
+            if error.code != failures.STALE_REASONING or not self._origin.made_any(messages):
+                raise
+            # New instructions, tools or keys, or a shortened transcript, void old signatures.
+            restart_stream()
+            bare = [replace(message, native=None) for message in messages]
+            reply = self._origin.as_fresh_start(await self._ask(self.body(bare, request), request))
+        return replace(reply, answered_by=self.identity)
+
+    async def _exchange(self, body: Json, reader: transport.Reader, request: Request) -> Reply:
+        endpoint = self._server.endpoint
+        return await transport.exchange(endpoint, body, reader, self.timeout, resend=request.resend)
+
+    def _given(self, *settings: str) -> Json:
+        return {name: self._settings.get(name) for name in settings}
+
+    def _require_key(self) -> None:
+        if self._server.missing_key:
+            self._locate()  # The environment may have been loaded since this was constructed.
+        if variable := self._server.missing_key:
+            raise ModelError(
+                f"there is no API key for {self._server.endpoint.host}: "
+                f"set {variable}, or pass api_key=",
+                code="missing_api_key",
+                sent=False,
+            )
+
+    def _locate(self) -> None:
+        self._server = endpoint, vendor = self._find_server()
+        self._origin = Origin(f"{self._FORMAT}@{endpoint.address}", self.name)
+        self.identity = Identity(
+            vendor.name if vendor else self._FORMAT.partition("-")[0],
+            self.name,
+            self.max_tokens,
+            {names.SERVER_ADDRESS: endpoint.host, names.SERVER_PORT: endpoint.port},
+            {
+                names.OPENAI_API_TYPE: self._API_TYPE,
+                names.REQUEST_STREAM: self.stream or None,
+                **{span: self._settings.get(key) for key, span in names.REQUEST_SAMPLING.items()},
+            },
+        )

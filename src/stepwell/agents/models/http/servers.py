@@ -1,0 +1,89 @@
+"""Finds a model's server and key, from its arguments and the environment."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from stepwell.agents.models.http.endpoint import Endpoint, parse_base_url
+from stepwell.agents.models.http.vendors import Vendor, vendor_of
+
+_ACCOUNT_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+
+
+class Server(NamedTuple):
+    endpoint: Endpoint
+    vendor: Vendor | None
+
+    @property
+    def vendor_name(self) -> str | None:
+        return self.vendor.name if self.vendor else None
+
+    @property
+    def is_openai(self) -> bool:
+        return self.vendor_name in ("openai", "azure.ai.openai")
+
+    @property
+    def missing_key(self) -> str | None:
+        """The variable to set, if this server is known to need a key and there is none."""
+        if self.vendor and not self.endpoint.has_credentials:
+            return self.vendor.key_variables[0]
+        return None
+
+
+class Convention(NamedTuple):
+    """Where a format's users keep their settings, and what each of its requests carries."""
+
+    default_url: str
+    url_variable: str
+    key_variables: tuple[str, ...]
+    key_header: str
+    headers: Mapping[str, str]
+
+
+OPENAI = Convention(
+    "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "authorization", {}
+)
+ANTHROPIC = Convention(
+    "https://api.anthropic.com",
+    "ANTHROPIC_BASE_URL",
+    ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    "x-api-key",
+    {"anthropic-version": "2023-06-01"},
+)
+
+
+def find_server(
+    convention: Convention,
+    base_url: str | None,
+    path: str,
+    api_key: str | None,
+    headers: Mapping[str, str],
+) -> Server:
+    """Fill in from the environment what was not given. A key there goes to its own host only."""
+    configured_url = _variable(convention.url_variable)
+    url = base_url or configured_url or convention.default_url
+    base = parse_base_url(url)
+    vendor = vendor_of(base.hostname or "")
+    variables: tuple[str, ...] = ()
+    if vendor:
+        variables = vendor.key_variables
+    elif url.rstrip("/") == configured_url.rstrip("/"):
+        variables = convention.key_variables
+    source = next(filter(_variable, variables), "") if api_key is None else ""
+    key = (api_key or _variable(source)).strip()
+
+    sent = dict(convention.headers)
+    is_bearer = source.endswith("_TOKEN") or (vendor and vendor.name == "openrouter")
+    if key and (is_bearer or convention.key_header == "authorization"):
+        sent["authorization"] = f"Bearer {key}"
+    elif key:
+        sent[convention.key_header] = key
+    if vendor and vendor.name == "openai":
+        sent |= {h: value for h, name in _ACCOUNT_HEADERS.items() if (value := _variable(name))}
+    if base.path.rstrip("/").endswith("/v1"):
+        path = path.removeprefix("/v1")
+    return Server(Endpoint(url, path, {**sent, **headers}), vendor)
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()

@@ -1,0 +1,111 @@
+"""What a node remembers of the runs that pass through it, so that most steps read nothing.
+
+Only committed messages are added, and a transcript only grows, so an entry is never wrong:
+at worst it is short.
+"""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+from stepwell.agents import ids
+from stepwell.agents.models import Message
+from stepwell.agents.runs import store
+from stepwell.agents.runs.prompt_snapshot import Setup, read_setup
+from stepwell.agents.runs.transcript import Transcript
+from stepwell.queue import json_text
+from stepwell.runtime.connections.database import Database
+
+# Runs that end on other nodes stay until they are the least recently used.
+_MAX_CHARACTERS = 32 * 2**20
+_PER_RUN = 4000
+
+
+class RunState:
+    def __init__(self, run_id: str) -> None:
+        self.id = run_id
+        self.encoded_id = json_text.dumps(run_id)
+        self.conversation_id = ids.conversation_of(run_id)
+        self.transcript = Transcript()
+        self.loading = asyncio.Lock()
+        self.number: int | None = None
+        """Once a run is deleted, its key can give another the same id, but not the same number."""
+        self.first_position = 0
+        self.started = 0.0
+        """On this node's monotonic clock."""
+        self.context = "null"
+        self.budget: str | None = None
+        self.setup: Setup | None = None
+        self.trace: str | None = None
+        self.is_child = False
+        self.options: Mapping[str, Any] = {}
+        """Laid over each job of the conversation."""
+        self.missing_since: dict[str, float] = {}
+        """When this node found that no node has a worker which the run needs."""
+        self.counted = 0
+
+    def reaches(self, position: int | None) -> bool:
+        """Whether a step at `position` can do without reading. The root job's is None."""
+        if position is None:
+            return False
+        return self.setup is not None and len(self.transcript.messages) >= position
+
+
+class RunCache:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._runs: OrderedDict[str, RunState] = OrderedDict()
+        self._characters = 0
+        database.on_redirect.append(self.clear)
+
+    def get(self, run_id: str) -> RunState:
+        if (state := self._runs.get(run_id)) is None:
+            state = self._runs[run_id] = RunState(run_id)
+        self._runs.move_to_end(run_id)
+        return state
+
+    async def refresh(self, state: RunState) -> store.StoredRun | None:
+        """Read what the state lacks. None if the run does not exist."""
+        async with state.loading:  # So that parallel tool calls read the transcript once.
+            stored = await self._load(state)
+            if stored is not None and state.number not in (None, stored.number):
+                state.transcript, state.setup, state.trace = Transcript(), None, None
+                stored = await self._load(state)
+            if stored is not None:
+                state.number = stored.number
+                state.trace = stored.trace or state.trace
+            if stored is None or stored.summary.state != "running":
+                self.drop(state)
+                return stored
+            state.first_position = stored.first_position
+            state.started = time.monotonic() - stored.age
+            state.context = stored.context
+            state.budget = stored.budget
+            state.is_child, state.options = stored.is_child, stored.options
+            if stored.setup is not None:
+                state.setup = read_setup(stored.setup)
+            self.add_messages(state, stored.messages)
+            return stored
+
+    def add_messages(self, state: RunState, by_position: Mapping[int, Message]) -> None:
+        state.transcript.add(by_position)
+        if self._runs.get(state.id) is state:
+            size = _PER_RUN + len(state.context) + state.transcript.characters
+            self._characters += size - state.counted
+            state.counted = size
+            while self._characters > _MAX_CHARACTERS and len(self._runs) > 1:
+                self.drop(next(iter(self._runs.values())))
+
+    def clear(self) -> None:
+        self._runs.clear()
+        self._characters = 0
+
+    def drop(self, state: RunState) -> None:
+        if self._runs.get(state.id) is state:
+            self._characters -= self._runs.pop(state.id).counted
+
+    async def _load(self, state: RunState) -> store.StoredRun | None:
+        wanted = state.id, len(state.transcript.messages)
+        return store.read_run(await self._database.ask(store.load, wanted))

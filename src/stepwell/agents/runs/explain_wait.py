@@ -1,0 +1,41 @@
+"""Why a run has not ended, for whoever has tired of waiting."""
+
+import asyncio
+from contextlib import suppress
+
+import psycopg
+
+from stepwell.errors import DatabaseUnavailable, NotFound
+from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.db.statement import Statement
+from stepwell.runtime.app import App
+
+_AWAITED = """
+    select state, awaiting[1], (
+        select min(tool) from {schema}.approvals
+        where conversation_id = run.conversation_id and decided_as is null
+    )
+    from {schema}.runs run where id = %(id)s
+"""
+
+
+async def holdup_of(app: App, run_id: str) -> str | None:
+    """None if that cannot be told at once."""
+    with suppress(TimeoutError, NotFound, DatabaseUnavailable, psycopg.Error):
+        async with asyncio.timeout(1):
+            match await app.database.run(Statement(_AWAITED, {"id": run_id}, list)):
+                case [("queued", _, _)]:
+                    return "it is queued behind an earlier run of its conversation"
+                case [("running", _, str(tool))]:
+                    return f"a call of {tool} waits for approval"
+                case [("running", int(job_id), _)]:
+                    return _described(await app.jobs.get(job_id))
+    return None
+
+
+def _described(job: JobInfo) -> str:
+    if job.state == "available":
+        doing = f'waits for a node with a free slot in the queue "{job.queue}"'
+    else:
+        doing = f"is {job.state}"
+    return f"{job.worker} {doing}" + (f", after {job.errors[-1]}" if job.errors else "")

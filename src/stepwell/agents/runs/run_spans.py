@@ -1,0 +1,64 @@
+"""A run's own spans.
+
+An open span dies with its node. So the run's span is ended at once and stored, every step is its
+child, and a closing child carries the duration and the totals.
+"""
+
+from opentelemetry.context import Context
+from opentelemetry.trace import StatusCode
+
+from stepwell.agents.runs import store
+from stepwell.agents.runs.cache import RunState
+from stepwell.runtime.connections.database import Database
+from stepwell.telemetry import genai, names, propagation, providers
+
+
+async def begin(database: Database, agent: str, state: RunState, caller: str | None) -> None:
+    """Give the run a span, unless another node has."""
+    if (tracer := providers.tracer()) is None:
+        return
+    # The root of a trace of its own: the caller may start many runs, or export nothing.
+    # A sub-agent's stays under the tool call that began it.
+    span = tracer.start_span(
+        f"invoke_agent {agent}",
+        propagation.to_context(caller) if state.is_child else Context(),
+        attributes={names.GEN_AI_OPERATION: "invoke_agent", **_identity(agent, state)},
+        links=() if state.is_child else propagation.links_to(caller),
+    )
+    if (text := propagation.to_text(span)) is not None:
+        kept = await database.ask(store.keep_first_traces, (state.id, text))
+        state.trace = kept or await database.run(store.keep_first_trace(state.id, text))
+        if state.trace == text:
+            span.end()
+
+
+def close(agent: str, state: RunState, summary: store.Summary) -> None:
+    seconds = summary.seconds or 0
+    genai.record_run_duration(agent, seconds, summary.reason)
+    if state.trace is None or (tracer := providers.tracer()) is None:
+        return
+    # The totals have names of their own, or a back end would add them to the model calls'.
+    span = tracer.start_span(
+        f"close_run {agent}",
+        propagation.to_context(state.trace),
+        attributes={
+            **_identity(agent, state),
+            names.RUN_STATE: summary.state,
+            names.RUN_DURATION: seconds,
+            names.RUN_TURNS: summary.turns,
+            names.RUN_INPUT_TOKENS: summary.usage.input_tokens,
+            names.RUN_OUTPUT_TOKENS: summary.usage.output_tokens + summary.usage.unlisted_tokens,
+        },
+    )
+    if summary.reason is not None:
+        span.set_attribute(names.ERROR_TYPE, summary.reason)
+        span.set_status(StatusCode.ERROR)
+    span.end()
+
+
+def _identity(agent: str, state: RunState) -> dict[str, str]:
+    return {
+        names.AGENT_NAME: agent,
+        names.CONVERSATION_ID: state.conversation_id,
+        names.RUN_ID: state.id,
+    }

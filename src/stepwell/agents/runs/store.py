@@ -1,0 +1,225 @@
+"""The statements that read and change conversations, but for a step's own move."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic_core import to_json
+
+from stepwell.agents.endings import Reason
+from stepwell.agents.models import Message, Usage
+from stepwell.agents.runs.transcript import Transcript
+from stepwell.queue.db.statement import Rows, Statement, column, scalar
+
+RunStatus = Literal["queued", "running", "completed", "failed", "cancelled", "continued"]
+Admission = Literal[
+    "accepted",
+    "missing",
+    "other agent",
+    "other context",
+    "other partition",
+    "sub-agent",
+    "busy",
+    "outdated",
+    "orphan",
+    "too deep",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """As the database's `describe_run` has it."""
+
+    state: RunStatus
+    reason: Reason | None
+    detail: str
+    turns: int
+    seconds: float | None
+    usage: Usage
+    continued_by: str | None
+
+    @classmethod
+    def read(cls, run: Mapping[str, Any]) -> "Summary":
+        asked, answered, cache_read, cache_write, reasoning, unlisted, unreported = run["usage"]
+        usage = Usage(asked, answered, cache_read, cache_write, reasoning, not unreported, unlisted)
+        return cls(
+            run["state"],
+            run["reason"],
+            run["detail"] or "",
+            run["turns"],
+            run["seconds"],
+            usage,
+            run["continued_by"],
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRun:
+    number: int
+    summary: Summary
+    awaiting: list[int]
+    trace: str | None
+    first_position: int
+    age: float
+    context: str
+    budget: str | None
+    setup: str | None
+    messages: dict[int, Message]
+    waiters: list[int]
+    is_child: bool
+    steered: bool
+    options: Mapping[str, Any]
+
+    def awaits(self, job_id: int) -> bool:
+        return self.summary.state == "running" and job_id in self.awaiting
+
+
+def usage_row(usage: Usage) -> tuple[int, ...]:
+    """As the `usage` column has it."""
+    return (
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.reasoning_tokens,
+        usage.unlisted_tokens,
+        int(not usage.reported),
+    )
+
+
+def submit(requests: list[Mapping[str, Any]], *, wait: bool = False) -> Statement[list[Admission]]:
+    """Unless it may `wait`, it fails on meeting another transaction's lock."""
+    function = "submit_runs" if wait else "submit_runs_promptly"
+    return Statement(
+        f"select {{schema}}.{function}(cast(%(requests)s as jsonb))",
+        # In ASCII, because the caller's connection may have any encoding.
+        {"requests": json.dumps(requests)},
+        lambda rows: list(json.loads(rows[0][0])),
+    )
+
+
+def cancel(run_id: str, notify: bool, detail: str = "") -> Statement[tuple[str | None, list[int]]]:
+    """The state that the run was in, and the jobs that it awaited."""
+    return Statement(
+        "select * from {schema}.cancel_run(%(run)s, %(detail)s, %(notify)s)",
+        {"run": run_id, "detail": detail, "notify": notify},
+        lambda rows: (rows[0][0], rows[0][1] or []),
+    )
+
+
+def abandon_call(run_id: str, job_id: int, notify: bool) -> Statement[list[int]]:
+    """Closes the call's approval and cancels its child run. Gives the jobs that this awaited."""
+    return Statement(
+        "select {schema}.abandon_call(%(run)s, %(job)s, %(notify)s)",
+        {"run": run_id, "job": job_id, "notify": notify},
+        scalar,
+    )
+
+
+def stranded(agent: str, idle: float) -> Statement[list[str]]:
+    return Statement(
+        "select * from {schema}.stranded_runs(%(agent)s, %(idle)s)",
+        {"agent": agent, "idle": idle},
+        column,
+    )
+
+
+def load(wanted: list[tuple[str, int]]) -> Statement[list[str | None]]:
+    """Each run for `read_run`, given its id and how many of its messages are known."""
+    return Statement(
+        "select * from {schema}.load_runs(%(wanted)s)", {"wanted": to_json(wanted).decode()}, column
+    )
+
+
+def keep_first_trace(run_id: str, trace: str) -> Statement[str | None]:
+    """Stores the run's span unless it has one, and gives the one that counts."""
+    return Statement(
+        "update {schema}.runs set trace = coalesce(trace, %(trace)s) where id = %(run)s"
+        " returning trace",
+        {"run": run_id, "trace": trace},
+        lambda rows: rows[0][0] if rows else None,
+    )
+
+
+def keep_first_traces(traces: list[tuple[str, str]]) -> Statement[list[str | None]]:
+    """`keep_first_trace` for many. It waits for no lock, and gives None for a run that has one."""
+    return Statement(
+        """
+        update {schema}.runs set trace = coalesce(trace, %(traces)s::jsonb ->> id)
+        where id = any(array(
+            select id from {schema}.runs
+            where id = any(array(select jsonb_object_keys(%(traces)s::jsonb)))
+            for no key update skip locked
+        ))
+        returning id, trace
+        """,
+        {"traces": to_json(dict(traces)).decode()},
+        lambda rows: list(map({row[0]: row[1] for row in rows}.get, (run for run, _ in traces))),
+    )
+
+
+def ended(run_ids: list[str]) -> Statement[dict[str, tuple[Summary, Any] | None]]:
+    """The summary and output of the runs that have ended, and None for those that do not exist."""
+    return Statement(
+        """
+        select wanted, summary::text, output::text
+        from json_array_elements_text(%(ids)s) wanted left join lateral (
+            select id, finished_at, output,
+                   case when finished_at is not null then {schema}.describe_run(run) end as summary
+            from {schema}.runs run where id = wanted limit 1
+        ) run on true
+        where finished_at is not null or id is null
+        """,
+        {"ids": to_json(run_ids).decode()},
+        lambda rows: {
+            run_id: summary and (Summary.read(json.loads(summary)), json.loads(output or "null"))
+            for run_id, summary, output in rows
+        },
+    )
+
+
+def transcript(
+    agent: str | None, conversation_id: str, *, withheld_too: bool = False
+) -> Statement[dict[int, Message] | None]:
+    """What a reader may see, by position, or None if the agent has no such conversation."""
+    return Statement(
+        """
+        select position, withheld and not %(all)s, body::text from {schema}.messages
+        where conversation_id = %(id)s
+          and (select {schema}.serves(it, %(agent)s) from {schema}.conversations it
+               where id = %(id)s)
+        """,
+        {"id": conversation_id, "agent": agent, "all": withheld_too},
+        _read_transcript,
+    )
+
+
+def read_run(loaded: str | None) -> StoredRun | None:
+    if loaded is None:
+        return None
+    run = json.loads(loaded)
+    return StoredRun(
+        run["number"],
+        Summary.read(run["summary"]),
+        run["awaiting"] or [],
+        run["trace"],
+        run["first_position"],
+        run["age"],
+        run["context"],
+        run["budget"],
+        run["setup"],
+        {int(at): Message.from_json(body) for at, body in (run["messages"] or {}).items()},
+        run["waiters"] or [],
+        run["is_child"],
+        bool(run["steered"]),
+        run["options"] or {},
+    )
+
+
+def _read_transcript(rows: Rows) -> dict[int, Message] | None:
+    whole = Transcript()
+    whole.add({position: Message.from_json(json.loads(body)) for position, _, body in rows})
+    withheld = {position for position, is_withheld, _ in rows if is_withheld}
+    visible = {at: each for at, each in enumerate(whole.messages) if at not in withheld}
+    return visible if rows else None

@@ -1,0 +1,100 @@
+"""What a step or a tool is handed."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Generic
+
+import psycopg
+from typing_extensions import TypeVar
+
+from stepwell.agents import ids
+from stepwell.agents.errors import StepMisuse
+from stepwell.agents.models import Message, Reply, Request
+from stepwell.agents.steps.state import Stage
+from stepwell.queue.checks import Duration
+from stepwell.queue.flows.signals import Signal
+from stepwell.queue.jobs.returns import Wait
+
+C = TypeVar("C", default=Any, covariant=True)
+
+
+class Context(Generic[C]):
+    """One attempt at a step or a tool call. A plain `def` uses the methods that end in `_sync`."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self.job = stage.job
+        self.run_id = stage.state.id
+        self.conversation_id = stage.state.conversation_id
+
+    @cached_property
+    def context(self) -> C:
+        """What the conversation was started with."""
+        value: C = self._stage.crew.profile.read_context(self._stage.state.context)
+        return value
+
+    @property
+    def attempt(self) -> int:
+        return self.job.attempt
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt at this step or call, and on no other. For outside effects."""
+        stage = self._stage
+        return ids.digest(self.run_id, stage.at, stage.steps, stage.call)
+
+    async def messages(self) -> list[Message]:
+        """The transcript up to this step, with what it has appended."""
+        return self.messages_sync()
+
+    def messages_sync(self) -> list[Message]:
+        stage = self._stage
+        messages = stage.messages()
+        if stage.steps == stage.turns == 0:
+            # The message step. If its run was resumed, earlier steps have left theirs after it.
+            asked = next(at for at in reversed(range(stage.at)) if messages[at].role == "user")
+            del messages[asked + 1 : stage.at]
+        return messages
+
+    def append(self, message: Message) -> None:
+        """Add to the transcript, in the commit of this step's outcome."""
+        if self._stage.call is not None:
+            raise StepMisuse(
+                "a tool cannot append: nothing may stand between a call and its result"
+            )
+        if not isinstance(message, Message) or message.role == "tool" or message.tool_calls:
+            raise StepMisuse(
+                "a step may append only a note, a user message, or an assistant message with no "
+                "tool calls, such as Message.note(text)"
+            )
+        self._stage.append(message)
+
+    async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
+        """Ask the agent's model. The call is traced and counted with the run, but not appended."""
+        stage = self._stage
+        listed = messages if isinstance(messages, Sequence) else ()
+        if not (listed and all(isinstance(each, Message) for each in listed)):
+            raise StepMisuse("complete takes a list of messages, such as [Message.user(text)]")
+        if not isinstance(request, Request | None):
+            raise StepMisuse("complete takes a request second, such as Request(instructions=text)")
+        if stage.call is not None:  # No provider takes the calls that still lack their results.
+            reply = stage.state.transcript.messages[stage.at - 1]
+            messages = [Message.assistant(m.text) if m == reply else m for m in messages]
+        return await stage.ask_model(messages, request or Request())
+
+    def complete_sync(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
+        return self.job.block_on(self.complete(messages, request))
+
+    async def signal(self, name: str, *, timeout: Duration) -> Signal | Wait:
+        """An outside answer, from `app.signals.send`. Until it comes, a `Wait` to be returned."""
+        return await self.job.signal(name, timeout=timeout)
+
+    def signal_sync(self, name: str, *, timeout: Duration) -> Signal | Wait:
+        return self.job.signal_sync(name, timeout=timeout)
+
+    async def transaction(self) -> psycopg.AsyncConnection[Any]:
+        """A connection whose writes commit with this step's outcome, exactly once."""
+        return await self.job.transaction()
+
+    def transaction_sync(self) -> psycopg.Connection[Any]:
+        return self.job.transaction_sync()

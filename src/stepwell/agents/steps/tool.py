@@ -1,0 +1,138 @@
+"""A tool: a typed function that the model may call. Each call is one job."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, get_origin
+
+from stepwell.agents.approvals.policy import Gate, Refusal
+from stepwell.agents.endings import Fail, Finish
+from stepwell.agents.errors import StepMisuse, ToolError
+from stepwell.agents.models import ToolCall, ToolSpec
+from stepwell.agents.models.tool_spec import describe
+from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.state import Stage
+from stepwell.errors import ConfigError, InvalidInput
+from stepwell.queue import json_text
+from stepwell.queue.jobs.arguments import Arguments, resolve_annotation
+from stepwell.queue.jobs.returns import Cancel, Next, Snooze
+from stepwell.runtime.concurrency.user_function import UserFunction
+from stepwell.runtime.worker import require_return
+from stepwell.telemetry import genai
+
+logger = logging.getLogger("stepwell")
+
+MAX_RESULT_BYTES = 2**20
+_LONGEST_ESCAPE = len(r"\u0000")
+
+
+class ErrorResult(str):
+    """A result that tells the model of a failure, and commits like any other."""
+
+
+class Tool:
+    def __init__(
+        self, function: Callable[..., Any], name: str, description: str | None, gate: Gate
+    ) -> None:
+        self.name = ToolSpec(name).name
+        require_return(function, name, "tool")
+        self._function = function
+        self._gate = gate
+        gate.fit_to(function, name)
+        self._description = description
+        self._takes_context = _takes_context(function, name)
+        self._arguments = Arguments(function, skip=self._takes_context)
+        self._user_function = UserFunction(function)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        spec = describe(self._function, skip=self._takes_context, name=self.name)
+        return replace(spec, description=self._description or spec.description)
+
+    async def answer(self, stage: Stage, _: object) -> Snooze | Cancel | None:
+        call, spec = call_of(stage), self._offered_as(stage)
+        span = genai.tool_span(
+            spec.name, call.id, spec.description, stage.crew.name, stage.state.conversation_id
+        )
+        with span as operation:
+            operation.arguments(call.arguments)
+            try:
+                arguments = self._checked(call)
+            except InvalidInput as error:
+                operation.fail("invalid_arguments", str(error))
+                if stage.has_waited:  # The follow-up closes its approval, and tells the model.
+                    return Cancel(str(error))
+                stage.answer_call(f"Error: {error}", is_error=True)
+                return None
+            match await self._gate.hold(stage, call, arguments):
+                case Refusal(text):
+                    operation.fail("not_approved", text)
+                    stage.answer_call(text, is_error=True)
+                    return None
+                case Snooze() | Cancel() as held:
+                    return held
+            try:
+                context = (Context(stage),) if self._takes_context else ()
+                value = await self._user_function.call(*context, **arguments)
+            except ToolError as error:
+                operation.fail("ToolError", str(error))
+                return Cancel(str(error))  # Which undoes its writes. The follow-up tells the model.
+            match value:
+                case Snooze() | Cancel():
+                    return value
+                case Next() | Finish() | Fail():
+                    raise StepMisuse(f"a tool returns its result, not {type(value).__name__}")
+            text, is_error = _as_text(spec.name, value)
+            operation.result(text)
+            stage.answer_call(text, is_error=is_error)
+        return None
+
+    def _offered_as(self, stage: Stage) -> ToolSpec:
+        return self.spec
+
+    def _checked(self, call: ToolCall) -> dict[str, Any]:
+        if call.problem is not None:
+            raise InvalidInput(f"{self.name}: {call.problem}")
+        return self._arguments.decode(json_text.encode_quickly(call.arguments, "the arguments"))
+
+
+async def answer_unknown(stage: Stage, _: object) -> None:
+    """For a call of a tool that the model was not offered."""
+    offered = ", ".join(sorted(stage.setup.tool_queues)) or "none"
+    name = call_of(stage).name[:100]
+    stage.answer_call(f"Error: there is no tool {name!r}. The tools are: {offered}.", is_error=True)
+
+
+def call_of(stage: Stage) -> ToolCall:
+    assert stage.call is not None
+    return stage.state.transcript.messages[stage.at - 1].tool_calls[stage.call]
+
+
+def _as_text(tool: str, value: object) -> tuple[str, bool]:
+    """The tool has done its work, so a result that cannot be kept must not make it run again."""
+    if isinstance(value, str) and len(value) * _LONGEST_ESCAPE < MAX_RESULT_BYTES:
+        return str(value), isinstance(value, ErrorResult)
+    try:
+        encoded = json_text.encode(value, "its result", MAX_RESULT_BYTES)
+    except InvalidInput as error:
+        logger.warning("tool %s ran, but %s", tool, error)
+        return f"Error: the tool ran, but {error}.", True
+    return str(value) if isinstance(value, str) else encoded, isinstance(value, ErrorResult)
+
+
+def _takes_context(function: Callable[..., Any], name: str) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    places = [at for at, each in enumerate(parameters) if _is_context(function, each)]
+    if any(places):
+        raise ConfigError(f"{name}: a tool's Context must be its first parameter")
+    return bool(places)
+
+
+def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
+    try:
+        hint = resolve_annotation(function, parameter)
+    except NameError:  # It names a type that is defined later, or only for type checkers.
+        return str(parameter.annotation).partition("[")[0].rpartition(".")[2] == "Context"
+    return (get_origin(hint) or hint) is Context or (hint is Any and parameter.name == "ctx")

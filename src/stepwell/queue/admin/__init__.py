@@ -1,0 +1,1 @@
+"""What operators read and change: jobs, queues and charts."""

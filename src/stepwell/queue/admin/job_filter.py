@@ -1,0 +1,157 @@
+"""Choosing jobs by what they are, and changing all that are chosen."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from stepwell.errors import InvalidInput
+from stepwell.queue import checks, json_text
+from stepwell.queue.admin.job_admin import JOB_COLUMNS, Change, JobInfo, read_jobs
+from stepwell.queue.db.statement import Statement, scalar
+from stepwell.queue.jobs.states import ENDED, STATES, State
+
+Table = Literal["live_jobs", "finished_jobs"]
+
+_BATCH = 1000
+
+
+class Filter(TypedDict, total=False):
+    """A job must meet every part. A part that is None is left out.
+
+    Attributes:
+        ids: Any of these.
+        state: This one, or any of these; so too `queue` and `worker`.
+        tags: All of these.
+        args: At least these arguments, with these values.
+        created_after: From this time on.
+        created_before: Up to this time, but not at it.
+    """
+
+    ids: Collection[int] | None
+    state: State | Collection[State] | None
+    queue: str | Collection[str] | None
+    worker: str | Collection[str] | None
+    tags: str | Collection[str] | None
+    args: Mapping[str, Any] | None
+    created_after: datetime | None
+    created_before: datetime | None
+
+
+_CONDITIONS = {
+    "ids": "id = any(%(ids)s::bigint[])",
+    "state": "{state} = any(%(state)s::text[])",
+    "queue": "queue = any(%(queue)s::text[])",
+    "worker": "worker = any(%(worker)s::text[])",
+    "tags": "tags @> %(tags)s::text[]",
+    "args": """(select stored || {schema}.comparable(%(args)s::json) = stored
+                from {schema}.comparable(args) stored)""",
+    "created_after": "created_at >= %(created_after)s::timestamptz",
+    "created_before": "created_at < %(created_before)s::timestamptz",
+}
+
+# A cancel follows a chain that moves on meanwhile, but spares the follow-ups that it causes.
+_SUCCESSOR = """parent_id is not null and not exists (
+    select from {schema}.finished_jobs parent
+    where parent.id = job.parent_id and parent.state <> 'completed'
+)"""
+
+
+class Outset(NamedTuple):
+    """Where things stood as a change began."""
+
+    newest_id: int
+    time: datetime
+
+
+class Batch(NamedTuple):
+    changed: int
+    after: int | None
+    """Where the next one starts; None when there are no more."""
+
+
+class Selection:
+    """A checked filter."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.params: dict[str, Any] = {}
+        for part, value in given.items():
+            checks.one_of("filter", part, _CONDITIONS)
+            # Every job has all of no tags, while none has one of no ids.
+            if value is not None and (value or value == "" or part not in ("tags", "args")):
+                self.params[part] = _checked(part, value)
+
+    @property
+    def is_everything(self) -> bool:
+        return not self.params
+
+    def page(self, limit: int, before: int | None) -> Statement[list[JobInfo]]:
+        """The newest first."""
+        return Statement(
+            f"select {JOB_COLUMNS} from {{schema}}.jobs where {self.where('state')}"
+            " and id < coalesce(%(before)s::bigint, 9223372036854775807)"
+            " order by id desc limit %(limit)s",
+            {**self.params, "limit": limit, "before": before},
+            read_jobs,
+        )
+
+    def count(self) -> Statement[int]:
+        query = f"select count(*) from {{schema}}.jobs where {self.where('state')}"
+        return Statement(query, self.params, scalar)
+
+    def tables(self, change: Change) -> list[Table]:
+        """Live jobs first, or one that is revived from history would be met twice."""
+        states = set(self.params.get("state", STATES))
+        live: list[Table] = ["live_jobs"] if states - set(ENDED) else []
+        return [*live, "finished_jobs"] if states & set(ENDED) and change != "cancel" else live
+
+    def change(
+        self, change: Change, table: Table, after: int, outset: Outset, notify: bool
+    ) -> Statement[Batch]:
+        """One batch. Locking checks the filter again, so a job that has moved on is left alone."""
+        if table == "finished_jobs":
+            # Not those that the pass over live jobs hurried, and that have ended since.
+            where = f"{self.where('state')} and finished_at <= %(time)s"
+        else:
+            successors = _SUCCESSOR if change == "cancel" else "false"
+            where = (
+                f"{self.where('{schema}.state_of(job)')} and (id <= %(newest_id)s or {successors})"
+            )
+        matching = f"from {{schema}}.{table} job where {where} and id > %(after)s"
+        return Statement(
+            f"""
+            select cardinality({{schema}}.{change}_jobs(ids, %(notify)s)),
+                   coalesce(ids[cardinality(ids)], (select %(after)s::bigint {matching} limit 1))
+            from (
+                select array(select id {matching} order by id limit {_BATCH} for update) as ids
+                offset 0
+            ) chosen
+            """,
+            {**self.params, **outset._asdict(), "after": after, "notify": notify},
+            lambda rows: Batch(*rows[0]),
+        )
+
+    def where(self, state: str) -> str:
+        """The condition, given the expression for a job's state. It needs `params`."""
+        conditions = [_CONDITIONS[part].replace("{state}", state) for part in self.params]
+        return " and ".join(conditions) or "true"
+
+
+def outset() -> Statement[Outset]:
+    query = "select last_value, clock_timestamp() from {schema}.job_ids"
+    return Statement(query, {}, lambda rows: Outset(*rows[0]))
+
+
+def _checked(part: str, value: Any) -> object:
+    match part:
+        case "ids":
+            if isinstance(value, str) or not isinstance(value, Collection):
+                raise InvalidInput(f"ids must be a list of job ids, not {type(value).__name__}")
+            return [checks.job_id(each) for each in value]
+        case "args":
+            if not isinstance(value, Mapping):
+                raise InvalidInput(f"args must be a mapping, not {type(value).__name__}")
+            return json_text.encode(dict(value), "the filter's args")
+        case "created_after" | "created_before":
+            return checks.moment(part, value)
+    names = checks.names(part, [value] if isinstance(value, str) else value, most=1000)
+    return [checks.one_of("state", name, STATES) for name in names] if part == "state" else names

@@ -1,0 +1,1 @@
+"""Cron schedules, and the entries that are stored for them."""

@@ -1,0 +1,125 @@
+"""Cron entries, and the statements that store and fire them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic_core import to_json
+
+from stepwell.queue.cron.schedule import Schedule
+from stepwell.queue.db.statement import Rows, Statement, nothing
+from stepwell.queue.jobs.new_job import NewJob
+
+Missed = Literal["skip", "latest", "backfill"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """As `App.cron` declares it."""
+
+    name: str
+    schedule: Schedule
+    job: NewJob
+    missed: Missed
+    backfill: int
+    tolerance: float
+    former_names: Sequence[str] = ()
+    """Its worker's aliases, if it is named after its worker."""
+
+    def to_fire(self, due: Sequence[datetime], now: datetime) -> Sequence[datetime]:
+        """Which of the latest ticks that are due get a job."""
+        if self.missed == "skip" and (now - due[-1]).total_seconds() > self.tolerance:
+            return []
+        return due
+
+
+@dataclass(frozen=True)
+class StoredEntry:
+    schedule: Schedule
+    next_at: datetime
+    last_at: datetime | None
+    upheld: bool
+    """Whether the node that declared this schedule is still registered."""
+
+
+def read(names: list[str]) -> Statement[tuple[datetime, dict[str, StoredEntry]]]:
+    """The database's time, and those of the entries that are stored."""
+    return Statement(
+        """
+        select now, name, expression, zone, next_at, last_at,
+               exists (select from {schema}.nodes where id = node)
+        from clock_timestamp() now left join {schema}.cron_entries on name = any(%(names)s::text[])
+        """,
+        {"names": names},
+        _read_entries,
+    )
+
+
+def declare(name: str, schedule: Schedule, next_at: datetime, node: int) -> Statement[None]:
+    """Keeps the stored next time unless the schedule has changed, so deploys miss no tick."""
+    return Statement(
+        """
+        insert into {schema}.cron_entries as entry (name, expression, zone, next_at, node)
+        values (%(name)s, %(expression)s, %(zone)s, %(next_at)s, %(node)s)
+        on conflict (name) do update
+        set expression = excluded.expression, zone = excluded.zone, node = excluded.node,
+            next_at = excluded.next_at
+        where (entry.expression, entry.zone) <> (excluded.expression, excluded.zone)
+        """,
+        {"name": name, **vars(schedule), "next_at": next_at, "node": node},
+        nothing,
+    )
+
+
+def fire(
+    name: str,
+    stored: StoredEntry,
+    last_at: datetime,
+    next_at: datetime,
+    notify: bool,
+    specs: Sequence[Mapping[str, Any]],
+) -> Statement[list[int]]:
+    """The new jobs' ids: none, if another node was first."""
+    as_read = {"name": name, **vars(stored.schedule), "next_at": stored.next_at}
+    return Statement(
+        "select {schema}.fire_cron(%(read)s, %(last_at)s, %(next_at)s, %(jobs)s, %(notify)s)",
+        {
+            "read": to_json(as_read).decode(),
+            "last_at": last_at,
+            "next_at": next_at,
+            "jobs": to_json(specs).decode(),
+            "notify": notify,
+        },
+        lambda rows: rows[0][0] or [],
+    )
+
+
+def forget_abandoned() -> Statement[None]:
+    """An entry that stays overdue while nodes run is one that none of them declares."""
+    return Statement(
+        """
+        delete from {schema}.cron_entries
+        where next_at < now() - interval '30 days' and exists (
+            select from {schema}.nodes
+            where started_at < now() - interval '10 minutes' and expires_at > now()
+        )
+        """,
+        {},
+        nothing,
+    )
+
+
+def _read_entries(rows: Rows) -> tuple[datetime, dict[str, StoredEntry]]:
+    return _utc(rows[0][0]), {
+        name: StoredEntry(
+            Schedule(expression, zone), _utc(next_at), last_at and _utc(last_at), upheld
+        )
+        for _, name, expression, zone, next_at, last_at, upheld in rows
+        if name is not None
+    }
+
+
+def _utc(moment: datetime) -> datetime:
+    # Python compares two times in one zone by their wall clocks.
+    return moment.astimezone(UTC)

@@ -1,0 +1,179 @@
+"""Stepwell's own connections: opened with a clear error, and used under a deadline."""
+
+import asyncio
+import re
+import select
+import socket
+import threading
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from stepwell.errors import ConfigError, DatabaseUnavailable
+from stepwell.queue.db.session import BlockingSession, Session
+from stepwell.queue.db.statement import Routine, Schema, Statement, nothing
+
+T = TypeVar("T")
+Connection = psycopg.AsyncConnection[Any]
+
+DEADLINE = 30.0
+_SECONDS_TO_SET_UP = 5
+
+# The hot statements are functions, whose plans the server keeps anyway. Preparing nothing
+# lets every connection go through a transaction pooler.
+CONNECT_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
+
+_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "15",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "application_name": "stepwell",
+}
+
+
+def conninfo_of(url: str, what: str = "database") -> str:
+    """Check a URL and add stepwell's defaults. No error repeats it, since it holds a password."""
+    # SQLAlchemy's URLs name a driver, and applications share DATABASE_URL with it.
+    url = re.sub(r"^postgres(ql)?\+\w+://", "postgresql://", url.strip())
+    try:
+        given = conninfo_to_dict(url)
+    except (psycopg.ProgrammingError, UnicodeError):
+        given = None
+    if (
+        given is None
+        or "\0" in url
+        or "@" in str(given.get("host", ""))[1:]
+        or ("://" in url and "@" in str(given.get("dbname", "")))
+        or not re.fullmatch(r"[\d,]*", str(given.get("port", "")))
+        or not re.fullmatch(r"[\d.]+", str(given.get("connect_timeout", 0)))
+    ):
+        raise ConfigError(
+            f"the {what} URL is not valid: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+            "with characters such as @ / % in the password percent-encoded"
+        )
+    return make_conninfo("", **{**_DEFAULTS, **given, "client_encoding": "utf8"})
+
+
+async def connect(conninfo: str) -> Connection:
+    try:
+        conn = await Session.connect(conninfo, **CONNECT_OPTIONS)
+    except psycopg.OperationalError as error:
+        raise DatabaseUnavailable(f"cannot connect to PostgreSQL: {_summary(error)}") from None
+    try:
+        await configure(conn)
+    except BaseException:
+        await conn.close()
+        raise
+    return conn
+
+
+async def configure(conn: Session) -> None:
+    with Deadline(conn, _SECONDS_TO_SET_UP):
+        await conn.set_up()
+
+
+def configure_sync(conn: BlockingSession) -> None:
+    deadline = threading.Timer(_SECONDS_TO_SET_UP, sever, [conn])
+    deadline.daemon = True
+    deadline.start()
+    try:
+        conn.set_up()
+    finally:
+        deadline.cancel()
+
+
+async def execute(conn: Connection, schema: Schema, statement: Statement[T], seconds: float) -> T:
+    with Deadline(conn, seconds):
+        if conn.isolation_level is None:
+            return await execute_on(conn, schema, statement)
+        async with conn.transaction():  # Behind a pooler, only BEGIN can name the level.
+            return await execute_on(conn, schema, statement)
+
+
+async def execute_on(conn: Connection, schema: Schema, statement: Statement[T]) -> T:
+    # A cursor of our own, whatever factories the connection's owner has chosen.
+    cursor = psycopg.AsyncCursor(conn, row_factory=psycopg.rows.tuple_row)
+    await cursor.execute(schema.render(statement).encode(), statement.params, prepare=False)
+    return statement.read(await cursor.fetchall() if _has_rows(cursor, statement) else [])
+
+
+async def run_routine(conn: Connection, schema: Schema, routine: Routine[T]) -> T:
+    answer = None
+    try:
+        while True:
+            answer = await execute_on(conn, schema, routine.send(answer))
+    except StopIteration as end:
+        return cast("T", end.value)
+
+
+def execute_on_sync(conn: psycopg.Connection[Any], schema: Schema, statement: Statement[T]) -> T:
+    cursor = psycopg.Cursor(conn, row_factory=psycopg.rows.tuple_row)
+    cursor.execute(schema.render(statement).encode(), statement.params, prepare=False)
+    return statement.read(cursor.fetchall() if _has_rows(cursor, statement) else [])
+
+
+def _has_rows(
+    cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any], statement: Statement[Any]
+) -> bool:
+    # In a pipeline nothing has arrived until it is fetched.
+    piped = cursor.connection.pgconn.pipeline_status
+    return statement.read is not nothing if piped else cursor.rownumber is not None
+
+
+class Deadline:
+    """Cuts the connection when time is up. Cancelling would wait on a server that may be gone."""
+
+    def __init__(self, conn: psycopg.BaseConnection[Any], seconds: float) -> None:
+        self._conn = conn
+        self._seconds = seconds
+        self._passed = False
+
+    def __enter__(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self._seconds, self._expire)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._timer.cancel()
+        if isinstance(error, psycopg.Error) and self._conn.closed:
+            cause = f"no answer in {self._seconds:g} s" if self._passed else _summary(error)
+            raise DatabaseUnavailable(f"lost the connection to PostgreSQL: {cause}") from None
+
+    def _expire(self) -> None:
+        # After the event loop was blocked, the answer may be waiting to be read.
+        if has_input(self._conn):
+            self._timer = asyncio.get_running_loop().call_later(1, self._expire)
+        else:
+            self._passed = True
+            sever(self._conn)
+
+
+def sever(conn: psycopg.BaseConnection[Any]) -> None:
+    """Break a connection that a task or thread may be using, which then gets an error."""
+    with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(conn.fileno())) as twin:
+        twin.shutdown(socket.SHUT_RDWR)
+
+
+def has_input(conn: psycopg.BaseConnection[Any]) -> bool:
+    """On an idle connection, input is the server's goodbye. Looking costs no round trip."""
+    if conn.closed:
+        return True
+    poller = select.poll()
+    poller.register(conn.fileno(), select.POLLIN)
+    return bool(poller.poll(0))
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same statement may well succeed later."""
+    # By class: connection, rollback, resources, operator; then a lock timeout and a standby.
+    passing = ("08", "40", "53", "57", "55P03", "25006")
+    code = getattr(error, "sqlstate", None) or ""
+    if isinstance(error, psycopg.errors.FeatureNotSupported):
+        # A standby refuses to read an unlogged table. Unlike its message, this is never translated.
+        return error.diag.source_function == "get_relation_info"
+    return isinstance(error, DatabaseUnavailable) or code.startswith(passing)
+
+
+def _summary(error: BaseException) -> str:
+    return str(error).removeprefix("connection failed: ").strip().partition("\n")[0]

@@ -1,0 +1,1 @@
+"""The statements that move a job through its life: enqueue, claim and finish."""

@@ -1,0 +1,116 @@
+"""Claims: what a node gets for each job, and the statements that look after them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from stepwell.queue.db.statement import Statement, scalar
+from stepwell.queue.lifecycle.cursor import END, Position, Range
+from stepwell.queue.lifecycle.lanes import NO_PARTITION, Sighting
+
+SUSPECT_AFTER_RESCUES = 2
+SWEPT_LANES = 2000
+_BEFORE_ANY_NAME = "\x01"
+
+
+class Claim(NamedTuple):
+    """One attempt's right to a job. From `id` on, the fields are those of `describe_claim`."""
+
+    token: int
+    born_claimed: bool
+    """Whether the commit that inserted the job also claimed it, so that it never waited."""
+    id: int
+    queue: str
+    worker: str
+    args: str | None
+    """None if there is a checkpoint or the arguments are large: see `bulky_values`."""
+    attempt: int
+    attempts_left: int
+    rescues: int
+    timeout: float | None
+    waited: float
+    trace: str | None
+    continue_trace: bool
+    tags: list[str] | None
+    meta: str | None
+    due_at: str | None
+    partition: str | None
+    weight: int
+
+
+_DESCRIBED = len(Claim._fields) - Claim._fields.index("id")
+
+
+def read_claims(
+    token: int, described: Sequence[Sequence[Any]] | None, *, born_claimed: bool = False
+) -> list[Claim]:
+    # A newer schema may describe more.
+    return [Claim(token, born_claimed, *fields[:_DESCRIBED]) for fields in described or ()]
+
+
+def bulky_values(claim: Claim) -> Statement[tuple[str, str | None] | None]:
+    """The arguments and the checkpoint, or None if the claim no longer holds."""
+    return Statement(
+        "select args, checkpoint from {schema}.bulky_values(%(id)s, %(token)s)",
+        {"id": claim.id, "token": claim.token},
+        lambda rows: (rows[0][0], rows[0][1]) if rows else None,
+    )
+
+
+def tokens_of(job_ids: list[int]) -> Statement[dict[int, int | None]]:
+    return Statement(
+        "select * from {schema}.tokens_of(%(ids)s::bigint[])",
+        {"ids": job_ids},
+        lambda rows: {row[0]: row[1] for row in rows},
+    )
+
+
+def claims_of(node_id: int) -> Statement[list[tuple[int, int]]]:
+    """The job id and token of every row that the node owns."""
+    return Statement(
+        "select * from {schema}.claims_of(%(node)s)",
+        {"node": node_id},
+        lambda rows: [(job_id, token) for job_id, token in rows],
+    )
+
+
+def orphans(limit: int) -> Statement[list[Claim]]:
+    return Statement(
+        "select * from {schema}.orphans(%(limit)s)",
+        {"limit": limit},
+        lambda rows: [read_claims(token, [described])[0] for token, described in rows],
+    )
+
+
+def sweep(
+    queue: str,
+    positions: Mapping[int, Position],
+    taker: Mapping[str, Any],
+    start: str = NO_PARTITION,
+) -> Statement[list[Sighting]]:
+    """Where claimable jobs are, but for those ahead of a cursor. It reads every dead row there.
+
+    With `SWEPT_LANES` or more, there may be others: `start` again from the last one's partition.
+    """
+    cursors = [[priority, *position] for priority, position in positions.items()]
+    return Statement(
+        """
+        select '', * from {schema}.sweep(%(queue)s, %(cursors)s, %(taker)s)
+        union all
+        select * from {schema}.sweep_lanes(%(queue)s, %(first)s, %(taker)s, %(limit)s)
+        """,
+        {
+            "queue": queue,
+            "cursors": to_json(cursors).decode(),
+            "first": start or (_BEFORE_ANY_NAME if positions else NO_PARTITION),
+            "limit": SWEPT_LANES,
+            "taker": to_json(taker).decode(),
+        },
+        lambda rows: [(row[0], Range(row[1], (row[2], row[3]), END)) for row in rows],
+    )
+
+
+def channel() -> Statement[str]:
+    """Where hints of new and cancelled jobs are sent."""
+    return Statement("select {schema}.channel()", {}, scalar)

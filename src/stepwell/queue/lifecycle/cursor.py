@@ -1,0 +1,86 @@
+"""Where a queue's claimable jobs may still be, so that no claim walks over dead rows twice."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from stepwell.queue.jobs.new_job import PRIORITIES
+
+Position = tuple[int, int]
+"""A place in the order of claiming: a run time in microseconds, then an id."""
+
+_LAST_ID = 2**63 - 1
+START: Position = (0, 0)
+END: Position = (2**58, _LAST_ID)
+
+# Beyond this many for one priority, the closest are joined, at the cost of rescanning a gap.
+_MAX_RANGES = 32
+
+
+class Range(NamedTuple):
+    """The positions of one priority from `first` to `last`, both included."""
+
+    priority: int
+    first: Position
+    last: Position
+
+
+class Cursor:
+    """For each priority, an open range that only moves forward, and closed ones behind it."""
+
+    def __init__(self) -> None:
+        self._ranges = [Range(priority, START, END) for priority in PRIORITIES]
+        self._added: list[Range] = []
+
+    def positions(self) -> dict[int, Position]:
+        """Where each priority's open range starts."""
+        return {priority: first for priority, first, last in self._ranges if last == END}
+
+    def add(self, ranges: Iterable[Range]) -> bool:
+        """Note where jobs have appeared, and say whether any are behind the cursor.
+
+        They join the ranges at the next claim, since one under way has not looked there.
+        """
+        positions = self.positions()
+        behind = [
+            Range(priority, first, min(last, positions[priority]))
+            for priority, first, last in ranges
+            if first < positions[priority]
+        ]
+        self._added = merged(self._added + behind)
+        return bool(behind)
+
+    def ranges(self) -> list[Range]:
+        """What the next claim should scan, in order."""
+        if self._added:
+            self._ranges = merged(self._ranges + self._added)
+            self._added = []
+        return self._ranges
+
+    def advance(self, now: int, reached: tuple[int, Position] | None) -> None:
+        """Drop what a claim of `ranges()` has scanned: all that was due, up to where it stopped."""
+        remaining = []
+        for priority, first, last in self._ranges:
+            if reached is None or (priority, last) < reached:
+                first = max(first, (now + 1, 0))
+            elif (priority, first) <= reached:
+                first = (reached[1][0], reached[1][1] + 1)
+            if first <= last:
+                remaining.append(Range(priority, first, last))
+        self._ranges = remaining
+
+
+def merged(ranges: list[Range], most: int = _MAX_RANGES) -> list[Range]:
+    """Sorted, with no overlap, and at most `most` to a priority."""
+    result = []
+    for priority in sorted({each.priority for each in ranges}):
+        spans: list[Range] = []
+        for each in sorted(each for each in ranges if each.priority == priority):
+            if spans and each.first <= spans[-1].last:
+                spans[-1] = spans[-1]._replace(last=max(spans[-1].last, each.last))
+            else:
+                spans.append(each)
+        while len(spans) > most:
+            at = min(range(1, len(spans)), key=lambda i: spans[i].first[0] - spans[i - 1].last[0])
+            spans[at - 1 : at + 1] = [spans[at - 1]._replace(last=spans[at].last)]
+        result += spans
+    return result

@@ -1,0 +1,92 @@
+"""Outcomes of attempts, and the statements that commit them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic_core import to_json
+
+from stepwell.queue.db.statement import Rows, Statement
+
+Kind = Literal["completed", "retry", "snoozed", "cancelled", "discarded", "rescued", "released"]
+Verdict = Kind | Literal["lost"]
+"""What the database made of an outcome. `lost` means that its token no longer held."""
+
+
+class Outcome:
+    """How an attempt ended. Written as JSON at once, so that a group is only joined together.
+
+    The details are `result`, `error`, `delay`, `signal`, `next`, `then` and `grow`. `attached` is
+    an SQL function's name and its payload.
+    """
+
+    __slots__ = ("encoded", "error", "function", "job_id", "kind", "payload", "token")
+
+    def __init__(
+        self,
+        job_id: int,
+        token: int,
+        kind: Kind,
+        attached: tuple[str, Any] | None = None,
+        **details: Any,
+    ) -> None:
+        self.job_id = job_id
+        self.token = token
+        self.kind = kind
+        self.error: Mapping[str, str] | None = details.get("error")
+        self.encoded = b'"%d":%b' % (job_id, to_json({"token": token, "kind": kind, **details}))
+        self.function = to_json(attached[0]) if attached else b""
+        self.payload = b'"%d":%b' % (job_id, to_json(attached[1])) if attached else b""
+
+    @property
+    def size(self) -> int:
+        return len(self.encoded) + len(self.payload)
+
+
+@dataclass(slots=True)
+class Finished:
+    """The database's answer to a group of outcomes."""
+
+    overruled: dict[int, Verdict] = field(default_factory=dict)
+    replies: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, report: Mapping[str, Any]) -> "Finished":
+        verdicts: tuple[Verdict, ...] = ("lost", "cancelled", "discarded")
+        overruled = {job_id: each for each in verdicts for job_id in report.get(each) or ()}
+        return cls(overruled, report.get("replies") or {})
+
+    def verdict(self, outcome: Outcome) -> Verdict:
+        return self.overruled.get(outcome.job_id, outcome.kind)
+
+
+def encode_group(outcomes: Sequence[Outcome]) -> dict[str, str | None]:
+    """The parameters `outcomes` and `attached`, as the database's `finish` takes them."""
+    payloads = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.function:
+            payloads[outcome.function].append(outcome.payload)
+    calls = [
+        b'{"function":%b,"payloads":{%b}}' % (function, b",".join(payloads[function]))
+        for function in sorted(payloads)  # One order, for the locks that they take.
+    ]
+    return {
+        "outcomes": (b"{%b}" % b",".join([outcome.encoded for outcome in outcomes])).decode(),
+        "attached": (b"[%b]" % b",".join(calls)).decode() if calls else None,
+    }
+
+
+def finish(outcomes: Sequence[Outcome], notify: bool, *, wait: bool) -> Statement[Finished]:
+    """Unless it may `wait`, it fails on meeting another transaction's lock."""
+    function = "finish" if wait else "finish_promptly"
+    return Statement(
+        f"select {{schema}}.{function}(%(outcomes)s, %(notify)s, %(attached)s)::text",
+        {"notify": notify, **encode_group(outcomes)},
+        _read,
+    )
+
+
+def _read(rows: Rows) -> Finished:
+    return Finished.read(json.loads(rows[0][0]))

@@ -1,0 +1,67 @@
+"""Lanes: the jobs of one partition and priority, as a claim in turns is told and tells of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from stepwell.queue.lifecycle.cursor import Position, Range
+
+NO_PARTITION = ""
+
+Sighting = tuple[str, Range]
+"""A partition, and where it has claimable jobs."""
+
+
+class Offer(NamedTuple):
+    """A lane whose turn it is."""
+
+    partition: str
+    ranges: Sequence[Range]
+    peers: int = 1
+    """How many lanes of its priority are still to be served, itself included."""
+
+    def encoded(self) -> dict[str, Any]:
+        return {
+            "partition": self.partition,
+            "priority": self.ranges[0].priority,
+            "peers": self.peers,
+            "ranges": [(*first, *last) for _, first, last in self.ranges],
+        }
+
+
+class Share(NamedTuple):
+    """What a node runs, by partition."""
+
+    epoch: int
+    """It rises after a report that got no answer, and so may yet arrive, to be ignored."""
+    running: Mapping[str, int]
+
+
+class Visit(NamedTuple):
+    """What came of an offer."""
+
+    passed: int
+    next: Position | None
+    until: int | None
+    """When the next job falls due, or its partition's rate has room for it."""
+
+
+class Round(NamedTuple):
+    """What came of a claim in turns. It visits the first few offers, in order."""
+
+    now: int
+    visits: list[Visit]
+    saturated: frozenset[str]
+    """The partitions that are at their limit, and `NO_PARTITION` if the whole queue is."""
+    until: int | None
+    """When it is worth trying the queue again."""
+    cleared: bool
+    """Whether it looked for a suspect, and there was none."""
+
+    @classmethod
+    def read(cls, reply: Mapping[str, Any]) -> Self:
+        visits = [
+            Visit(passed, None if job_id is None else (at, job_id), until)
+            for passed, at, job_id, until in reply.get("lanes") or ()
+        ]
+        saturated = frozenset(reply.get("saturated") or ())
+        return cls(reply["now"], visits, saturated, reply["until"], reply.get("suspect") == "none")

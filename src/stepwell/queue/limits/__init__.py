@@ -1,0 +1,1 @@
+"""Limits and rates that hold across all nodes."""

@@ -1,0 +1,63 @@
+"""What the churning tables need: a vacuum, a new index, or the remains of one dropped."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from stepwell.queue.db.statement import Schema, Statement, nothing
+
+DEAD_ROWS = 10_000
+"""A table is vacuumed with this many dead rows, plus a tenth of its live ones."""
+INDEX_BYTES = 16 * 2**20
+"""An index is rebuilt when it is this large, and four times what its rows need."""
+
+_COMMANDS = {
+    "drop": "drop index concurrently if exists",
+    "vacuum": "vacuum (skip_locked, index_cleanup on, truncate false, parallel 0)",
+    "reindex": "reindex index concurrently",
+}
+
+
+@dataclass(frozen=True)
+class Chore:
+    kind: Literal["drop", "vacuum", "reindex"]
+    relation: str
+    owned: bool
+
+    def statement(self) -> Statement[None]:
+        """It cannot run in a transaction, and takes no lock that a write waits for."""
+        name = self.relation.replace('"', '""').replace("%", "%%")
+        return Statement(f'{_COMMANDS[self.kind]} {{schema}}."{name}"', {}, nothing)
+
+
+def needed(schema: Schema) -> Statement[list[Chore]]:
+    # An entry's size is guessed high where there are no statistics, so as not to rebuild in vain.
+    return Statement(
+        """
+        with tables as (
+            select class.oid, relname, pg_has_role(relowner, 'usage') as owned,
+                   greatest(pg_stat_get_live_tuples(class.oid), reltuples) as live,
+                   pg_stat_get_dead_tuples(class.oid) as dead
+            from {schema}.churning_tables join pg_class class on relname = name
+            where relnamespace = %(quoted)s::regnamespace
+        ), indexes as (
+            select index.relname as name, indexrelid, indisvalid, indkey, tables.*
+            from tables join pg_index on indrelid = tables.oid
+            join pg_class index on index.oid = indexrelid
+        )
+        select 'drop', name, owned from indexes
+        where not indisvalid and name ~ '_cc(new|old)[0-9]*$'
+          and oid not in (select relid from pg_stat_progress_create_index where relid is not null)
+        union all
+        select 'vacuum', relname, owned from tables where dead >= %(dead)s + live / 10
+        union all
+        select 'reindex', name, owned from indexes, pg_relation_size(indexrelid) bytes
+        where indisvalid and case when bytes >= %(bytes)s then bytes > 4 * (live + dead) * (
+            select 20 + sum(coalesce(nullif(attlen, -1), avg_width, 128))
+            from pg_attribute attribute left join pg_stats stats
+                on (schemaname, tablename, stats.attname) = (%(name)s, relname, attribute.attname)
+            where attrelid = indexes.oid and attnum = any(indkey)
+        ) end
+        """,
+        {"quoted": schema.quoted, "name": schema.name, "dead": DEAD_ROWS, "bytes": INDEX_BYTES},
+        lambda rows: [Chore(*row) for row in rows],
+    )

@@ -1,0 +1,1 @@
+"""Tasks, threads and service loops. Nothing here knows of jobs."""

@@ -1,0 +1,66 @@
+"""The loop that every service runs in: it outlives errors, and backs off after them."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
+
+from stepwell.queue.db.connection import is_transient
+
+logger = logging.getLogger("stepwell")
+
+Step = Callable[[], Awaitable[float]]
+"""One round of a service's work. It returns the seconds to pause for."""
+
+
+class Alarm:
+    """Ends a service's pause early. A ring while it works cuts the next pause short."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self, seconds: float | None = None) -> None:
+        if seconds is None:
+            await self._rung.wait()
+        else:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._rung.wait()
+        self._rung.clear()
+
+
+async def supervise(
+    name: str, step: Step, alarm: Alarm | None = None, longest_backoff: float = 1
+) -> NoReturn:
+    """Call `step` until cancelled."""
+    alarm = alarm or Alarm()
+
+    def report(state: RetryCallState) -> None:
+        assert state.outcome is not None
+        # Only tries 1, 2, 4, 8 and so on, so that an outage does not flood the log.
+        if (error := state.outcome.exception()) and state.attempt_number.bit_count() == 1:
+            if is_transient(error):
+                logger.warning("%s will try again: %s", name, error)
+            else:
+                logger.error("%s failed and will try again", name, exc_info=error)
+
+    task = asyncio.current_task()
+    while True:
+        async for attempt in AsyncRetrying(
+            retry=retry_if_exception_type(Exception),
+            wait=wait_random_exponential(0.05, max=longest_backoff),
+            before_sleep=report,
+        ):
+            # A library may have turned the cancellation into an error of its own.
+            if task is not None and task.cancelling():
+                raise asyncio.CancelledError
+            with attempt:
+                pause = await step()
+        if pause > 0:
+            await alarm.wait(pause)

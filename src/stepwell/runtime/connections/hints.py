@@ -1,0 +1,87 @@
+"""Hurrying a watcher when a notification names something that it waits for."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import psycopg
+
+from stepwell.errors import DatabaseUnavailable
+from stepwell.queue.db.statement import Statement
+from stepwell.runtime.connections.pool import Line
+from stepwell.runtime.connections.subscription import Subscription
+from stepwell.runtime.settings import NodeSettings
+
+logger = logging.getLogger("stepwell")
+
+_PATIENCE = 0.1
+"""A wait that is over sooner than this is not worth a connection."""
+
+
+class Topic(NamedTuple):
+    channel: Statement[str]
+    payload: str
+
+
+class Hints:
+    """One connection for all who wait, which closes a tick or two after the last has left."""
+
+    def __init__(
+        self, line: Line, channel: Statement[str], settings: NodeSettings, hurry: Callable[[], None]
+    ) -> None:
+        self._line = line
+        self._channel = channel
+        self._channel_name: str | None = None
+        self._settings = settings
+        self._hurry = hurry
+        self._subscription = Subscription(line, self._settings.deadline, hurry, self._hear)
+        self._wanted: Counter[str] = Counter()
+        self._wanted_lately = False
+        self._is_pooled = False
+        self._task: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def about(self, payload: str) -> Iterator[None]:
+        self._wanted[payload] += 1
+        if not self._is_pooled and (self._task is None or self._task.done()):
+            self._task = asyncio.create_task(self._serve())
+        try:
+            yield
+        finally:
+            self._wanted_lately = True  # A reader leaves for a moment with each piece of news.
+            self._wanted[payload] -= 1
+            if not self._wanted[payload]:
+                del self._wanted[payload]
+
+    async def close(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _serve(self) -> None:
+        await asyncio.sleep(_PATIENCE)
+        while self._wanted and not self._is_pooled:
+            try:
+                await self._listen()
+            except (DatabaseUnavailable, psycopg.Error) as error:
+                logger.debug("readers poll until they can listen again: %s", error)
+                await asyncio.sleep(self._settings.tick)
+            finally:
+                await self._line.close()
+
+    async def _listen(self) -> None:
+        self._channel_name = self._channel_name or await self._line.run(self._channel)
+        while self._wanted or self._wanted_lately:
+            self._wanted_lately = False
+            if not await self._subscription.is_possible():
+                self._is_pooled = True
+                logger.info("readers poll behind a transaction pooler, unless listen_url is set")
+                return
+            await self._subscription.listen([self._channel_name], self._settings.tick)
+
+    def _hear(self, payload: str) -> None:
+        if payload in self._wanted:
+            self._hurry()

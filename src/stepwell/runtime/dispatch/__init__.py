@@ -1,0 +1,1 @@
+"""A node's hot path: learning of jobs, claiming them and committing their outcomes."""

@@ -1,0 +1,59 @@
+"""What a node keeps for a queue that it claims in turns: its lanes, and its share."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from stepwell.queue.lifecycle.claim import Claim
+from stepwell.queue.lifecycle.lanes import NO_PARTITION, Round, Share
+from stepwell.runtime.dispatch.round_robin import RoundRobin
+
+
+class Turns:
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self.lanes = RoundRobin(wake)
+        self.keeps_share = False
+        """Whether a limit counts running jobs."""
+        self._limits: Mapping[str, Any] | None = None
+        self._held_back = False
+        self._epoch = 0
+        self._unanswered = False
+        self._share = Counter[str]()
+        """As the database has it, unless `_in_doubt`."""
+        self._in_doubt = True
+
+    @property
+    def has_work(self) -> bool:
+        return not self._held_back and self.lanes.has_turns
+
+    @property
+    def is_needed(self) -> bool:
+        return self._limits is not None or self.lanes.has_partitions
+
+    def owes_report(self, busy: int) -> bool:
+        # Only a claim adds a job, and that is in the share, so a count that differs has fallen.
+        return self.keeps_share and (self._in_doubt or busy != self._share.total())
+
+    def doubt_share(self) -> None:
+        self._in_doubt = True
+
+    def share(self, running: Counter[str]) -> Share:
+        """The next report. The partitions that it frees a slot in can use it in the same claim."""
+        self.lanes.unpark(self._share - running)
+        self._share, self._in_doubt = running, False
+        self._epoch += self._unanswered
+        self._unanswered = True
+        return Share(self._epoch, running)
+
+    def learn(self, round: Round, claims: Sequence[Claim]) -> None:
+        self._unanswered = False
+        self._share.update(claim.partition or NO_PARTITION for claim in claims)
+        self._held_back = NO_PARTITION in round.saturated or round.until is not None
+        self.lanes.learn(round)
+
+    def obey(self, limits: Mapping[str, Any] | None) -> None:
+        if limits != self._limits:
+            self._limits = limits
+            self.keeps_share = not {"global_limit", "partition_limit"}.isdisjoint(limits or ())
+            self._held_back, self._in_doubt = False, True
+            self.lanes.wake_all()

@@ -1,0 +1,68 @@
+"""Outcomes that must not hold up a group: large ones, blocked ones, and those that are refused."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+
+from psycopg.errors import LockNotAvailable
+
+from stepwell.errors import DatabaseUnavailable
+from stepwell.queue.db.connection import DEADLINE, is_transient
+from stepwell.queue.lifecycle.finish import Finished, Outcome, finish
+from stepwell.runtime.concurrency.tasks import Tasks
+from stepwell.runtime.connections.pool import Runner
+from stepwell.runtime.execution.attempt import Attempt
+
+logger = logging.getLogger("stepwell")
+
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 1.0
+
+
+async def finish_apart(
+    runner: Runner, outcomes: Sequence[Outcome], notify: bool
+) -> AsyncIterator[tuple[Outcome, Finished | Exception]]:
+    """Commit the outcomes, halving whatever fails, so that an error reaches only its own job."""
+    answer: Finished | Exception
+    try:
+        answer = await runner.run(finish(outcomes, notify, wait=False), DEADLINE)
+    except Exception as error:
+        answer = error
+    if len(outcomes) == 1 or isinstance(answer, Finished | DatabaseUnavailable):
+        for outcome in outcomes:
+            yield outcome, answer
+        return
+    middle = len(outcomes) // 2
+    for half in (outcomes[:middle], outcomes[middle:]):
+        async for each in finish_apart(runner, half, notify):
+            yield each
+
+
+class Stragglers:
+    def __init__(self, runner: Runner, notify: bool, on_commit: Callable[[], None]) -> None:
+        self._runner = runner
+        self._notify = notify
+        self._on_commit = on_commit
+        self.tasks = Tasks()
+
+    def take(self, attempts: Sequence[Attempt]) -> None:
+        self.tasks.start(self._commit(attempts))
+
+    async def _commit(self, attempts: Sequence[Attempt]) -> None:
+        pause = _FIRST_PAUSE
+        while attempts := await self._try(attempts):
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _try(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        """Returns those to try again."""
+        left = {attempt.outcome: attempt for attempt in attempts if attempt.outcome}
+        async for outcome, answer in finish_apart(self._runner, list(left), self._notify):
+            if isinstance(answer, Finished):
+                left.pop(outcome).settle(answer)
+                self._on_commit()
+            elif outcome.kind == "completed" and not is_transient(answer):
+                left[outcome].fail_instead(answer)
+            elif not isinstance(answer, LockNotAvailable | DatabaseUnavailable):
+                logger.error("the outcome of job %d is not stored yet: %s", outcome.job_id, answer)
+        return list(left.values())

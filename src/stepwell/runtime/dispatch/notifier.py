@@ -1,0 +1,110 @@
+"""Listening for hints. They only make things sooner: polling finds all that they tell of."""
+
+import logging
+import secrets
+from collections.abc import Callable, Iterable
+
+import psycopg
+
+from stepwell.errors import DatabaseUnavailable
+from stepwell.queue.db.statement import Statement, nothing
+from stepwell.queue.lifecycle import claim
+from stepwell.runtime.connections.pool import Line, Runner
+from stepwell.runtime.connections.subscription import Subscription
+from stepwell.runtime.settings import NodeSettings
+from stepwell.telemetry import names, providers
+from stepwell.telemetry.gauges import Board, Reading
+
+logger = logging.getLogger("stepwell")
+
+_PROBES_TO_MISS = 3
+_SHORTEST_PROBE_PAUSE = 0.5
+_POOLED = "its connection goes through a transaction pooler"
+_UNHEARD = "notifications do not reach it"
+
+
+class Notifier:
+    def __init__(
+        self,
+        line: Line,
+        runner: Runner,
+        settings: NodeSettings,
+        board: Board,
+        on_jobs: Callable[[Iterable[str] | None], None],
+        on_control: Callable[[], None],
+    ) -> None:
+        """`line` only listens. `runner` takes the way that jobs do, and sends the probes."""
+        self._line = line
+        self._runner = runner
+        self._settings = settings
+        self._board = board
+        self._on_jobs = on_jobs
+        self._on_control = on_control
+        self._subscription = Subscription(line, settings.deadline, self._begin, self._hear)
+        self._channel: str | None = None
+        # A channel of its own, or each node would be woken by every other's probes.
+        self._probe_channel = f"stepwell_probe_{secrets.token_hex(8)}"
+        self._unanswered = 0
+        self._obstacle = _UNHEARD
+        self.deafness: str | None = None
+        """While the listener is deaf: why, and what to do."""
+
+    async def listen(self) -> float:
+        self._channel = self._channel or await self._runner.run(claim.channel())
+        try:
+            if await self._subscription.is_possible():
+                self._obstacle = _UNHEARD
+                channels = self._channel, self._probe_channel
+                await self._subscription.listen(channels, self._settings.beat)
+                return 0
+        except (DatabaseUnavailable, psycopg.Error) as error:
+            # Whether this is deafness or an outage is for the probes to say.
+            self._obstacle = str(error)
+            await self._line.close()
+            return self._settings.tick / 2
+        self._obstacle = _POOLED
+        self._report_deafness()
+        await self._line.close()
+        return self._settings.lease
+
+    async def probe(self) -> float:
+        """Counts probes and not seconds, so that no outage or blocked loop passes for deafness."""
+        if self._unanswered >= _PROBES_TO_MISS:
+            self._unanswered = 0
+            self._report_deafness()
+            self._line.sever()
+        if meter := providers.meter():
+            self._board.show(meter, [Reading(names.LISTENER_DEAF, int(bool(self.deafness)), {})])
+        if self._obstacle != _POOLED:
+            await self._runner.run(_probe(self._probe_channel))
+            self._unanswered += 1
+        return max(self._settings.beat, _SHORTEST_PROBE_PAUSE)
+
+    def _begin(self) -> None:
+        self._unanswered = 0
+        self._on_jobs(None)  # For what was said while nobody listened.
+
+    def _hear(self, payload: str) -> None:
+        self._unanswered = 0
+        if self.deafness is not None:
+            self.deafness = None
+            logger.info("the listener hears notifications again")
+        match payload.partition(" "):
+            case "queue", _, queue:
+                self._on_jobs([queue])
+            case "control", _, _:
+                self._on_control()
+
+    def _report_deafness(self) -> None:
+        is_news = self.deafness is None
+        self.deafness = (
+            f"the listener is deaf ({self._obstacle}), so new jobs wait up to "
+            f"{self._settings.poll:g} s for a poll: set listen_url or STEPWELL_LISTEN_URL to a "
+            "direct URL of the same database, or choose polling with App(notify=False)"
+        )
+        if is_news:
+            logger.warning("%s", self.deafness)
+
+
+def _probe(channel: str) -> Statement[None]:
+    return Statement("select pg_notify(%(channel)s, 'probe')", {"channel": channel}, nothing)

@@ -1,0 +1,45 @@
+"""Telling the application of the jobs that this node discards."""
+
+import asyncio
+import logging
+
+from stepwell.errors import DatabaseUnavailable
+from stepwell.queue.admin import job_admin
+from stepwell.queue.lifecycle.claim import Claim
+from stepwell.runtime.concurrency.tasks import Tasks
+from stepwell.runtime.connections.pool import Runner
+from stepwell.runtime.execution.log_records import current_claim
+from stepwell.runtime.hooks import Hooks
+from stepwell.telemetry import jobs as telemetry
+
+logger = logging.getLogger("stepwell")
+
+
+class DeadLetters:
+    """Hooks run after the commit and apart from it, so that a slow one holds no slot."""
+
+    def __init__(self, hooks: Hooks, runner: Runner) -> None:
+        self._hooks = hooks
+        self._runner = runner
+        self.tasks = Tasks()
+        self.rescue_under_way = asyncio.Lock()
+        """Held from before a rescue commits until its discards are handed over."""
+
+    def announce(self, claim: Claim) -> None:
+        telemetry.count_discarded(claim.queue, claim.worker)
+        if self._hooks.on_discard:
+            self.tasks.start(self._announce(claim))
+
+    async def announced(self) -> None:
+        while self.tasks:
+            await asyncio.wait(self.tasks)
+
+    async def _announce(self, claim: Claim) -> None:
+        current_claim.set(claim)
+        try:
+            found = await self._runner.run(job_admin.get(claim.id))
+        except DatabaseUnavailable as error:
+            logger.error("no on_discard hook is called for job %d: %s", claim.id, error)
+            return
+        for info in found:
+            await self._hooks.discarded(info)

@@ -1,0 +1,120 @@
+"""Turning what a worker returned or raised into an outcome."""
+
+import logging
+from types import CoroutineType
+from typing import Any
+
+from stepwell.errors import InvalidInput, StepwellError
+from stepwell.queue import checks, json_text
+from stepwell.queue.encryption.keyring import Keyring
+from stepwell.queue.flows.graph import Grow, Workflow
+from stepwell.queue.jobs import job_error
+from stepwell.queue.jobs.new_job import NewJob
+from stepwell.queue.jobs.returns import Cancel, Next, Snooze, Wait
+from stepwell.queue.lifecycle.claim import Claim
+from stepwell.queue.lifecycle.enqueue import spec_of
+from stepwell.queue.lifecycle.finish import Outcome
+from stepwell.runtime.job import Attachment
+from stepwell.runtime.worker import Backoff, default_backoff
+
+logger = logging.getLogger("stepwell")
+
+
+def returned(
+    claim: Claim,
+    value: object,
+    attached: Attachment | None,
+    trace: str | None,
+    keyring: Keyring | None = None,
+) -> Outcome:
+    details: dict[str, Any] = {}
+    match value:
+        case None:
+            pass
+        case Snooze(delay):
+            details["delay"] = checks.seconds("delay", delay)
+            if isinstance(value, Wait):
+                details["signal"] = value.signal
+            return Outcome(claim.id, claim.token, "snoozed", **details)
+        case Cancel(reason):
+            error = job_error.note("Cancelled", str(reason))
+            if keyring:
+                error = keyring.seal_error(error)
+            return Outcome(claim.id, claim.token, "cancelled", error=error)
+        case Grow():
+            details = _result(claim, value.result, keyring)
+            details["grow"] = value.graph.wire(
+                [spec_of(job, trace, claim.id) for job in value.jobs]
+            )
+        case Next():
+            details = _result(claim, value.result, keyring)
+            details["next"] = [spec_of(job, trace, claim.id) for job in value.jobs]
+            if value.then is not None:
+                details["then"] = spec_of(value.then, trace, claim.id)
+        case _:
+            details = _result(claim, value, keyring)
+    if attached is not None:
+        details["attached"] = attached.function, attached.payload
+    return Outcome(claim.id, claim.token, "completed", **details)
+
+
+def raised(
+    claim: Claim, error: BaseException, backoff: Backoff, keyring: Keyring | None = None
+) -> Outcome:
+    described = job_error.describe(error)
+    if keyring:
+        described = keyring.seal_error(described)
+    what = (claim.id, claim.worker, claim.attempt, described["type"], described["message"][:500])
+    if claim.attempts_left <= 1 or (isinstance(error, StepwellError) and not error.retryable):
+        logger.error("job %d (%s) is discarded after attempt %d: %s: %r", *what)
+        return Outcome(claim.id, claim.token, "discarded", error=described)
+    try:
+        delay = checks.seconds("a backoff", backoff(claim.attempt, error))
+    except BaseException:
+        logger.error(
+            "the backoff of %s failed, so the default is used", claim.worker, exc_info=not keyring
+        )
+        delay = default_backoff(claim.attempt, error)
+    logger.warning("job %d (%s) failed attempt %d: %s: %r; retry in %.1f s", *what, delay)
+    return Outcome(claim.id, claim.token, "retry", error=described, delay=delay)
+
+
+def rescued(claim: Claim, reason: str) -> Outcome:
+    return Outcome(claim.id, claim.token, "rescued", error=job_error.note("Rescued", reason))
+
+
+def _refuse_undone_work(result: object) -> None:
+    """To take it for a result would complete the job, and drop what its worker meant to happen."""
+    match result:
+        case NewJob():
+            slip = "a job: to enqueue it, return Next(job)"
+        case Workflow():
+            slip = "a workflow: to enqueue it, return Grow(workflow)"
+        case CoroutineType():
+            result.close()
+            slip = f"a coroutine: {result.__qualname__}(...) was never awaited"
+        case type() if issubclass(result, Next | Snooze | Cancel):
+            slip = f"a class: return {result.__name__}(...)"
+        case [NewJob(), *_]:
+            slip = "jobs: to enqueue them, return Next(*jobs)"
+        case [Next() | Snooze() | Cancel() as first, *_]:
+            slip = f"{type(first).__name__} inside a {type(result).__name__}: return it by itself"
+        case _:
+            return
+    raise InvalidInput(f"the worker returned {slip}")
+
+
+def _result(claim: Claim, value: object, keyring: Keyring | None) -> dict[str, Any]:
+    if value is None:
+        return {}
+    _refuse_undone_work(value)
+    try:
+        text = json_text.encode(value, "the result")
+        return {"result": keyring.encrypt(text) if keyring else text}
+    except Exception as error:
+        # The work is done, and must not be done again for the sake of its result.
+        # A serializer's error can quote the value.
+        problem = "its result was not stored" if keyring else error
+        logger.warning("job %d (%s) completed, but %s", claim.id, claim.worker, problem)
+        note = job_error.note("ResultNotStored", str(error))
+        return {"error": keyring.seal_error(note) if keyring else note}

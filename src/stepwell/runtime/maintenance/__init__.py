@@ -1,0 +1,1 @@
+"""The services beside the hot path: rescuing, pruning, vacuuming and cron."""

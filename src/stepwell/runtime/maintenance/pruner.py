@@ -1,0 +1,60 @@
+"""Removing what has expired: history, workflows, unique keys, signals and wake-ups."""
+
+import time
+from collections import deque
+from contextlib import suppress
+from datetime import datetime
+
+from psycopg.errors import LockNotAvailable
+
+from stepwell.queue.storage import prune
+from stepwell.runtime.connections.pool import Runner
+from stepwell.telemetry import jobs as telemetry
+
+_BATCH = 5000
+_PAUSE = 5.0
+_PAUSE_WITH_WORK_LEFT = 0.25
+
+
+class Pruner:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._snapshots: deque[tuple[float, str]] = deque()
+        self._wakeups_pruned_to: str | None = None
+        self._partitions_due = 0.0
+        self._reached: datetime | None = None
+
+    async def prune(self) -> float:
+        """One bounded pass."""
+        began = time.time_ns()
+        rows, reached = await self._runner.run(prune.default_partition(_BATCH, self._reached))
+        self._reached = reached if rows == _BATCH else None
+        attached = dropped = None
+        # A try for the lock holds finishes up for a moment, so a run of batches makes few.
+        if rows < _BATCH or time.monotonic() >= self._partitions_due:
+            self._partitions_due = time.monotonic() + _PAUSE
+            with suppress(LockNotAvailable):  # Someone is reading history: a later pass will do.
+                dropped = await self._runner.run(prune.drop_partition())
+                attached = await self._runner.run(prune.attach_partition())
+        keys = await self._runner.run(prune.unique_keys(_BATCH))
+        signals = await self._runner.run(prune.signals(_BATCH))
+        members = await self._runner.run(prune.workflows(_BATCH))
+        await self._prune_wakeups()
+        telemetry.service_did("prune", began, partitions=int(bool(dropped)), jobs=rows, keys=keys)
+        if _BATCH in (rows, keys, signals, members):
+            return 0.01
+        if dropped:
+            return _PAUSE_WITH_WORK_LEFT
+        # Each attach holds finishes up, so partitions come only as fast as their width calls for.
+        return min(prune.width_of(attached) / 20, _PAUSE) if attached else _PAUSE
+
+    async def _prune_wakeups(self) -> None:
+        # A wake-up's age counts from its commit, which only a snapshot of that time can tell.
+        snapshot = await self._runner.run(prune.current_snapshot())
+        self._snapshots.append((now := time.monotonic(), snapshot))
+        old = None
+        while now - self._snapshots[0][0] >= prune.WAKEUPS_KEPT:
+            _, old = self._snapshots.popleft()
+        if old is not None:
+            await self._runner.run(prune.wakeups(self._wakeups_pruned_to, old))
+            self._wakeups_pruned_to = old

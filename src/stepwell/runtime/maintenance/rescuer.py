@@ -1,0 +1,92 @@
+"""Putting the jobs of dead nodes back in line."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from stepwell.errors import StepwellError
+from stepwell.queue import nodes
+from stepwell.queue.lifecycle import claim
+from stepwell.queue.lifecycle.finish import Finished
+from stepwell.runtime.connections.costly_scan import CostlyScan
+from stepwell.runtime.connections.pool import Runner
+from stepwell.runtime.dispatch.finish_retrier import finish_apart
+from stepwell.runtime.execution import outcomes
+from stepwell.runtime.execution.executor import Executor
+from stepwell.runtime.registry import Registry
+from stepwell.runtime.settings import NodeSettings
+from stepwell.runtime.wording import counted
+from stepwell.telemetry import jobs as telemetry
+from stepwell.telemetry import providers
+
+logger = logging.getLogger("stepwell")
+
+_BATCH = 500
+
+
+class Rescuer:
+    def __init__(
+        self,
+        node_id: int,
+        settings: NodeSettings,
+        runner: Runner,
+        registry: Registry,
+        executor: Executor,
+    ) -> None:
+        self._node_id = node_id
+        self._settings = settings
+        self._runner = runner
+        self._scan = CostlyScan(runner, settings.deadline)
+        self._registry = registry
+        self._executor = executor
+        self._next_search = 0.0
+
+    async def rescue(self) -> float:
+        began = time.time_ns()
+        expired = await self._runner.run(nodes.expire(self._node_id))
+        for name in expired:
+            logger.warning("node %s has lost its lease", name)
+            self._next_search = 0
+        rescued = await self._rescue_orphans() if time.monotonic() >= self._next_search else 0
+        telemetry.service_did("rescue", began, nodes=len(expired), jobs=rescued)
+        return 0 if rescued == _BATCH else self._settings.tick
+
+    async def _rescue_orphans(self) -> int:
+        """Also runs when no node has expired: a claim can commit after its node is gone."""
+        orphans = await self._scan.run(claim.orphans(_BATCH))
+        if not orphans:
+            self._next_search = time.monotonic() + self._scan.pause
+            return 0
+        async with self._executor.dead_letters.rescue_under_way:
+            return await self._put_back(orphans)
+
+    async def _put_back(self, orphans: Sequence[claim.Claim]) -> int:
+        claims = {
+            outcomes.rescued(orphan, "its node stopped answering"): orphan for orphan in orphans
+        }
+        answers = finish_apart(self._runner, list(claims), self._settings.notify)
+        rescued = [
+            (claims[outcome], verdict)
+            async for outcome, answer in answers
+            if isinstance(answer, Finished) and (verdict := answer.verdict(outcome)) != "lost"
+        ]
+        if rescued:
+            logger.warning("rescued %s", counted(len(rescued), "job"))
+            self._executor.look()
+        for orphan, verdict in rescued:
+            if verdict == "discarded":
+                logger.error("job %d is discarded: its node dies each time", orphan.id)
+                self._executor.dead_letters.announce(orphan)
+            if providers.enabled():
+                parent = await self._trace_parent(orphan)
+                telemetry.Processing(orphan, self._executor.name, parent).close(verdict, "Rescued")
+        return len(rescued)
+
+    async def _trace_parent(self, orphan: claim.Claim) -> str | None:
+        """The span stands in for the one that died with its node, and belongs where that did."""
+        with suppress(KeyError, StepwellError):
+            worker = self._registry[orphan.worker]
+            if worker.trace_parent is not None and orphan.args is not None:
+                return await worker.trace_parent(orphan.trace, worker.arguments.decode(orphan.args))
+        return None

@@ -1,0 +1,1 @@
+"""What a node records for the dashboard's charts and for the gauges."""

@@ -1,0 +1,96 @@
+"""Reading the state of the database for the gauges. Without a meter it reads nothing."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from stepwell.queue.db import ledger
+from stepwell.queue.db.statement import Schema
+from stepwell.queue.jobs.states import ENDED, STATES
+from stepwell.queue.storage import backlog, history, horizon, server, tables
+from stepwell.runtime.connections.costly_scan import CostlyScan
+from stepwell.runtime.connections.pool import Runner
+from stepwell.telemetry import names, providers
+from stepwell.telemetry.gauges import Board, Reading
+
+_PAUSE = 15.0
+
+
+class GaugeReader:
+    def __init__(
+        self, runner: Runner, schema: Schema, deadline: float, leading: Callable[[], bool]
+    ) -> None:
+        self._runner = runner
+        self._schema = schema
+        self._counting = CostlyScan(runner, deadline)
+        self._judging = CostlyScan(runner, deadline)
+        self._board = Board(schema.name, leading)
+
+    async def read(self) -> float:
+        if (meter := providers.meter()) is None:
+            return _PAUSE
+        run = self._runner.run
+        readings = [
+            *_of_tables(await run(tables.read(self._schema)), await run(server.settings_off())),
+            *_of_horizon(await run(horizon.read())),
+            Reading(names.HISTORY_OVERDUE, await run(history.overdue()), {}),
+            *_of_server(await run(server.budgets()), await run(ledger.applied())),
+            # Last, so that a failure elsewhere does not have it repeated.
+            *_of_queues(
+                await run(backlog.offers()),
+                await self._judging.run(backlog.holdups()),
+                await self._counting.run(backlog.piles()),
+            ),
+        ]
+        self._board.show(meter, readings)
+        return max(_PAUSE, self._counting.pause + self._judging.pause)
+
+
+def _of_queues(
+    offers: list[backlog.Offer], holdups: dict[str, backlog.Holdup], piles: list[backlog.Pile]
+) -> Iterator[Reading]:
+    yield Reading(names.NODES, len(offers), {})
+    by_queue: dict[str, list[backlog.Pile]] = {name: [] for each in offers for name in each.queues}
+    for pile in piles:
+        by_queue.setdefault(pile.queue, []).append(pile)
+    for queue, own in by_queue.items():
+        of_queue = {names.DESTINATION: queue}
+        depths = Counter(dict.fromkeys([state for state in STATES if state not in ENDED], 0))
+        for pile in own:
+            depths[pile.state] += pile.jobs
+        for state, depth in depths.items():
+            yield Reading(names.QUEUE_DEPTH, depth, {**of_queue, names.JOB_STATE: state})
+        oldest = max((pile.age for pile in own if pile.state == "available"), default=0.0)
+        holdup = holdups.get(queue, backlog.Holdup(0, oldest))
+        yield Reading(names.QUEUE_OLDEST_AGE, holdup.age, of_queue)
+        yield Reading(names.QUEUE_HELD, holdup.held, of_queue)
+        unserved = sum(pile.jobs for pile in own if not pile.is_served(offers))
+        yield Reading(names.QUEUE_UNSERVED, unserved, of_queue)
+
+
+def _of_tables(found: list[tables.Table], settings_off: list[str]) -> Iterator[Reading]:
+    for table in found:
+        of_table = {names.TABLE: table.name}
+        yield Reading(names.TABLE_SIZE, table.table_bytes, of_table)
+        yield Reading(names.TABLE_INDEX_SIZE, table.index_bytes, of_table)
+        yield Reading(names.TABLE_DEAD_ROWS, table.dead_rows, of_table)
+        visited = table.allows_autovacuum and not settings_off
+        yield Reading(names.TABLE_AUTOVACUUM, int(visited), of_table)
+        if table.seconds_since_vacuum is not None:
+            yield Reading(names.TABLE_VACUUM_AGE, table.seconds_since_vacuum, of_table)
+
+
+def _of_horizon(seen: horizon.Horizon) -> Iterator[Reading]:
+    for kind in horizon.KINDS:
+        holders = [holder for holder in seen.holders if holder.kind == kind]
+        lag = max((holder.age for holder in holders), default=0)
+        yield Reading(names.HORIZON_LAG, lag, {names.HOLDER: kind})
+    seconds = max((holder.seconds or 0.0 for holder in seen.holders), default=0.0)
+    yield Reading(names.HORIZON_AGE, seconds, {})
+
+
+def _of_server(budgets: list[server.Budget], applied: ledger.Applied) -> Iterator[Reading]:
+    for budget in budgets:
+        yield Reading(names.CONNECTIONS_USED, budget.used, {names.SCOPE: budget.scope})
+        yield Reading(names.CONNECTIONS_LIMIT, budget.limit, {names.SCOPE: budget.scope})
+    for layer, version in ledger.versions(applied).items():
+        yield Reading(names.SCHEMA_VERSION, version, {names.LAYER: layer})

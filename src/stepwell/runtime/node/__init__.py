@@ -1,0 +1,1 @@
+"""A node: its registration, its heartbeat and its health."""

@@ -1,0 +1,62 @@
+"""Whether a node is doing its work, judged without its event loop or the database."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from stepwell.runtime.execution.executor import Executor
+from stepwell.runtime.node.heartbeat import Heartbeat
+from stepwell.runtime.settings import NodeSettings
+
+
+@dataclass(frozen=True)
+class Health:
+    """What `node.health()` gives. Both mappings go from a check's name to a sentence.
+
+    Attributes:
+        problems: What keeps the node from taking jobs: `running`, `lease`, `exchange`,
+            `draining` or `slots`.
+        warnings: What only slows it: `listener` or `slots`.
+    """
+
+    node: str
+    problems: dict[str, str]
+    warnings: dict[str, str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def examine(
+    settings: NodeSettings,
+    heartbeat: Heartbeat,
+    executor: Executor,
+    exchanged_at: float,
+    deafness: str | None,
+) -> Health:
+    health = Health(executor.name, {}, {})
+    if not heartbeat.has_lease():
+        health.problems["lease"] = f"the lease has not been renewed for over {settings.lease:g} s"
+    # Even an idle node exchanges at each poll, if it serves any queue.
+    silence = time.monotonic() - exchanged_at
+    if executor.producers and silence > settings.poll + settings.lease:
+        cause = ": the event loop is blocked" if heartbeat.stalled_for > silence / 4 else ""
+        health.problems["exchange"] = f"no exchange with the database for {silence:.0f} s{cause}"
+    if executor.draining:
+        health.problems["draining"] = "the node is stopping, and takes no more jobs"
+    if deafness is not None:
+        health.warnings["listener"] = deafness
+    _examine_slots(executor, health)
+    return health
+
+
+def _examine_slots(executor: Executor, health: Health) -> None:
+    attempts = executor.in_slots.copy()  # The node's own thread may be changing it.
+    stuck = Counter(each.claim.queue for each in attempts if each._stuck and not each.task.done())
+    if stuck:
+        limits = {queue: executor.producers[queue].limit for queue in stuck}
+        counts = ", ".join(f"{stuck[queue]} of {limits[queue]} in {queue}" for queue in stuck)
+        is_full = any(stuck[queue] >= limits[queue] for queue in stuck)
+        findings = health.problems if is_full else health.warnings
+        findings["slots"] = f"jobs that were told to stop run on, and hold slots: {counts}"

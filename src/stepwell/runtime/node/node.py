@@ -1,0 +1,118 @@
+"""A node: one process's share of the work, from start to graceful stop."""
+
+import asyncio
+import logging
+
+from tenacity import AsyncRetrying, retry_if_exception, wait_random
+
+from stepwell.errors import SchemaError
+from stepwell.queue.db.connection import is_transient
+from stepwell.runtime.concurrency.tasks import first
+from stepwell.runtime.node.config import Plan
+from stepwell.runtime.node.health import Health
+from stepwell.runtime.node.registration import Registration
+
+logger = logging.getLogger("stepwell")
+
+
+class Node:
+    """What `app.running()` gives. If it loses its lease, it drops its jobs and registers afresh."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.name = plan.name
+        self.queues = dict(plan.limits)
+        self._plan = plan
+        self._registration: Registration | None = None
+        self._life: asyncio.Task[None] | None = None
+        self._stopping = asyncio.Event()
+        self._hurried = asyncio.Event()
+        self._lease_lost = asyncio.Event()
+        self._failure: SchemaError | None = None
+
+    @property
+    def is_leader(self) -> bool:
+        return self._registration is not None and self._registration.leader.leading
+
+    def health(self) -> Health:
+        """Whether it is doing its work. Any thread may ask, and the answer waits for nothing."""
+        if (registration := self._registration) is not None:
+            return registration.health()
+        if self._life is None or self._life.done():
+            problem = {"running": "the node is not running"}
+        elif self._stopping.is_set():
+            problem = {"draining": "the node is releasing its jobs"}
+        else:
+            problem = {"lease": "the lease was lost, and the node is registering afresh"}
+        return Health(self.name, problem, {})
+
+    def request_stop(self) -> None:
+        """Begin a graceful stop. A second request ends the grace period."""
+        if self._stopping.is_set():
+            self._hurried.set()
+        self._begin_stop()
+
+    async def stop(self) -> None:
+        """Stop gracefully, and wait for that. Cancelling the wait ends the grace period."""
+        self._begin_stop()
+        try:
+            await self.stopped()
+        except asyncio.CancelledError:
+            self._hurried.set()
+            await self.stopped()
+            raise
+
+    async def stopped(self) -> None:
+        """Wait until the node has stopped. Raises `SchemaError` if a migration outgrew it."""
+        if self._life is not None:
+            await asyncio.shield(self._life)
+
+    async def start(self) -> None:
+        await self._register()
+        self._life = asyncio.create_task(self._live(), name="stepwell node")
+
+    def _begin_stop(self) -> None:
+        self._stopping.set()
+        if self._registration is not None:  # At once, or a claim under way would still start.
+            self._registration.executor.draining = True
+
+    async def _register(self) -> None:
+        lease_lost = asyncio.Event()
+
+        def on_end(failure: SchemaError | None) -> None:
+            if failure is None:
+                lease_lost.set()
+            elif self._failure is None:
+                logger.error("node %s is stopping: %s", self.name, failure)
+                self._failure = failure
+                self._begin_stop()
+
+        registration = Registration(self._plan, await self._plan.database.checked(), on_end)
+        await registration.start()
+        self._registration, self._lease_lost = registration, lease_lost
+
+    async def _live(self) -> None:
+        while (registration := self._registration) is not None:
+            try:
+                await first(self._stopping.wait(), self._lease_lost.wait())
+                if self._lease_lost.is_set():
+                    logger.warning("node %s lost its lease, and drops its jobs", self.name)
+                else:
+                    grace = asyncio.sleep(self._plan.settings.grace)
+                    await first(registration.drain(), grace, self._hurried.wait())
+            finally:
+                self._registration = None
+                await registration.stop()
+            if not self._stopping.is_set():
+                await first(self._register_again(), self._stopping.wait())
+        if self._failure is not None:
+            raise self._failure
+
+    async def _register_again(self) -> None:
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(is_transient),
+            wait=wait_random(0.2, 1),
+            # A cancellation can come back from psycopg as a transient error.
+            stop=lambda _: self._stopping.is_set(),
+            retry_error_callback=lambda _: None,
+        )
+        await retrying(self._register)

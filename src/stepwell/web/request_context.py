@@ -1,0 +1,59 @@
+"""One request: who sent it, and where the dashboard is mounted for it."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+from starlette.requests import Request
+
+from stepwell.queue.db.statement import Statement
+from stepwell.web import assets
+from stepwell.web.security.access import Viewer, cookie_name
+from stepwell.web.site import Site
+
+T = TypeVar("T")
+
+
+@dataclass
+class Visit:
+    site: Site
+    request: Request
+    viewer: Viewer | None = None
+    """None until they have been admitted."""
+    body: bytes = field(default=b"", repr=False)
+
+    @staticmethod
+    def of(request: Request) -> "Visit":
+        visit: Visit = request.scope["stepwell"]
+        return visit
+
+    def __post_init__(self) -> None:
+        self.app = self.site.app
+        root: str = self.request.scope.get("root_path", "")
+        self.prefix = quote(root.rstrip("/"))
+        self.path: str = self.request.scope["path"].removeprefix(root.rstrip("/"))
+        """Within the dashboard, wherever that is mounted."""
+
+    @property
+    def may_change(self) -> bool:
+        return self.viewer is not None and not self.viewer.read_only
+
+    @property
+    def has_session(self) -> bool:
+        return cookie_name(self.request) in self.request.cookies
+
+    def link(self, /, *parts: object, **query: Any) -> str:
+        """Root-relative, so that it holds behind a proxy. Empty parameters are left out."""
+        path = "/".join(quote(str(part), safe="") for part in parts)
+        given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
+        return f"{self.prefix}/{path}{'?' if given else ''}{given}"
+
+    def asset(self, name: str) -> str:
+        return f"{self.prefix}{assets.PATH}/{name}"
+
+    def trace_link(self, trace_id: str) -> str | None:
+        pattern = self.site.settings.trace_url
+        return pattern and pattern.replace("{trace_id}", quote(trace_id, safe=""))
+
+    async def run(self, statement: Statement[T]) -> T:
+        return await self.app.database.run(statement)
