@@ -11,10 +11,10 @@ from typing import Any
 import psycopg
 
 from stepwell.runtime.embedded import Cluster
-from stepwell.runtime.embedded.account import Account
+from stepwell.runtime.embedded.account import SystemUser
 from stepwell.runtime.embedded.cluster import PORT
 from stepwell.runtime.embedded.lifetime.layout import Layout
-from stepwell.runtime.embedded.lifetime.share import Share
+from stepwell.runtime.embedded.lifetime.share import ServerShare
 from stepwell.runtime.embedded.programs import find_programs
 
 SETTINGS = {
@@ -36,14 +36,14 @@ class Server:
         self._layout = Layout(directory)
         self._layout.temporary_marker.touch()
         self._cluster = Cluster(directory, SETTINGS)
-        self._share = Share(self._layout)
+        self._share = ServerShare(self._layout)
         self._kept_log = log
         self.log = self._layout.log
         self.url = self._cluster.url
         self.socket = f"{self._layout.socket_folder}/.s.PGSQL.{PORT}"
 
     def follow(self, primary: "Server") -> None:
-        account = Account.for_server()
+        account = SystemUser.for_server()
         account.make_home(self._layout.home)
         program = find_programs(primary._layout.data, account) / "pg_basebackup"
         options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]

@@ -52,7 +52,7 @@ async def test_a_reader_of_events_waits_until_the_standby_is_promoted(tmp_path):
 @pytest.mark.slow
 async def test_a_slot_holds_the_horizon_by_itself_only_once_its_standby_is_gone(tmp_path):
     async def holders():
-        seen = await app.database.run(horizon.read())
+        seen = await app._core.database.run(horizon.read())
         return [(each.kind, each.name) for each in seen.holders if each.kind != "transaction"]
 
     primary, standby = Server(tmp_path / "primary.log"), Server(tmp_path / "standby.log")

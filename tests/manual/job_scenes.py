@@ -122,4 +122,4 @@ async def storage(page):
     page.given(model="openai:NAME")
     await page.read()
     await page.serve()
-    assert "support.prune" in page.app.workers.names
+    assert "support.prune" in page.app._core.registry.names

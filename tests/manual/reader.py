@@ -82,7 +82,7 @@ class Reader:
 
     async def serve(self):
         """Have a node run, with all the workers that are defined so far."""
-        wanted = (self.app, set(self.app.workers.names))
+        wanted = (self.app, set(self.app._core.registry.names))
         if wanted != self._served:
             await self.close()
             await self._node.enter_async_context(self.app.running())

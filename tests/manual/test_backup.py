@@ -12,7 +12,7 @@ import pytest
 from stepwell import App, Job, Queue, Workflow
 from stepwell.agents import Agent, Reply, ToolCall
 from stepwell.runtime.dispatch.sweeper import Sweeper
-from stepwell.runtime.embedded.account import Account
+from stepwell.runtime.embedded.account import SystemUser
 from stepwell.runtime.embedded.programs import find_programs
 from stepwell.testing import ScriptedModel
 from tests.manual.pages import DOCS, samples
@@ -62,7 +62,7 @@ def new_url():
 
 @pytest.fixture
 def shell(url, new_url, tmp_path):
-    programs = find_programs(tmp_path, Account.for_server())
+    programs = find_programs(tmp_path, SystemUser.for_server())
     path = os.pathsep.join([str(programs), str(Path(sys.executable).parent), os.environ["PATH"]])
     env = os.environ | {"PATH": path, "DATABASE_URL": url, "NEW_DATABASE_URL": new_url}
 

@@ -33,7 +33,7 @@ class Fleet:
         app = App(url or self._nodes.url, schema=self._nodes.schema, **QUICK | settings)
         define(app, self.board, self._nodes.schema)
         if not polling:  # Longer than an app accepts, so that no poll can hide a lost wake-up.
-            object.__setattr__(app.settings, "poll", 3600)
+            object.__setattr__(app._core.database.settings, "poll", 3600)
         return app.running()
 
     def enqueue(self, worker, count=1, **arguments):

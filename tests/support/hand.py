@@ -12,7 +12,7 @@ from stepwell.queue.db.statement import Schema
 from stepwell.queue.jobs.job_error import note
 from stepwell.queue.lifecycle import enqueue
 from stepwell.queue.lifecycle.cursor import Cursor
-from stepwell.queue.lifecycle.exchange import Bookmark, Want, exchange
+from stepwell.queue.lifecycle.exchange import ClaimRequest, WakeupCursor, exchange
 from stepwell.queue.lifecycle.finish import Outcome, finish
 from tests.support.waiting import until
 
@@ -32,7 +32,7 @@ class Hand:
         """How many pages of stepwell's tables and indexes the last call touched."""
         self.scan = None
         self._schema = Schema(sql.schema)
-        self._bookmark = Bookmark()
+        self._wakeup_cursor = WakeupCursor()
 
     def begin(self):
         self.conn.execute("begin")
@@ -53,17 +53,17 @@ class Hand:
     def claim(self, free, finishing=()):
         reply = self.run(
             exchange(
-                taker=self.taker(),
+                claimant=self.claimant(),
                 queues=["default"],
                 outcomes=finishing,
-                room={},
-                wants=[Want("default", free, self.cursor.ranges(), False)],
-                bookmark=self._bookmark,
+                free_slots={},
+                requests=[ClaimRequest("default", free, self.cursor.ranges(), False)],
+                wakeup_cursor=self._wakeup_cursor,
                 horizon=600,
                 notify=False,
             )
         )
-        self._bookmark, self.scan = reply.bookmark, reply.scans["default"]
+        self._wakeup_cursor, self.scan = reply.wakeup_cursor, reply.scans["default"]
         self.cursor.add(span for _, span in reply.woken.get("default", ()))
         self.cursor.advance(self.scan.now, self.scan.reached)
         return reply.claims
@@ -72,7 +72,7 @@ class Hand:
         """Two claims, as a node makes: the first learns of jobs behind the cursor."""
         return self.claim(free) + self.claim(free)
 
-    def taker(self):
+    def claimant(self):
         return {"node": 1, "token": secrets.randbits(63), "workers": ["work"], "prefixes": []}
 
 

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from stepwell.runtime.embedded.account import Account
+from stepwell.runtime.embedded.account import SystemUser
 from tests.support.waiting import until_sync
 
 PROGRAM = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
@@ -31,7 +31,7 @@ class PgBouncer:
     """Connect to `url` instead of the server. It listens on a socket in a private folder."""
 
     def __init__(self, url, folder, **settings):
-        self._account = Account.for_server()
+        self._account = SystemUser.for_server()
         self._folder = Path(folder)
         os.chown(folder, self._account.uid, -1)
         text = CONFIGURATION.format(folder=folder, **conninfo_to_dict(url))

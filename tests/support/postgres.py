@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepwell.runtime.embedded import Cluster
 from stepwell.runtime.embedded.lifetime.layout import Layout
-from stepwell.runtime.embedded.lifetime.share import Share
+from stepwell.runtime.embedded.lifetime.share import ServerShare
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def private_cluster(**settings: object) -> Iterator[Cluster]:
     layout = Layout(directory)
     layout.temporary_marker.touch()
     cluster = Cluster(directory, settings)
-    share = Share(layout)
+    share = ServerShare(layout)
     try:
         with share.starting():
             cluster.start()

@@ -58,4 +58,4 @@ def test_a_test_needs_no_key_and_sees_plain_values(stepwell, app):
 
     stepwell.__exit__()
     with pytest.raises(MissingKey):
-        app.enqueuer.keyring.current()
+        app._core.keyring.current()

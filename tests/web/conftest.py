@@ -12,7 +12,7 @@ from tests.web.shop import Shop
 async def serving(asgi):
     """A client of a real server on a free loopback port."""
     with server.listen("127.0.0.1", 0, "loopback") as listener:
-        served = server.Server(asgi)
+        served = server.DashboardServer(asgi)
         task = asyncio.create_task(served.serve([listener]))
         try:
             url = server.url_of(listener)

@@ -155,7 +155,7 @@ async def test_successors_are_found_among_many_other_jobs(app, shop, monkeypatch
         async with app.running():
             job = await app.jobs.wait(first.id, timeout=30)
     [successor] = await app.jobs.list(worker="step", args={"more": 0})
-    assert await app.database.run(related_jobs.successors(job)) == [successor.id]
+    assert await app._core.database.run(related_jobs.successors(job)) == [successor.id]
 
 
 async def test_what_is_encrypted_stays_hidden_though_the_server_has_the_key(make_app, serve):

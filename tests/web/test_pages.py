@@ -14,7 +14,7 @@ from starlette.routing import Mount
 from stepwell import App, Workflow
 from stepwell.queue.flows.workflows import WorkflowJob
 from stepwell.web import api, dashboard
-from stepwell.web.views.graph import Graph
+from stepwell.web.views.graph import GraphLayout
 from tests.support.waiting import until
 from tests.web.shop import MARKUP
 
@@ -146,7 +146,7 @@ def test_a_graph_puts_each_job_after_all_that_it_needs():
     members = [
         WorkflowJob(id, None, "w", "waiting", needs[id], "run", id == 5, None) for id in needs
     ]
-    graph = Graph(members)
+    graph = GraphLayout(members)
     places = {box.member.id: (box.x, box.y) for box in graph.boxes}
     assert places[3][0] == places[4][0] < places[1][0] < places[2][0] < places[5][0]
     assert (len(set(places.values())), len(graph.edges)) == (5, 5)
@@ -161,7 +161,7 @@ def test_a_tall_graph_has_its_first_job_in_view():
     members = [
         WorkflowJob(id, None, "w", "waiting", [0][:id], "run", False, None) for id in range(200)
     ]
-    assert Graph(members).boxes[0].y < 300
+    assert GraphLayout(members).boxes[0].y < 300
 
 
 async def test_a_run_and_its_jobs_link_to_their_trace(app, shop, serve, spans):

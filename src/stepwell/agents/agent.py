@@ -8,24 +8,24 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from typing_extensions import TypeVar
 
-from stepwell.agents.approvals.policy import Gate, Rule
+from stepwell.agents.approvals.policy import ApprovalPolicy, Rule
 from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.budgets.prices import Price
 from stepwell.agents.client.agent_client import AgentClient, C, R
 from stepwell.agents.composition.delegation import delegate_tool
 from stepwell.agents.composition.hand_off import hand_off_tool
 from stepwell.agents.context_window.compaction import Compaction
-from stepwell.agents.definition.config import Profile
+from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.maintenance.retention import schedule_pruning
 from stepwell.agents.maintenance.stranded import end_stranded_runs
 from stepwell.agents.mcp import MCPServer
 from stepwell.agents.models import Model
 from stepwell.agents.steps.tool import Tool
-from stepwell.agents.steps.user_step import Step, StepFunction
-from stepwell.agents.steps.workers import Crew
+from stepwell.agents.steps.user_step import Step, StepFunction, Turn
+from stepwell.agents.steps.workers import StepWorkers
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.settings import Queue
 from stepwell.runtime.worker import WorkerOptions
 
@@ -103,7 +103,7 @@ class Agent(AgentClient[C, R]):
         if not isinstance(app, App):
             raise ConfigError(f"an Agent's first argument is the App, not {type(app).__name__}")
         checks.name("an agent's name", name, MAX_NAME_LENGTH)
-        profile = Profile(
+        config = AgentConfig(
             name,
             model,
             instructions,
@@ -119,16 +119,18 @@ class Agent(AgentClient[C, R]):
             compaction=compaction,
             max_result_length=max_result_length,
         )
-        if f"{name}.turn" in app.workers:
+        core = core_of(app)
+        if f"{name}.turn" in core.registry:
             raise ConfigError(f'this app already has an agent named "{name}"')
         keep = None if retention is None else checks.seconds("retention", retention, zero=False)
-        super().__init__(Crew(app, profile, {"queue": queue}))
-        self.turn = self._crew.turn
+        self._workers = StepWorkers(app, config, queue)
+        super().__init__(app, self._workers.definition)
+        self.turn = Turn(self._definition.jobs.turn)
         if keep is not None:
             schedule_pruning(app, name, queue, keep)
-        app.services[f"the check of {name}'s runs"] = self._end_stranded_runs
+        core.services[f"the check of {name}'s runs"] = self._end_stranded_runs
         _AGENTS.setdefault(app, WeakValueDictionary())[name] = self
-        app.queues.declared.setdefault(queue, Queue(DEFAULT_LIMIT))
+        core.declared_queues.setdefault(queue, Queue(DEFAULT_LIMIT))
 
     @overload
     def tool(self, function: F, /) -> F: ...
@@ -155,19 +157,20 @@ class Agent(AgentClient[C, R]):
         if named := options.keys() & {"name", "aliases", "description"}:
             raise ConfigError(f"tools_from takes no {min(named)}=, since the server gives those")
         given = dict(options)
-        self._crew.add_toolset(server, _take_gate(given), given)
+        self._workers.add_toolset(server, _take_approval_policy(given), given)
 
     def delegate_to(self, agent: "Agent[Any, Any]", /, **options: Unpack[ToolOptions]) -> None:
         """Offer another agent as a tool, under its name. Each call is a child run of this one's."""
-        crew = self._partner(agent)
-        self._offer(partial(delegate_tool, crew), options.get("name") or crew.name, options)
+        self._require_partner(agent)
+        name = options.get("name") or agent.name
+        self._offer(partial(delegate_tool, agent._sender), name, options)
 
     def hand_off_to(self, agent: "Agent[Any, Any]", /, **options: Unpack[ToolOptions]) -> None:
         """Offer the tool `transfer_to_NAME`, after which that agent has the conversation."""
-        crew = self._partner(agent)
-        name = options.get("name") or f"transfer_to_{crew.name}"
-        self._offer(partial(hand_off_tool, self._crew, crew), name, options)
-        self._crew.successors[name], crew.takes_over = crew, True
+        self._require_partner(agent)
+        name = options.get("name") or f"transfer_to_{agent.name}"
+        self._offer(partial(hand_off_tool, self._config, agent._config), name, options)
+        self._definition.add_successor(name, agent._definition)
 
     @overload
     def step(self, function: StepFunction[P], /) -> Step[P]: ...
@@ -186,9 +189,7 @@ class Agent(AgentClient[C, R]):
 
         def register(function: StepFunction[P]) -> Step[P]:
             name = _name_of(function, options, "step")
-            step = Step(function)
-            self._crew.add_step(step, name, on, options)
-            return step
+            return self._workers.add_step(function, name, on, options)
 
         return register if function is None else register(function)
 
@@ -196,23 +197,27 @@ class Agent(AgentClient[C, R]):
         return f"<Agent {self.name}>"
 
     def _offer(
-        self, make: Callable[[str, str | None, Gate], Tool], name: str, given: Mapping[str, Any]
+        self,
+        make: Callable[[str, str | None, ApprovalPolicy], Tool],
+        name: str,
+        given: Mapping[str, Any],
     ) -> None:
         options = dict(given)
-        gate = _take_gate(options)
-        self._crew.add_tool(make(name, options.pop("description", None), gate), options)
+        approval_policy = _take_approval_policy(options)
+        self._workers.add_tool(
+            make(name, options.pop("description", None), approval_policy), options
+        )
 
-    def _partner(self, agent: "Agent[Any, Any]") -> Crew:
+    def _require_partner(self, agent: "Agent[Any, Any]") -> None:
         if not isinstance(agent, Agent) or agent.app is not self.app:
             raise ConfigError(f"{self.name} can work only with an Agent of its own app")
-        if agent._crew.profile.context_type not in (None, self._crew.profile.context_type):
+        if agent._config.context_type not in (None, self._config.context_type):
             raise ConfigError(
                 f"{agent.name} is given {self.name}'s context, so it needs that type or none"
             )
-        return agent._crew
 
     async def _end_stranded_runs(self) -> float:
-        return await end_stranded_runs(self.app, self.name)
+        return await end_stranded_runs(self._database, self.name)
 
 
 def agents_of(app: App) -> dict[str, Agent[Any, Any]]:
@@ -220,8 +225,8 @@ def agents_of(app: App) -> dict[str, Agent[Any, Any]]:
     return dict(_AGENTS.get(app, {}))
 
 
-def _take_gate(options: dict[str, Any]) -> Gate:
-    return Gate(options.pop("approval", False), options.pop("approval_timeout", None))
+def _take_approval_policy(options: dict[str, Any]) -> ApprovalPolicy:
+    return ApprovalPolicy(options.pop("approval", False), options.pop("approval_timeout", None))
 
 
 def _name_of(function: object, options: dict[str, Any], kind: str) -> str:

@@ -11,15 +11,15 @@ from stepwell.agents.conversations.records import RunInfo, show
 from stepwell.agents.endings import R, RunResult
 from stepwell.agents.errors import RunFailed
 from stepwell.agents.events.event import Event
-from stepwell.agents.events.reader import Following
+from stepwell.agents.events.reader import EventReader
 from stepwell.agents.runs import store
-from stepwell.agents.runs.explain_wait import holdup_of
+from stepwell.agents.runs.cancel import cancel_run
+from stepwell.agents.runs.explain_wait import explain_wait
 from stepwell.errors import NotFound
 from stepwell.queue import checks, json_text
-from stepwell.queue.admin import job_admin
 from stepwell.queue.jobs.job_error import MAX_MESSAGE_LENGTH
-from stepwell.runtime.app import App
 from stepwell.runtime.client.blocking import blocking
+from stepwell.runtime.connections.database import Database
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,8 @@ class Run(Generic[R]):
 
     id: str
     conversation_id: str
-    _app: App = field(repr=False, compare=False)
+    _database: Database = field(repr=False, compare=False)
     _read_output: Callable[[Any], R] = field(repr=False, compare=False)
-
-    @classmethod
-    def of(
-        cls, app: App, run_id: str, read_output: Callable[[Any], Any] = lambda stored: stored
-    ) -> "Run[Any]":
-        return cls(run_id, ids.conversation_of(run_id), app, read_output)
 
     async def result(self, timeout: checks.Duration | None = None) -> RunResult[R]:
         """Wait for the answer. Raises `RunFailed`, or `TimeoutError` while the run goes on."""
@@ -44,11 +38,11 @@ class Run(Generic[R]):
         while True:
             left = None if seconds is None else max(seconds - (time.monotonic() - began), 0)
             try:
-                ended = await self._app.database.watch(store.ended, run_id, left)
+                ended = await self._database.watch(store.ended, run_id, left)
             except TimeoutError:
                 late = f"run {self.id} has not ended after {seconds:g} s"
-                holdup = await holdup_of(self._app, run_id)
-                raise TimeoutError(f"{late}: {holdup}" if holdup else late) from None
+                reason = await explain_wait(self._database, run_id)
+                raise TimeoutError(f"{late}: {reason}" if reason else late) from None
             if ended is None:
                 raise self._not_found()
             summary, output = ended
@@ -63,11 +57,11 @@ class Run(Generic[R]):
 
     def events(self, after: str | None = None) -> AsyncIterator[Event]:
         """Its events, from its start or from a cursor, until it and any successor have ended."""
-        return aiter(Following(self._app.database, self.conversation_id, after, run_id=self.id))
+        return aiter(EventReader(self._database, self.conversation_id, after, run_id=self.id))
 
     async def info(self) -> RunInfo:
         """Its state, usage and steps so far."""
-        conversation = await self._app.database.run(show(self.conversation_id))
+        conversation = await self._database.run(show(self.conversation_id))
         for run in conversation.runs if conversation else ():
             if run.id == self.id:
                 return run
@@ -75,25 +69,21 @@ class Run(Generic[R]):
 
     async def spent(self) -> Spending | None:
         """What it and its sub-agents have been charged so far. None without a budget or prices."""
-        return await self._app.database.run(spending_of(self.id))
+        return await self._database.run(spending_of(self.id))
 
     async def cancel(self, detail: str = "") -> bool:
         """End the run now, and interrupt its steps. False if it had already ended."""
-        database, notify = self._app.database, self._app.settings.notify
         detail = json_text.clean(str(detail), MAX_MESSAGE_LENGTH)
-        was, job_ids = await database.run(store.cancel(self.id, notify, detail))
-        if was is None:
+        if (was := await cancel_run(self._database, self.id, detail)) is None:
             raise self._not_found()
-        await cancel_jobs(self._app, job_ids)
-        database.nudge(store.ended, self.id)
         return was in ("queued", "running")
 
     def events_sync(self, after: str | None = None) -> Iterator[Event]:
-        return iter(Following(self._app.database, self.conversation_id, after, run_id=self.id))
+        return iter(EventReader(self._database, self.conversation_id, after, run_id=self.id))
 
     def result_sync(self, timeout: checks.Duration | None = None) -> RunResult[R]:
-        self._app.database.refuse_to_block("result", timeout)
-        return self._app.database.block_on(self.result(timeout))
+        self._database.refuse_to_block("result", timeout)
+        return self._database.block_on(self.result(timeout))
 
     info_sync = blocking(info)
     spent_sync = blocking(spent)
@@ -103,7 +93,8 @@ class Run(Generic[R]):
         return NotFound(f"there is no run {self.id}: was the transaction that began it committed?")
 
 
-async def cancel_jobs(app: App, job_ids: list[int]) -> None:
-    """Interrupt the jobs that cancelled runs awaited."""
-    if job_ids:
-        await app.database.run(job_admin.change("cancel", job_ids, app.settings.notify))
+def run_handle(
+    database: Database, run_id: str, read_output: Callable[[Any], Any] = lambda stored: stored
+) -> Run[Any]:
+    """`read_output` turns the stored JSON into the agent's output type."""
+    return Run(run_id, ids.conversation_of(run_id), database, read_output)

@@ -9,7 +9,7 @@ import typer
 from stepwell.cli.loading import load
 from stepwell.errors import ConfigError
 from stepwell.queue.db.statement import Schema
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.connections.address import URL_VARIABLES
 from stepwell.runtime.embedded import EmbeddedServer
 
@@ -47,7 +47,8 @@ class DatabaseFlags:
             os.environ[URL_VARIABLES[0]] = self.url
 
     def apply(self, app: App) -> App:
-        database, address = app.database, app.database.address
+        database = core_of(app).database
+        address = database.address
         before = address.configured(), database.schema.name
         if self.url is not None:
             address.given = self.url
@@ -64,7 +65,7 @@ class DatabaseFlags:
 
 
 def require_database(app: App) -> None:
-    address = app.database.address
+    address = core_of(app).database.address
     if not (address.configured() or address.may_embed):
         raise ConfigError(
             "no database URL: pass --database-url, or set STEPWELL_DATABASE_URL or DATABASE_URL; "

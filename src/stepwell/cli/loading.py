@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import stepwell
 from stepwell.errors import ConfigError
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.registry import Registry
 
 T = TypeVar("T")
@@ -49,10 +49,10 @@ def load(target: str, kind: type[T]) -> T:
 
 def load_workers(app: App, target: str) -> Registry:
     with importing(f"the imports= of {target}"):
-        app.load_imports()
-    if not app.workers.names:
+        core_of(app).load_imports()
+    if not core_of(app).registry.names:
         raise ConfigError(f"{target} has no workers: list their modules in App(imports=[...])")
-    return app.workers
+    return core_of(app).registry
 
 
 @contextmanager

@@ -19,7 +19,7 @@ BeforeOption = Annotated[
 
 
 @dataclass(frozen=True)
-class Place:
+class AppFlags:
     """Where the jobs are."""
 
     target: Annotated[

@@ -13,11 +13,11 @@ def commands_first(group: Any, words: Sequence[str]) -> list[str]:
     if not commands:
         return list(words)
     take_a_value = set(_options_with_values(group))
-    place = 0
-    while place < len(words) and words[place].startswith("-"):
-        place += 2 if words[place] in take_a_value else 1
-    if place < len(words):
-        name, rest = words[place], [*words[:place], *words[place + 1 :]]
+    app_flags = 0
+    while app_flags < len(words) and words[app_flags].startswith("-"):
+        app_flags += 2 if words[app_flags] in take_a_value else 1
+    if app_flags < len(words):
+        name, rest = words[app_flags], [*words[:app_flags], *words[app_flags + 1 :]]
         return [name, *commands_first(commands.get(name), rest)]
     if DEFAULT_COMMAND in commands and set(words).isdisjoint(HELP_OPTIONS):
         return [DEFAULT_COMMAND, *words]

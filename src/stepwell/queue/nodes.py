@@ -65,9 +65,9 @@ def elect(node_id: int, lease: float) -> Statement[bool]:
     )
 
 
-def expire(judge_id: int) -> Statement[list[str]]:
+def expire(leader_id: int) -> Statement[list[str]]:
     """Ends the registrations that have run out, and gives their nodes' names."""
-    return Statement("select {schema}.expire_nodes(%(id)s)", {"id": judge_id}, column)
+    return Statement("select {schema}.expire_nodes(%(id)s)", {"id": leader_id}, column)
 
 
 def serving(worker: str, queue: str) -> Statement[bool]:

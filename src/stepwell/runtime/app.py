@@ -1,11 +1,7 @@
 """The app: where workers are defined, jobs enqueued and nodes started."""
 
-import importlib
-import os
-import socket
 from collections.abc import (
     AsyncIterator,
-    Awaitable,
     Callable,
     Collection,
     Iterable,
@@ -19,7 +15,7 @@ from zoneinfo import ZoneInfo
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.queue.checks import Duration
-from stepwell.queue.cron.cron_entries import Entry, Missed
+from stepwell.queue.cron.cron_entries import Missed
 from stepwell.queue.db import migrator
 from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.db.statement import Schema
@@ -29,23 +25,21 @@ from stepwell.queue.lifecycle.enqueue import spec_of
 from stepwell.queue.storage.prune import Retention
 from stepwell.runtime.chunks.worker import ChunkDecorator, ChunkWorker
 from stepwell.runtime.client.encryption import Encryption
-from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.client.jobs import Jobs
+from stepwell.runtime.client.middleware import AroundEnqueue
 from stepwell.runtime.client.queues import Queues
 from stepwell.runtime.client.rates import Rates
 from stepwell.runtime.client.sequences import Sequences
 from stepwell.runtime.client.signals import Signals
 from stepwell.runtime.client.workflows import Workflows
-from stepwell.runtime.concurrency.service import Step
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn, follow, follow_sync
 from stepwell.runtime.connections.database import Database
-from stepwell.runtime.hooks import AroundEnqueue, AroundRun, OnDiscard
+from stepwell.runtime.core import AppCore
+from stepwell.runtime.hooks import AroundRun, OnDiscard
 from stepwell.runtime.job import Job
 from stepwell.runtime.maintenance.cron import entry_of
-from stepwell.runtime.node.config import Plan
 from stepwell.runtime.node.node import Node
-from stepwell.runtime.registry import Registry
 from stepwell.runtime.settings import NodeSettings, Queue, queues_from
 from stepwell.runtime.worker import Worker, WorkerOptions
 
@@ -121,42 +115,29 @@ class App:
             transaction_pool=checks.integer("transaction_pool", transaction_pool, 1),
             retention=retention,
         )
-        self.imports = checks.names("imports", imports, most=10_000)
-        self.database = Database(
+        modules = checks.names("imports", imports, most=10_000)
+        database = Database(
             Address(url, embedded), Schema(schema), checks.integer("pool", pool, 1), settings
         )
-        self.workers = Registry()
         keyring = Keyring(encryption_keys, unique_secret)
-        self.workers.checks.append(keyring.ids)
-        self.encryption = Encryption(self.database, keyring)
-        self.enqueuer = Enqueuer(self.database, self.settings.notify, keyring)
-        self.jobs = Jobs(self.database, self.settings.notify)
-        self.queues = Queues(self.database, queues_from(queues or {}), self.settings.notify)
-        self.rates = Rates(self.database)
-        self.signals = Signals(self.database, self.settings.notify, keyring)
-        self.workflows = Workflows(self.database, self.enqueuer)
-        self.sequences = Sequences(self.database, self.settings.notify)
-        self.cron_entries: dict[str, Entry] = {}
-        self.services: dict[str, Step] = {}
-        """Every node calls each again and again, pausing for the seconds that it returns."""
-        self.closers: list[Callable[[], Awaitable[None]]] = []
-        """Every node calls each once, when it has stopped."""
-
-    @property
-    def settings(self) -> NodeSettings:
-        return self.database.settings
-
-    @settings.setter
-    def settings(self, settings: NodeSettings) -> None:
-        self.database.settings = settings
+        self._core = core = AppCore(database, keyring, queues_from(queues or {}), modules)
+        self._database = database
+        self._enqueuer = core.enqueuer
+        self.encryption = Encryption(database, keyring)
+        self.jobs = Jobs(database, settings.notify)
+        self.queues = Queues(database, settings.notify)
+        self.rates = Rates(database)
+        self.signals = Signals(database, settings.notify, keyring)
+        self.workflows = Workflows(database, core.enqueuer)
+        self.sequences = Sequences(database, settings.notify)
 
     @property
     def url(self) -> str:
         """The database's URL, for connections of your own. It starts an embedded server."""
-        address = self.database.address
+        address = self._database.address
         url = address.resolve()
         if address.server is not None:
-            self.database.block_on(self.database.checked())
+            self._database.block_on(self._database.checked())
         return url
 
     @overload
@@ -167,8 +148,8 @@ class App:
         """Register a function, async or plain, whose first parameter is the `Job`."""
 
         def register(function: Callable[Concatenate[Job, P], R]) -> Worker[P, R]:
-            worker = Worker(function, self.enqueuer, options)
-            self.workers.add(worker)
+            worker = Worker(function, self._enqueuer, options)
+            self._core.registry.add(worker)
             return worker
 
         return register if function is None else register(function)
@@ -192,8 +173,8 @@ class App:
         """
 
         def register(function: Callable[..., Any]) -> ChunkWorker[P]:
-            worker = ChunkWorker(function, self.enqueuer, options, item_type, size, wait)
-            self.workers.add(worker)
+            worker = ChunkWorker(function, self._enqueuer, options, item_type, size, wait)
+            self._core.registry.add(worker)
             return worker
 
         return register
@@ -217,22 +198,24 @@ class App:
             missed: For the ticks that passed while no node ran: one job for the `latest`, one
                 for each of the last `backfill`, or `skip` unless the latest is within `tolerance`.
         """
-        entry = entry_of(expression, job, name, zone, missed, backfill, tolerance, self.workers)
-        if self.cron_entries.setdefault(entry.name, entry) is not entry:
+        entry = entry_of(
+            expression, job, name, zone, missed, backfill, tolerance, self._core.registry
+        )
+        if self._core.cron_entries.setdefault(entry.name, entry) is not entry:
             raise ConfigError(
                 f'there is already a cron entry "{entry.name}": give this one a name='
             )
         # A job that cannot be encrypted would otherwise miss every tick.
-        self.workers.checks.append(lambda: spec_of(job, trace=None))
+        self._core.registry.checks.append(lambda: spec_of(job, trace=None))
 
     def around_enqueue(self, middleware: E) -> E:
         """Register a generator that is given each list of new jobs, and may yield changed ones."""
-        self.enqueuer.hooks.add_around_enqueue(middleware)
+        self._core.middleware.add(middleware)
         return middleware
 
     def around_run(self, middleware: M) -> M:
         """Register `async def middleware(job, call_next)`, which wraps every attempt."""
-        self.enqueuer.hooks.add_around_run(middleware)
+        self._core.hooks.add_around_run(middleware)
         return middleware
 
     def on_discard(self, hook: H) -> H:
@@ -240,26 +223,26 @@ class App:
 
         It is called at most once, after the commit. The `follow_up` option survives a crash too.
         """
-        self.enqueuer.hooks.add_on_discard(hook)
+        self._core.hooks.add_on_discard(hook)
         return hook
 
     async def enqueue(self, job: NewJob, *, conn: AsyncConn | None = None) -> JobRef:
         """Enqueue in the transaction of `conn`, which is left open, or else commit at once."""
-        return (await self.enqueuer.enqueue([job], conn))[0]
+        return (await self._enqueuer.enqueue([job], conn))[0]
 
     async def enqueue_many(
         self, jobs: Iterable[NewJob], *, conn: AsyncConn | None = None
     ) -> list[JobRef]:
         """Enqueue all the jobs or none. The refs are in the same order."""
-        return await self.enqueuer.enqueue(jobs, conn)
+        return await self._enqueuer.enqueue(jobs, conn)
 
     def enqueue_sync(self, job: NewJob, *, conn: SyncConn | None = None) -> JobRef:
-        return self.enqueuer.enqueue_sync([job], conn)[0]
+        return self._enqueuer.enqueue_sync([job], conn)[0]
 
     def enqueue_many_sync(
         self, jobs: Iterable[NewJob], *, conn: SyncConn | None = None
     ) -> list[JobRef]:
-        return self.enqueuer.enqueue_sync(jobs, conn)
+        return self._enqueuer.enqueue_sync(jobs, conn)
 
     async def migrate(self, *, conn: AsyncConn | None = None) -> list[Migration]:
         """Bring the schema up to date, and return the migrations that this call applied.
@@ -267,51 +250,33 @@ class App:
         With `conn`, they join its transaction, which is left open.
         """
         if conn is None:
-            return await self.database.migrate()
-        schema = self.database.schema
+            return await self._database.migrate()
+        schema = self._database.schema
         return await follow(conn, schema, migrator.apply(schema, bundled()))
 
     def migrate_sync(self, *, conn: SyncConn | None = None) -> list[Migration]:
         if conn is None:
-            return self.database.block_on(self.migrate())
-        schema = self.database.schema
+            return self._database.block_on(self.migrate())
+        schema = self._database.schema
         return follow_sync(conn, schema, migrator.apply(schema, bundled()))
 
     def migration_sql(self) -> str:
         """One statement that applies whichever migrations a database lacks when it is run."""
-        return migrator.script(self.database.schema, bundled())
+        return migrator.script(self._database.schema, bundled())
 
     async def __aenter__(self) -> Self:
-        await self.database.open()
+        await self._database.open()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self.database.close()
+        await self._database.close()
 
     @asynccontextmanager
     async def running(self, queues: Collection[str] | None = None) -> AsyncIterator[Node]:
         """Run a node for the length of the block, on every queue or only on `queues`."""
-        self.load_imports()
-        for check in self.workers.checks:
-            check()
-        name = f"{socket.gethostname()}:{os.getpid()}"
-        limits = self.limits(queues)
-        self.workers.require_room(limits)
-        node = Node(
-            Plan(
-                name,
-                limits,
-                self.settings,
-                self.workers,
-                self.database,
-                self.enqueuer,
-                self.cron_entries,
-                self.services,
-                self.queues.declared,
-            )
-        )
+        node = Node(self._core.node_config(queues))
         async with self, AsyncExitStack() as closing:
-            for close in self.closers:
+            for close in self._core.closers:
                 closing.push_async_callback(close)
             await node.start()
             try:
@@ -319,17 +284,7 @@ class App:
             finally:
                 await node.stop()
 
-    def load_imports(self) -> None:
-        for module in self.imports:
-            try:
-                importlib.import_module(module)
-            except ModuleNotFoundError as error:
-                raise ConfigError(f'cannot import "{module}", from imports=: {error}') from None
 
-    def limits(self, only: Collection[str] | None) -> dict[str, int]:
-        """The queues that a node serves, each with its limit."""
-        known = {worker.queue: Queue() for worker in self.workers} | self.queues.declared
-        if only is not None:
-            names = checks.names("queues", only, most=10_000)
-            known = {name: known[checks.one_of("queue", name, known)] for name in names}
-        return {name: queue.limit for name, queue in known.items()}
+def core_of(app: App) -> AppCore:
+    """How stepwell's other layers reach the parts of an app."""
+    return app._core

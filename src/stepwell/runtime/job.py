@@ -36,7 +36,7 @@ class Host(Protocol):
     transactions: TransactionPools
 
 
-class Attachment(NamedTuple):
+class AttachedCall(NamedTuple):
     function: str
     payload: Any
     on_commit: Callable[[Any], None] | None
@@ -64,7 +64,7 @@ class Job:
         self._keyring: Keyring | None = None
         """Set if the job is encrypted."""
         self._transaction: OwnTransaction | None = None
-        self.attachment: Attachment | None = None
+        self.attachment: AttachedCall | None = None
         self.interrupted = False
         """True once this attempt no longer counts. A thread cannot be cancelled, but can look."""
 
@@ -224,7 +224,7 @@ class Job:
         `on_commit`; and `jobs` to enqueue, whichever are refused, such as
         `[{"worker": "receipt", "args": "{}"}]`.
         """
-        self.attachment = Attachment(function, payload, on_commit)
+        self.attachment = AttachedCall(function, payload, on_commit)
 
     def block_on(self, call: Coroutine[Any, Any, T]) -> T:
         """From a plain worker's thread, run a coroutine on the node's event loop."""

@@ -30,10 +30,10 @@ class Registry:
         prefixes = [name[:-1] for name in names if name.endswith("*")]
         self.prefixes = sorted(self.prefixes + prefixes, key=len, reverse=True)
 
-    def require_room(self, limits: Mapping[str, int]) -> None:
+    def require_slots(self, limits: Mapping[str, int]) -> None:
         for worker in self:
             if isinstance(worker, ChunkWorker):
-                worker.require_room(limits)
+                worker.require_slots(limits)
 
     def __getitem__(self, name: str) -> Worker[..., Any]:
         if worker := self._workers.get(name):

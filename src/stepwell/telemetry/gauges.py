@@ -36,7 +36,7 @@ class Reading(NamedTuple):
     attributes: Mapping[str, str]
 
 
-class Board:
+class GaugeSet:
     """The latest readings, which exporters collect from their own threads."""
 
     def __init__(self, schema: str, is_current: Callable[[], bool]) -> None:
@@ -57,12 +57,12 @@ class Board:
 
 
 @lru_cache(maxsize=1)
-def _boards_of(meter: metrics.Meter) -> WeakSet[Board]:
+def _boards_of(meter: metrics.Meter) -> WeakSet[GaugeSet]:
     # A meter keeps only the first callback for a name, and a process may run several nodes.
-    boards: WeakSet[Board] = WeakSet()
+    boards: WeakSet[GaugeSet] = WeakSet()
 
     def observe(gauge: str, options: metrics.CallbackOptions) -> list[metrics.Observation]:
-        return [each for board in list(boards) for each in board.observations(gauge)]
+        return [each for gauges in list(boards) for each in gauges.observations(gauge)]
 
     for gauge, (unit, description) in _GAUGES.items():
         meter.create_observable_gauge(gauge, [partial(observe, gauge)], unit, description)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from stepwell.queue import checks
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.chunks.worker import ChunkWorker
 from stepwell.testing import scheduling
 from stepwell.testing.job_runner import open_runner
@@ -21,10 +21,11 @@ async def drain(
 ) -> Drained:
     __tracebackhide__ = True
     checks.integer("limit", limit, 1)
-    queues, time_left = list(app.limits(only)), _seconds_ahead(scheduled)
+    core = core_of(app)
+    queues, time_left = list(core.node_limits(only)), _seconds_ahead(scheduled)
     attempts: list[Attempted] = []
     async with open_runner(app, queues) as runner:
-        while job := await runner.pool.run(scheduling.first(queues, app.workers)):
+        while job := await runner.pool.run(scheduling.first(queues, core.registry)):
             if job.due_in > 0:
                 if (seconds := min(job.due_in, time_left)) == 0:
                     break
@@ -34,7 +35,7 @@ async def drain(
                 raise _endless(attempts)
             else:
                 jobs = [job]
-                if isinstance(worker := app.workers[job.worker], ChunkWorker):
+                if isinstance(worker := core.registry[job.worker], ChunkWorker):
                     jobs += await runner.pool.run(scheduling.companions(job, worker.size - 1))
                 attempts += (latest := await runner.run(jobs))
                 if raise_errors:

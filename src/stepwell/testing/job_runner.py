@@ -7,14 +7,17 @@ from contextlib import asynccontextmanager, suppress
 
 from stepwell.queue.admin import job_admin
 from stepwell.queue.lifecycle.claim import Claim
-from stepwell.queue.lifecycle.exchange import Bookmark, exchange
-from stepwell.runtime.app import App
+from stepwell.queue.lifecycle.exchange import WakeupCursor, exchange
+from stepwell.runtime.app import App, core_of
+from stepwell.runtime.concurrency.service import Waker
 from stepwell.runtime.concurrency.tasks import let_end
 from stepwell.runtime.connections.job_transaction import TransactionPools
 from stepwell.runtime.connections.pool import Pool
-from stepwell.runtime.dispatch.claim_reconciler import Auditor
-from stepwell.runtime.dispatch.finish_retrier import Stragglers
-from stepwell.runtime.execution.attempt import Ending
+from stepwell.runtime.core import AppCore
+from stepwell.runtime.dispatch.claim_reconciler import ClaimReconciler
+from stepwell.runtime.dispatch.finish_retrier import FinishRetrier
+from stepwell.runtime.dispatch.producers import Producers
+from stepwell.runtime.execution.attempt import AttemptResult
 from stepwell.runtime.execution.executor import Executor
 from stepwell.testing.outcomes import OUTCOMES, Attempted
 from stepwell.testing.scheduling import Candidate
@@ -24,36 +27,43 @@ _SECONDS_TO_STOP = 1
 
 
 class JobRunner:
-    def __init__(self, app: App, conninfo: str, queues: Collection[str]) -> None:
-        settings, schema = app.settings, app.database.schema
-        self._app = app
+    def __init__(self, core: AppCore, conninfo: str, queues: Collection[str]) -> None:
+        self._database = core.database
+        self._registry = core.registry
+        self._settings = settings = core.database.settings
+        schema = core.database.schema
         self._node_id = secrets.randbits(63)
         self.pool = Pool(conninfo, schema, _CONNECTIONS)
+        self._waker = Waker()
         self._executor = Executor(
             "test",
-            dict.fromkeys(queues, 1),
-            app.workers,
+            Producers(dict.fromkeys(queues, 1), self._waker.wake),
+            self._waker,
+            core.registry,
             self.pool,
             self.pool,
-            app.enqueuer,
+            core.enqueuer,
+            core.hooks,
             TransactionPools(conninfo, schema, settings.transaction_pool, settings.notify),
             on_settled=self._on_settled,
         )
-        self._stragglers = Stragglers(self.pool, settings.notify, self._executor.look)
-        self._auditor = Auditor(self._node_id, settings, self.pool, self._executor, asyncio.Lock())
+        self._finish_retrier = FinishRetrier(self.pool, settings.notify, self._executor.hint)
+        self._reconciler = ClaimReconciler(
+            self._node_id, settings, self.pool, self._executor, asyncio.Lock()
+        )
 
     async def run(self, jobs: Sequence[Candidate]) -> list[Attempted]:
         """Run together those of the jobs that can be claimed, and commit their outcomes."""
         claims = [claim for job in jobs for claim in await self._claim(job)]
         self._executor.start(claims)
-        endings = [(claim, Ending()) for claim in claims]
-        for claim, ending in endings:
-            self._executor.held[claim.id].ending = ending
-        self._executor.hurry_chunks()
+        results = [(claim, AttemptResult()) for claim in claims]
+        for claim, result in results:
+            self._executor.held[claim.id].result = result
+        self._executor.flush_chunks()
         await self._settle()
         return [
             Attempted(job.id, job.worker, job.attempt, OUTCOMES[end.verdict], end.value, end.error)
-            for job, end in endings
+            for job, end in results
         ]
 
     async def close(self) -> None:
@@ -65,14 +75,14 @@ class JobRunner:
                     await self._settle()
             await let_end([attempt.task for attempt in executor.in_slots], _SECONDS_TO_STOP)
         finally:
-            self._stragglers.tasks.cancel()
+            self._finish_retrier.tasks.cancel()
             executor.dead_letters.tasks.cancel()
             await asyncio.gather(self.pool.close(), executor.transactions.close())
 
     async def _claim(self, job: Candidate) -> list[Claim]:
-        workers = self._app.workers
+        workers = self._registry
         claiming = exchange(
-            taker={
+            claimant={
                 "node": self._node_id,
                 "token": secrets.randbits(63),
                 "workers": workers.names,
@@ -80,11 +90,11 @@ class JobRunner:
             },
             queues=[],  # So that no queue's controls apply: the caller has chosen.
             outcomes=[],
-            room={},
-            wants=[job.want()],
-            bookmark=Bookmark(),
+            free_slots={},
+            requests=[job.claim_request()],
+            wakeup_cursor=WakeupCursor(),
             horizon=0,
-            notify=self._app.settings.notify,
+            notify=self._settings.notify,
         )
         return (await self.pool.run(claiming)).claims
 
@@ -93,21 +103,22 @@ class JobRunner:
         while executor.held:
             while executor.ready:
                 attempt = executor.ready.popleft()
-                attempt.let_go()
-                self._stragglers.take([attempt])
-            await executor.alarm.wait(self._app.settings.poll)
-            await self._auditor.stop_lost()
+                attempt.release_slot()
+                self._finish_retrier.take([attempt])
+            await self._waker.wait(self._settings.poll)
+            await self._reconciler.stop_lost()
         await executor.emptied()
 
     def _on_settled(self, job_id: int) -> None:
-        self._app.database.nudge(job_admin.ended, job_id)
-        self._executor.alarm.ring()
+        self._database.wake_key(job_admin.ended, job_id)
+        self._waker.wake()
 
 
 @asynccontextmanager
 async def open_runner(app: App, queues: Collection[str]) -> AsyncIterator[JobRunner]:
     async with app:
-        runner = JobRunner(app, await app.database.checked(), queues)
+        core = core_of(app)
+        runner = JobRunner(core, await core.database.checked(), queues)
         try:
             yield runner
         finally:

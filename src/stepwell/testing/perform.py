@@ -6,7 +6,7 @@ from typing import Any
 from stepwell.errors import ClaimLost, InvalidInput
 from stepwell.queue import checks
 from stepwell.queue.jobs.new_job import NewJob, require_job
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.chunks.worker import ChunkWorker
 from stepwell.runtime.worker import Worker
 from stepwell.testing import scheduling
@@ -35,10 +35,11 @@ async def perform_chunk(app: App, jobs: Sequence[NewJob], attempt: int) -> list[
 
 
 def _check(app: App, job: NewJob, attempt: int) -> Worker[..., Any]:
-    if require_job(job).worker not in app.workers:
-        checks.one_of("worker", job.worker, app.workers.names)
+    registry = core_of(app).registry
+    if require_job(job).worker not in registry:
+        checks.one_of("worker", job.worker, registry.names)
     checks.integer("attempt", attempt, 1, job.spec.get("max_attempts", _DEFAULT_MAX_ATTEMPTS))
-    return app.workers[job.worker]
+    return registry[job.worker]
 
 
 async def _run(app: App, jobs: Sequence[NewJob], attempt: int) -> list[Attempted]:

@@ -11,7 +11,7 @@ from stepwell.queue.admin.job_admin import JobInfo
 from stepwell.queue.checks import Duration
 from stepwell.queue.db.statement import Schema
 from stepwell.queue.jobs.new_job import NewJob
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.worker import Worker
@@ -33,15 +33,16 @@ class Sandbox:
 
     def __init__(self, app: App, url: str, schema: str) -> None:
         self.app = app
+        self._core = core_of(app)
         self.url = url
         self.schema = schema
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             address = Address(self.url, embedded=False)
-            stack.enter_context(self.app.database.redirected(address, Schema(self.schema)))
-            stack.enter_context(self.app.enqueuer.keyring.temporary())
-            self.app.load_imports()
+            stack.enter_context(self._core.database.redirected(address, Schema(self.schema)))
+            stack.enter_context(self._core.keyring.temporary())
+            self._core.load_imports()
             # Not the client's loop, on which a worker's own `_sync` call would wait for itself.
             self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
             stack.callback(self._runner.close)
@@ -102,10 +103,10 @@ class Sandbox:
         self._expect(worker, filters).require_none(self._jobs_sync())
 
     async def _jobs(self) -> list[JobInfo]:
-        return [self.app.encryption.decrypt(job) for job in await self.app.database.run(ALL_JOBS)]
+        return [self.app.encryption.decrypt(job) for job in await self._core.database.run(ALL_JOBS)]
 
     def _expect(self, worker: Which, filters: Filters) -> Expectation:
-        return Expectation(self.app.workers, worker, filters)
+        return Expectation(self._core.registry, worker, filters)
 
     def _block_on(self, call: Coroutine[Any, Any, T]) -> T:
         if _in_event_loop():

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from stepwell.queue.db.statement import Rows, Statement, nothing
 from stepwell.queue.lifecycle.claim import SUSPECT_AFTER_RESCUES
 from stepwell.queue.lifecycle.cursor import Range
-from stepwell.queue.lifecycle.exchange import WantInTurns
-from stepwell.queue.lifecycle.lanes import Offer
+from stepwell.queue.lifecycle.exchange import FairClaimRequest
+from stepwell.queue.lifecycle.lanes import LaneRequest
 from stepwell.runtime.registry import Registry
 
 _COLUMNS = """
@@ -26,12 +26,12 @@ class Candidate(NamedTuple):
     rescues: int
     due_in: float
 
-    def want(self) -> WantInTurns:
+    def claim_request(self) -> FairClaimRequest:
         """A claim whose range holds this job alone."""
         position = (self.run_at, self.id)
         suspect = self.rescues >= SUSPECT_AFTER_RESCUES
-        offer = Offer(self.partition, [Range(self.priority, position, position)])
-        return WantInTurns(self.queue, 1, [offer], None, suspect)
+        offer = LaneRequest(self.partition, [Range(self.priority, position, position)])
+        return FairClaimRequest(self.queue, 1, [offer], None, suspect)
 
 
 def first(queues: Collection[str], workers: Registry) -> Statement[Candidate | None]:

@@ -18,7 +18,7 @@ from stepwell.agents.models import Message, ModelError, Request
 from stepwell.agents.models.wire import Json, as_dict, parse
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.testing import formats
-from stepwell.testing.formats.exchange import Event, Exchange, status_of
+from stepwell.testing.formats.handler import FormatHandler, ServerSentEvent, status_of
 from stepwell.testing.scripted_model import Part, Script, as_reply, pieces, taking_request, text_of
 
 logger = logging.getLogger(__name__)
@@ -70,10 +70,10 @@ class ScriptedServer:
             await stopping.wait()
             loop.remove_reader(self._listener)
 
-    def _answer(self, exchange: Exchange) -> tuple[list[Message], Iterator[Part]]:
-        self.requests.append(exchange.body)
+    def _answer(self, handler: FormatHandler) -> tuple[list[Message], Iterator[Part]]:
+        self.requests.append(handler.body)
         try:
-            messages, request = exchange.read()
+            messages, request = handler.read()
         except (InvalidInput, ConfigError) as error:
             self.refusals.append(str(error))
             raise ModelError(str(error), status=400, code="invalid_request_error") from None
@@ -114,7 +114,7 @@ class _Listener(socketserver.ThreadingTCPServer):
     timeout = 0
 
     def __init__(
-        self, port: int, answer: Callable[[Exchange], tuple[list[Message], Iterator[Part]]]
+        self, port: int, answer: Callable[[FormatHandler], tuple[list[Message], Iterator[Part]]]
     ) -> None:
         self.answer = answer
         self._connections: set[socket.socket] = set()
@@ -161,18 +161,18 @@ class _Handler(BaseHTTPRequestHandler):
             served = ", ".join(f"/v1{end}" for end in formats.BY_PATH)
             self._send_json(404, {"error": {"message": f"only {served} are served here"}}, {})
             return
-        exchange = format(body)
+        handler = format(body)
         try:
-            messages, parts = self.server.answer(exchange)
+            messages, parts = self.server.answer(handler)
             if body.get("stream"):
-                self._send_events(_events(exchange, messages, next(parts, ""), parts))
+                self._send_events(_events(handler, messages, next(parts, ""), parts))
             else:
-                self._send_json(200, exchange.document(as_reply(list(parts), messages)), {})
+                self._send_json(200, handler.document(as_reply(list(parts), messages)), {})
         except ModelError as error:
             headers = {"x-should-retry": "true"} if error.retryable else {}
             if error.retry_after is not None:
                 headers["retry-after"] = f"{error.retry_after:g}"
-            self._send_json(status_of(error), exchange.failure(error), headers)
+            self._send_json(status_of(error), handler.failure(error), headers)
 
     def _send_json(self, status: int, document: Json, headers: dict[str, str]) -> None:
         content = json.dumps(document).encode()
@@ -180,9 +180,9 @@ class _Handler(BaseHTTPRequestHandler):
         self._send_head(status, headers | framing)
         self.wfile.write(content)
 
-    def _send_events(self, events: Iterable[Event]) -> None:
+    def _send_events(self, events: Iterable[ServerSentEvent]) -> None:
         self._send_head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
-        for event in map(Event.encode, events):
+        for event in map(ServerSentEvent.encode, events):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
         self.wfile.write(b"0\r\n\r\n")
 
@@ -194,16 +194,16 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _events(
-    exchange: Exchange, messages: list[Message], first: Part, rest: Iterator[Part]
-) -> Iterator[Event]:
-    yield from exchange.opening(as_reply([first], messages))
+    handler: FormatHandler, messages: list[Message], first: Part, rest: Iterator[Part]
+) -> Iterator[ServerSentEvent]:
+    yield from handler.opening(as_reply([first], messages))
     parts: list[Part] = []
     try:
         for part in chain([first], rest):
             parts.append(part)
             for piece in pieces(text_of(part)):
-                yield from exchange.text(piece)
+                yield from handler.text(piece)
     except ModelError as error:
-        yield exchange.failure_event(error)
+        yield handler.failure_event(error)
     else:
-        yield from exchange.closing(as_reply(parts, messages))
+        yield from handler.closing(as_reply(parts, messages))

@@ -10,9 +10,9 @@ from starlette.types import ASGIApp
 from stepwell.errors import ConfigError
 from stepwell.runtime.app import App
 from stepwell.web import failures
+from stepwell.web.guard import Guard
 from stepwell.web.routes import routes
 from stepwell.web.security.access import Auth
-from stepwell.web.security.guard import Guard
 from stepwell.web.settings import Settings
 from stepwell.web.site import Site
 

@@ -1,4 +1,4 @@
-"""A page or an API call: a function of the visit and of its checked input."""
+"""A page or an API call: a function of the request's context and its checked parameters."""
 
 import json
 import re
@@ -16,8 +16,8 @@ from starlette.routing import Route
 from stepwell.errors import InvalidInput
 from stepwell.web import values
 from stepwell.web.failures import explain
-from stepwell.web.params import Given
-from stepwell.web.request_context import Visit
+from stepwell.web.params import Params
+from stepwell.web.request_context import RequestContext
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
@@ -31,7 +31,7 @@ class Endpoint:
 
     def __post_init__(self) -> None:
         hints = get_type_hints(self.function)
-        self.takes: type[Given] = hints["given"]
+        self.takes: type[Params] = hints["params"]
         self.gives: Any = hints["return"]
         if self.gives is NoneType:
             self.status = 204
@@ -41,18 +41,18 @@ class Endpoint:
         return Route(self.path, self._answer, methods=[self.method])
 
     async def _answer(self, request: Request) -> Response:
-        visit = Visit.of(request)
+        ctx = RequestContext.of(request)
         try:
-            answer = await self.function(visit, self._read(visit))
+            answer = await self.function(ctx, self._read(ctx))
             if answer is None:
                 return Response(status_code=204)
             return answer if isinstance(answer, Response) else values.respond(answer, self.status)
         except Exception as error:
             return explain(request, error)
 
-    def _read(self, visit: Visit) -> Given:
-        request = visit.request
-        given = self._query(request) if self.method == "GET" else _body(visit)
+    def _read(self, ctx: RequestContext) -> Params:
+        request = ctx.request
+        given = self._query(request) if self.method == "GET" else _body(ctx)
         for name in self.in_path:
             _give_once(given, name, unquote(request.path_params[name]))
         try:
@@ -89,11 +89,11 @@ def _give_once(given: dict[str, Any], name: str, value: str) -> None:
     given[name] = value
 
 
-def _body(visit: Visit) -> dict[str, Any]:
-    if misplaced := list(visit.request.query_params):  # A filter left unread would widen a change.
+def _body(ctx: RequestContext) -> dict[str, Any]:
+    if misplaced := list(ctx.request.query_params):  # A filter left unread would widen a change.
         raise InvalidInput(f"{misplaced[0]:.100}: send it in the JSON body, not in the query")
     try:
-        value = json.loads(visit.body or b"{}")
+        value = json.loads(ctx.body or b"{}")
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"the body is not JSON: {error}") from None
     if not isinstance(value, dict):

@@ -12,7 +12,7 @@ from stepwell.agents import ConversationBusy
 from stepwell.errors import InvalidInput, NotFound, StepwellError
 from stepwell.queue.db.connection import is_transient
 from stepwell.web import values
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 from stepwell.web.security.access import Token
 from stepwell.web.views.rendering import render
 
@@ -25,14 +25,14 @@ class Failure:
 
 
 def explain(request: Request, error: Exception) -> Response:
-    visit = Visit.of(request)
+    ctx = RequestContext.of(request)
     status, message = _judge(error)
-    if visit.path.startswith("/api/") or request.method != "GET":
+    if ctx.path.startswith("/api/") or request.method != "GET":
         response = values.respond(Failure(message), status)
-    elif status == 401 and isinstance(visit.site.settings.auth, Token):
-        response = render(visit, "sign_in", status)
+    elif status == 401 and isinstance(ctx.site.settings.auth, Token):
+        response = render(ctx, "sign_in", status)
     else:
-        response = render(visit, "failure", status, title=HTTPStatus(status).phrase, why=message)
+        response = render(ctx, "failure", status, title=HTTPStatus(status).phrase, why=message)
     response.headers.update(getattr(error, "headers", None) or {})
     return response
 

@@ -16,11 +16,11 @@ Name = Annotated[str, AfterValidator(lambda name: checks.name("it", name))]
 Moment = Annotated[datetime, AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC))]
 
 
-class Given(BaseModel):
+class Params(BaseModel):
     """The path's parameters, with a GET's query or any other method's JSON body."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
-class ById(Given):
+class ById(Params):
     id: Id

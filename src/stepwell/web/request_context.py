@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Visit:
+class RequestContext:
     site: Site
     request: Request
     viewer: Viewer | None = None
@@ -23,12 +23,13 @@ class Visit:
     body: bytes = field(default=b"", repr=False)
 
     @staticmethod
-    def of(request: Request) -> "Visit":
-        visit: Visit = request.scope["stepwell"]
-        return visit
+    def of(request: Request) -> "RequestContext":
+        ctx: RequestContext = request.scope["stepwell"]
+        return ctx
 
     def __post_init__(self) -> None:
         self.app = self.site.app
+        self.database = self.site.database
         root: str = self.request.scope.get("root_path", "")
         self.prefix = quote(root.rstrip("/"))
         self.path: str = self.request.scope["path"].removeprefix(root.rstrip("/"))
@@ -56,4 +57,4 @@ class Visit:
         return pattern and pattern.replace("{trace_id}", quote(trace_id, safe=""))
 
     async def run(self, statement: Statement[T]) -> T:
-        return await self.app.database.run(statement)
+        return await self.database.run(statement)

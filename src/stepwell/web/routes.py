@@ -4,8 +4,7 @@ from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles
 
 from stepwell.web import api, assets, pages
-from stepwell.web.api import openapi
-from stepwell.web.security import session
+from stepwell.web.api import openapi, session
 
 
 def routes() -> list[BaseRoute]:

@@ -35,7 +35,7 @@ def url_of(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
 
 
-class Server(uvicorn.Server):
+class DashboardServer(uvicorn.Server):
     """Leaves signals to its caller, who has more to close than the server."""
 
     def __init__(self, dashboard: ASGIApp) -> None:

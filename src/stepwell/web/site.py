@@ -4,7 +4,7 @@ from functools import partial
 
 from stepwell.agents import Conversations
 from stepwell.queue.storage import backlog
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.doctor.examination import examine
 from stepwell.web.reads import history
 from stepwell.web.reads.recent import Recent
@@ -16,6 +16,7 @@ class Site:
         self.app = app
         self.settings = settings
         self.conversations = Conversations(app)
-        self.piles = Recent(partial(app.database.run, backlog.piles()))
-        self.history = Recent(partial(history.count, app.database))
+        self.database = core_of(app).database
+        self.job_counts = Recent(partial(self.database.run, backlog.job_counts()))
+        self.history = Recent(partial(history.count, self.database))
         self.checks = Recent(partial(examine, app), least_age=30)

@@ -292,7 +292,7 @@ async def test_retention_spares_an_open_approval_and_leaves_nothing_of_the_rest(
             sql("update runs set finished_at = finished_at - interval '30 days'")
             sql("update signals set expires_at = now() - interval '1 day'")
             sql("select prune_signals(100)")
-            await app.jobs.wait((await app.workers["shop.prune"].enqueue()).id, timeout=30)
+            await app.jobs.wait((await app._core.registry["shop.prune"].enqueue()).id, timeout=30)
             assert [sql.value(f"select count(*) from {table}") for table in tables] == sizes
             assert sql.value("select count(*) from signals") == 1
 

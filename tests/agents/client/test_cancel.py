@@ -86,7 +86,7 @@ async def test_a_tool_that_outlives_its_run_commits_nothing(app, sql):
     async with app.running():
         run = await agent.start("go")
         await until(written.is_set)
-        await app.database.run(store.cancel(run.id, notify=True))
+        await app._core.database.run(store.cancel(run.id, notify=True))
         gate.set()
         await until(lambda: sql.value("select count(*) from live_jobs") == 0)
 
@@ -112,7 +112,7 @@ async def test_a_call_that_waited_does_not_run_once_its_run_is_cancelled(app, sq
     async with app.running():
         run = await agent.start("go")
         (job_id,) = await until(lambda: sql.column("select id from jobs where state = 'scheduled'"))
-        await app.database.run(store.cancel(run.id, notify=True))
+        await app._core.database.run(store.cancel(run.id, notify=True))
         await app.jobs.retry(job_id)
         assert (await app.jobs.wait(job_id, timeout=30)).state == "cancelled"
     assert ran == []
@@ -143,4 +143,4 @@ async def test_a_run_whose_job_or_follow_up_only_waits_is_not_taken_for_lost(app
     _, followed, deleted = sql.column("select id from jobs order by id")
     await app.jobs.cancel(followed)
     sql("delete from live_jobs where id = %s", deleted)
-    assert await app.database.run(store.stranded("shop", idle=0)) == [runs[2].id]
+    assert await app._core.database.run(store.stranded("shop", idle=0)) == [runs[2].id]

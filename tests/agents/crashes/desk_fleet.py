@@ -17,7 +17,7 @@ def define(app, model_url):
     @cashier.tool(approval=True)
     async def refund(ctx: Context, cents: int) -> str:
         insert = SQL("insert into {} values (%s, %s)")
-        table = Identifier(app.database.schema.name, "refunds")
+        table = Identifier(app._core.database.schema.name, "refunds")
         await (await ctx.transaction()).execute(insert.format(table), [ctx.run_id, cents])
         return f"refunded {cents}"
 

@@ -29,7 +29,7 @@ def define(app, model_url):
     async def connect():
         conn = await psycopg.AsyncConnection.connect(app.url, autocommit=True)
         await conn.execute(
-            SQL("set search_path to {}").format(Identifier(app.database.schema.name))
+            SQL("set search_path to {}").format(Identifier(app._core.database.schema.name))
         )
         return conn
 
@@ -57,7 +57,7 @@ def define(app, model_url):
     async def refund(ctx: Context, n: int, gated: bool = False) -> str:
         await at(ctx, "before tool")
         conn = await ctx.transaction()
-        table = Identifier(app.database.schema.name, "refunds")
+        table = Identifier(app._core.database.schema.name, "refunds")
         insert = SQL("insert into {} values (%s, %s, %s)").format(table)
         await conn.execute(insert, [ctx.run_id, n, os.getpid()])
         if gated:

@@ -27,17 +27,17 @@ def asleep(monkeypatch):
     """Readers do not poll. This waits until they have looked, and only a hint can wake them."""
     sleeping = set()
 
-    class NoTimeout(watcher.Alarm):
-        def ring(self):
+    class NoTimeout(watcher.Waker):
+        def wake(self):
             sleeping.discard(self)
-            super().ring()
+            super().wake()
 
         async def wait(self, seconds=None):
-            if not self._rung.is_set():
+            if not self._woken.is_set():
                 sleeping.add(self)
             await super().wait()
 
-    monkeypatch.setattr(watcher, "Alarm", NoTimeout)
+    monkeypatch.setattr(watcher, "Waker", NoTimeout)
     return partial(until, lambda: sleeping)
 
 

@@ -39,7 +39,7 @@ async def test_only_the_agents_idle_conversations_go_and_in_batches(app, sql, mo
         await until(lambda: sql.column(IDS) == ["kept", "resumed"])
         await until(lambda: not sql("select from live_jobs"))
 
-    assert list(app.cron_entries) == ["shop.prune"]
+    assert list(app._core.cron_entries) == ["shop.prune"]
     for table in ("runs", "messages"):
         left = sql.column(f"select distinct conversation_id from {table} order by 1")
         assert left == ["kept", "resumed"]

@@ -9,7 +9,7 @@ import pytest
 
 from stepwell import App, Job
 from stepwell.agents import Agent, Reply, ToolCall
-from stepwell.agents.steps.state import Stage
+from stepwell.agents.steps.state import StepState
 from stepwell.testing import ScriptedModel
 from tests.agents.scripts import calling
 from tests.support.postgres import private_cluster
@@ -81,7 +81,7 @@ async def test_a_stage_goes_with_its_worker_and_a_job_with_its_commit(app):
         return sum(job.worker.startswith("frugal.") for job in in_memory(Job))
 
     def stages():
-        return sum(stage.crew.name == "frugal" for stage in in_memory(Stage))
+        return sum(step.agent.name == "frugal" for step in in_memory(StepState))
 
     @agent.tool
     async def look() -> bool:

@@ -255,7 +255,7 @@ def test_reload_survives_a_syntax_error_and_keeps_the_embedded_server(start, cli
     monkeypatch.chdir(cli.folder)
     client = App(embedded=True)
     assert client.jobs.wait_sync(client.enqueue_sync(NewJob.named("version")).id, 60).result == 2
-    client.database.address.server.close()
+    client._core.database.address.server.close()
     command.process.send_signal(signal.SIGINT)
     assert command.process.wait(30) == 0
     until_sync(lambda: not is_running(postmaster))

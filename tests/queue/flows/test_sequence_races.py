@@ -102,10 +102,10 @@ def stopping(sql, hand):
 
 def test_another_node_passes_a_cancelled_jobs_turn_only_once_its_own_is_gone(sql, hand, stopping):
     first, second = stopping
-    assert hand.run(sequences.pass_turns(2, [first], False)) == 0
+    assert hand.run(sequences.release_stopped_heads(2, [first], False)) == 0
     sql("delete from nodes")
     assert hand.run(sequences.stopping(2)) == {first}
-    assert hand.run(sequences.pass_turns(2, [first], False)) == 1
+    assert hand.run(sequences.release_stopped_heads(2, [first], False)) == 1
     assert run_out(sql, hand) == [second]
 
 
@@ -119,7 +119,7 @@ async def test_a_running_node_passes_the_turn_for_one_that_is_gone(app, sql, sto
 def test_a_job_that_is_retried_while_it_stops_keeps_its_turn(sql, hand, stopping):
     first, second = stopping
     hand.run(job_admin.change("retry", [first], False))
-    assert hand.run(sequences.pass_turns(1, [first], False)) == 0
+    assert hand.run(sequences.release_stopped_heads(1, [first], False)) == 0
     assert run_out(sql, hand) == [first, second]
 
 

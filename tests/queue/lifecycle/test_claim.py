@@ -78,7 +78,7 @@ def test_the_sweep_finds_a_job_that_was_skipped_and_rolled_back(hand, other):
     assert hand.poll() == []
     other.conn.rollback()
     assert hand.poll() == []
-    found = hand.run(claim.sweep("default", hand.cursor.positions(), hand.taker()))
+    found = hand.run(claim.sweep("default", hand.cursor.positions(), hand.claimant()))
     hand.cursor.add(span for _, span in found)
     assert ids(hand.claim(1)) == ids(refs)
 

@@ -22,7 +22,7 @@ from stepwell.queue.jobs.job_error import note
 from stepwell.queue.lifecycle import checkpoints, enqueue
 from stepwell.queue.lifecycle.claim import orphans
 from stepwell.queue.lifecycle.cursor import Cursor
-from stepwell.queue.lifecycle.exchange import Bookmark, Want, exchange
+from stepwell.queue.lifecycle.exchange import ClaimRequest, WakeupCursor, exchange
 from stepwell.queue.lifecycle.finish import Outcome
 from tests.queue.lifecycle.model import LATER, RULES, Job, Model
 from tests.support.hand import ids, work
@@ -58,7 +58,7 @@ class Queue(RuleBasedStateMachine):
     def __init__(self, conn, schema, seen):
         super().__init__()
         self.conn, self.schema, self.seen = conn, Schema(schema), seen
-        self.model, self.cursor, self.bookmark = Model(), Cursor(), Bookmark()
+        self.model, self.cursor, self.wakeup_cursor = Model(), Cursor(), WakeupCursor()
         self.claims, self.numbers = [], count(1)
         conn.execute("delete from live_jobs; delete from finished_jobs; delete from unique_keys")
 
@@ -86,7 +86,7 @@ class Queue(RuleBasedStateMachine):
     @rule(free=st.integers(1, 4))
     def claim(self, free):
         self.exchange()  # As on a node, a job behind the cursor is first heard of.
-        reply = self.exchange(wants=[Want("default", free, self.cursor.ranges(), False)])
+        reply = self.exchange(requests=[ClaimRequest("default", free, self.cursor.ranges(), False)])
         self.cursor.advance(reply.scans["default"].now, reply.scans["default"].reached)
         assert ids(reply.claims) == ids(self.model.line(suspects=False)[:free])
         self.take(reply.claims)
@@ -94,7 +94,7 @@ class Queue(RuleBasedStateMachine):
     @rule()
     def claim_a_suspect(self):
         suspects = ids(self.model.line(suspects=True))
-        claims = self.exchange(wants=[Want("default", 1, [], True)]).claims
+        claims = self.exchange(requests=[ClaimRequest("default", 1, [], True)]).claims
         assert len(claims) == min(1, len(suspects))
         assert set(ids(claims)) <= set(suspects)
         self.take(claims)
@@ -227,21 +227,21 @@ class Queue(RuleBasedStateMachine):
     def is_running(self, claim):
         return claim.id in ids(self.holding())
 
-    def exchange(self, outcomes=(), wants=()):
-        taker = {"node": 1, "token": next(self.numbers), "workers": ["work"], "prefixes": []}
+    def exchange(self, outcomes=(), requests=()):
+        claimant = {"node": 1, "token": next(self.numbers), "workers": ["work"], "prefixes": []}
         reply = self.run(
             exchange(
-                taker=taker,
+                claimant=claimant,
                 queues=["default"],
                 outcomes=outcomes,
-                room={},
-                wants=wants,
-                bookmark=self.bookmark,
+                free_slots={},
+                requests=requests,
+                wakeup_cursor=self.wakeup_cursor,
                 horizon=600,
                 notify=False,
             )
         )
-        self.bookmark = reply.bookmark
+        self.wakeup_cursor = reply.wakeup_cursor
         self.cursor.add(span for _, span in reply.woken.get("default", ()))
         return reply
 

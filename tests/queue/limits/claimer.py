@@ -5,7 +5,7 @@ from collections import Counter
 
 from stepwell.queue import nodes
 from stepwell.queue.lifecycle import claim
-from stepwell.queue.lifecycle.exchange import Bookmark, exchange
+from stepwell.queue.lifecycle.exchange import WakeupCursor, exchange
 from stepwell.runtime.dispatch.producer import Producer
 from tests.support.hand import completed
 
@@ -20,12 +20,12 @@ class Claimer:
         self.running = []
         self.buffers = 0
         """The most pages that one exchange of the last `poll` touched."""
-        self._bookmark = Bookmark()
+        self._wakeup_cursor = WakeupCursor()
         hand.run(nodes.register(self.id, "claimer", {"default": slots}, {}, [worker], 600))
         self.poll(claiming=False)
 
     def sweep(self):
-        statement = claim.sweep("default", self.producer.positions(), self.taker())
+        statement = claim.sweep("default", self.producer.positions(), self.claimant())
         self.producer.find(self.hand.run(statement))
 
     def poll(self, finishing=(), claiming=True):
@@ -43,12 +43,14 @@ class Claimer:
         running = Counter(each.partition or "" for each in self.running)
         asks = self.producer.has_request(claiming)
         return exchange(
-            taker=self.taker(),
+            claimant=self.claimant(),
             queues=["default"],
             outcomes=outcomes,
-            room={"default": 10},
-            wants=[self.producer.want(claiming, True, lambda _: running)] if asks else [],
-            bookmark=self._bookmark,
+            free_slots={"default": 10},
+            requests=[self.producer.claim_request(claiming, True, lambda _: running)]
+            if asks
+            else [],
+            wakeup_cursor=self._wakeup_cursor,
             horizon=1,
             notify=self._notify,
         )
@@ -56,13 +58,13 @@ class Claimer:
     def send(self, request):
         reply = self.hand.run(request)
         self.buffers = max(self.buffers, self.hand.buffers)
-        self._bookmark = reply.bookmark
+        self._wakeup_cursor = reply.wakeup_cursor
         self.producer.learn(reply)
         self.running += reply.claims
         self.producer.busy = len(self.running)
 
-    def taker(self):
-        return self.hand.taker() | {"node": self.id, "workers": [self._worker]}
+    def claimant(self):
+        return self.hand.claimant() | {"node": self.id, "workers": [self._worker]}
 
 
 def partitions(claims):

@@ -6,7 +6,7 @@ from tests.queue.limits.claimer import Claimer
 
 @pytest.fixture
 async def pool(app, url):
-    opened = Pool(url, app.database.schema, 1, app.settings.deadline)
+    opened = Pool(url, app._core.database.schema, 1, app._core.database.settings.deadline)
     yield opened
     await opened.close()
 

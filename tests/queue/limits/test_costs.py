@@ -56,7 +56,7 @@ async def test_a_claim_reads_few_of_many_partitions(app, sql, pool, make_claimer
     await app.queues.set_limits("default", global_limit=5)
     claimer = make_claimer()
     load(sql, 10_000, "n")
-    await Sweeper(pool, [claimer.producer], claimer.taker, app.settings).sweep()
+    await Sweeper(pool, [claimer.producer], claimer.claimant, app._core.database.settings).sweep()
     assert len(claimer.poll()) == 5
     assert claimer.buffers < 150
 
@@ -68,7 +68,7 @@ async def test_a_spent_rate_is_pruned_only_once_no_snapshot_keeps_its_versions(
     app, sql, pool, make_claimer
 ):
     await app.queues.set_limits("default", rate=AMPLE)
-    claimer, keeper = make_claimer(), LimitPruner(pool, app.settings)
+    claimer, keeper = make_claimer(), LimitPruner(pool, app._core.database.settings)
     with sql.connect() as holder:
         holder.execute("set transaction isolation level repeatable read")
         holder.execute("select 1")

@@ -31,6 +31,8 @@ async def test_the_oldest_job_is_one_that_could_start(
     sql("update live_jobs set run_at = now() - interval '2 hours' where partition = 'a'")
     sql("update live_jobs set run_at = now() - interval '1 hour' where partition = 'b'")
 
-    holdup = hand.run(backlog.holdups())["default"]
-    assert (holdup.held, holdup.age) == (held, pytest.approx(age, abs=600))
-    assert not capacity.coverage(hand.run(backlog.offers()), hand.run(backlog.piles())).findings
+    held_jobs_now = hand.run(backlog.held_jobs())["default"]
+    assert (held_jobs_now.held, held_jobs_now.age) == (held, pytest.approx(age, abs=600))
+    assert not capacity.coverage(
+        hand.run(backlog.live_nodes()), hand.run(backlog.job_counts())
+    ).findings

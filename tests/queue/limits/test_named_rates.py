@@ -7,7 +7,6 @@ import pytest
 from stepwell.errors import InvalidInput
 from stepwell.queue.limits import rates
 from stepwell.queue.limits.rates import Cost, Rate
-from stepwell.runtime.client.rates import Rates
 
 HOURLY = Rate(100, per=timedelta(hours=1))
 
@@ -17,7 +16,7 @@ def tokens(weight, rate=HOURLY):
 
 
 async def test_costs_are_taken_together_or_not_at_all_and_can_be_corrected(app):
-    take, request = Rates(app.database).take, Cost("requests", Rate(3, per=60))
+    take, request = app.rates.take, Cost("requests", Rate(3, per=60))
     first = await take(request, tokens(80))
     refused = await take(request, tokens(30))
     assert first.wait == 0
@@ -34,7 +33,7 @@ async def test_costs_are_taken_together_or_not_at_all_and_can_be_corrected(app):
 
 
 async def test_simultaneous_takers_get_exactly_the_amount(make_app):
-    takes = [Rates(make_app().database).take for _ in range(3)]
+    takes = [make_app().rates.take for _ in range(3)]
     both = [tokens(7), Cost("other", HOURLY)]
     grants = await asyncio.gather(
         *(take(*both[::order]) for take in takes for order in (1, -1) * 8)
@@ -43,7 +42,7 @@ async def test_simultaneous_takers_get_exactly_the_amount(make_app):
 
 
 def test_the_wait_is_enough_and_a_late_refund_frees_nothing(app):
-    take, rate = Rates(app.database).take_sync, Rate(10, per=2)
+    take, rate = app.rates.take_sync, Rate(10, per=2)
     heavy = take(tokens(500, rate))
     assert heavy.wait == 0
     time.sleep(take(tokens(10, rate)).wait)
@@ -67,7 +66,7 @@ def test_a_rate_does_not_slow_down_under_an_old_snapshot(sql, hand):
 def test_rates_are_checked_and_read_back_as_they_are_written(app):
     assert Rate.parse("100/m") == Rate.parse(str(Rate(100, per=60))) == Rate(100, per=60)
     assert str(Rate.parse("5/0.25s")) == "5/0.25s"
-    take = Rates(app.database).take_sync
+    take = app.rates.take_sync
     for refused in (
         lambda: Rate(0),
         lambda: Rate(1, per=0),

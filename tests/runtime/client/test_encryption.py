@@ -273,10 +273,10 @@ async def test_reencrypting_frees_the_old_key(app, make_app, sql, monkeypatch):
 
 async def test_a_job_that_changed_since_it_was_read_is_not_overwritten(app, sql):
     ref = await echoing(app).enqueue(CARD)
-    [before] = (await app.database.run(rotation.read("live_jobs", [ref.id]))).values()
+    [before] = (await app._core.database.run(rotation.read("live_jobs", [ref.id]))).values()
     sql("update live_jobs set checkpoint = '1'")
     rewrite = rotation.Rewrite(ref.id, before, ["{}", None, None])
-    assert await app.database.run(rotation.replace("live_jobs", [rewrite])) == 0
+    assert await app._core.database.run(rotation.replace("live_jobs", [rewrite])) == 0
 
 
 async def test_wrong_settings_are_refused_without_being_shown(monkeypatch):

@@ -26,7 +26,7 @@ def unmigrated(url):
 def upgrade(conn, app, *scripts):
     """Migrate as a later release would, which has these migrations too."""
     later = [Migration("later", number, "test", sql) for number, sql in enumerate(scripts, 1)]
-    schema = app.database.schema
+    schema = app._core.database.schema
     return follow_sync(conn, schema, migrator.apply(schema, [*bundled(), *later]))
 
 
@@ -41,7 +41,9 @@ def test_migrations_join_the_transaction_and_leave_its_settings(unmigrated, url,
         assert tx.value(SETTINGS) == "mine, public 77s"
         tx.rollback()
         assert tx.value(SETTINGS) == defaults
-        assert tx.value(f"select to_regnamespace('{unmigrated.database.schema.name}')") is None
+        assert (
+            tx.value(f"select to_regnamespace('{unmigrated._core.database.schema.name}')") is None
+        )
 
 
 def test_on_an_autocommit_connection_they_are_all_or_nothing(app, url, sql):
@@ -56,7 +58,7 @@ def test_on_an_autocommit_connection_they_are_all_or_nothing(app, url, sql):
 
 def test_the_statement_applies_only_what_is_missing(app, url, sql):
     *earlier, last = bundled()
-    schema = App(schema=f"{sql.schema}_old").database.schema
+    schema = App(schema=f"{sql.schema}_old")._core.database.schema
     with psycopg.connect(url) as conn, conn.transaction(force_rollback=True):
         follow_sync(conn, schema, migrator.apply(schema, earlier))
         conn.execute(App(schema=schema.name).migration_sql())

@@ -172,7 +172,7 @@ with transaction_of("django-default", app.url) as tx:
     with tx.undone_savepoint():
         tx.call(app, "enqueue", NewJob.named("work"))
     tx.commit()
-    count = tx.value(f"select count(*) from {{app.database.schema.quoted}}.jobs")
+    count = tx.value(f"select count(*) from {{app._core.database.schema.quoted}}.jobs")
     print(tx.conn.Database.__name__, count)
     print(ascii(app.jobs.get_sync(ref.id).args))
 """

@@ -29,7 +29,7 @@ with EmbeddedServer(sys.argv[1]) if sys.argv[1:] else EmbeddedServer.temporary()
     sys.stdin.read()
 """
 
-OURSELVES = account.Account(os.geteuid(), os.getegid())
+OURSELVES = account.SystemUser(os.geteuid(), os.getegid())
 
 needs_the_extra = pytest.mark.skipif(not bundled.bundled_programs(), reason="it is not installed")
 only_as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root's server changes user")
@@ -235,7 +235,7 @@ class TestCrashes:
         with EmbeddedServer(existing) as server:
             ask(server.url, "create table late as select 'committed' as note")
             pid_file = existing / "postgres/data/postmaster.pid"
-            owner = account.Account.for_server().process_options()
+            owner = account.SystemUser.for_server().process_options()
             with subprocess.Popen(["cat"], stdin=subprocess.PIPE, **owner) as stranger:
                 killed, rest = pid_file.read_text().split("\n", 1)
                 os.kill(int(killed), signal.SIGKILL)

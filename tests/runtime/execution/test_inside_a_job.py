@@ -94,7 +94,7 @@ async def test_a_renamed_worker_runs_the_jobs_of_its_old_names(app):
     assert results == ["send_mail 1", "deliver 2"]
     with pytest.raises(ConfigError, match='already a worker named "mail"'):
         app.worker(name="other", aliases=["mail"])(lambda job: None)
-    assert "other" not in app.workers
+    assert "other" not in app._core.registry
 
 
 async def test_log_records_carry_the_job_and_trace_ids(app, caplog, spans):

@@ -92,7 +92,7 @@ async def test_a_job_that_commits_after_thousands_of_newer_ones_ran_starts(make_
     app = make_app(notify=False, poll=0.1, queues={"default": 200})
     # The sweep would find the job too, only later.
     sql("""
-        create or replace function sweep(p_queue text, p_cursors jsonb, p_taker jsonb)
+        create or replace function sweep(p_queue text, p_cursors jsonb, p_claimant jsonb)
         returns table (level integer, at bigint, job_id bigint)
         language sql as 'select 0, 0::bigint, 0::bigint where false'
     """)

@@ -29,7 +29,7 @@ async def run(app, worker):
 
 
 async def goes_on(app):
-    ref = await app.workers["harmless"].enqueue()
+    ref = await app._core.registry["harmless"].enqueue()
     assert (await app.jobs.wait(ref.id, timeout=30)).state == "completed"
 
 
@@ -104,7 +104,7 @@ async def test_a_worker_that_ignores_its_timeout_is_seen_to_hold_its_slot(
     async with app.running():
         try:
             job = await app.jobs.wait((await worker.enqueue()).id, timeout=30)
-            await app.workers["harmless"].enqueue()
+            await app._core.registry["harmless"].enqueue()
             await until(lambda: stuck() == 1)
             assert f"job {job.id} ({worker.name}) was told to stop" in caplog.text
             assert sql.states() == {"discarded": 1, "available": 1}

@@ -14,7 +14,7 @@ board = Board(given["folder"])
 limits = {name: Rate(*v) if name.endswith("rate") else v for name, v in given["limits"].items()}
 app = App(lease=3, grace=0, queues={"default": Queue(given["slots"], **limits)})
 # Longer than an app accepts, so that no poll can hide a lost wake-up.
-object.__setattr__(app.settings, "poll", 3600)
+object.__setattr__(app._core.database.settings, "poll", 3600)
 
 
 @contextmanager

@@ -158,7 +158,7 @@ async def test_an_entry_that_no_node_has_fired_for_a_month_is_forgotten(app, sql
     names = "select name from cron_entries order by name"
     async with app.running():
         # After an outage, the nodes that declare it may be yet to start.
-        await app.database.run(cron_entries.forget_abandoned())
+        await app._core.database.run(cron_entries.forget_abandoned())
         assert sql.column(names) == ["dropped", "resting"]
     sql(
         "insert into nodes (id, name, queues, workers, lease, started_at, expires_at) values "

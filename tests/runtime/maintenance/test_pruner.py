@@ -19,7 +19,7 @@ WAITING_DUMP = """
 async def pruner(app):
     class Client:
         async def run(self, statement, deadline=None):
-            return await app.database.run(statement)
+            return await app._core.database.run(statement)
 
     async with app:
         yield Pruner(Client())
@@ -55,7 +55,7 @@ async def pruned(pruner, condition):
 
 
 async def attach_all(app):
-    while await app.database.run(prune.attach_partition()):
+    while await app._core.database.run(prune.attach_partition()):
         pass
 
 
@@ -197,14 +197,14 @@ async def test_under_churn_history_keeps_only_its_last_moments(make_app, sql):
 
 async def test_a_wakeup_is_kept_from_its_commit_and_not_from_its_insert(app, sql):
     async def prune_between(after, until):
-        await app.database.run(prune.wakeups(after, until))
+        await app._core.database.run(prune.wakeups(after, until))
         return sql.column("select queue from wakeups order by queue")
 
     with sql.connect() as conn:
         conn.execute("select enqueue('work', queue => 'slow')")
         sql("select enqueue('work', queue => 'quick')")
-        first = await app.database.run(prune.current_snapshot())
-    second = await app.database.run(prune.current_snapshot())
+        first = await app._core.database.run(prune.current_snapshot())
+    second = await app._core.database.run(prune.current_snapshot())
     sql("select enqueue('work', queue => 'new')")
     assert await prune_between(None, first) == ["new", "slow"]
     assert await prune_between(first, second) == ["new"]

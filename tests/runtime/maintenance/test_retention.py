@@ -11,9 +11,9 @@ WIDTHS = (
 
 
 async def settle_partitions(app, retention):
-    await app.database.run(prune.set_retention(retention))
+    await app._core.database.run(prune.set_retention(retention))
     for step in (prune.drop_partition, prune.attach_partition):
-        while await app.database.run(step()):
+        while await app._core.database.run(step()):
             pass
 
 
@@ -42,7 +42,7 @@ async def test_a_queue_overrides_only_the_states_that_it_names(make_app, sql):
 
 async def test_an_exception_that_is_no_longer_declared_is_lifted(app, sql):
     for retention in (Retention(queues={"mail": Retention(completed=0)}), Retention()):
-        await app.database.run(prune.set_retention(retention))
+        await app._core.database.run(prune.set_retention(retention))
     assert sql.column("select scope from retention order by 1") == [
         "cancelled",
         "completed",

@@ -33,12 +33,12 @@ def _low_bounds(monkeypatch):
 
 
 def vacuumer_of(app):
-    return Vacuumer(app.database, app.url, app.database.schema)
+    return Vacuumer(app._core.database, app.url, app._core.database.schema)
 
 
 async def needed(app):
-    found = await app.database.run(vacuum_tasks.needed(app.database.schema))
-    return {(chore.kind, chore.relation) for chore in found}
+    found = await app._core.database.run(vacuum_tasks.needed(app._core.database.schema))
+    return {(task.kind, task.relation) for task in found}
 
 
 async def churn(app, sql, rows):
@@ -86,7 +86,7 @@ async def test_no_vacuum_is_wasted_under_an_old_snapshot(app, sql):
             await vacuumer.tend()
             sql("select pg_current_xact_id()")
         assert sql.value(VACUUMS) == 0
-        oldest = (await app.database.run(horizon.read())).holders[0]
+        oldest = (await app._core.database.run(horizon.read())).holders[0]
         assert (oldest.kind, oldest.name) == ("transaction", str(old.info.backend_pid))
     await tend_until(vacuumer, lambda: sql.value(VACUUMS))
 
@@ -94,7 +94,7 @@ async def test_no_vacuum_is_wasted_under_an_old_snapshot(app, sql):
 async def test_a_prepared_transaction_holds_the_horizon(app, sql):
     sql("begin; select pg_current_xact_id(); prepare transaction 'forgotten'")
     try:
-        seen = await app.database.run(horizon.read())
+        seen = await app._core.database.run(horizon.read())
     finally:
         sql("rollback prepared 'forgotten'")
     assert [(each.kind, each.name) for each in seen.holders] == [
@@ -110,7 +110,7 @@ async def test_a_reindex_interrupted_twice_stalls_no_finish_and_leaves_nothing(a
     await churn(app, sql, 20_000)
     sql("vacuum live_jobs")
     sql("insert into leader values (true, 0, now() + interval '1 hour')")  # Only this test tends.
-    reindex = vacuum_tasks.Chore("reindex", "live_jobs_pkey", owned=True)
+    reindex = vacuum_tasks.VacuumTask("reindex", "live_jobs_pkey", owned=True)
     async with app.running():
         for interruption in ("pg_cancel_backend", "pg_terminate_backend"):
             with sql.connect() as writer:
@@ -127,7 +127,7 @@ async def test_a_reindex_interrupted_twice_stalls_no_finish_and_leaves_nothing(a
 async def test_a_chore_that_is_cancelled_stops_on_the_server_too(app, sql):
     with sql.connect() as writer:
         writer.execute("lock table live_jobs in row exclusive mode")
-        reindex = vacuum_tasks.Chore("reindex", "live_jobs_pkey", owned=True)
+        reindex = vacuum_tasks.VacuumTask("reindex", "live_jobs_pkey", owned=True)
         rebuilding = asyncio.create_task(vacuumer_of(app)._attempt(reindex))
         await until(lambda: sql(REINDEXING))
         rebuilding.cancel()

@@ -48,4 +48,6 @@ async def test_the_leader_alone_reports_the_state_of_the_database(app, sql, metr
 
 async def test_without_a_meter_the_database_is_not_asked(app, sql):
     sql("drop table live_jobs cascade")
-    assert await GaugeReader(app.database, app.database.schema, 5, lambda: True).read() > 0
+    assert (
+        await GaugeReader(app._core.database, app._core.database.schema, 5, lambda: True).read() > 0
+    )

@@ -93,4 +93,6 @@ async def test_a_malformed_listen_url_is_refused_and_not_repeated(fleet):
         async with fleet.running(listen_url="postgresql://me:s3cret@x@/db"):
             pass
     assert "s3cret" not in str(refusal.value)
-    assert "s3cret" not in repr(App(listen_url="postgresql://me:s3cret@/db").settings)
+    assert "s3cret" not in repr(
+        App(listen_url="postgresql://me:s3cret@/db")._core.database.settings
+    )

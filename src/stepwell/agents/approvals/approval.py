@@ -10,7 +10,7 @@ from stepwell.errors import NotFound
 from stepwell.queue import checks, json_text
 from stepwell.queue.db.statement import Rows, Statement, scalar
 from stepwell.queue.jobs.job_error import MAX_MESSAGE_LENGTH
-from stepwell.runtime.app import App
+from stepwell.runtime.connections.database import Database
 
 ApprovalState = Literal["pending", "approved", "denied", "superseded", "expired"]
 Decision = Literal["applied", "already_decided", "superseded", "expired"]
@@ -63,7 +63,7 @@ def pending(conversation: str | None, agent: str | None, limit: int) -> Statemen
 
 
 async def decide(
-    app: App,
+    database: Database,
     approval_id: str,
     agent: str | None,
     state: ApprovalState,
@@ -78,10 +78,10 @@ async def decide(
             "state": state,
             "by": None if by is None else checks.name("by", by, 256),
             "why": json_text.clean(str(reason), MAX_MESSAGE_LENGTH) if reason else None,
-            "wake": app.settings.notify,
+            "wake": database.notify,
         },
         scalar,
     )
-    if (decision := await app.database.run(statement)) is None:
+    if (decision := await database.run(statement)) is None:
         raise NotFound(f"{f'{agent} has' if agent else 'there is'} no approval {approval_id!r}")
     return decision

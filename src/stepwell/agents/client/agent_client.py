@@ -12,14 +12,15 @@ from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.client.conversations import Conversations
 from stepwell.agents.client.fork import fork
 from stepwell.agents.client.resume import resume
-from stepwell.agents.client.submission import IfBusy, Submission
+from stepwell.agents.client.submission import IfBusy, Sender, Submission
+from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.events.event import Event
-from stepwell.agents.events.reader import Following
+from stepwell.agents.events.reader import EventReader
 from stepwell.agents.models import Message
-from stepwell.agents.run import Run
+from stepwell.agents.run import Run, run_handle
 from stepwell.agents.runs import store
-from stepwell.agents.steps.workers import Crew
 from stepwell.errors import NotFound
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 
@@ -28,10 +29,14 @@ R = TypeVar("R", default=Any)
 
 
 class AgentClient(Generic[C, R]):
-    def __init__(self, crew: Crew) -> None:
-        self.app = crew.app
-        self.name = crew.name
-        self._crew = crew
+    def __init__(self, app: App, definition: AgentDefinition) -> None:
+        core = core_of(app)
+        self.app = app
+        self.name = definition.name
+        self._definition = definition
+        self._config = definition.config
+        self._database = core.database
+        self._sender = Sender(definition, core.database, core.enqueuer)
 
     async def start(
         self,
@@ -50,7 +55,7 @@ class AgentClient(Generic[C, R]):
         same `key` changes nothing, and gives the first one's run. Every job of the conversation
         is in `partition`.
         """
-        submission = Submission(self._crew, self._id(conversation_id, key), text, key, budget)
+        submission = Submission(self._sender, self._id(conversation_id, key), text, key, budget)
         return await submission.opening(context, partition).submit(conn)
 
     async def send(
@@ -68,22 +73,22 @@ class AgentClient(Generic[C, R]):
         If a run is going on, the message can `queue` behind it, `steer` it from its next turn,
         `interrupt` it, or `reject` itself with `ConversationBusy`.
         """
-        submission = Submission(self._crew, conversation_id, text, key, budget)
+        submission = Submission(self._sender, conversation_id, text, key, budget)
         return await submission.if_busy(if_busy).submit(conn)
 
     def run(self, run_id: str) -> Run[R]:
-        return Run.of(self.app, run_id, self._crew.profile.read_output)
+        return run_handle(self._database, run_id, self._config.read_output)
 
     async def resume(self, run_id: str, *, budget: Budget | None = None) -> Run[R]:
         """Go on, as a new run, from where a conversation's last run failed or was cancelled."""
-        return await resume(self._crew, run_id, budget)
+        return await resume(self._sender, run_id, budget)
 
     async def fork(
         self, conversation_id: str | UUID, *, at: int = -1, new_id: str | UUID | None = None
     ) -> str:
         """Copy a conversation as far as `messages()[at]`, and give the copy's id."""
         source, copy = ids.conversation_id(conversation_id), self._id(new_id, None)
-        await fork(self.app.database, source, await self._transcript(source), at, copy)
+        await fork(self._database, source, await self._transcript(source), at, copy)
         return copy
 
     async def messages(self, conversation_id: str | UUID) -> list[Message]:
@@ -92,7 +97,7 @@ class AgentClient(Generic[C, R]):
 
     def events(self, conversation_id: str | UUID, after: str | None = None) -> AsyncIterator[Event]:
         """From the start or from a cursor, and then as they happen. It never ends by itself."""
-        return aiter(self._following(conversation_id, after))
+        return aiter(self._event_reader(conversation_id, after))
 
     async def approvals(
         self, conversation_id: str | UUID | None = None, *, limit: int = 100
@@ -102,13 +107,13 @@ class AgentClient(Generic[C, R]):
         return await every.approvals(conversation_id, agent=self.name, limit=limit)
 
     async def approve(self, approval_id: str, *, by: str | None = None) -> Decision:
-        return await decide(self.app, approval_id, self.name, "approved", by, None)
+        return await decide(self._database, approval_id, self.name, "approved", by, None)
 
     async def deny(
         self, approval_id: str, reason: str | None = None, *, by: str | None = None
     ) -> Decision:
         """The model is told the reason."""
-        return await decide(self.app, approval_id, self.name, "denied", by, reason)
+        return await decide(self._database, approval_id, self.name, "denied", by, reason)
 
     def start_sync(
         self,
@@ -121,7 +126,7 @@ class AgentClient(Generic[C, R]):
         budget: Budget | None = None,
         conn: SyncConn | None = None,
     ) -> Run[R]:
-        submission = Submission(self._crew, self._id(conversation_id, key), text, key, budget)
+        submission = Submission(self._sender, self._id(conversation_id, key), text, key, budget)
         return submission.opening(context, partition).submit_sync(conn)
 
     def send_sync(
@@ -134,11 +139,11 @@ class AgentClient(Generic[C, R]):
         budget: Budget | None = None,
         conn: SyncConn | None = None,
     ) -> Run[R]:
-        submission = Submission(self._crew, conversation_id, text, key, budget)
+        submission = Submission(self._sender, conversation_id, text, key, budget)
         return submission.if_busy(if_busy).submit_sync(conn)
 
     def events_sync(self, conversation_id: str | UUID, after: str | None = None) -> Iterator[Event]:
-        return iter(self._following(conversation_id, after))
+        return iter(self._event_reader(conversation_id, after))
 
     resume_sync = blocking(resume)
     fork_sync = blocking(fork)
@@ -152,12 +157,12 @@ class AgentClient(Generic[C, R]):
             return ids.new_conversation_id(self.name, key)
         return ids.conversation_id(given)
 
-    def _following(self, conversation_id: str | UUID, after: str | None) -> Following:
+    def _event_reader(self, conversation_id: str | UUID, after: str | None) -> EventReader:
         known_as = ids.conversation_id(conversation_id)
-        return Following(self.app.database, known_as, after, agent=self.name)
+        return EventReader(self._database, known_as, after, agent=self.name)
 
     async def _transcript(self, conversation_id: str) -> dict[int, Message]:
-        found = await self.app.database.run(store.transcript(self.name, conversation_id))
+        found = await self._database.run(store.transcript(self.name, conversation_id))
         if found is None:
             raise NotFound(f"{self.name} has no conversation {conversation_id!r}")
         return found

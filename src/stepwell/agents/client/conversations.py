@@ -13,12 +13,13 @@ from stepwell.agents.conversations import listing, records
 from stepwell.agents.conversations.listing import ConversationInfo
 from stepwell.agents.conversations.records import Conversation
 from stepwell.agents.events.event import Event
-from stepwell.agents.events.reader import Following
-from stepwell.agents.run import Run, cancel_jobs
+from stepwell.agents.events.reader import EventReader
+from stepwell.agents.run import Run, run_handle
+from stepwell.agents.runs.cancel import cancel_jobs
 from stepwell.errors import NotFound
 from stepwell.queue import checks, json_text
 from stepwell.queue.db.statement import Statement
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.client.blocking import blocking
 
 
@@ -26,8 +27,7 @@ class Conversations:
     """Those of every agent in the app's schema."""
 
     def __init__(self, app: App) -> None:
-        self._app = app
-        self._database = app.database
+        self._database = core_of(app).database
 
     async def list(
         self, *, agent: str | None = None, limit: int = 50, before: str | None = None
@@ -54,10 +54,10 @@ class Conversations:
 
     def events(self, conversation_id: str | UUID, after: str | None = None) -> AsyncIterator[Event]:
         """From the start or from a cursor, and then as they happen. It never ends by itself."""
-        return aiter(Following(self._database, ids.conversation_id(conversation_id), after))
+        return aiter(EventReader(self._database, ids.conversation_id(conversation_id), after))
 
     def run(self, run_id: str) -> Run[Any]:
-        return Run.of(self._app, run_id)
+        return run_handle(self._database, run_id)
 
     async def cancel(self, conversation_id: str | UUID) -> int:
         """Cancel the active run and the queued ones, and say how many there were."""
@@ -79,16 +79,16 @@ class Conversations:
         return await self._database.run(pending(known_as, _agent(agent), limit))
 
     async def approve(self, approval_id: str, *, by: str | None = None) -> Decision:
-        return await decide(self._app, approval_id, None, "approved", by, None)
+        return await decide(self._database, approval_id, None, "approved", by, None)
 
     async def deny(
         self, approval_id: str, reason: str | None = None, *, by: str | None = None
     ) -> Decision:
         """The model is told the reason."""
-        return await decide(self._app, approval_id, None, "denied", by, reason)
+        return await decide(self._database, approval_id, None, "denied", by, reason)
 
     def events_sync(self, conversation_id: str | UUID, after: str | None = None) -> Iterator[Event]:
-        return iter(Following(self._database, ids.conversation_id(conversation_id), after))
+        return iter(EventReader(self._database, ids.conversation_id(conversation_id), after))
 
     list_sync = blocking(list)
     get_sync = blocking(get)
@@ -101,13 +101,13 @@ class Conversations:
 
     async def _end(self, call: str, conversation_id: str | UUID) -> int:
         known_as = ids.conversation_id(conversation_id)
-        parameters = {"id": known_as, "notify": self._app.settings.notify}
+        parameters = {"id": known_as, "notify": self._database.notify}
         cancelled, job_ids = await self._database.run(
             Statement(f"select * from {{schema}}.{call}", parameters, lambda rows: rows[0])
         )
         if cancelled is None:
             raise _not_found(known_as)
-        await cancel_jobs(self._app, job_ids or [])
+        await cancel_jobs(self._database, job_ids or [])
         return int(cancelled)
 
 

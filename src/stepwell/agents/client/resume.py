@@ -5,20 +5,19 @@ from typing import Any
 from stepwell.agents import ids
 from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.budgets.spending import budget_of, left_of, spending_of
-from stepwell.agents.client.submission import Submission
+from stepwell.agents.client.submission import Sender, Submission
 from stepwell.agents.models import Message
 from stepwell.agents.run import Run
 from stepwell.agents.runs import store
-from stepwell.agents.steps.workers import Crew
 from stepwell.errors import InvalidInput, NotFound
 from stepwell.runtime.connections.database import Database
 
 _NOT_FINAL = Message.note("That was not final. Answer again.")
 
 
-async def resume(crew: Crew, run_id: str, budget: Budget | None) -> Run[Any]:
+async def resume(sender: Sender, run_id: str, budget: Budget | None) -> Run[Any]:
     """Its key is the failed run's id, so a second call gives the first one's run."""
-    database, conversation = crew.app.database, ids.conversation_of(run_id)
+    database, conversation = sender.database, ids.conversation_of(run_id)
     run_id, summary = await _failed_run(database, run_id)
     budget = budget or await _budget_left(database, run_id, summary)
     transcript = await database.run(store.transcript(None, conversation, withheld_too=True))
@@ -28,7 +27,7 @@ async def resume(crew: Crew, run_id: str, budget: Budget | None) -> Run[Any]:
     messages = list(transcript.values())
     # A provider would take a last assistant message for the start of its reply.
     prompt = _NOT_FINAL if messages[-1].role == "assistant" else None
-    submission = Submission(crew, conversation, "", f"resuming {run_id}", budget)
+    submission = Submission(sender, conversation, "", f"resuming {run_id}", budget)
     return await submission.resuming(run_id, prompt, at_turn=_has_reply(messages)).submit(None)
 
 

@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import psycopg
 
 from stepwell.agents import ids
 from stepwell.agents.budgets.budget import Budget
+from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.errors import ConversationBusy, ToolError
 from stepwell.agents.models import Message
-from stepwell.agents.run import Run
+from stepwell.agents.run import Run, run_handle
 from stepwell.agents.runs import store
-from stepwell.agents.steps.state import Stage
+from stepwell.agents.runs.cache import RunState
 from stepwell.errors import ClaimLost, InvalidInput, NotFound
 from stepwell.queue import checks, json_text
 from stepwell.queue.jobs.new_job import NewJob, apply_options
+from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
-
-if TYPE_CHECKING:
-    from stepwell.agents.steps.workers import Crew
+from stepwell.runtime.connections.database import Database
 
 IfBusy = Literal["queue", "steer", "interrupt", "reject"]
 
@@ -29,33 +29,44 @@ MAX_DEPTH = 8
 _LARGEST_SHARED = 2**16
 
 
+class Sender(NamedTuple):
+    """What it takes to send a message to one agent."""
+
+    agent: AgentDefinition
+    database: Database
+    enqueuer: Enqueuer
+
+
 class Submission:
     """Checked as it is made, so that a refusal comes before the caller's transaction is touched."""
 
     def __init__(
         self,
-        crew: "Crew",
+        sender: Sender,
         conversation_id: object,
         message: str | Message,
         key: str | None,
         budget: Budget | None = None,
     ) -> None:
         conversation = ids.conversation_id(conversation_id)
-        self._crew = crew
-        self._run = Run.of(crew.app, ids.new_run_id(conversation, key), crew.profile.read_output)
-        self._root = crew.root_job(self._run.id)
+        agent, self._database, self._enqueuer = sender
+        self._agent = agent
+        self._run = run_handle(
+            self._database, ids.new_run_id(conversation, key), agent.config.read_output
+        )
+        self._root = agent.root_job(self._run.id)
         self._request: dict[str, Any] = {
-            "agent": crew.name,
+            "agent": agent.name,
             "conversation": conversation,
             "run": self._run.id,
             "prompt": _encoded(_from_user(message)),
         }
-        if accounts := crew.profile.budget_for(self._run.id, budget):
+        if accounts := agent.config.budget_for(self._run.id, budget):
             self._request["budget"] = accounts
 
     def opening(self, context: object, partition: str | None) -> Self:
         """Create the conversation if need be."""
-        self._request["context"] = self._crew.profile.write_context(context)
+        self._request["context"] = self._agent.config.write_context(context)
         if partition is not None:
             self._request["options"] = apply_options({}, {"partition": partition})
         return self
@@ -65,15 +76,15 @@ class Submission:
             self._request["if_busy"] = choice
         return self
 
-    def under(self, parent: Stage) -> Self:
+    def under(self, parent: RunState, job_id: int) -> Self:
         """Make it the child run of a tool call, with that run's context, partition and budget."""
-        profile, state = self._crew.profile, parent.state
-        context = "null" if profile.context_type is None else state.context
-        self._request.update(context=context, parent_run=state.id, parent_job=parent.job.id)
+        config = self._agent.config
+        context = "null" if config.context_type is None else parent.context
+        self._request.update(context=context, parent_run=parent.id, parent_job=job_id)
         self._request["max_depth"] = MAX_DEPTH
-        if state.options:
-            self._request["options"] = state.options
-        if accounts := profile.budget_for(self._run.id, None, parents=state.budget):
+        if parent.options:
+            self._request["options"] = parent.options
+        if accounts := config.budget_for(self._run.id, None, parents=parent.budget):
             self._request["budget"] = accounts
         self._root = self._root.options(trace="continue")
         return self
@@ -83,7 +94,7 @@ class Submission:
         self._request.update(resumes=run_id, if_busy="reject")
         if at_turn:
             args = json_text.dumps({"run": self._run.id})
-            self._root = NewJob({**self._crew.turn.new().spec, "args": args, "at_turn": True})
+            self._root = NewJob({**self._agent.jobs.turn.spec, "args": args, "at_turn": True})
         if prompt is None:
             del self._request["prompt"]
         else:
@@ -92,25 +103,24 @@ class Submission:
 
     async def submit(self, conn: AsyncConn | None, *, wait: bool = True) -> Run[Any]:
         """Unless it may `wait`, it raises LockNotAvailable on meeting an open transaction."""
-        database = self._crew.app.database
+        database = self._database
         size = len(self._request.get("prompt", "")) + len(self._request.get("context", ""))
         with self._sending(hint=conn is None) as request:
             if conn is None and size <= _LARGEST_SHARED:
                 # If the shared commit is refused, each tries alone, and only its cause suffers.
                 with suppress(psycopg.Error):
-                    return self._admitted(await database.ask(store.submit, request))
+                    return self._admitted(await database.load_batched(store.submit, request))
             return self._admitted(*await database.run(store.submit([request], wait=wait), conn))
 
     def submit_sync(self, conn: SyncConn | None) -> Run[Any]:
         with self._sending(hint=conn is None) as request:
             statement = store.submit([request], wait=True)
-            return self._admitted(*self._crew.app.database.run_sync(statement, conn))
+            return self._admitted(*self._database.run_sync(statement, conn))
 
     @contextmanager
     def _sending(self, *, hint: bool) -> Iterator[Mapping[str, Any]]:
-        enqueuer = self._crew.app.enqueuer
-        with enqueuer.sending([self._root], hint=hint) as send:
-            yield {**self._request, "root": send.specs[0], "notify": enqueuer.notify}
+        with self._enqueuer.sending([self._root], hint=hint) as send:
+            yield {**self._request, "root": send.specs[0], "notify": self._database.notify}
 
     def _admitted(self, admission: store.Admission) -> Run[Any]:
         conversation = f"conversation {self._run.conversation_id!r}"
@@ -119,7 +129,7 @@ class Submission:
                 raise NotFound(f"there is no {conversation}: begin one with start()")
             case "other agent":
                 raise InvalidInput(
-                    f"{conversation} belongs to another agent than {self._crew.name}"
+                    f"{conversation} belongs to another agent than {self._agent.name}"
                 )
             case "other context" | "other partition":
                 raise InvalidInput(f"{conversation} exists, with an{admission}: use send()")

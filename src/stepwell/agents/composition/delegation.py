@@ -1,26 +1,28 @@
 """An agent as another's tool. Each call is a child run, in a conversation of its own."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepwell.agents import ids
-from stepwell.agents.approvals.policy import Gate
-from stepwell.agents.client.submission import Submission
+from stepwell.agents.approvals.policy import ApprovalPolicy
+from stepwell.agents.client.submission import Sender, Submission
 from stepwell.agents.conversations.records import show
 from stepwell.agents.models import Message
 from stepwell.agents.runs import store
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.tool import ErrorResult, Tool
-from stepwell.agents.steps.waiting import HOLDUPS, TRY_LATER, wait_for
+from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER, wait_for
 from stepwell.queue import json_text
-
-if TYPE_CHECKING:
-    from stepwell.agents.steps.workers import Crew
 
 _MOST_CALLS = 100
 _LONGEST_PART = 500
 
 
-def delegate_tool(child: "Crew", name: str, description: str | None, gate: Gate) -> Tool:
+def delegate_tool(
+    sender: Sender, name: str, description: str | None, approval_policy: ApprovalPolicy
+) -> Tool:
+    """`sender` sends to the child agent."""
+    child, database = sender.agent, sender.database
+
     async def delegate(ctx: Context[Any], request: str) -> Any:
         """
         Args:
@@ -29,18 +31,18 @@ def delegate_tool(child: "Crew", name: str, description: str | None, gate: Gate)
         """
         try:
             return await attend(ctx, request)
-        except HOLDUPS:
+        except TRANSIENT_ERRORS:
             return TRY_LATER
 
     async def attend(ctx: Context[Any], request: str) -> Any:
-        stage, database = ctx._stage, child.app.database
+        step = ctx._step
         # Both ids follow from the call, so another attempt meets the same child.
         conversation = ids.new_conversation_id(child.name, ctx.idempotency_key)
         run_id = ids.new_run_id(conversation, ctx.idempotency_key)
-        ended = await database.run(store.ended([run_id])) if stage.has_waited else {run_id: None}
+        ended = await database.run(store.ended([run_id])) if step.has_waited else {run_id: None}
         if (outcome := ended.get(run_id)) is not None:
             summary, output = outcome
-            stage.count(summary.usage)
+            step.count(summary.usage)
             if summary.reason is None:
                 return output
             failure = f"Error: {child.name} failed ({summary.reason}): {summary.detail}"
@@ -49,12 +51,12 @@ def delegate_tool(child: "Crew", name: str, description: str | None, gate: Gate)
         if run_id in ended:
             if ctx.job.checkpoint is not None:
                 return ErrorResult(f"Error: the conversation of {child.name} was deleted.")
-            submission = Submission(child, conversation, request, ctx.idempotency_key)
-            await submission.under(stage).submit(None, wait=False)
+            submission = Submission(sender, conversation, request, ctx.idempotency_key)
+            await submission.under(step.run, ctx.job.id).submit(None, wait=False)
             await ctx.job.save_checkpoint(run_id)
         return wait_for("child", ctx.job.id)
 
-    return Tool(delegate, name, description or f"Give a task to {child.name}.", gate)
+    return Tool(delegate, name, description or f"Give a task to {child.name}.", approval_policy)
 
 
 def _calls_made(messages: list[Message]) -> str:

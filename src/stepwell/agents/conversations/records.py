@@ -11,7 +11,7 @@ from typing import Any, Literal
 from stepwell.agents.approvals.approval import Approval, moment
 from stepwell.agents.context_window.window import is_summary
 from stepwell.agents.endings import Reason
-from stepwell.agents.events.event import Cursor
+from stepwell.agents.events.event import EventCursor
 from stepwell.agents.models import Message, Usage
 from stepwell.agents.runs.store import RunStatus, Summary
 from stepwell.agents.runs.transcript import Transcript
@@ -104,12 +104,12 @@ def _conversation(stored: Row) -> Conversation:
     for entry in entries:
         by_run[entry.run_id].append(entry)
 
-    told, cursor = len(transcript.messages), Cursor(stored["runs"][-1]["number"] + 1)
+    told, cursor = len(transcript.messages), EventCursor(stored["runs"][-1]["number"] + 1)
     if run := next((run for run in stored["runs"] if run["finished_at"] is None), None):
         replies = [e.position for e in by_run[run["id"]] if e.message.role == "assistant"]
         if replies and rows[replies[-1]]["withheld"]:
             told = replies[-1]  # It may yet be released.
-        cursor = Cursor(run["number"], told - run["first_position"])
+        cursor = EventCursor(run["number"], told - run["first_position"])
     approvals = stored["approvals"] or ()
     last_change = max((row["decided_as"] or row["asked_as"] for row in approvals), default=0)
     return Conversation(

@@ -23,7 +23,7 @@ _TYPING = ("types", "typing", "typing_extensions")
 
 
 @dataclass
-class Profile:
+class AgentConfig:
     """`Agent` describes each of these. Contexts pass as the JSON in which they are stored."""
 
     name: str

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepwell.agents.approvals.approval import Approval
-from stepwell.agents.events.event import Cursor, Event, EventType
+from stepwell.agents.events.event import Event, EventCursor, EventType
 from stepwell.agents.models import Message
 from stepwell.agents.runs.store import Summary
 
@@ -13,10 +13,10 @@ Unread = Mapping[str, Any]
 """One run, as the database's `unread_of` gives it."""
 
 
-class Narration:
+class EventBuilder:
     """The events after a cursor. Their order follows from the rows, not from when one looks."""
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: EventCursor) -> None:
         self.cursor = cursor
         self.events: list[Event] = []
         self._run_id = ""
@@ -25,7 +25,7 @@ class Narration:
         """Go as far as the rows allow, and say whether that is past the run's end."""
         self._run_id = run["id"]
         if run["number"] != self.cursor.run:
-            self.cursor = Cursor(run["number"], change=self.cursor.change)
+            self.cursor = EventCursor(run["number"], change=self.cursor.change)
         summary = Summary.read(run["summary"])
         if summary.state == "queued" or (run["length"] is not None and not self._tell_all(run)):
             return False
@@ -34,7 +34,7 @@ class Narration:
             return False
         self._take_back()
         self._tell(
-            Cursor(run["number"] + 1, change=self.cursor.change),
+            EventCursor(run["number"] + 1, change=self.cursor.change),
             "run_ended",
             text=summary.detail,
             state=summary.state,
@@ -103,7 +103,7 @@ class Narration:
         if self.cursor.shown:
             self._tell(self.cursor.cleared(), "reset")
 
-    def _tell(self, cursor: Cursor, kind: EventType, **fields: Any) -> None:
+    def _tell(self, cursor: EventCursor, kind: EventType, **fields: Any) -> None:
         self.cursor = cursor
         self.events.append(Event(str(cursor), kind, self._run_id, **fields))
 

@@ -96,10 +96,10 @@ class Draft:
             "attempt": self._job.attempt,
             "at": self._position,
             "stream": stream,
-            "notify": self._database.settings.notify,
+            "notify": self._database.notify,
         }
         try:
-            return await self._database.ask(_store, write | block)
+            return await self._database.load_batched(_store, write | block)
         except (DatabaseUnavailable, psycopg.Error) as error:  # Readers still get the whole reply.
             logger.debug("streamed text of run %s was not stored: %s", self._run_id, error)
             return False

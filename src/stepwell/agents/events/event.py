@@ -62,7 +62,7 @@ class Event:
 _INTERNAL = ("native", "marks")
 
 
-class Cursor(NamedTuple):
+class EventCursor(NamedTuple):
     """All that a reader has been told. Events are not stored, so this is their only number."""
 
     run: int = 0
@@ -79,22 +79,22 @@ class Cursor(NamedTuple):
     checksum: int = 0
 
     @classmethod
-    def read(cls, text: object) -> "Cursor":
+    def read(cls, text: object) -> "EventCursor":
         if text is None:
             return cls()
         if not (isinstance(text, str) and _CURSOR.fullmatch(text)):
             raise InvalidInput(f"after must be the .cursor of an event, not {text!r:.60}")
         return cls(*map(int, text.split("-")))
 
-    def showing(self, more: str, stream: int) -> "Cursor":
+    def showing(self, more: str, stream: int) -> "EventCursor":
         checksum = _checksum(more, self.checksum)
         return self._replace(stream=stream, shown=self.shown + len(more), checksum=checksum)
 
-    def cleared(self) -> "Cursor":
-        return Cursor(self.run, self.message, self.part, self.change)
+    def cleared(self) -> "EventCursor":
+        return EventCursor(self.run, self.message, self.part, self.change)
 
-    def past_message(self) -> "Cursor":
-        return Cursor(self.run, self.message + 1, 0, self.change)
+    def past_message(self) -> "EventCursor":
+        return EventCursor(self.run, self.message + 1, 0, self.change)
 
     def shows_start_of(self, text: str) -> bool:
         return len(text) >= self.shown and _checksum(text[: self.shown]) == self.checksum

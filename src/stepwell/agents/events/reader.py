@@ -4,8 +4,8 @@ import json
 from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
 
-from stepwell.agents.events.builder import Narration
-from stepwell.agents.events.event import Cursor, Event
+from stepwell.agents.events.builder import EventBuilder
+from stepwell.agents.events.event import Event, EventCursor
 from stepwell.errors import NotFound
 from stepwell.queue.db.statement import Rows, Statement, scalar
 from stepwell.runtime.connections.database import Database
@@ -18,16 +18,16 @@ class _Reader(NamedTuple):
     conversation: str
     agent: str | None
     run_id: str | None
-    cursor: Cursor
+    cursor: EventCursor
 
 
 class _News(NamedTuple):
     events: list[Event]
-    cursor: Cursor
+    cursor: EventCursor
     is_over: bool
 
 
-class Following:
+class EventReader:
     """The events of a conversation, for ever, or of one run and those that continue it."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Following:
     ) -> None:
         self._database = database
         self._topic = Topic(_CHANNEL, conversation_id)
-        self._reader = _Reader(conversation_id, agent, run_id, Cursor.read(after))
+        self._reader = _Reader(conversation_id, agent, run_id, EventCursor.read(after))
         self._is_over = False
 
     async def __aiter__(self) -> AsyncIterator[Event]:
@@ -90,12 +90,12 @@ def _look(readers: list[_Reader]) -> Statement[dict[_Reader, _News | None]]:
 
 
 def _news(reader: _Reader, row: str) -> _News:
-    unread, narration = json.loads(row), Narration(reader.cursor)
+    unread, builder = json.loads(row), EventBuilder(reader.cursor)
     for run in unread["runs"] or ():
         # Between a run and its successor may lie one that was cancelled in the queue.
         if run["length"] is None and reader.run_id not in (None, run["id"]):
-            narration.cursor = Cursor(run["number"] + 1, change=narration.cursor.change)
-        elif not narration.tell_run(run):
+            builder.cursor = EventCursor(run["number"] + 1, change=builder.cursor.change)
+        elif not builder.tell_run(run):
             break
-    is_over = unread["last"] is not None and narration.cursor.run > unread["last"]
-    return _News(narration.events, narration.cursor, is_over)
+    is_over = unread["last"] is not None and builder.cursor.run > unread["last"]
+    return _News(builder.events, builder.cursor, is_over)

@@ -2,7 +2,7 @@
 
 from stepwell.queue.db.statement import Statement
 from stepwell.queue.jobs.returns import Next
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.job import Job
 
 BATCH = 500
@@ -10,13 +10,13 @@ _DAY = 86_400
 
 
 def schedule_pruning(app: App, agent: str, queue: str, keep: float) -> None:
-    name = f"{agent}.prune"
+    name, database = f"{agent}.prune", core_of(app).database
 
     # `keep` is no argument, so that a job from before a deploy cannot apply a shorter one.
     # Each link takes over the unique key, so a tick begins no chain while one is under way.
     @app.worker(name=name, queue=queue, max_attempts=3)
     async def prune(job: Job, after: str = "") -> Next | int:
-        pruned, reached = await app.database.run(_prune(agent, keep, after))
+        pruned, reached = await database.run(_prune(agent, keep, after))
         if reached is None:
             return pruned
         return Next(prune.new(after=reached).options(unique=name), result=pruned)

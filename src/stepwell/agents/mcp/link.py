@@ -14,7 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import INTERNAL_ERROR, PARSE_ERROR, CallToolResult, Tool
 
-from stepwell.agents.models.http.endpoint import Endpoint
+from stepwell.agents.models.http.endpoint import ProviderEndpoint
 
 Connect = Callable[[], AbstractAsyncContextManager[Client]]
 
@@ -27,7 +27,7 @@ def over_stdio(command: Sequence[str], env: Mapping[str, str], cwd: str | Path |
 
 
 @asynccontextmanager
-async def over_http(endpoint: Endpoint) -> AsyncIterator[Client]:
+async def over_http(endpoint: ProviderEndpoint) -> AsyncIterator[Client]:
     # A call may be silent for as long as its job's timeout allows.
     timeout = httpx2.Timeout(_SECONDS_TO_ANSWER, read=None, pool=None)
     with _keys_hidden_in_logs(endpoint):
@@ -40,7 +40,7 @@ async def over_http(endpoint: Endpoint) -> AsyncIterator[Client]:
 
 
 @contextmanager
-def _keys_hidden_in_logs(endpoint: Endpoint) -> Iterator[None]:
+def _keys_hidden_in_logs(endpoint: ProviderEndpoint) -> Iterator[None]:
     """These libraries log the URL, whose path or query can hold a key."""
 
     def hide(record: logging.LogRecord) -> bool:

@@ -13,7 +13,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 from stepwell.agents.errors import ToolError, ToolsetError
 from stepwell.agents.mcp import names
 from stepwell.agents.models import ToolSpec
-from stepwell.agents.models.http.endpoint import Endpoint
+from stepwell.agents.models.http.endpoint import ProviderEndpoint
 from stepwell.agents.steps.context import Context
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
@@ -63,11 +63,11 @@ class MCPServer:
             raise ConfigError("MCPServer needs the mcp package: install stepwell with [mcp]")
         from stepwell.agents.mcp import link
 
-        self._endpoint: Endpoint | None = None
+        self._endpoint: ProviderEndpoint | None = None
         self._connect: Connect
         if url is not None and (command, env, cwd) == (None, None, None):
             slash = "/" if url.partition("?")[0].endswith("/") else ""  # Servers mind it.
-            self._endpoint = Endpoint(url, slash, headers or {})
+            self._endpoint = ProviderEndpoint(url, slash, headers or {})
             self._connect = partial(link.over_http, self._endpoint)
         elif command and not isinstance(command, str) and (url, headers) == (None, None):
             self._connect = partial(link.over_stdio, list(map(str, command)), env or {}, cwd)

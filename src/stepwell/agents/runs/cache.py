@@ -13,9 +13,8 @@ from typing import Any
 from stepwell.agents import ids
 from stepwell.agents.models import Message
 from stepwell.agents.runs import store
-from stepwell.agents.runs.prompt_snapshot import Setup, read_setup
+from stepwell.agents.runs.prompt_snapshot import PromptSnapshot, read_snapshot
 from stepwell.agents.runs.transcript import Transcript
-from stepwell.queue import json_text
 from stepwell.runtime.connections.database import Database
 
 # Runs that end on other nodes stay until they are the least recently used.
@@ -26,7 +25,6 @@ _PER_RUN = 4000
 class RunState:
     def __init__(self, run_id: str) -> None:
         self.id = run_id
-        self.encoded_id = json_text.dumps(run_id)
         self.conversation_id = ids.conversation_of(run_id)
         self.transcript = Transcript()
         self.loading = asyncio.Lock()
@@ -37,7 +35,7 @@ class RunState:
         """On this node's monotonic clock."""
         self.context = "null"
         self.budget: str | None = None
-        self.setup: Setup | None = None
+        self.snapshot: PromptSnapshot | None = None
         self.trace: str | None = None
         self.is_child = False
         self.options: Mapping[str, Any] = {}
@@ -50,7 +48,7 @@ class RunState:
         """Whether a step at `position` can do without reading. The root job's is None."""
         if position is None:
             return False
-        return self.setup is not None and len(self.transcript.messages) >= position
+        return self.snapshot is not None and len(self.transcript.messages) >= position
 
 
 class RunCache:
@@ -61,40 +59,40 @@ class RunCache:
         database.on_redirect.append(self.clear)
 
     def get(self, run_id: str) -> RunState:
-        if (state := self._runs.get(run_id)) is None:
-            state = self._runs[run_id] = RunState(run_id)
+        if (run := self._runs.get(run_id)) is None:
+            run = self._runs[run_id] = RunState(run_id)
         self._runs.move_to_end(run_id)
-        return state
+        return run
 
-    async def refresh(self, state: RunState) -> store.StoredRun | None:
+    async def refresh(self, run: RunState) -> store.StoredRun | None:
         """Read what the state lacks. None if the run does not exist."""
-        async with state.loading:  # So that parallel tool calls read the transcript once.
-            stored = await self._load(state)
-            if stored is not None and state.number not in (None, stored.number):
-                state.transcript, state.setup, state.trace = Transcript(), None, None
-                stored = await self._load(state)
+        async with run.loading:  # So that parallel tool calls read the transcript once.
+            stored = await self._load(run)
+            if stored is not None and run.number not in (None, stored.number):
+                run.transcript, run.snapshot, run.trace = Transcript(), None, None
+                stored = await self._load(run)
             if stored is not None:
-                state.number = stored.number
-                state.trace = stored.trace or state.trace
+                run.number = stored.number
+                run.trace = stored.trace or run.trace
             if stored is None or stored.summary.state != "running":
-                self.drop(state)
+                self.drop(run)
                 return stored
-            state.first_position = stored.first_position
-            state.started = time.monotonic() - stored.age
-            state.context = stored.context
-            state.budget = stored.budget
-            state.is_child, state.options = stored.is_child, stored.options
-            if stored.setup is not None:
-                state.setup = read_setup(stored.setup)
-            self.add_messages(state, stored.messages)
+            run.first_position = stored.first_position
+            run.started = time.monotonic() - stored.age
+            run.context = stored.context
+            run.budget = stored.budget
+            run.is_child, run.options = stored.is_child, stored.options
+            # A hand-off clears the stored snapshot, so that the next agent takes its own.
+            run.snapshot = None if stored.snapshot is None else read_snapshot(stored.snapshot)
+            self.add_messages(run, stored.messages)
             return stored
 
-    def add_messages(self, state: RunState, by_position: Mapping[int, Message]) -> None:
-        state.transcript.add(by_position)
-        if self._runs.get(state.id) is state:
-            size = _PER_RUN + len(state.context) + state.transcript.characters
-            self._characters += size - state.counted
-            state.counted = size
+    def add_messages(self, run: RunState, by_position: Mapping[int, Message]) -> None:
+        run.transcript.add(by_position)
+        if self._runs.get(run.id) is run:
+            size = _PER_RUN + len(run.context) + run.transcript.characters
+            self._characters += size - run.counted
+            run.counted = size
             while self._characters > _MAX_CHARACTERS and len(self._runs) > 1:
                 self.drop(next(iter(self._runs.values())))
 
@@ -102,10 +100,10 @@ class RunCache:
         self._runs.clear()
         self._characters = 0
 
-    def drop(self, state: RunState) -> None:
-        if self._runs.get(state.id) is state:
-            self._characters -= self._runs.pop(state.id).counted
+    def drop(self, run: RunState) -> None:
+        if self._runs.get(run.id) is run:
+            self._characters -= self._runs.pop(run.id).counted
 
-    async def _load(self, state: RunState) -> store.StoredRun | None:
-        wanted = state.id, len(state.transcript.messages)
-        return store.read_run(await self._database.ask(store.load, wanted))
+    async def _load(self, run: RunState) -> store.StoredRun | None:
+        wanted = run.id, len(run.transcript.messages)
+        return store.read_run(await self._database.load_batched(store.load, wanted))

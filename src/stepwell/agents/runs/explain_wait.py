@@ -5,10 +5,11 @@ from contextlib import suppress
 
 import psycopg
 
-from stepwell.errors import DatabaseUnavailable, NotFound
+from stepwell.errors import DatabaseUnavailable
+from stepwell.queue.admin import job_admin
 from stepwell.queue.admin.job_admin import JobInfo
 from stepwell.queue.db.statement import Statement
-from stepwell.runtime.app import App
+from stepwell.runtime.connections.database import Database
 
 _AWAITED = """
     select state, awaiting[1], (
@@ -19,17 +20,18 @@ _AWAITED = """
 """
 
 
-async def holdup_of(app: App, run_id: str) -> str | None:
-    """None if that cannot be told at once."""
-    with suppress(TimeoutError, NotFound, DatabaseUnavailable, psycopg.Error):
+async def explain_wait(database: Database, run_id: str) -> str | None:
+    """Say what the run is waiting for, or return None if that cannot be told at once."""
+    with suppress(TimeoutError, DatabaseUnavailable, psycopg.Error):
         async with asyncio.timeout(1):
-            match await app.database.run(Statement(_AWAITED, {"id": run_id}, list)):
+            match await database.run(Statement(_AWAITED, {"id": run_id}, list)):
                 case [("queued", _, _)]:
                     return "it is queued behind an earlier run of its conversation"
                 case [("running", _, str(tool))]:
                     return f"a call of {tool} waits for approval"
                 case [("running", int(job_id), _)]:
-                    return _described(await app.jobs.get(job_id))
+                    for job in await database.run(job_admin.get(job_id)):
+                        return _described(job)
     return None
 
 

@@ -1,7 +1,10 @@
-"""The instructions and tool schemas that a run begins with, and keeps across deploys."""
+"""The instructions and tool schemas that a run begins with, and keeps across deploys.
+
+The database stores each snapshot once, in the table `setups`.
+"""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,34 +14,37 @@ from stepwell.agents.models import Request, ToolSpec
 from stepwell.queue import json_text
 
 
-class Setup(NamedTuple):
+class PromptSnapshot(NamedTuple):
     request: Request
     tool_queues: Mapping[str, str]
     answer_step: tuple[str, str] | None
-    """Its worker and its queue."""
+    """The worker and the queue of the step that checks answers."""
     body: str
+    """All of the above, as the JSON that is stored."""
     hash: str
 
 
-def describe_tools(tools: list[tuple[ToolSpec, str]], answer_step: tuple[str, str] | None) -> str:
-    """The part that is the same for every conversation. Each tool comes with its queue."""
+def take_snapshot(
+    instructions: str | None,
+    tools: Sequence[tuple[ToolSpec, str]] = (),
+    answer_step: tuple[str, str] | None = None,
+) -> PromptSnapshot:
+    """Each tool comes with the queue that its calls run in."""
     described = {
         "specs": [asdict(spec) for spec, _ in tools],
         "queues": {spec.name: queue for spec, queue in tools},
         "answer_step": answer_step,
     }
-    return json_text.encode(described, "the tools' schemas")
-
-
-def setup_of(instructions: str | None, described_tools: str) -> Setup:
-    text = json_text.encode(instructions, "the agent's instructions")
-    return read_setup(f'{{"instructions":{text},"tools":{described_tools}}}')
+    whole = {"instructions": instructions, "tools": described}
+    return read_snapshot(
+        json_text.encode(whole, "the agent's instructions with its tools' schemas")
+    )
 
 
 @lru_cache(maxsize=256)
-def read_setup(body: str) -> Setup:
+def read_snapshot(body: str) -> PromptSnapshot:
     stored = json.loads(body)
     tools = stored["tools"]
     request = Request(stored["instructions"], [ToolSpec(**spec) for spec in tools["specs"]])
     answer_step = tools["answer_step"] and tuple(tools["answer_step"])
-    return Setup(request, tools["queues"], answer_step, body, ids.digest(body))
+    return PromptSnapshot(request, tools["queues"], answer_step, body, ids.digest(body))

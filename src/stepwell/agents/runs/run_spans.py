@@ -13,7 +13,7 @@ from stepwell.runtime.connections.database import Database
 from stepwell.telemetry import genai, names, propagation, providers
 
 
-async def begin(database: Database, agent: str, state: RunState, caller: str | None) -> None:
+async def begin(database: Database, agent: str, run: RunState, caller: str | None) -> None:
     """Give the run a span, unless another node has."""
     if (tracer := providers.tracer()) is None:
         return
@@ -21,28 +21,28 @@ async def begin(database: Database, agent: str, state: RunState, caller: str | N
     # A sub-agent's stays under the tool call that began it.
     span = tracer.start_span(
         f"invoke_agent {agent}",
-        propagation.to_context(caller) if state.is_child else Context(),
-        attributes={names.GEN_AI_OPERATION: "invoke_agent", **_identity(agent, state)},
-        links=() if state.is_child else propagation.links_to(caller),
+        propagation.to_context(caller) if run.is_child else Context(),
+        attributes={names.GEN_AI_OPERATION: "invoke_agent", **_identity(agent, run)},
+        links=() if run.is_child else propagation.links_to(caller),
     )
     if (text := propagation.to_text(span)) is not None:
-        kept = await database.ask(store.keep_first_traces, (state.id, text))
-        state.trace = kept or await database.run(store.keep_first_trace(state.id, text))
-        if state.trace == text:
+        kept = await database.load_batched(store.keep_first_traces, (run.id, text))
+        run.trace = kept or await database.run(store.keep_first_trace(run.id, text))
+        if run.trace == text:
             span.end()
 
 
-def close(agent: str, state: RunState, summary: store.Summary) -> None:
+def close(agent: str, run: RunState, summary: store.Summary) -> None:
     seconds = summary.seconds or 0
     genai.record_run_duration(agent, seconds, summary.reason)
-    if state.trace is None or (tracer := providers.tracer()) is None:
+    if run.trace is None or (tracer := providers.tracer()) is None:
         return
     # The totals have names of their own, or a back end would add them to the model calls'.
     span = tracer.start_span(
         f"close_run {agent}",
-        propagation.to_context(state.trace),
+        propagation.to_context(run.trace),
         attributes={
-            **_identity(agent, state),
+            **_identity(agent, run),
             names.RUN_STATE: summary.state,
             names.RUN_DURATION: seconds,
             names.RUN_TURNS: summary.turns,
@@ -56,9 +56,9 @@ def close(agent: str, state: RunState, summary: store.Summary) -> None:
     span.end()
 
 
-def _identity(agent: str, state: RunState) -> dict[str, str]:
+def _identity(agent: str, run: RunState) -> dict[str, str]:
     return {
         names.AGENT_NAME: agent,
-        names.CONVERSATION_ID: state.conversation_id,
-        names.RUN_ID: state.id,
+        names.CONVERSATION_ID: run.conversation_id,
+        names.RUN_ID: run.id,
     }

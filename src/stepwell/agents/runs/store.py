@@ -1,4 +1,4 @@
-"""The statements that read and change conversations, but for a step's own move."""
+"""The statements that read and change conversations, but for a step's own transition."""
 
 import json
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ class StoredRun:
     age: float
     context: str
     budget: str | None
-    setup: str | None
+    snapshot: str | None
     messages: dict[int, Message]
     waiters: list[int]
     is_child: bool

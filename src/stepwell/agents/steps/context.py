@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 from stepwell.agents import ids
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import Message, Reply, Request
-from stepwell.agents.steps.state import Stage
+from stepwell.agents.steps.state import StepState
 from stepwell.queue.checks import Duration
 from stepwell.queue.flows.signals import Signal
 from stepwell.queue.jobs.returns import Wait
@@ -21,16 +21,16 @@ C = TypeVar("C", default=Any, covariant=True)
 class Context(Generic[C]):
     """One attempt at a step or a tool call. A plain `def` uses the methods that end in `_sync`."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self.job = stage.job
-        self.run_id = stage.state.id
-        self.conversation_id = stage.state.conversation_id
+    def __init__(self, step: StepState) -> None:
+        self._step = step
+        self.job = step.job
+        self.run_id = step.run.id
+        self.conversation_id = step.run.conversation_id
 
     @cached_property
     def context(self) -> C:
         """What the conversation was started with."""
-        value: C = self._stage.crew.profile.read_context(self._stage.state.context)
+        value: C = self._step.config.read_context(self._step.run.context)
         return value
 
     @property
@@ -40,25 +40,25 @@ class Context(Generic[C]):
     @property
     def idempotency_key(self) -> str:
         """The same on every attempt at this step or call, and on no other. For outside effects."""
-        stage = self._stage
-        return ids.digest(self.run_id, stage.at, stage.steps, stage.call)
+        step = self._step
+        return ids.digest(self.run_id, step.at, step.steps, step.call)
 
     async def messages(self) -> list[Message]:
         """The transcript up to this step, with what it has appended."""
         return self.messages_sync()
 
     def messages_sync(self) -> list[Message]:
-        stage = self._stage
-        messages = stage.messages()
-        if stage.steps == stage.turns == 0:
+        step = self._step
+        messages = step.messages()
+        if step.steps == step.turns == 0:
             # The message step. If its run was resumed, earlier steps have left theirs after it.
-            asked = next(at for at in reversed(range(stage.at)) if messages[at].role == "user")
-            del messages[asked + 1 : stage.at]
+            asked = next(at for at in reversed(range(step.at)) if messages[at].role == "user")
+            del messages[asked + 1 : step.at]
         return messages
 
     def append(self, message: Message) -> None:
         """Add to the transcript, in the commit of this step's outcome."""
-        if self._stage.call is not None:
+        if self._step.call is not None:
             raise StepMisuse(
                 "a tool cannot append: nothing may stand between a call and its result"
             )
@@ -67,20 +67,20 @@ class Context(Generic[C]):
                 "a step may append only a note, a user message, or an assistant message with no "
                 "tool calls, such as Message.note(text)"
             )
-        self._stage.append(message)
+        self._step.append(message)
 
     async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
         """Ask the agent's model. The call is traced and counted with the run, but not appended."""
-        stage = self._stage
+        step = self._step
         listed = messages if isinstance(messages, Sequence) else ()
         if not (listed and all(isinstance(each, Message) for each in listed)):
             raise StepMisuse("complete takes a list of messages, such as [Message.user(text)]")
         if not isinstance(request, Request | None):
             raise StepMisuse("complete takes a request second, such as Request(instructions=text)")
-        if stage.call is not None:  # No provider takes the calls that still lack their results.
-            reply = stage.state.transcript.messages[stage.at - 1]
+        if step.call is not None:  # No provider takes the calls that still lack their results.
+            reply = step.run.transcript.messages[step.at - 1]
             messages = [Message.assistant(m.text) if m == reply else m for m in messages]
-        return await stage.ask_model(messages, request or Request())
+        return await step.ask_model(messages, request or Request())
 
     def complete_sync(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
         return self.job.block_on(self.complete(messages, request))

@@ -1,90 +1,91 @@
-"""What every job of a run does first: find the run's state, and whether the run still wants it."""
+"""What every job of a run does first: load the run, and find out whether it still wants the job."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepwell.agents.budgets.time_limit import TIME_IS_UP, TimeLimit
+from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.models import ModelError
 from stepwell.agents.runs import run_spans
 from stepwell.agents.runs.store import StoredRun
 from stepwell.agents.steps.retries import wait_out
-from stepwell.agents.steps.state import Place, Stage
-from stepwell.agents.steps.waiting import HOLDUPS, MOVED_ON, TRY_LATER
+from stepwell.agents.steps.state import StepArgs, StepServices, StepState
+from stepwell.agents.steps.waiting import MOVED_ON, TRANSIENT_ERRORS, TRY_LATER
 from stepwell.queue.jobs.returns import Cancel, Snooze
 from stepwell.runtime.job import Job
 from stepwell.telemetry import providers
 
-if TYPE_CHECKING:
-    from stepwell.agents.steps.workers import Crew
-
-Body = Callable[[Stage, Mapping[str, Any] | None], Awaitable[Snooze | Cancel | None]]
-"""A turn, a tool call or a user's step. It makes its move on the stage, or returns an outcome."""
+StepBody = Callable[[StepState, Mapping[str, Any] | None], Awaitable[Snooze | Cancel | None]]
+"""A turn, a tool call or a user's step. It sets the step's transition, or returns an outcome."""
 
 _just_read: ContextVar[StoredRun | None] = ContextVar("stepwell.run", default=None)
-"""What this attempt has read to begin its span, and need not read again."""
+"""The run as this attempt read it to begin its span, so that it need not be read again."""
 
 
-def with_prologue(crew: "Crew", body: Body) -> Callable[..., Awaitable[Snooze | Cancel | None]]:
-    async def work(
-        job: Job,
-        run: str,
-        at: int | None = None,
-        turns: int = 0,
-        steps: int = 0,
-        call: int | None = None,
-        input: dict[str, Any] | None = None,
-    ) -> Snooze | Cancel | None:
-        try:
-            stage = await _stage(crew, job, Place(run, at, turns, steps, call))
-        except HOLDUPS:
-            return TRY_LATER
-        if stage is None:
-            return MOVED_ON
-        if (limit := stage.time_limit) and not limit.seconds_left:
-            return _out_of_time(stage)
-        try:
-            outcome = await body(stage, input)
-        except ModelError as error:
-            outcome = wait_out(error, stage)
-        return limit.shorten(outcome) if limit and isinstance(outcome, Snooze) else outcome
-
-    return work
+async def run_step(
+    agent: AgentDefinition,
+    services: StepServices,
+    job: Job,
+    args: StepArgs,
+    body: StepBody,
+    given: Mapping[str, Any] | None,
+) -> Snooze | Cancel | None:
+    """One attempt at any job of a run. `given` is what the previous step passed to this one."""
+    try:
+        step = await load_step(agent, services, job, args)
+    except TRANSIENT_ERRORS:
+        return TRY_LATER
+    if step is None:
+        return MOVED_ON
+    if (limit := step.time_limit) and not limit.seconds_left:
+        return _out_of_time(step)
+    try:
+        outcome = await body(step, given)
+    except ModelError as error:
+        outcome = wait_out(error, services.timetable, step.run.started + agent.config.deadline)
+    return limit.shorten(outcome) if limit and isinstance(outcome, Snooze) else outcome
 
 
-async def run_span(crew: "Crew", caller: str | None, arguments: Mapping[str, Any]) -> str | None:
-    """The parent of a job's span. The first job to want it begins it."""
+async def load_step(
+    agent: AgentDefinition, services: StepServices, job: Job, args: StepArgs
+) -> StepState | None:
+    """Returns None if the run no longer awaits this job."""
+    runs = services.runs
+    run = runs.get(args.run)
+    stored = _just_read.get() if run.started else None
+    # A job that was born claimed needs no read. While any other waited, its run may have ended.
+    if not (job.born_claimed and run.reaches(args.at)):
+        stored = stored or await runs.refresh(run)
+        if stored is None or not stored.awaits(job.id):
+            runs.drop(run)  # What was read may be another agent's, after a hand-off.
+            return None
+    snapshot = run.snapshot or await agent.todays_snapshot(run.context)
+    step = StepState(agent, services, job, run, args, snapshot, job.id)
+    if stored is not None:
+        step.steered, step.has_waited = stored.steered, job.id in stored.waiters
+    if run.budget is not None:
+        step.time_limit = await TimeLimit.of(services.database, run.budget)
+    return step
+
+
+async def run_span(
+    agent_name: str, services: StepServices, caller: str | None, arguments: Mapping[str, Any]
+) -> str | None:
+    """The run's span, which is the parent of each job's. The first job to want it begins it."""
     if "run" not in arguments or providers.tracer() is None:
         return None
-    state = crew.runs.get(arguments["run"])
-    if state.trace is None and (stored := await crew.runs.refresh(state)):
+    run = services.runs.get(arguments["run"])
+    if run.trace is None and (stored := await services.runs.refresh(run)):
         _just_read.set(stored)
-        if state.trace is None:
-            await run_spans.begin(crew.app.database, crew.name, state, caller)
-    return state.trace
+        if run.trace is None:
+            await run_spans.begin(services.database, agent_name, run, caller)
+    return run.trace
 
 
-async def _stage(crew: "Crew", job: Job, place: Place) -> Stage | None:
-    state = crew.runs.get(place.run)
-    # While a job waits, its run may be cancelled or leave it behind.
-    stored = _just_read.get() if state.started else None
-    if not job.born_claimed or not state.reaches(place.at):
-        stored = stored or await crew.runs.refresh(state)
-        if stored is None or not stored.awaits(job.id):
-            crew.runs.drop(state)  # What was read may be another agent's, after a hand-off.
-            return None
-    setup = state.setup or await crew.todays_setup(state)
-    stage = Stage(crew, job, state, place, setup, job.id)
-    if stored is not None:
-        stage.steered, stage.has_waited = stored.steered, job.id in stored.waiters
-    if state.budget is not None:
-        stage.time_limit = await TimeLimit.of(crew.app.database, state.budget)
-    return stage
-
-
-def _out_of_time(stage: Stage) -> Cancel | None:
-    """A call's follow-up withdraws what it waited for and answers it. The next turn fails."""
-    if stage.call is not None:
+def _out_of_time(step: StepState) -> Cancel | None:
+    if step.call is not None:
+        # The follow-up withdraws what the call waited for and answers it. The next turn fails.
         return Cancel(f"{TIME_IS_UP}, and the call has no result")
-    stage.fail("budget", TIME_IS_UP)
+    step.fail("budget", TIME_IS_UP)
     return None

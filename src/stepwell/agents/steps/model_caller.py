@@ -1,9 +1,9 @@
 """The model calls of one attempt at a step, within its run's budget and its model's rates."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psycopg
 
@@ -11,8 +11,10 @@ from stepwell.agents.budgets import spending
 from stepwell.agents.budgets.held_back import pause_for
 from stepwell.agents.budgets.ledger import Ledger
 from stepwell.agents.budgets.meter import Meter, has_rates
+from stepwell.agents.budgets.time_limit import TimeLimit
 from stepwell.agents.context_window.prompt_size import PromptSize
 from stepwell.agents.context_window.window import window
+from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.models import (
     Message,
     Model,
@@ -22,41 +24,55 @@ from stepwell.agents.models import (
     Usage,
     traced_complete,
 )
+from stepwell.agents.runs.cache import RunState
 from stepwell.errors import DatabaseUnavailable
+from stepwell.runtime.client.rates import Rates
+from stepwell.runtime.connections.database import Database
 from stepwell.telemetry import genai
-
-if TYPE_CHECKING:
-    from stepwell.agents.steps.state import Stage
 
 
 class ModelCaller:
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        config: AgentConfig,
+        run: RunState,
+        job_id: int,
+        database: Database,
+        rates: Rates,
+        time_limit: TimeLimit | None,
+    ) -> None:
         self.marks: dict[str, Any] = {}
         """What to store with the last reply."""
+        self._config = config
+        self._run = run
+        self._job_id = job_id
+        self._database = database
+        self._rates = rates
+        self._time_limit = time_limit
         self._calls = 0
 
     async def ask(
         self,
-        stage: "Stage",
         messages: Sequence[Message],
         request: Request,
+        model: Model | None,
+        count_at_commit: Callable[[Usage], None],
         *,
-        model: Model | None = None,
-        is_turn: bool = False,
+        is_turn: bool,
     ) -> Reply:
-        """Raises OverBudget. Of a transcript, the model is shown only the window."""
-        app, profile, accounts = stage.crew.app, stage.crew.profile, stage.state.budget
-        genai.conversation_id.set(stage.state.conversation_id)
-        model = model or profile.model_for(stage.state.context)
-        messages = window(messages, profile.max_result_length)
+        """Call the model with the part of `messages` that it is shown. Raises `OverBudget`."""
+        config, accounts = self._config, self._run.budget
+        genai.conversation_id.set(self._run.conversation_id)
+        model = model or config.model_for(self._run.context)
+        messages = window(messages, config.max_result_length)
         self._calls += 1
-        if accounts is None and profile.compaction is None and not has_rates(model):
+        if accounts is None and config.compaction is None and not has_rates(model):
             reply = await traced_complete(model, messages, request)
             marks, refusal = {}, None
         else:
-            ledger = None if accounts is None else Ledger(app.database, accounts, stage.job.id)
-            meter = Meter(app.rates, ledger, profile.prices, PromptSize(messages, request))
-            async with stage.time_limit.cutting_off() if stage.time_limit else nullcontext():
+            ledger = None if accounts is None else Ledger(self._database, accounts, self._job_id)
+            meter = Meter(self._rates, ledger, config.prices, PromptSize(messages, request))
+            async with self._time_limit.cutting_off() if self._time_limit else nullcontext():
                 reply = await self._patiently(meter.around(model), messages, request)
             marks, refusal = meter.marks, meter.refusal
 
@@ -64,10 +80,9 @@ class ModelCaller:
         if usage.reported:
             marks["tokens"] = [usage.input_tokens, usage.output_tokens + usage.unlisted_tokens]
         self.marks = marks
-        if is_turn:  # Its commit follows at once.
-            stage.count(usage)
-        else:
-            await _count_now(stage, usage)
+        # A turn commits at once. Any other step may yet fail, snooze or be killed.
+        if is_turn or not await self._store_usage(usage):
+            count_at_commit(usage)
         if refusal:
             raise refusal
         return reply
@@ -84,10 +99,10 @@ class ModelCaller:
                     raise
             await asyncio.sleep(pause)
 
-
-async def _count_now(stage: "Stage", usage: Usage) -> None:
-    """The attempt may yet fail, snooze or be killed. No outage or lock may cost it its reply."""
-    try:
-        await stage.crew.app.database.run(spending.add_usage(stage.state.id, usage))
-    except (psycopg.Error, DatabaseUnavailable):
-        stage.count(usage)
+    async def _store_usage(self, usage: Usage) -> bool:
+        """Returns False after an error, since no outage or lock may cost the step its reply."""
+        try:
+            await self._database.run(spending.add_usage(self._run.id, usage))
+        except (psycopg.Error, DatabaseUnavailable):
+            return False
+        return True

@@ -1,66 +1,60 @@
 """What becomes of a run when one of its jobs does not complete."""
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
-
+from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
-from stepwell.agents.run import cancel_jobs
 from stepwell.agents.runs import run_spans, store
-from stepwell.agents.runs.prompt_snapshot import describe_tools, setup_of
-from stepwell.agents.steps.state import Place, Stage
-from stepwell.agents.steps.waiting import HOLDUPS, TRY_LATER
+from stepwell.agents.runs.cancel import cancel_jobs
+from stepwell.agents.runs.prompt_snapshot import take_snapshot
+from stepwell.agents.steps.state import StepArgs, StepServices, StepState
+from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER
 from stepwell.queue.jobs.job_error import Ended
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.job import Job
 
-if TYPE_CHECKING:
-    from stepwell.agents.steps.workers import Crew
-
 _NOT_THE_MODELS = ("StepMisuse", "ToolsetError")
 
 
-def follow_up_of(crew: "Crew") -> Callable[[Job, Ended], Awaitable[Snooze | None]]:
-    app = crew.app
-
-    async def follow_up(job: Job, ended: Ended) -> Snooze | None:
-        if "run" not in ended.args:  # Someone enqueued a step by itself.
-            return None
-        place = Place(**{key: ended.args[key] for key in Place._fields if key in ended.args})
-        state = crew.runs.get(place.run)
-        if (stored := await crew.runs.refresh(state)) is None:
-            return None
-        if stored.awaits(ended.id):
-            if ended.id in stored.waiters:
-                abandon = store.abandon_call(state.id, ended.id, app.settings.notify)
-                try:
-                    await cancel_jobs(app, await app.database.run(abandon))
-                except HOLDUPS:
-                    return TRY_LATER
-            # Not today's setup: making that may be what failed.
-            setup = state.setup or setup_of(None, describe_tools([], None))
-            _stand_in_for(Stage(crew, job, state, place, setup, ended.id), ended)
-        elif stored.summary.state == "cancelled" and stored.awaiting[:1] == [ended.id]:
-            run_spans.close(crew.name, state, stored.summary)
-        else:
-            crew.runs.drop(state)
+async def on_step_failure(
+    agent: AgentDefinition, services: StepServices, job: Job, ended: Ended
+) -> Snooze | None:
+    """The follow-up of every step. `job` is the follow-up's own, and `ended` is the step's."""
+    if "run" not in ended.args:  # Someone enqueued a step by itself.
         return None
-
-    return follow_up
-
-
-def _stand_in_for(stage: Stage, ended: Ended) -> None:
-    """Make the move that the job never will, so that the transcript stays valid."""
-    error = ended.error
-    if stage.call is not None:
-        cause = error.message if ended.state == "cancelled" else str(error)
-        stage.answer_call(f"Error: {cause}", is_error=True)
-    elif ended.state == "cancelled":
-        stage.fail("cancelled", f"{ended.worker}: {error.message}")
-    elif error.type == "OverBudget":
-        stage.fail("budget", error.message)
-    elif error.type == "ModelError":
-        stage.fail("model", error.message)
+    database, runs = services.database, services.runs
+    args = StepArgs(**{key: ended.args[key] for key in StepArgs._fields if key in ended.args})
+    run = runs.get(args.run)
+    if (stored := await runs.refresh(run)) is None:
+        return None
+    if stored.awaits(ended.id):
+        if ended.id in stored.waiters:
+            abandon = store.abandon_call(run.id, ended.id, database.notify)
+            try:
+                await cancel_jobs(database, await database.run(abandon))
+            except TRANSIENT_ERRORS:
+                return TRY_LATER
+        # It is not today's snapshot, because taking that may be what failed.
+        snapshot = run.snapshot or take_snapshot(None)
+        _stand_in_for(StepState(agent, services, job, run, args, snapshot, ended.id), ended)
+    elif stored.summary.state == "cancelled" and stored.awaiting[:1] == [ended.id]:
+        run_spans.close(agent.name, run, stored.summary)
     else:
-        by_model = stage.crew.is_turn(ended.worker) and error.type not in _NOT_THE_MODELS
+        runs.drop(run)
+    return None
+
+
+def _stand_in_for(step: StepState, ended: Ended) -> None:
+    """Make the transition that the step's job never will, so that the transcript stays valid."""
+    error = ended.error
+    if step.call is not None:
+        cause = error.message if ended.state == "cancelled" else str(error)
+        step.answer_call(f"Error: {cause}", is_error=True)
+    elif ended.state == "cancelled":
+        step.fail("cancelled", f"{ended.worker}: {error.message}")
+    elif error.type == "OverBudget":
+        step.fail("budget", error.message)
+    elif error.type == "ModelError":
+        step.fail("model", error.message)
+    else:
+        by_model = step.agent.is_turn(ended.worker) and error.type not in _NOT_THE_MODELS
         reason: Reason = "model" if by_model else "step"
-        stage.fail(reason, f"{ended.worker}: {error}")
+        step.fail(reason, f"{ended.worker}: {error}")

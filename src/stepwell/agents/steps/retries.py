@@ -2,9 +2,8 @@
 
 import time
 
-from stepwell.agents.budgets.held_back import pause_for
+from stepwell.agents.budgets.held_back import Timetable, pause_for
 from stepwell.agents.models import ModelError
-from stepwell.agents.steps.state import Stage
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.worker import default_backoff
 
@@ -20,13 +19,16 @@ def backoff(attempt: int, error: BaseException) -> float:
     return asked or min(default_backoff(attempt, error), _LONGEST_BACKOFF)
 
 
-def wait_out(error: ModelError, stage: Stage) -> Snooze:
-    """A snooze for a rate limit. Any other error is raised, to spend an attempt."""
+def wait_out(error: ModelError, timetable: Timetable, deadline: float) -> Snooze:
+    """Return a snooze for a rate limit. Any other error is raised, and spends an attempt.
+
+    `deadline` is the moment, on the monotonic clock, past which the run waits for no provider.
+    """
     if held := pause_for(error):
-        return Snooze(stage.crew.timetable.book(held))
+        return Snooze(timetable.book(held))
     if error.retryable and (error.rate_limited or error.retry_after):
         pause = error.retry_after or _RATE_LIMIT_PAUSE
-        if time.monotonic() + pause - stage.state.started > stage.crew.profile.deadline:
+        if time.monotonic() + pause > deadline:
             raise ModelError(f"the provider's wait passes the run's deadline: {error}") from error
         if error.rate_limited:
             return Snooze(pause)

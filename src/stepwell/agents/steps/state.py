@@ -1,68 +1,104 @@
-"""One step's place in its run, and the move that it commits with its outcome."""
+"""One attempt at a step: where it stands in its run, and the transition that it commits."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from opentelemetry.trace import get_current_span
 
+from stepwell.agents.budgets.held_back import Timetable
 from stepwell.agents.budgets.time_limit import TimeLimit
+from stepwell.agents.context_window.hand_off import as_taken_over
+from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
 from stepwell.agents.events.drafts import Draft
-from stepwell.agents.models import Message, Reply, Request, Usage
+from stepwell.agents.models import Message, Model, Reply, Request, ToolCall, Usage
 from stepwell.agents.runs import run_spans, store
-from stepwell.agents.runs.cache import RunState
-from stepwell.agents.runs.prompt_snapshot import Setup
+from stepwell.agents.runs.cache import RunCache, RunState
+from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
 from stepwell.agents.steps.model_caller import ModelCaller
 from stepwell.queue import json_text
 from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.new_job import NewJob
+from stepwell.runtime.client.middleware import EnqueueMiddleware
+from stepwell.runtime.client.rates import Rates
+from stepwell.runtime.connections.database import Database
 from stepwell.runtime.job import Job
 from stepwell.telemetry import propagation
 
-if TYPE_CHECKING:
-    from stepwell.agents.steps.workers import Crew
+
+@dataclass(frozen=True, slots=True)
+class StepServices:
+    """What the steps of one agent share on a node."""
+
+    database: Database
+    rates: Rates
+    middleware: EnqueueMiddleware
+    runs: RunCache
+    timetable: Timetable
 
 
-class Place(NamedTuple):
-    """All that a step's job carries, beside a step's own arguments."""
+class StepArgs(NamedTuple):
+    """All that a step's job carries, beside the arguments of a user's step."""
 
     run: str
     at: int | None = None
-    """The transcript's length as the step begins; None for the root job, which reads it."""
+    """The transcript's length as the step begins. The root job has None, and reads it."""
     turns: int = 0
     steps: int = 0
     call: int | None = None
-    """Which of the last reply's tool calls this is."""
+    """Which of the last reply's tool calls this step answers."""
 
 
-class Stage:
+class StepState:
+    """What a step's body works with.
+
+    The body ends by calling one of the methods from `go_to` on. Each attaches a transition to the
+    job's outcome, and the database's `advance_runs` applies it in the commit of that outcome.
+    """
+
     def __init__(
-        self, crew: "Crew", job: Job, state: RunState, place: Place, setup: Setup, step_id: int
+        self,
+        agent: AgentDefinition,
+        services: StepServices,
+        job: Job,
+        run: RunState,
+        args: StepArgs,
+        snapshot: PromptSnapshot,
+        awaited_id: int,
     ) -> None:
-        self.crew = crew
+        """`awaited_id` is the job that the run awaits. A follow-up gives the failed step's id."""
+        self.agent = agent
+        self.config = agent.config
+        self.database = services.database
         self.job = job
-        self.state = state
-        self.setup = setup
-        self.at = state.first_position + 1 if place.at is None else place.at
-        self.turns = place.turns
-        self.steps = place.steps
-        self.call = place.call
+        self.run = run
+        self.snapshot = snapshot
+        self.at = run.first_position + 1 if args.at is None else args.at
+        self.turns = args.turns
+        self.steps = args.steps
+        self.call = args.call
         self.appended: list[Message] = []
-        self.model_caller = ModelCaller()
         self.steered = False
         """Whether a new message waits for this run to give way."""
         self.has_waited = False
         """Whether an earlier attempt at this call asked for an approval or began a child run."""
         self.time_limit: TimeLimit | None = None
+        self._services = services
+        self._awaited_id = awaited_id
         self._drafted = False
         self._encoded: list[str] = []
         self._usage: Usage | None = None
-        self._step_id = step_id
-        self._trace = propagation.to_text(get_current_span()) if state.trace else None
+        self._trace = propagation.to_text(get_current_span()) if run.trace else None
 
     def messages(self) -> list[Message]:
-        return self.state.transcript.messages[: self.at] + self.appended
+        """The transcript up to this step, and then what the step has appended."""
+        return self.run.transcript.messages[: self.at] + self.appended
+
+    def tool_calls(self) -> Sequence[ToolCall]:
+        """For a tool's step, all the calls of the reply that it answers."""
+        return self.run.transcript.messages[self.at - 1].tool_calls
 
     def append(self, message: Message) -> None:
         what = f"a {message.role} message"
@@ -70,40 +106,57 @@ class Stage:
         self.appended.append(message)
 
     async def ask_model(
-        self, messages: Sequence[Message], request: Request, *, live: bool = False
+        self,
+        messages: Sequence[Message],
+        request: Request,
+        *,
+        model: Model | None = None,
+        is_turn: bool = False,
     ) -> Reply:
-        """With `live`, readers see the text as it streams, unless answers are checked first."""
-        asking = self.model_caller.ask(self, self.crew.for_model(messages), request, is_turn=live)
-        if live and self.crew.answer_check(self.setup) is None:
-            draft = Draft(self.crew.app.database, self.job, self.state.id, self.at)
-            reply = await draft.show(asking)
-            # An attempt that was killed may have left its own.
-            self._drafted = draft.written or self.job.attempt > 1
-        else:
-            reply = await asking
+        """Readers see a turn's text as it streams, unless the agent checks its answers first."""
+        if self.agent.may_take_over:
+            messages = as_taken_over(messages)
+        asking = self._model_caller.ask(messages, request, model, self.count, is_turn=is_turn)
+        if not is_turn or self.answer_check() is not None:
+            return await asking
+        draft = Draft(self.database, self.job, self.run.id, self.at)
+        reply = await draft.show(asking)
+        # An earlier attempt that was killed may have left a draft too.
+        self._drafted = draft.written or self.job.attempt > 1
         return reply
 
+    @property
+    def reply_marks(self) -> dict[str, Any]:
+        """What to store with the model's last reply, such as its tokens and its cost."""
+        return self._model_caller.marks
+
+    def answer_check(self) -> NewJob | None:
+        """The job of the step that checks this run's answers, if there is one."""
+        return self.agent.answer_check(self.snapshot)
+
     def count(self, usage: Usage) -> None:
+        """Have the transition add this usage to the run's."""
         self._usage = usage if self._usage is None else self._usage + usage
 
-    def go_to(self, step: NewJob, *, withhold: bool = False) -> None:
-        """Commit what was appended, and then run `step`."""
+    def go_to(self, job: NewJob, *, withhold: bool = False) -> None:
+        """Commit what was appended, and then run `job`. Readers do not see what is withheld."""
         length = self.at + len(self.appended)
-        self._move(length, [self._placed(step, length)], {"withheld": True} if withhold else {})
+        extra = {"withheld": True} if withhold else {}
+        self._attach(length, [self._next_job(job, length)], extra)
 
     def go_to_calls(self, tools: Sequence[NewJob]) -> None:
         """Commit the reply that was appended, and then run a job for each of its calls."""
         length = self.at + len(self.appended)
-        jobs = [self._placed(tool, length, call) for call, tool in enumerate(tools)]
-        self._move(length + len(tools), jobs, {})
+        jobs = [self._next_job(tool, length, call) for call, tool in enumerate(tools)]
+        self._attach(length + len(tools), jobs, {})
 
     def answer_call(self, text: str, *, is_error: bool = False) -> None:
-        """Commit this call's result. The last one to do so starts the next turn."""
+        """Commit this call's result. The last call to commit one starts the next turn."""
         assert self.call is not None
-        calls = self.state.transcript.messages[self.at - 1].tool_calls
+        calls = self.tool_calls()
         self.append(Message.tool(calls[self.call], text, is_error=is_error))
         length = self.at + len(calls)
-        self._move(length, [self._placed(self.crew.turn.new(), length)], {})
+        self._attach(length, [self._next_job(self.agent.jobs.turn, length)], {})
 
     def finish(self, output: Any, release: int | None = None) -> None:
         """End the run with `output`, and show readers the withheld answer at `release`."""
@@ -116,44 +169,58 @@ class Stage:
         self._end({"state": state, "reason": reason, "detail": detail})
 
     def give_way(self) -> None:
-        """End the run, for the next one to answer its message too."""
+        """End the run, so that the next run answers its message too."""
         self._end({"state": "continued"})
 
-    def hand_to(self, crew: "Crew") -> None:
+    def hand_to(self, successor: AgentDefinition) -> None:
         """Let another agent take the next turn, and the conversation's later messages."""
-        root, turn = crew.root_job(self.state.id), crew.turn.new()
-        successor = {"agent": crew.name, "root": root.spec, "turn": turn.spec}
-        move = {"hand_to": successor, "locks": self.state.conversation_id}
-        self._move(self.at, [self._placed(turn, self.at)], move)
+        root, turn = successor.root_job(self.run.id), successor.jobs.turn
+        handed_to = {"agent": successor.name, "root": root.spec, "turn": turn.spec}
+        # The turn must read the run: its agent may have a cached copy from an earlier hand-off.
+        next_job = {**self._next_job(turn, self.at), "must_queue": True}
+        self._attach(self.at, [next_job], {"hand_to": handed_to, "locks": self.run.conversation_id})
+
+    @cached_property
+    def _model_caller(self) -> ModelCaller:
+        return ModelCaller(
+            self.config, self.run, self.job.id, self.database, self._services.rates, self.time_limit
+        )
 
     def _end(self, ending: dict[str, Any]) -> None:
-        if self.state.is_child and self.crew.app.settings.notify:
+        if self.run.is_child and self.database.notify:
             ending["notify"] = True
-        move = {"ending": ending, "locks": self.state.conversation_id}
-        self._move(self.at + len(self.appended), [], move)
+        extra = {"ending": ending, "locks": self.run.conversation_id}
+        self._attach(self.at + len(self.appended), [], extra)
 
-    def _placed(self, job: NewJob, at: int, call: int | None = None) -> Mapping[str, Any]:
-        place = f'"run":{self.state.encoded_id},"at":{at},"turns":{self.turns}'
+    def _next_job(self, job: NewJob, at: int, call: int | None = None) -> Mapping[str, Any]:
+        """The job with its `StepArgs`, as the database's `insert_jobs` reads it."""
+        args: dict[str, Any] = {"run": self.run.id, "at": at, "turns": self.turns}
         if self.steps:
-            place += f',"steps":{self.steps}'
+            args["steps"] = self.steps
         if call is not None:
-            place += f',"call":{call}'
+            args["call"] = call
         elif job.spec["args"] != "{}":
-            place += f',"input":{job.spec["args"]}'
-        own = {"args": f"{{{place}}}", "parent_id": self.job.id}
-        placed = NewJob({**job.spec, **self.state.options, **own})
-        spec = self.crew.app.enqueuer.hooks.prepared([placed])[0].spec
+            args["input"] = job.args
+        own = {
+            "args": json_text.encode_quickly(args, "a step's arguments"),
+            "parent_id": self.job.id,
+        }
+        placed = NewJob({**job.spec, **self.run.options, **own})
+        spec = self._services.middleware.prepared([placed])[0].spec
         if self._trace is None:
             return spec
-        # So that even a rescuer that lacks this agent keeps its span in the run's trace.
+        # With these, even a rescuer that lacks this agent keeps its span in the run's trace.
         return {**spec, "trace": self._trace, "continue_trace": True}
 
-    def _move(self, length: int, next_jobs: list[Mapping[str, Any]], move: dict[str, Any]) -> None:
+    def _attach(
+        self, length: int, next_jobs: list[Mapping[str, Any]], transition: dict[str, Any]
+    ) -> None:
+        """Complete the transition, whose fields are those of the SQL type `run_transition`."""
         at = self.at + (self.call or 0)
-        move.update(
-            run=self.state.id,
-            conversation=self.state.conversation_id,
-            step=self._step_id,
+        transition.update(
+            run=self.run.id,
+            conversation=self.run.conversation_id,
+            step=self._awaited_id,
             at=at,
             messages=self._encoded,
             length=length,
@@ -161,28 +228,32 @@ class Stage:
             next=next_jobs,
         )
         if (usage := self._usage) is not None:
-            move["usage"] = store.usage_row(usage)
+            transition["usage"] = store.usage_row(usage)
         if self._drafted:
-            move["drafted"] = True
-        if self.state.setup is None:
-            move.update(setup_hash=self.setup.hash, setup=self.setup.body)
+            transition["drafted"] = True
+        if self.run.snapshot is None:
+            transition.update(setup_hash=self.snapshot.hash, setup=self.snapshot.body)
         added = dict(enumerate(self.appended, at))
-        # No method of the stage, which would then live until the commit, and slow the collector.
-        on_commit = partial(_committed, self.crew, self.state, self.setup, added)
-        self.job.attach("advance_runs", move, on_commit)
+        # A bound method would keep this object alive until the commit, and slow the collector.
+        on_commit = partial(
+            _committed, self.agent.name, self._services, self.run, self.snapshot, added
+        )
+        self.job.attach("advance_runs", transition, on_commit)
 
 
 def _committed(
-    crew: "Crew",
-    state: RunState,
-    setup: Setup,
+    agent_name: str,
+    services: StepServices,
+    run: RunState,
+    snapshot: PromptSnapshot,
     added: Mapping[int, Message],
-    ended: Mapping[str, Any] | None,
+    summary: Mapping[str, Any] | None,
 ) -> None:
-    if ended is None:
-        state.setup = setup
-        crew.runs.add_messages(state, added)
+    """Bring the cache up to date. The database gives a `summary` if the run has ended."""
+    if summary is None:
+        run.snapshot = snapshot
+        services.runs.add_messages(run, added)
     else:
-        crew.runs.drop(state)
-        crew.app.database.nudge(store.ended, state.id)
-        run_spans.close(crew.name, state, store.Summary.read(ended))
+        services.runs.drop(run)
+        services.database.wake_key(store.ended, run.id)
+        run_spans.close(agent_name, run, store.Summary.read(summary))

@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, get_origin
 
-from stepwell.agents.approvals.policy import Gate, Refusal
+from stepwell.agents.approvals.policy import ApprovalPolicy
 from stepwell.agents.endings import Fail, Finish
 from stepwell.agents.errors import StepMisuse, ToolError
 from stepwell.agents.models import ToolCall, ToolSpec
 from stepwell.agents.models.tool_spec import describe
+from stepwell.agents.steps.approval import Refusal, await_approval
 from stepwell.agents.steps.context import Context
-from stepwell.agents.steps.state import Stage
+from stepwell.agents.steps.state import StepState
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import json_text
 from stepwell.queue.jobs.arguments import Arguments, resolve_annotation
@@ -34,13 +35,17 @@ class ErrorResult(str):
 
 class Tool:
     def __init__(
-        self, function: Callable[..., Any], name: str, description: str | None, gate: Gate
+        self,
+        function: Callable[..., Any],
+        name: str,
+        description: str | None,
+        approval_policy: ApprovalPolicy,
     ) -> None:
         self.name = ToolSpec(name).name
         require_return(function, name, "tool")
         self._function = function
-        self._gate = gate
-        gate.fit_to(function, name)
+        self._approval_policy = approval_policy
+        approval_policy.fit_to(function, name)
         self._description = description
         self._takes_context = _takes_context(function, name)
         self._arguments = Arguments(function, skip=self._takes_context)
@@ -51,10 +56,10 @@ class Tool:
         spec = describe(self._function, skip=self._takes_context, name=self.name)
         return replace(spec, description=self._description or spec.description)
 
-    async def answer(self, stage: Stage, _: object) -> Snooze | Cancel | None:
-        call, spec = call_of(stage), self._offered_as(stage)
+    async def answer(self, step: StepState, _: object) -> Snooze | Cancel | None:
+        call, spec = call_of(step), self._offered_as(step)
         span = genai.tool_span(
-            spec.name, call.id, spec.description, stage.crew.name, stage.state.conversation_id
+            spec.name, call.id, spec.description, step.agent.name, step.run.conversation_id
         )
         with span as operation:
             operation.arguments(call.arguments)
@@ -62,19 +67,19 @@ class Tool:
                 arguments = self._checked(call)
             except InvalidInput as error:
                 operation.fail("invalid_arguments", str(error))
-                if stage.has_waited:  # The follow-up closes its approval, and tells the model.
+                if step.has_waited:  # The follow-up closes its approval, and tells the model.
                     return Cancel(str(error))
-                stage.answer_call(f"Error: {error}", is_error=True)
+                step.answer_call(f"Error: {error}", is_error=True)
                 return None
-            match await self._gate.hold(stage, call, arguments):
+            match await await_approval(step, self._approval_policy, call, arguments):
                 case Refusal(text):
                     operation.fail("not_approved", text)
-                    stage.answer_call(text, is_error=True)
+                    step.answer_call(text, is_error=True)
                     return None
                 case Snooze() | Cancel() as held:
                     return held
             try:
-                context = (Context(stage),) if self._takes_context else ()
+                context = (Context(step),) if self._takes_context else ()
                 value = await self._user_function.call(*context, **arguments)
             except ToolError as error:
                 operation.fail("ToolError", str(error))
@@ -86,10 +91,10 @@ class Tool:
                     raise StepMisuse(f"a tool returns its result, not {type(value).__name__}")
             text, is_error = _as_text(spec.name, value)
             operation.result(text)
-            stage.answer_call(text, is_error=is_error)
+            step.answer_call(text, is_error=is_error)
         return None
 
-    def _offered_as(self, stage: Stage) -> ToolSpec:
+    def _offered_as(self, step: StepState) -> ToolSpec:
         return self.spec
 
     def _checked(self, call: ToolCall) -> dict[str, Any]:
@@ -98,16 +103,16 @@ class Tool:
         return self._arguments.decode(json_text.encode_quickly(call.arguments, "the arguments"))
 
 
-async def answer_unknown(stage: Stage, _: object) -> None:
+async def answer_unknown(step: StepState, _: object) -> None:
     """For a call of a tool that the model was not offered."""
-    offered = ", ".join(sorted(stage.setup.tool_queues)) or "none"
-    name = call_of(stage).name[:100]
-    stage.answer_call(f"Error: there is no tool {name!r}. The tools are: {offered}.", is_error=True)
+    offered = ", ".join(sorted(step.snapshot.tool_queues)) or "none"
+    name = call_of(step).name[:100]
+    step.answer_call(f"Error: there is no tool {name!r}. The tools are: {offered}.", is_error=True)
 
 
-def call_of(stage: Stage) -> ToolCall:
-    assert stage.call is not None
-    return stage.state.transcript.messages[stage.at - 1].tool_calls[stage.call]
+def call_of(step: StepState) -> ToolCall:
+    assert step.call is not None
+    return step.tool_calls()[step.call]
 
 
 def _as_text(tool: str, value: object) -> tuple[str, bool]:

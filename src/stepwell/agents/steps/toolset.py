@@ -2,10 +2,10 @@
 
 from typing import Any, Protocol
 
-from stepwell.agents.approvals.policy import Gate
+from stepwell.agents.approvals.policy import ApprovalPolicy
 from stepwell.agents.models import ToolCall, ToolSpec
 from stepwell.agents.steps.context import Context
-from stepwell.agents.steps.state import Stage
+from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.tool import Tool, call_of
 from stepwell.errors import InvalidInput
 
@@ -27,12 +27,12 @@ class Toolset(Protocol):
 class ToolsetTool(Tool):
     """Stands for every tool of a set. The source checks the arguments."""
 
-    def __init__(self, toolset: Toolset, gate: Gate) -> None:
-        super().__init__(toolset.call, toolset.prefix, None, gate)
+    def __init__(self, toolset: Toolset, approval_policy: ApprovalPolicy) -> None:
+        super().__init__(toolset.call, toolset.prefix, None, approval_policy)
 
-    def _offered_as(self, stage: Stage) -> ToolSpec:
-        name = call_of(stage).name
-        return next(spec for spec in stage.setup.request.tools if spec.name == name)
+    def _offered_as(self, step: StepState) -> ToolSpec:
+        name = call_of(step).name
+        return next(spec for spec in step.snapshot.request.tools if spec.name == name)
 
     def _checked(self, call: ToolCall) -> dict[str, Any]:
         if call.problem is not None:

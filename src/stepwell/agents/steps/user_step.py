@@ -8,7 +8,7 @@ from stepwell.agents.endings import Fail, Finish
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import Message, Reply
 from stepwell.agents.steps.context import Context
-from stepwell.agents.steps.state import Stage
+from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.turn import take_turn
 from stepwell.errors import InvalidInput
 from stepwell.queue import json_text
@@ -19,85 +19,99 @@ from stepwell.runtime.concurrency.user_function import UserFunction
 from stepwell.runtime.worker import Worker, require_first_parameter
 
 P = ParamSpec("P")
-Verdict = Next | Snooze | Finish | Fail
-StepFunction = Callable[Concatenate[Context[Any], P], Verdict | Awaitable[Verdict]]
+StepResult = Next | Snooze | Finish | Fail
+StepFunction = Callable[Concatenate[Context[Any], P], StepResult | Awaitable[StepResult]]
 
 
 class Step(Generic[P]):
     """What `@agent.step` makes of a function. Calling it calls the function."""
 
-    worker: Worker[..., Any]
-
-    def __init__(self, function: StepFunction[P]) -> None:
-        require_first_parameter(function, "step", "ctx: Context")
+    def __init__(
+        self, function: StepFunction[P], arguments: Arguments, worker: Worker[..., Any]
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function = function
-        self.arguments = Arguments(function, skip=1)
-        self._user_function = UserFunction(function)
+        self._function = function
+        self._arguments = arguments
+        self._worker = worker
 
     def new(self, /, *args: P.args, **kwargs: P.kwargs) -> NewJob:
         """This step with these arguments, for another step to return in `Next`."""
-        return self.worker.new_encoded(self.arguments.encode(args, kwargs))
+        return self._worker.new_encoded(self._arguments.encode(args, kwargs))
 
     def __call__(
         self, ctx: Context[Any], /, *args: P.args, **kwargs: P.kwargs
-    ) -> Verdict | Awaitable[Verdict]:
-        return self.function(ctx, *args, **kwargs)
+    ) -> StepResult | Awaitable[StepResult]:
+        return self._function(ctx, *args, **kwargs)
 
-    async def take(self, stage: Stage, given: Mapping[str, Any] | None) -> Snooze | None:
-        if stage.steps >= stage.crew.profile.max_steps:
-            stage.fail("max_steps", f"the run had no answer after {stage.steps} steps")
+
+class UserStep:
+    """The body of a step that the user wrote: it calls the function, and acts on the result."""
+
+    def __init__(self, function: StepFunction[...]) -> None:
+        require_first_parameter(function, "step", "ctx: Context")
+        self.arguments = Arguments(function, skip=1)
+        self._user_function = UserFunction(function)
+
+    async def take(self, step: StepState, given: Mapping[str, Any] | None) -> Snooze | None:
+        if step.steps >= step.config.max_steps:
+            step.fail("max_steps", f"the run had no answer after {step.steps} steps")
             return None
         arguments = self.arguments.decode(json_text.dumps(given or {}))
-        verdict = await self._user_function.call(Context(stage), **arguments)
-        stage.steps += 1
-        match verdict:
+        result = await self._user_function.call(Context(step), **arguments)
+        step.steps += 1
+        match result:
             case Snooze():
-                return verdict
-            case Next(jobs=(job,), then=None) if type(verdict) is Next and stage.crew.is_step(job):
-                stage.go_to(job)
+                return result
+            case Next(jobs=(job,), then=None) if type(result) is Next and step.agent.is_step(job):
+                step.go_to(job)
             case Finish():
-                _finish(stage, verdict)
+                _finish(step, result)
             case Fail(reason):
-                stage.fail("step", str(reason))
+                step.fail("step", str(reason))
             case _:
                 raise StepMisuse(
-                    f"a step returns Next of one step of {stage.crew.name}, Snooze, Finish or "
-                    f"Fail, not {_described(verdict)}"
+                    f"a step returns Next of one step of {step.agent.name}, Snooze, Finish or "
+                    f"Fail, not {_described(result)}"
                 )
         return None
 
 
 class Turn:
-    """The built-in turn, as a step."""
+    """The built-in model turn, as a step: `agent.turn`."""
 
-    def __init__(self, worker: Worker[..., Any]) -> None:
-        self._job = worker.new_encoded("{}")
+    def __init__(self, job: NewJob) -> None:
+        self._job = job
 
     def new(self) -> NewJob:
+        """The next model turn, for a step to return in `Next`."""
         return self._job
 
 
-async def begin_run(stage: Stage, expected: Mapping[str, Any] | None) -> Snooze | None:
-    """The client's code and this node's may differ. If either has a message step, it runs."""
-    message_step = stage.crew.message_step
+async def begin_run(
+    step: StepState, message_step: UserStep | None, expected: Mapping[str, Any] | None
+) -> Snooze | None:
+    """The root job of a run: the message step if there is one, and otherwise the first turn.
+
+    During a deploy, the sender's code and this node's may differ. `expected` names the sender's
+    message step, and the step runs if either side has one.
+    """
     if message_step is not None and expected:
-        return await message_step.take(stage, None)
-    if message_step is not None:
-        stage.go_to(message_step.new())
+        return await message_step.take(step, None)
+    if step.agent.message_step is not None:
+        step.go_to(step.agent.message_step)
     elif expected:
-        stage.go_to(stage.crew.elsewhere(expected["step"], expected["queue"]))
+        step.go_to(step.agent.job_elsewhere(expected["step"], expected["queue"]))
     else:
-        await take_turn(stage)
+        await take_turn(step)
     return None
 
 
-def _finish(stage: Stage, finish: Finish) -> None:
+def _finish(step: StepState, finish: Finish) -> None:
     if isinstance(finish.output, Message | Reply):  # The user would be shown all of its fields.
         given = type(finish.output).__name__
         raise StepMisuse(f"Finish takes the run's output, not a {given}: give its .text")
-    messages = stage.messages()
-    positions = range(len(messages) - 1, stage.state.first_position, -1)
+    messages = step.messages()
+    positions = range(len(messages) - 1, step.run.first_position, -1)
     at = next((at for at in positions if messages[at].role == "assistant"), None)
     answer = None if at is None or messages[at].tool_calls else messages[at].text
     if finish.accepts_answer and answer is None:
@@ -106,26 +120,26 @@ def _finish(stage: Stage, finish: Finish) -> None:
         )
     is_answer = finish.accepts_answer or (answer is not None and finish.output == answer)
     output: Any = answer if is_answer else finish.output
-    if typed := stage.crew.profile.output:
+    if typed := step.config.output:
         try:
             output = typed.from_answer(output) if is_answer else typed.from_value(output)
         except InvalidInput as error:
             raise StepMisuse(f"Finish needs a value of the agent's output type: {error}") from None
     if is_answer:
-        stage.finish(output, release=at)
+        step.finish(output, release=at)
     else:
         # Later turns should see what the user was told.
         text = output if isinstance(output, str) else json_text.encode(output, "the run's output")
-        stage.append(Message.assistant(text))
-        stage.finish(output)
+        step.append(Message.assistant(text))
+        step.finish(output)
 
 
-def _described(verdict: object) -> str:
-    if isinstance(verdict, NewJob):
+def _described(result: object) -> str:
+    if isinstance(result, NewJob):
         return "a bare job: wrap it in Next(...)"
-    if isinstance(verdict, type):
-        return f"the class {verdict.__name__}: call it"
-    if type(verdict) is not Next:
-        return type(verdict).__name__
-    jobs = [job.worker for job in verdict.jobs] + (["then="] if verdict.then else [])
+    if isinstance(result, type):
+        return f"the class {result.__name__}: call it"
+    if type(result) is not Next:
+        return type(result).__name__
+    jobs = [job.worker for job in result.jobs] + (["then="] if result.then else [])
     return f"Next({', '.join(jobs)})"

@@ -7,9 +7,10 @@ from typing import Any
 
 from stepwell.agents import Agent, Approval, Run, RunFailed
 from stepwell.cli.chat.prompt import Prompt
-from stepwell.cli.chat.run_screen import RunScreen, call_text
+from stepwell.cli.chat.run_screen import RunScreen
 from stepwell.cli.failures import complain
 from stepwell.cli.views import terminal
+from stepwell.cli.views.conversations import call_text
 from stepwell.errors import StepwellError
 
 

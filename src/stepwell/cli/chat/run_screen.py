@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic_core import to_jsonable_python
 
 from stepwell.cli.views import terminal
+from stepwell.cli.views.conversations import call_text
 
 if TYPE_CHECKING:
     from stepwell.agents import Event
-
-
-def call_text(tool: str, arguments: Mapping[str, Any]) -> str:
-    """Whole, since someone may approve what it shows. JSON keeps each value on one line."""
-    return f"{tool}({json.dumps(arguments, ensure_ascii=False) if arguments else ''})"
 
 
 class RunScreen:
@@ -37,7 +32,8 @@ class RunScreen:
             terminal.err("  (that text is withdrawn)")
         elif event.type != "text":
             self._end_line()
-        if event.type == "tool_call" and (call := event.call) is not None:
+        if event.type == "tool_call":
+            call = event.call
             terminal.err("  " + terminal.one_line(call_text(call.name, call.arguments), limit=78))
 
     def conclude(self, output: Any) -> None:

@@ -12,6 +12,7 @@ from stepwell.cli.failures import FAILED
 from stepwell.cli.loading import importing, load
 from stepwell.cli.logs import set_up_brief_logs
 from stepwell.errors import InvalidInput
+from stepwell.runtime.app import core_of
 from stepwell.telemetry.export import exporting
 
 
@@ -51,7 +52,7 @@ def chat(
     agent: Agent[Any] = load(target, Agent)
     app = flags.apply(agent.app)
     with importing(f"the imports= of {target}"):
-        app.load_imports()
+        core_of(app).load_imports()
     require_database(app)
     set_up_brief_logs()
     dialogue = Dialogue(agent, conversation, parsed, os.isatty(1) if stream is None else stream)

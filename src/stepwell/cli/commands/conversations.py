@@ -8,7 +8,7 @@ import typer
 
 from stepwell.cli import reports
 from stepwell.cli.failures import NothingChanged
-from stepwell.cli.option_sets import JsonOption, Place, with_option_sets
+from stepwell.cli.option_sets import AppFlags, JsonOption, with_option_sets
 from stepwell.cli.views import conversations as conversation_views
 from stepwell.cli.views import terminal
 from stepwell.errors import NotFound
@@ -39,10 +39,10 @@ def list_conversations(
     limit: LimitOption = 50,
     before: Annotated[str | None, typer.Option(metavar="CURSOR", help="The next page.")] = None,
     as_json: JsonOption = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """List the newest conversations."""
-    found = _client(place).list_sync(agent=agent, limit=limit, before=before)
+    found = _client(app_flags).list_sync(agent=agent, limit=limit, before=before)
     if as_json:
         terminal.out_json([{**asdict(each), "cursor": each.cursor} for each in found])
         return
@@ -58,9 +58,9 @@ def list_conversations(
 
 @conversations.command()
 @with_option_sets
-def show(*, conversation_id: Id, as_json: JsonOption = False, place: Place) -> None:
+def show(*, conversation_id: Id, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Show one transcript, with how each run ended."""
-    client = _client(place)
+    client = _client(app_flags)
     if as_json:
         terminal.out_json(client.export_sync(conversation_id))
     else:
@@ -69,18 +69,18 @@ def show(*, conversation_id: Id, as_json: JsonOption = False, place: Place) -> N
 
 @conversations.command()
 @with_option_sets
-def export(*, ids: Ids, place: Place) -> None:
+def export(*, ids: Ids, app_flags: AppFlags) -> None:
     """Print each conversation whole, as one line of JSON."""
-    client = _client(place)
+    client = _client(app_flags)
     for conversation_id in ids:
         terminal.out_json(client.export_sync(conversation_id))
 
 
 @conversations.command()
 @with_option_sets
-def delete(*, ids: Ids, place: Place) -> None:
+def delete(*, ids: Ids, app_flags: AppFlags) -> None:
     """Cancel their runs, and remove them for good."""
-    client, named = _client(place), dict.fromkeys(ids)
+    client, named = _client(app_flags), dict.fromkeys(ids)
     for conversation_id in named:  # A mistyped id stops the command before it changes anything.
         client.get_sync(conversation_id)
     for conversation_id in named:
@@ -91,9 +91,9 @@ def delete(*, ids: Ids, place: Place) -> None:
 
 @conversations.command()
 @with_option_sets
-def cancel(*, conversation_id: Id, place: Place) -> None:
+def cancel(*, conversation_id: Id, app_flags: AppFlags) -> None:
     """Cancel its active and queued runs."""
-    if not (cancelled := _client(place).cancel_sync(conversation_id)):
+    if not (cancelled := _client(app_flags).cancel_sync(conversation_id)):
         raise NothingChanged("nothing was cancelled: all of its runs have ended")
     terminal.out(f"cancelled {counted(cancelled, 'run')}")
 
@@ -105,10 +105,10 @@ def approvals(
     agent: AgentOption = None,
     limit: LimitOption = 100,
     as_json: JsonOption = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """List the oldest tool calls that wait for approval."""
-    pending = _client(place).approvals_sync(agent=agent, limit=limit)
+    pending = _client(app_flags).approvals_sync(agent=agent, limit=limit)
     reports.listing(
         pending,
         conversation_views.print_approvals,
@@ -120,9 +120,9 @@ def approvals(
 
 @conversations.command()
 @with_option_sets
-def approve(*, approval_id: Id, by: ByOption = None, place: Place) -> None:
+def approve(*, approval_id: Id, by: ByOption = None, app_flags: AppFlags) -> None:
     """Let a waiting call run."""
-    _report("approved", _client(place).approve_sync(approval_id, by=by))
+    _report("approved", _client(app_flags).approve_sync(approval_id, by=by))
 
 
 @conversations.command()
@@ -132,16 +132,16 @@ def deny(
     approval_id: Id,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="For the model.")] = None,
     by: ByOption = None,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """Refuse a waiting call."""
-    _report("denied", _client(place).deny_sync(approval_id, reason=reason, by=by))
+    _report("denied", _client(app_flags).deny_sync(approval_id, reason=reason, by=by))
 
 
-def _client(place: Place) -> "Conversations":
+def _client(app_flags: AppFlags) -> "Conversations":
     from stepwell.agents import Conversations  # Late, so that other commands start sooner.
 
-    return Conversations(place.app())
+    return Conversations(app_flags.app())
 
 
 def _report(done: str, became: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import typer
 
 from stepwell.cli.failures import FAILED
-from stepwell.cli.option_sets import JsonOption, Place, with_option_sets
+from stepwell.cli.option_sets import AppFlags, JsonOption, with_option_sets
 from stepwell.cli.views import layout, terminal
 from stepwell.cli.views.layout import Cell
 from stepwell.runtime.doctor.examination import examine
@@ -14,12 +14,12 @@ from stepwell.runtime.doctor.report import Check
 
 
 @with_option_sets
-def doctor(*, as_json: JsonOption = False, place: Place) -> None:
+def doctor(*, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Check the database, and say what to do about each finding.
 
     Exits with 1 if there is any.
     """
-    checks = asyncio.run(examine(place.app()))
+    checks = asyncio.run(examine(app_flags.app()))
     healthy = not any(check.findings for check in checks)
     if as_json:
         terminal.out_json({"ok": healthy, "checks": checks})

@@ -13,7 +13,7 @@ from stepwell.cli.enqueueing.bulk import enqueue_all
 from stepwell.cli.enqueueing.job_flags import JobFlags
 from stepwell.cli.enqueueing.job_records import JobRecords
 from stepwell.cli.loading import load_workers
-from stepwell.cli.option_sets import JsonOption, Place, with_option_sets
+from stepwell.cli.option_sets import AppFlags, JsonOption, with_option_sets
 from stepwell.cli.strict_json import object_argument
 from stepwell.cli.views import terminal
 from stepwell.errors import InvalidInput
@@ -37,7 +37,7 @@ def enqueue(
     ] = None,
     flags: JobFlags,
     as_json: JsonOption = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """Enqueue a job, or all the jobs of a file.
 
@@ -54,8 +54,8 @@ def enqueue(
         raise InvalidInput(f'"{worker}" looks like a file, not a worker: write --file {worker}')
     if worker is not None and worker.lstrip().startswith("{"):
         raise InvalidInput("the worker's name comes first: write enqueue WORKER ARGS_JSON")
-    app = place.app()
-    workers = None if place.target is None else load_workers(app, place.target)
+    app = app_flags.app()
+    workers = None if app_flags.target is None else load_workers(app, app_flags.target)
     records = JobRecords(workers, worker, flags.options())
     if file is not None:
         _enqueue_file(app, file, records, as_json)

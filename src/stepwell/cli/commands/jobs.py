@@ -7,7 +7,13 @@ import typer
 
 from stepwell.cli import reports
 from stepwell.cli.filter_flags import FilterFlags
-from stepwell.cli.option_sets import BeforeOption, JsonOption, LimitOption, Place, with_option_sets
+from stepwell.cli.option_sets import (
+    AppFlags,
+    BeforeOption,
+    JsonOption,
+    LimitOption,
+    with_option_sets,
+)
 from stepwell.cli.views import jobs as job_views
 from stepwell.cli.views import terminal
 from stepwell.errors import InvalidInput
@@ -42,10 +48,10 @@ def list_jobs(
     limit: LimitOption = 50,
     before: BeforeOption = None,
     as_json: JsonOption = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """List the newest jobs that match every filter."""
-    found = place.app().jobs.list_sync(limit=limit, before=before, **filters.filter())
+    found = app_flags.app().jobs.list_sync(limit=limit, before=before, **filters.filter())
     reports.listing(
         found,
         job_views.print_table,
@@ -63,10 +69,10 @@ def show(
     job_id: Annotated[int, typer.Argument(metavar="ID")],
     decrypt: Annotated[bool, typer.Option("--decrypt", help="Show encrypted values.")] = False,
     as_json: JsonOption = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """Show one job, with its arguments, result and errors."""
-    app = place.app()
+    app = app_flags.app()
     info = app.jobs.get_sync(job_id)
     if decrypt:
         info = app.encryption.decrypt(info)
@@ -75,9 +81,9 @@ def show(
 
 @jobs.command()
 @with_option_sets
-def count(*, filters: FilterFlags, as_json: JsonOption = False, place: Place) -> None:
+def count(*, filters: FilterFlags, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Count the jobs that match every filter."""
-    total = place.app().jobs.count_sync(**filters.filter())
+    total = app_flags.app().jobs.count_sync(**filters.filter())
     terminal.out_json({"count": total} if as_json else total)
 
 
@@ -91,7 +97,7 @@ def _changing(how: Change) -> Callable[..., None]:
         filters: FilterFlags,
         everything: Annotated[bool, typer.Option("--all", help="Every job.")] = False,
         as_json: JsonOption = False,
-        place: Place,
+        app_flags: AppFlags,
     ) -> None:
         chosen = filters.filter()
         named = sorted({*(ids or ()), *(filters.id or ())})
@@ -102,7 +108,7 @@ def _changing(how: Change) -> Callable[..., None]:
                 if everything
                 else f"say which jobs to {how}: give ids, a filter such as --state, or --all"
             )
-        client = place.app().jobs
+        client = app_flags.app().jobs
         _require_all(client, named)
         changed: int = getattr(client, f"{how}_many_sync")(everything=everything, **chosen)
         obstacle = None

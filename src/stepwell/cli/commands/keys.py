@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import typer
 
 from stepwell.cli import reports
-from stepwell.cli.option_sets import JsonOption, Place, with_option_sets
+from stepwell.cli.option_sets import AppFlags, JsonOption, with_option_sets
 from stepwell.cli.views import layout, terminal
 from stepwell.queue.encryption.keyring import new_key
 from stepwell.runtime.client.encryption import KeyUse
@@ -22,17 +22,17 @@ def new() -> None:
 
 @keys.command()
 @with_option_sets
-def status(*, as_json: JsonOption = False, place: Place) -> None:
+def status(*, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Count the jobs and signals that need each key."""
-    usage = place.app().encryption.usage_sync()
+    usage = app_flags.app().encryption.usage_sync()
     _report(usage, as_json)
 
 
 @keys.command()
 @with_option_sets
-def reencrypt(*, place: Place) -> None:
+def reencrypt(*, app_flags: AppFlags) -> None:
     """Put every stored value under the first key. Nodes may go on running."""
-    encryption = place.app().encryption
+    encryption = app_flags.app().encryption
     terminal.out(f"re-encrypted {counted(encryption.reencrypt_sync(), 'row')}")
     _report(encryption.usage_sync(), as_json=False)
 

@@ -10,7 +10,7 @@ from stepwell.cli.database import DatabaseFlags, SchemaOption, UrlOption, requir
 from stepwell.cli.views import terminal
 from stepwell.queue.db import ledger, migrator
 from stepwell.queue.db.migration import Migration, bundled
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 
 
 def migrate(
@@ -37,7 +37,7 @@ def migrate(
     if not only_pending:
         _print_list(app, "applied", asyncio.run(app.migrate()), done=True)
         return
-    database = app.database
+    database = core_of(app).database
     missing = asyncio.run(database.run_unchecked(ledger.pending(database.schema, bundled())))
     if sql:
         _print_script(app, missing)
@@ -46,7 +46,7 @@ def migrate(
 
 
 def _print_script(app: App, steps: Sequence[Migration]) -> None:
-    schema = app.database.schema
+    schema = core_of(app).database.schema
     if steps:
         terminal.out(f"begin;\n\n{migrator.script(schema, steps)}\n\ncommit;")
     else:
@@ -57,4 +57,4 @@ def _print_list(app: App, verb: str, steps: Sequence[Migration], *, done: bool) 
     for step in steps:
         terminal.out(f"{verb} {step}")
     if done:
-        terminal.out(f"schema {app.database.schema.quoted} is up to date")
+        terminal.out(f"schema {core_of(app).database.schema.quoted} is up to date")

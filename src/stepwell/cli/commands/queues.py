@@ -7,14 +7,14 @@ import typer
 
 from stepwell.cli import reports
 from stepwell.cli.failures import complain
-from stepwell.cli.option_sets import JsonOption, Place, with_option_sets
+from stepwell.cli.option_sets import AppFlags, JsonOption, with_option_sets
 from stepwell.cli.views import queues as queue_views
 from stepwell.cli.views import terminal
 from stepwell.errors import InvalidInput
 from stepwell.queue.admin import queue_admin
 from stepwell.queue.limits.queue_limits import NAMES
 from stepwell.queue.limits.rates import Rate
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 
 queues = typer.Typer(
     name="queues",
@@ -27,9 +27,9 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The queue.")]
 
 @queues.command("list")
 @with_option_sets
-def list_queues(*, as_json: JsonOption = False, place: Place) -> None:
+def list_queues(*, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """List each queue that has jobs, a node or a setting."""
-    found = place.app().queues.list_sync()
+    found = app_flags.app().queues.list_sync()
     reports.listing(
         found, queue_views.print_table, as_json, if_none="no queue has jobs, a node or a setting"
     )
@@ -37,18 +37,18 @@ def list_queues(*, as_json: JsonOption = False, place: Place) -> None:
 
 @queues.command()
 @with_option_sets
-def pause(*, name: Name, as_json: JsonOption = False, place: Place) -> None:
+def pause(*, name: Name, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Start no more of a queue's jobs, on any node."""
-    app = place.app()
+    app = app_flags.app()
     app.queues.pause_sync(name)
     _report(app, name, {"paused": True}, "is paused", as_json)
 
 
 @queues.command()
 @with_option_sets
-def resume(*, name: Name, as_json: JsonOption = False, place: Place) -> None:
+def resume(*, name: Name, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Undo a pause."""
-    app = place.app()
+    app = app_flags.app()
     app.queues.resume_sync(name)
     _report(app, name, {"paused": False}, "is not paused", as_json)
 
@@ -63,12 +63,12 @@ def scale(
     ] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Go back to each node's own.")] = False,
     as_json: JsonOption = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """Set how many of a queue's jobs each node runs at once."""
     if reset == (limit is not None):
         raise InvalidInput("give either LIMIT or --reset")
-    app = place.app()
+    app = app_flags.app()
     app.queues.scale_sync(name, limit)
     outcome = "has each node's own limit" if reset else f"has a limit of {limit:,} on each node"
     _report(app, name, {"limit": limit}, outcome, as_json)
@@ -93,19 +93,19 @@ def set_limits(
     ] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Go back to what nodes declare.")] = False,
     as_json: JsonOption = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """Set a queue's limits across all nodes. The value "none" lifts one."""
     given = zip(NAMES, (global_limit, rate, partition_limit, partition_rate), strict=True)
     changes = {limit: _parse(limit, text) for limit, text in given if text is not None}
     if reset == bool(changes):
         raise InvalidInput("give either some limits, such as --global-limit 10, or --reset")
-    app = place.app()
+    app = app_flags.app()
     if reset:
         app.queues.reset_limits_sync(name)
     else:
         app.queues.set_limits_sync(name, **changes)
-    limits = app.database.run_sync(queue_admin.limits_of(name))
+    limits = core_of(app).database.run_sync(queue_admin.limits_of(name))
     _report(app, name, {"limits": limits}, queue_views.in_words(limits), as_json)
 
 

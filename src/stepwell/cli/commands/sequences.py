@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from stepwell.cli import reports
-from stepwell.cli.option_sets import JsonOption, LimitOption, Place, with_option_sets
+from stepwell.cli.option_sets import AppFlags, JsonOption, LimitOption, with_option_sets
 from stepwell.cli.views import layout
 from stepwell.queue.flows.sequences import HaltedSequence
 
@@ -23,20 +23,23 @@ def list_halted(
     *,
     limit: LimitOption = 100,
     as_json: JsonOption = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """List the halted sequences, each with the discarded job that holds it up."""
-    found = place.app().sequences.halted_sync(limit=limit)
+    found = app_flags.app().sequences.halted_sync(limit=limit)
     reports.listing(found, _print_table, as_json, if_none="no sequence is halted", limit=limit)
 
 
 @sequences.command()
 @with_option_sets
 def resume(
-    *, key: Annotated[str, typer.Argument(metavar="KEY")], as_json: JsonOption = False, place: Place
+    *,
+    key: Annotated[str, typer.Argument(metavar="KEY")],
+    as_json: JsonOption = False,
+    app_flags: AppFlags,
 ) -> None:
     """Go on without the job that halted a sequence. To run it again, use "jobs retry"."""
-    resumed = place.app().sequences.resume_sync(key)
+    resumed = app_flags.app().sequences.resume_sync(key)
     obstacle = None if resumed else f'nothing was resumed: no halted sequence has the key "{key}"'
     reports.change({"resumed": resumed}, f'sequence "{key}" goes on', as_json, obstacle=obstacle)
 

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from stepwell.cli.database import DatabaseFlags, require_database
-from stepwell.cli.option_sets import JsonOption, Place, with_option_sets
+from stepwell.cli.option_sets import AppFlags, JsonOption, with_option_sets
 from stepwell.cli.views import layout, terminal
 from stepwell.queue.db import connection
 from stepwell.queue.storage import horizon, profiles, server, tables
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.doctor.vacuuming import describe
 from stepwell.runtime.wording import rough
 
@@ -22,9 +22,9 @@ _HOLDERS_SHOWN = 5
 
 @vacuum.command()
 @with_option_sets
-def status(*, as_json: JsonOption = False, place: Place) -> None:
+def status(*, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Show each table's size, dead rows and settings, and what holds vacuum back."""
-    database = place.app().database
+    database = core_of(app_flags.app()).database
     found = database.run_sync(tables.read(database.schema))
     settings_off = database.run_sync(server.settings_off())
     holders = database.run_sync(horizon.read()).holders
@@ -49,11 +49,11 @@ def tune(
     sql: Annotated[
         bool, typer.Option("--sql", help="Print the SQL and apply nothing. Needs no database.")
     ] = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """Give the tables whose rows come and go a profile of autovacuum settings."""
-    app = DatabaseFlags(place.url, place.schema).app(place.target)
-    script = profiles.script(app.database.schema, profile)
+    app = DatabaseFlags(app_flags.url, app_flags.schema).app(app_flags.target)
+    script = profiles.script(core_of(app).database.schema, profile)
     if sql:
         terminal.out(script)
         return
@@ -63,7 +63,7 @@ def tune(
 
 
 async def _apply(app: App, script: str) -> None:
-    async with await connection.connect(await app.database.checked()) as conn:
+    async with await connection.connect(await core_of(app).database.checked()) as conn:
         with connection.Deadline(conn, 2 * connection.DEADLINE):
             async with conn.transaction():
                 await conn.execute("set local lock_timeout = '20s'")

@@ -8,8 +8,9 @@ import typer
 
 from stepwell.cli.database import SchemaOption, UrlOption
 from stepwell.cli.logs import Level, set_up_logs
-from stepwell.cli.option_sets import Place
+from stepwell.cli.option_sets import AppFlags
 from stepwell.cli.views import terminal
+from stepwell.runtime.app import core_of
 
 if TYPE_CHECKING:
     from stepwell.web.security.access import Auth
@@ -52,8 +53,8 @@ def web(
 
     secret = os.environ.get(TOKEN_VARIABLE)
     auth: Auth = "loopback" if secret is None else Token(secret)
-    app = Place(target, url, schema).app()
-    app.load_imports()
+    app = AppFlags(target, url, schema).app()
+    core_of(app).load_imports()
     set_up_logs(Level.INFO)
     served = dashboard(
         app,
@@ -67,7 +68,7 @@ def web(
     async def serve() -> None:
         with server.listen(host, port, auth) as listener:
             async with app:
-                await server.Server(served).serve_until_signalled(
+                await server.DashboardServer(served).serve_until_signalled(
                     listener, lambda address: terminal.out(f"the dashboard is at {address}")
                 )
 

@@ -6,7 +6,13 @@ from typing import Annotated, cast, get_args
 import typer
 
 from stepwell.cli import reports
-from stepwell.cli.option_sets import BeforeOption, JsonOption, LimitOption, Place, with_option_sets
+from stepwell.cli.option_sets import (
+    AppFlags,
+    BeforeOption,
+    JsonOption,
+    LimitOption,
+    with_option_sets,
+)
 from stepwell.cli.views import terminal
 from stepwell.cli.views import workflows as workflow_views
 from stepwell.queue.flows.workflows import WorkflowState
@@ -32,11 +38,11 @@ def list_workflows(
     limit: LimitOption = 50,
     before: BeforeOption = None,
     as_json: JsonOption = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """List the newest workflows."""
     wanted = cast(WorkflowState | None, state)  # The app checks it.
-    found = place.app().workflows.list_sync(limit=limit, before=before, state=wanted)
+    found = app_flags.app().workflows.list_sync(limit=limit, before=before, state=wanted)
     reports.listing(
         found,
         workflow_views.print_table,
@@ -57,10 +63,10 @@ def show(
         int | None, typer.Option(metavar="JOB", help="Only higher job ids: the next page.")
     ] = None,
     as_json: JsonOption = False,
-    place: Place,
+    app_flags: AppFlags,
 ) -> None:
     """Show one workflow, with its jobs and what each runs after."""
-    client = place.app().workflows
+    client = app_flags.app().workflows
     info = client.get_sync(workflow_id)
     jobs = client.jobs_sync(workflow_id, limit=limit, after=after)
     if as_json:
@@ -73,17 +79,17 @@ def show(
 
 @workflows.command()
 @with_option_sets
-def cancel(*, workflow_id: Id, as_json: JsonOption = False, place: Place) -> None:
+def cancel(*, workflow_id: Id, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Cancel a workflow's live jobs. Its on_end callback then runs."""
-    changed = place.app().workflows.cancel_sync(workflow_id)
+    changed = app_flags.app().workflows.cancel_sync(workflow_id)
     _report("cancelled", changed, "it has no live job, other than an on_end callback", as_json)
 
 
 @workflows.command()
 @with_option_sets
-def retry(*, workflow_id: Id, as_json: JsonOption = False, place: Place) -> None:
+def retry(*, workflow_id: Id, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Run a workflow's cancelled and discarded jobs again, in their order."""
-    changed = place.app().workflows.retry_sync(workflow_id)
+    changed = app_flags.app().workflows.retry_sync(workflow_id)
     _report("retried", changed, "it has no cancelled or discarded job, or has expired", as_json)
 
 

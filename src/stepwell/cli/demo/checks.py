@@ -2,45 +2,45 @@
 
 from typing import NamedTuple
 
-from stepwell.cli.demo.crash import Aftermath, Kill
+from stepwell.cli.demo.crash import CrashReport, Kill
 from stepwell.telemetry import names
 from stepwell.testing.collector import CollectedSpan
 
 
-class Check(NamedTuple):
+class DemoCheck(NamedTuple):
     holds: bool
     claim: str
 
 
 def checks_of(
-    kill: Kill | None, aftermath: Aftermath, spans: list[CollectedSpan], *, scripted: bool
-) -> list[Check]:
-    exchanges, refunds = aftermath.exchanges, aftermath.refunds
-    answered = sum(isinstance(exchange.answer, str) for exchange in exchanges)
-    results = sum(exchange.tool_results for exchange in exchanges)
+    kill: Kill | None, report: CrashReport, spans: list[CollectedSpan], *, scripted: bool
+) -> list[DemoCheck]:
+    answers, refunds = report.answers, report.refunds
+    answered = sum(isinstance(each.answer, str) for each in answers)
+    results = sum(each.tool_results for each in answers)
     traces = [span.trace_id for span in spans if span.name.startswith("invoke_agent")]
     traced = {span.trace_id for span in spans if span.attributes.get(names.OUTCOME) == "completed"}
     closed = {span.trace_id for span in spans if names.RUN_STATE in span.attributes}
     held = kill.calls_held if kill else 0
     return [
         # A real model may fail a run, through no fault of the queue's.
-        Check(
-            answered == len(exchanges) or not scripted,
-            f"{len(exchanges)} runs ended, {answered} with an answer",
+        DemoCheck(
+            answered == len(answers) or not scripted,
+            f"{len(answers)} runs ended, {answered} with an answer",
         ),
-        Check(
-            0 < held <= len(aftermath.rescues),
-            f"{len(aftermath.rescues)} of {held} interrupted tool calls rescued"
+        DemoCheck(
+            0 < held <= len(report.rescues),
+            f"{len(report.rescues)} of {held} interrupted tool calls rescued"
             if kill
             else "no worker was killed, since the model never called the tool",
         ),
-        Check(
+        DemoCheck(
             refunds.rows == refunds.calls == results,
             f"each refund written once: {refunds.rows} rows for {results} calls, "
             f"{refunds.inserted - refunds.rows} more rolled back",
         ),
-        Check(
-            len(traces) == len(exchanges) and set(traces) == traced == closed,
+        DemoCheck(
+            len(traces) == len(answers) and set(traces) == traced == closed,
             f"one trace per run: {len(traces)} traces hold every completed step",
         ),
     ]

@@ -25,7 +25,7 @@ class Kill:
 
 
 @dataclass(frozen=True)
-class Exchange:
+class AnsweredQuestion:
     question: str
     run_id: str
     answer: str | RunFailed
@@ -33,8 +33,8 @@ class Exchange:
 
 
 @dataclass(frozen=True)
-class Aftermath:
-    exchanges: list[Exchange]
+class CrashReport:
+    answers: list[AnsweredQuestion]
     rescues: list[Rescue]
     refunds: Refunds
 
@@ -78,16 +78,16 @@ class Crash:
         await self._conn.execute("select pg_advisory_unlock(%s)", [shop.GATE])
         return kill
 
-    async def await_recovery(self) -> Aftermath:
+    async def await_recovery(self) -> CrashReport:
         await self._until(self._runs_have_ended, "the runs to end")
-        exchanges = [await self._exchange(question, run) for question, run in self._runs.items()]
+        answers = [await self._exchange(question, run) for question, run in self._runs.items()]
         rescues, refunds = await self._evidence.rescues(), await self._evidence.refunds()
         for worker in self._alive:  # Which makes it flush its spans.
             worker.process.terminate()
             await asyncio.to_thread(worker.process.wait, 30)
-        return Aftermath(exchanges, rescues, refunds)
+        return CrashReport(answers, rescues, refunds)
 
-    async def _exchange(self, question: str, run: Run) -> Exchange:
+    async def _exchange(self, question: str, run: Run) -> AnsweredQuestion:
         answer: str | RunFailed
         try:
             answer = str((await run.result(timeout=0)).output)
@@ -95,7 +95,7 @@ class Crash:
             answer = failure
         messages = await self._agent.messages(run.conversation_id)
         results = sum(message.role == "tool" and not message.is_error for message in messages)
-        return Exchange(question, run.id, answer, results)
+        return AnsweredQuestion(question, run.id, answer, results)
 
     async def _workers_are_up(self) -> bool:
         return len(await self._evidence.nodes()) >= len(self._alive)

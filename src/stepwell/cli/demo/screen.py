@@ -8,8 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from stepwell.cli.demo import shop
-from stepwell.cli.demo.checks import Check
-from stepwell.cli.demo.crash import Aftermath, Kill
+from stepwell.cli.demo.checks import DemoCheck
+from stepwell.cli.demo.crash import CrashReport, Kill
 from stepwell.cli.demo.span_tree import span_tree
 from stepwell.cli.demo.workers import WorkerProcess
 from stepwell.cli.views.terminal import one_line
@@ -47,31 +47,31 @@ class Screen:
         story = f": worker {kill.worker.label} dies inside {calls}, before the commit."
         self._show(Text.assemble((command, "bold red"), story))
 
-    def recovery(self, kill: Kill, aftermath: Aftermath) -> None:
+    def recovery(self, kill: Kill, report: CrashReport) -> None:
         self._heading("Recovery")
-        for rescue in aftermath.rescues:
+        for rescue in report.rescues:
             seconds = (rescue.restarted_at - kill.at).total_seconds()
             self._show(
                 f"job {rescue.job_id:<2} {rescue.worker}  rescued, and run by worker "
                 f"{self._label_of(rescue.node)} {seconds:.1f} s after the kill"
             )
 
-    def answers(self, aftermath: Aftermath) -> None:
+    def answers(self, report: CrashReport) -> None:
         self._heading("Answers")
         table = Table.grid(padding=(0, 2))
         table.add_column(style="dim", no_wrap=True)
-        for exchange in aftermath.exchanges:
-            style = "" if isinstance(exchange.answer, str) else "yellow"
-            table.add_row(exchange.question, Text(one_line(str(exchange.answer), 160), style))
+        for answered in report.answers:
+            style = "" if isinstance(answered.answer, str) else "yellow"
+            table.add_row(answered.question, Text(one_line(str(answered.answer), 160), style))
         self._show(table)
 
-    def trace(self, spans: list[CollectedSpan], aftermath: Aftermath) -> None:
-        rescued = {rescue.run_id for rescue in aftermath.rescues}
-        shown = max(aftermath.exchanges, key=lambda exchange: exchange.run_id in rescued)
+    def trace(self, spans: list[CollectedSpan], report: CrashReport) -> None:
+        rescued = {rescue.run_id for rescue in report.rescues}
+        shown = max(report.answers, key=lambda answered: answered.run_id in rescued)
         self._heading(f'Trace of "{shown.question}"')
         self._show(span_tree(spans, shown.run_id, self._label_of))
 
-    def checks(self, checks: list[Check]) -> None:
+    def checks(self, checks: list[DemoCheck]) -> None:
         self._heading("Checks")
         for holds, claim in checks:
             self._show(Text.assemble(("ok  ", "green") if holds else ("FAILED  ", "red"), claim))

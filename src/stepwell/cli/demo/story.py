@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from stepwell.agents import Agent, Message, ModelError, OpenAIChat
 from stepwell.cli.demo import shop
-from stepwell.cli.demo.checks import Check, checks_of
+from stepwell.cli.demo.checks import DemoCheck, checks_of
 from stepwell.cli.demo.crash import Crash
 from stepwell.cli.demo.screen import Screen
 from stepwell.cli.demo.workers import (
@@ -21,6 +21,7 @@ from stepwell.cli.demo.workers import (
 )
 from stepwell.errors import ConfigError
 from stepwell.queue.db import connection
+from stepwell.runtime.app import core_of
 from stepwell.runtime.connections.address import URL_VARIABLES
 from stepwell.runtime.embedded import EmbeddedServer
 from stepwell.testing.collector import Collector
@@ -29,7 +30,7 @@ from stepwell.testing.scripted_server import ScriptedServer
 
 def tell(
     real_model: str | None, base_url: str | None, afterwards: Callable[[str], None] | None = None
-) -> list[Check]:
+) -> list[DemoCheck]:
     """`afterwards` is given the database's URL, before that is removed."""
     _isolate(keep_provider=real_model is not None)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
@@ -69,20 +70,23 @@ async def _play(
     workers: list[WorkerProcess],
     collector: Collector,
     real_model: str | None,
-) -> list[Check]:
-    async with agent.app, await connection.connect(await agent.app.database.conninfo()) as conn:
+) -> list[DemoCheck]:
+    async with (
+        agent.app,
+        await connection.connect(await core_of(agent.app).database.conninfo()) as conn,
+    ):
         screen.setting(conn.info.server_version, real_model, workers)
         crash = Crash(agent, conn, workers, collector)
         await crash.start_conversations()
         screen.started()
         if kill := await crash.kill_a_worker():
             screen.killed(kill)
-        aftermath = await crash.await_recovery()
+        report = await crash.await_recovery()
     if kill:
-        screen.recovery(kill, aftermath)
-    screen.answers(aftermath)
-    screen.trace(collector.spans, aftermath)
-    checks = checks_of(kill, aftermath, collector.spans, scripted=real_model is None)
+        screen.recovery(kill, report)
+    screen.answers(report)
+    screen.trace(collector.spans, report)
+    checks = checks_of(kill, report, collector.spans, scripted=real_model is None)
     screen.checks(checks)
     return checks
 

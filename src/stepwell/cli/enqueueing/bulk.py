@@ -14,7 +14,7 @@ from stepwell.cli.views.progress import progress_bar
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db.connection import CONNECT_OPTIONS
 from stepwell.queue.jobs.new_job import NewJob
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 
 BATCH_JOBS = 2000
 _BATCH_CHARACTERS = 2**22
@@ -27,7 +27,8 @@ class Tally:
 
 
 def enqueue_all(app: App, jobs: Iterable[NewJob]) -> Tally:
-    conninfo = app.database.block_on(app.database.checked())
+    database = core_of(app).database
+    conninfo = database.block_on(database.checked())
     tally, total = Tally(), 0
     # Set aside first: a transaction that waited on a slow pipe would hold up vacuum and keys.
     with tempfile.TemporaryFile() as spool:

@@ -14,7 +14,7 @@ from stepwell.cli.failures import reporting
 from stepwell.cli.processes.assignment import Assignment
 from stepwell.cli.processes.child import REPORT_EVERY
 from stepwell.cli.processes.foreground import SignalledNode
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 
 
 class Supervised:
@@ -55,7 +55,7 @@ class Supervised:
         health = self._node.health()
         assert health is not None
         assert self._app is not None
-        server = self._app.database.address.server
+        server = core_of(self._app).database.address.server
         report = {"health": asdict(health), "embedded": server and str(server.directory)}
         with suppress(OSError):
             self._line.sendall(f"{json.dumps(report)}\n".encode())

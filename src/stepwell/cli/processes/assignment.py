@@ -8,7 +8,7 @@ from stepwell.cli.database import DatabaseFlags, require_database
 from stepwell.cli.loading import load_workers
 from stepwell.cli.logs import Format, Level, set_up_logs
 from stepwell.cli.processes.foreground import SignalledNode
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.telemetry.export import exporting
 
 
@@ -27,7 +27,8 @@ class Assignment:
         load_workers(app, self.target)
         require_database(app)
         if self.listen_url is not None:
-            app.settings = replace(app.settings, listen_url=self.listen_url)
+            database = core_of(app).database
+            database.settings = replace(database.settings, listen_url=self.listen_url)
         set_up_logs(self.log_level, self.log_format)
         return app
 

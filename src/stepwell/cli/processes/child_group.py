@@ -45,9 +45,9 @@ class ChildGroup:
         await asyncio.gather(*map(self._keep_filled, range(len(self._children))))
         return self._status
 
-    async def _keep_filled(self, place: int) -> None:
+    async def _keep_filled(self, app_flags: int) -> None:
         pause = _FIRST_PAUSE
-        while child := await self._spawn(place):
+        while child := await self._spawn(app_flags):
             began = time.monotonic()
             if await child.started():
                 self._on_start(child)
@@ -62,12 +62,12 @@ class ChildGroup:
             await self._rest(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    async def _spawn(self, place: int) -> Child | None:
+    async def _spawn(self, app_flags: int) -> Child | None:
         # While none serves, one tries alone, so that what keeps all from starting is said once.
         async with self._turn:
             if self._stopping.is_set():
                 return None
-            child = self._children[place] = await Child.spawn(self._assignment)
+            child = self._children[app_flags] = await Child.spawn(self._assignment)
             child.stop(self._stops)
             if not (self._any_serving() or await child.started() or self._any_serving()):
                 self._give_up(await child.ended())

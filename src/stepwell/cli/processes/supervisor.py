@@ -8,7 +8,7 @@ from stepwell.cli.processes.assignment import Assignment
 from stepwell.cli.processes.child import Child
 from stepwell.cli.processes.child_group import ChildGroup
 from stepwell.cli.processes.foreground import STOP_SIGNALS
-from stepwell.runtime.concurrency.service import Alarm
+from stepwell.runtime.concurrency.service import Waker
 from stepwell.runtime.embedded import EmbeddedServer
 from stepwell.runtime.node.health import Health
 
@@ -20,7 +20,7 @@ class Supervisor:
         self._new_group = partial(ChildGroup, assignment, size, self._share_embedded_server)
         self._group = self._new_group()
         self._signals = 0
-        self._news = Alarm()
+        self._news = Waker()
         self._server: EmbeddedServer | None = None
 
     def health(self) -> list[Health]:
@@ -62,7 +62,7 @@ class Supervisor:
 
     def _stop(self, times: int) -> None:
         self._group.stop(times)
-        self._news.ring()
+        self._news.wake()
 
     def _share_embedded_server(self, child: Child) -> None:
         """Or it would stop whenever the last child is being replaced."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import textwrap
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from stepwell.cli.chat.run_screen import call_text
 from stepwell.cli.views import layout, terminal
 from stepwell.cli.views.layout import Cell
 from stepwell.runtime.wording import counted, relative
@@ -86,3 +86,8 @@ def _labelled(label: str, text: str, style: str = "") -> Iterator[list[Cell]]:
     """Indented, so that no line of a message can pass for a message of its own."""
     indented = textwrap.indent(terminal.plain(text), " " * _LABEL_WIDTH)
     yield [Cell(label.ljust(_LABEL_WIDTH), "bold"), Cell(indented.lstrip(" "), style)]
+
+
+def call_text(tool: str, arguments: Mapping[str, Any]) -> str:
+    """A tool call in full, since someone may approve it. JSON keeps each value on one line."""
+    return f"{tool}({json.dumps(arguments, ensure_ascii=False) if arguments else ''})"

@@ -56,14 +56,14 @@ _SUCCESSOR = """parent_id is not null and not exists (
 )"""
 
 
-class Outset(NamedTuple):
+class StartingPoint(NamedTuple):
     """Where things stood as a change began."""
 
     newest_id: int
     time: datetime
 
 
-class Batch(NamedTuple):
+class ChangedBatch(NamedTuple):
     changed: int
     after: int | None
     """Where the next one starts; None when there are no more."""
@@ -105,8 +105,8 @@ class Selection:
         return [*live, "finished_jobs"] if states & set(ENDED) and change != "cancel" else live
 
     def change(
-        self, change: Change, table: Table, after: int, outset: Outset, notify: bool
-    ) -> Statement[Batch]:
+        self, change: Change, table: Table, after: int, starting_point: StartingPoint, notify: bool
+    ) -> Statement[ChangedBatch]:
         """One batch. Locking checks the filter again, so a job that has moved on is left alone."""
         if table == "finished_jobs":
             # Not those that the pass over live jobs hurried, and that have ended since.
@@ -126,8 +126,8 @@ class Selection:
                 offset 0
             ) chosen
             """,
-            {**self.params, **outset._asdict(), "after": after, "notify": notify},
-            lambda rows: Batch(*rows[0]),
+            {**self.params, **starting_point._asdict(), "after": after, "notify": notify},
+            lambda rows: ChangedBatch(*rows[0]),
         )
 
     def where(self, state: str) -> str:
@@ -136,9 +136,9 @@ class Selection:
         return " and ".join(conditions) or "true"
 
 
-def outset() -> Statement[Outset]:
+def starting_point() -> Statement[StartingPoint]:
     query = "select last_value, clock_timestamp() from {schema}.job_ids"
-    return Statement(query, {}, lambda rows: Outset(*rows[0]))
+    return Statement(query, {}, lambda rows: StartingPoint(*rows[0]))
 
 
 def _checked(part: str, value: Any) -> object:

@@ -15,7 +15,7 @@ Missed = Literal["skip", "latest", "backfill"]
 
 
 @dataclass(frozen=True)
-class Entry:
+class CronEntry:
     """As `App.cron` declares it."""
 
     name: str
@@ -35,7 +35,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class StoredEntry:
+class StoredCronEntry:
     schedule: Schedule
     next_at: datetime
     last_at: datetime | None
@@ -43,7 +43,7 @@ class StoredEntry:
     """Whether the node that declared this schedule is still registered."""
 
 
-def read(names: list[str]) -> Statement[tuple[datetime, dict[str, StoredEntry]]]:
+def read(names: list[str]) -> Statement[tuple[datetime, dict[str, StoredCronEntry]]]:
     """The database's time, and those of the entries that are stored."""
     return Statement(
         """
@@ -74,7 +74,7 @@ def declare(name: str, schedule: Schedule, next_at: datetime, node: int) -> Stat
 
 def fire(
     name: str,
-    stored: StoredEntry,
+    stored: StoredCronEntry,
     last_at: datetime,
     next_at: datetime,
     notify: bool,
@@ -110,9 +110,9 @@ def forget_abandoned() -> Statement[None]:
     )
 
 
-def _read_entries(rows: Rows) -> tuple[datetime, dict[str, StoredEntry]]:
+def _read_entries(rows: Rows) -> tuple[datetime, dict[str, StoredCronEntry]]:
     return _utc(rows[0][0]), {
-        name: StoredEntry(
+        name: StoredCronEntry(
             Schedule(expression, zone), _utc(next_at), last_at and _utc(last_at), upheld
         )
         for _, name, expression, zone, next_at, last_at, upheld in rows

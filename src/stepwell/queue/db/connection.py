@@ -76,7 +76,7 @@ async def configure(conn: Session) -> None:
 
 
 def configure_sync(conn: BlockingSession) -> None:
-    deadline = threading.Timer(_SECONDS_TO_SET_UP, sever, [conn])
+    deadline = threading.Timer(_SECONDS_TO_SET_UP, abort, [conn])
     deadline.daemon = True
     deadline.start()
     try:
@@ -146,10 +146,10 @@ class Deadline:
             self._timer = asyncio.get_running_loop().call_later(1, self._expire)
         else:
             self._passed = True
-            sever(self._conn)
+            abort(self._conn)
 
 
-def sever(conn: psycopg.BaseConnection[Any]) -> None:
+def abort(conn: psycopg.BaseConnection[Any]) -> None:
     """Break a connection that a task or thread may be using, which then gets an error."""
     with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(conn.fileno())) as twin:
         twin.shutdown(socket.SHUT_RDWR)

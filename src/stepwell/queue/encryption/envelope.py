@@ -3,6 +3,8 @@
 import re
 from typing import Any, TypeGuard
 
+from stepwell.queue import json_text
+
 FIELD = "$encrypted"
 HIDDEN = "(encrypted)"
 """What is shown in place of an encrypted value, and stored as an encrypted error's message."""
@@ -15,7 +17,7 @@ _OPENING = f'{{"{FIELD}":'
 
 
 def wrap(sealed: str) -> str:
-    return f'{_OPENING}"{sealed}"}}'
+    return json_text.dumps({FIELD: sealed})
 
 
 def is_encrypted(value: object) -> TypeGuard[dict[str, Any]]:

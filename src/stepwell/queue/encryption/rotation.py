@@ -39,7 +39,7 @@ _LAYOUTS: dict[Table, _Layout] = {
 }
 
 
-class Sighting(NamedTuple):
+class EncryptedRow(NamedTuple):
     id: RowId
     table: Table
     size: int
@@ -52,7 +52,7 @@ class Rewrite(NamedTuple):
     after: Sequence[str | None]
 
 
-def page(tables: Sequence[Table], after: RowId) -> Statement[list[Sighting]]:
+def page(tables: Sequence[Table], after: RowId) -> Statement[list[EncryptedRow]]:
     parts = " union all ".join(
         f"(select {layout.id} as id, '{table}' as source,"
         f" concat_ws(' ', {', '.join(layout.columns)}) as stored"
@@ -68,7 +68,7 @@ def page(tables: Sequence[Table], after: RowId) -> Statement[list[Sighting]]:
         order by id
         """,
         {"after": after, "pattern": KEY_ID_PATTERN},
-        lambda rows: [Sighting(*row) for row in rows],
+        lambda rows: [EncryptedRow(*row) for row in rows],
     )
 
 

@@ -48,7 +48,7 @@ def stopping(node_id: int) -> Statement[set[int]]:
     )
 
 
-def pass_turns(node_id: int, job_ids: list[int], notify: bool) -> Statement[int]:
+def release_stopped_heads(node_id: int, job_ids: list[int], notify: bool) -> Statement[int]:
     return Statement(
         "select {schema}.release_stopped_heads(%(node)s, %(ids)s::bigint[], %(notify)s)",
         {"node": node_id, "ids": job_ids, "notify": notify},

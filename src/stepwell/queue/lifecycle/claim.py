@@ -7,7 +7,7 @@ from pydantic_core import to_json
 
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.queue.lifecycle.cursor import END, Position, Range
-from stepwell.queue.lifecycle.lanes import NO_PARTITION, Sighting
+from stepwell.queue.lifecycle.lanes import NO_PARTITION, LaneRange
 
 SUSPECT_AFTER_RESCUES = 2
 SWEPT_LANES = 2000
@@ -86,9 +86,9 @@ def orphans(limit: int) -> Statement[list[Claim]]:
 def sweep(
     queue: str,
     positions: Mapping[int, Position],
-    taker: Mapping[str, Any],
+    claimant: Mapping[str, Any],
     start: str = NO_PARTITION,
-) -> Statement[list[Sighting]]:
+) -> Statement[list[LaneRange]]:
     """Where claimable jobs are, but for those ahead of a cursor. It reads every dead row there.
 
     With `SWEPT_LANES` or more, there may be others: `start` again from the last one's partition.
@@ -96,16 +96,16 @@ def sweep(
     cursors = [[priority, *position] for priority, position in positions.items()]
     return Statement(
         """
-        select '', * from {schema}.sweep(%(queue)s, %(cursors)s, %(taker)s)
+        select '', * from {schema}.sweep(%(queue)s, %(cursors)s, %(claimant)s)
         union all
-        select * from {schema}.sweep_lanes(%(queue)s, %(first)s, %(taker)s, %(limit)s)
+        select * from {schema}.sweep_lanes(%(queue)s, %(first)s, %(claimant)s, %(limit)s)
         """,
         {
             "queue": queue,
             "cursors": to_json(cursors).decode(),
             "first": start or (_BEFORE_ANY_NAME if positions else NO_PARTITION),
             "limit": SWEPT_LANES,
-            "taker": to_json(taker).decode(),
+            "claimant": to_json(claimant).decode(),
         },
         lambda rows: [(row[0], Range(row[1], (row[2], row[3]), END)) for row in rows],
     )

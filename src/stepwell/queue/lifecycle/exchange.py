@@ -10,17 +10,17 @@ from stepwell.queue.db.statement import Statement
 from stepwell.queue.lifecycle.claim import Claim, read_claims
 from stepwell.queue.lifecycle.cursor import Position, Range
 from stepwell.queue.lifecycle.finish import Finished, Outcome, encode_group
-from stepwell.queue.lifecycle.lanes import Offer, Round, Share, Sighting
+from stepwell.queue.lifecycle.lanes import FairClaimResult, LaneRange, LaneRequest, Share
 
 
-class Bookmark(NamedTuple):
+class WakeupCursor(NamedTuple):
     """How far the wake-ups have been read: the reading transaction's snapshot and own id."""
 
     snapshot: str | None = None
     xid: str | None = None
 
 
-class Want(NamedTuple):
+class ClaimRequest(NamedTuple):
     """A claim to make. Successors that are born claimed come out of `free` first."""
 
     queue: str
@@ -32,12 +32,12 @@ class Want(NamedTuple):
     """Whether to ask when the next job falls due."""
 
 
-class WantInTurns(NamedTuple):
+class FairClaimRequest(NamedTuple):
     """A claim from lanes, which passes the queue's limits. With none free, it only reports."""
 
     queue: str
     free: int
-    offers: Sequence[Offer]
+    lanes: Sequence[LaneRequest]
     share: Share | None
     """None if the node knows of no limit that counts running jobs."""
     suspects: bool = False
@@ -62,62 +62,68 @@ class Control(NamedTuple):
 
 
 @dataclass(slots=True)
-class Exchanged:
-    bookmark: Bookmark
+class ExchangeResult:
+    wakeup_cursor: WakeupCursor
     finished: Finished
     claims: list[Claim]
     controls: dict[str, Control]
     scans: dict[str, Scan] = field(default_factory=dict)
-    rounds: dict[str, Round] = field(default_factory=dict)
-    woken: dict[str, list[Sighting]] = field(default_factory=dict)
+    fair_claims: dict[str, FairClaimResult] = field(default_factory=dict)
+    woken: dict[str, list[LaneRange]] = field(default_factory=dict)
 
 
 def exchange(
     *,
-    taker: Mapping[str, Any],
+    claimant: Mapping[str, Any],
     queues: Sequence[str],
     outcomes: Sequence[Outcome],
-    room: Mapping[str, int],
-    wants: Sequence[Want | WantInTurns],
-    bookmark: Bookmark,
+    free_slots: Mapping[str, int],
+    requests: Sequence[ClaimRequest | FairClaimRequest],
+    wakeup_cursor: WakeupCursor,
     horizon: float,
     notify: bool,
-    slots: Mapping[str, int] | None = None,
-) -> Statement[Exchanged]:
-    """`room` is how many may be born claimed in each queue, if it still has so many `slots`."""
-    request = to_json(
+    node_limits: Mapping[str, int] | None = None,
+) -> Statement[ExchangeResult]:
+    """Build the statement of one exchange.
+
+    Args:
+        free_slots: For each queue, how many successors may be born claimed.
+        node_limits: The limits that those free slots were counted under. If an operator has
+            since set a lower one, no successor is born claimed in that queue.
+    """
+    body = to_json(
         {
-            "claimant": taker,
+            "claimant": claimant,
             "queues": queues,
-            "free_slots": room,
-            "node_limits": slots,
-            "claims": [_encode_want(want) for want in wants],
-            "snapshot": bookmark.snapshot,
-            "xid": bookmark.xid,
+            "free_slots": free_slots,
+            "node_limits": node_limits,
+            "claims": [_encode_request(request) for request in requests],
+            "snapshot": wakeup_cursor.snapshot,
+            "xid": wakeup_cursor.xid,
             "horizon": horizon,
             "notify": notify,
         }
     )
     return Statement(
         "select {schema}.exchange(%(request)s, %(outcomes)s, %(attached)s)::text",
-        {"request": request.decode(), **encode_group(outcomes)},
-        lambda rows: _read(taker["token"], from_json(rows[0][0])),
+        {"request": body.decode(), **encode_group(outcomes)},
+        lambda rows: _read(claimant["token"], from_json(rows[0][0])),
     )
 
 
-def _encode_want(want: Want | WantInTurns) -> dict[str, Any]:
-    if isinstance(want, WantInTurns):
-        fields = want._asdict()
-        lanes = [offer.encoded() for offer in fields.pop("offers")]
-        return {**fields, "lanes": lanes, "share": want.share and want.share._asdict()}
-    ranges = [(priority, *first, *last) for priority, first, last in want.ranges]
-    return {**want._asdict(), "ranges": ranges}
+def _encode_request(request: ClaimRequest | FairClaimRequest) -> dict[str, Any]:
+    if isinstance(request, FairClaimRequest):
+        fields = request._asdict()
+        lanes = [lane.encoded() for lane in fields.pop("lanes")]
+        return {**fields, "lanes": lanes, "share": request.share and request.share._asdict()}
+    ranges = [(priority, *first, *last) for priority, first, last in request.ranges]
+    return {**request._asdict(), "ranges": ranges}
 
 
-def _read(token: int, reply: Mapping[str, Any]) -> Exchanged:
+def _read(token: int, reply: Mapping[str, Any]) -> ExchangeResult:
     finished, suspect = reply["finished"] or {}, reply["suspect"]
-    result = Exchanged(
-        Bookmark(reply["snapshot"], reply["xid"]),
+    result = ExchangeResult(
+        WakeupCursor(reply["snapshot"], reply["xid"]),
         Finished.read(finished),
         read_claims(token, finished.get("claimed"), born_claimed=True),
         {queue: Control(*values[:3]) for queue, values in (reply["controls"] or {}).items()},
@@ -129,9 +135,9 @@ def _read(token: int, reply: Mapping[str, Any]) -> Exchanged:
             result.claims += read_claims(token, scan["jobs"])
             reached = scan["reached"] and (scan["reached"][0], tuple(scan["reached"][1:]))
             result.scans[queue] = Scan(scan["now"], reached, scan["next_due"])
-    for queue, turns in reply["rounds"] or ():
-        result.claims += read_claims(token, turns.get("jobs"))
-        result.rounds[queue] = Round.read(turns)
+    for queue, fair in reply["rounds"] or ():
+        result.claims += read_claims(token, fair.get("jobs"))
+        result.fair_claims[queue] = FairClaimResult.read(fair)
     for queue, priority, first_at, first_id, last_at, last_id, partition in reply["woken"] or ():
         span = Range(priority, (first_at, first_id), (last_at, last_id))
         result.woken.setdefault(queue, []).append((partition, span))

@@ -1,4 +1,4 @@
-"""Lanes: the jobs of one partition and priority, as a claim in turns is told and tells of them."""
+"""Lanes: the jobs of one partition and priority, as a fair claim requests and reports them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -7,12 +7,12 @@ from stepwell.queue.lifecycle.cursor import Position, Range
 
 NO_PARTITION = ""
 
-Sighting = tuple[str, Range]
+LaneRange = tuple[str, Range]
 """A partition, and where it has claimable jobs."""
 
 
-class Offer(NamedTuple):
-    """A lane whose turn it is."""
+class LaneRequest(NamedTuple):
+    """A lane that a fair claim is to take jobs from, and where those jobs are."""
 
     partition: str
     ranges: Sequence[Range]
@@ -36,8 +36,8 @@ class Share(NamedTuple):
     running: Mapping[str, int]
 
 
-class Visit(NamedTuple):
-    """What came of an offer."""
+class LaneResult(NamedTuple):
+    """What came of one `LaneRequest`."""
 
     passed: int
     next: Position | None
@@ -45,11 +45,11 @@ class Visit(NamedTuple):
     """When the next job falls due, or its partition's rate has room for it."""
 
 
-class Round(NamedTuple):
-    """What came of a claim in turns. It visits the first few offers, in order."""
+class FairClaimResult(NamedTuple):
+    """What came of a fair claim. `lanes` has a result for each of the first few requests."""
 
     now: int
-    visits: list[Visit]
+    lanes: list[LaneResult]
     saturated: frozenset[str]
     """The partitions that are at their limit, and `NO_PARTITION` if the whole queue is."""
     until: int | None
@@ -59,9 +59,9 @@ class Round(NamedTuple):
 
     @classmethod
     def read(cls, reply: Mapping[str, Any]) -> Self:
-        visits = [
-            Visit(passed, None if job_id is None else (at, job_id), until)
+        lanes = [
+            LaneResult(passed, None if job_id is None else (at, job_id), until)
             for passed, at, job_id, until in reply.get("lanes") or ()
         ]
         saturated = frozenset(reply.get("saturated") or ())
-        return cls(reply["now"], visits, saturated, reply["until"], reply.get("suspect") == "none")
+        return cls(reply["now"], lanes, saturated, reply["until"], reply.get("suspect") == "none")

@@ -8,19 +8,19 @@ from stepwell.queue.jobs.states import State
 
 
 @dataclass(frozen=True)
-class Offer:
+class LiveNode:
     """What a live node serves."""
 
     queues: list[str]
     workers: list[str]
 
-    def knows(self, worker: str) -> bool:
+    def handles(self, worker: str) -> bool:
         prefixes = tuple(name[:-1] for name in self.workers if name.endswith("*"))
         return worker in self.workers or worker.startswith(prefixes)
 
 
 @dataclass(frozen=True)
-class Pile:
+class JobCount:
     queue: str
     worker: str
     state: State
@@ -28,12 +28,12 @@ class Pile:
     age: float
     """Seconds since the first of them fell due."""
 
-    def is_served(self, offers: Sequence[Offer]) -> bool:
-        return any(self.queue in offer.queues and offer.knows(self.worker) for offer in offers)
+    def is_served(self, live_nodes: Sequence[LiveNode]) -> bool:
+        return any(self.queue in node.queues and node.handles(self.worker) for node in live_nodes)
 
 
 @dataclass(frozen=True)
-class Holdup:
+class HeldJobs:
     """A queue that is paused or limited."""
 
     held: int
@@ -42,24 +42,26 @@ class Holdup:
     """Seconds since the first of the others fell due."""
 
 
-def holdups() -> Statement[dict[str, Holdup]]:
+def held_jobs() -> Statement[dict[str, HeldJobs]]:
     return Statement(
-        "select * from {schema}.held_jobs()", {}, lambda rows: {r[0]: Holdup(*r[1:]) for r in rows}
+        "select * from {schema}.held_jobs()",
+        {},
+        lambda rows: {r[0]: HeldJobs(*r[1:]) for r in rows},
     )
 
 
-def offers() -> Statement[list[Offer]]:
+def live_nodes() -> Statement[list[LiveNode]]:
     return Statement(
         """
         select array(select jsonb_object_keys(queues)), workers from {schema}.nodes
         where expires_at > now()
         """,
         {},
-        lambda rows: [Offer(*row) for row in rows],
+        lambda rows: [LiveNode(*row) for row in rows],
     )
 
 
-def piles() -> Statement[list[Pile]]:
+def job_counts() -> Statement[list[JobCount]]:
     """Reads every live job, and no history."""
     return Statement(
         """
@@ -70,5 +72,5 @@ def piles() -> Statement[list[Pile]]:
         order by 1, 2, 3
         """,
         {},
-        lambda rows: [Pile(*row) for row in rows],
+        lambda rows: [JobCount(*row) for row in rows],
     )

@@ -6,7 +6,7 @@ from stepwell.queue.db.statement import Statement, scalar
 
 
 @dataclass(frozen=True)
-class Reader:
+class HistoryReader:
     pid: int
     application: str | None
     seconds: float | None
@@ -25,7 +25,7 @@ def overdue() -> Statement[float]:
     )
 
 
-def readers(schema_name: str) -> Statement[list[Reader]]:
+def readers(schema_name: str) -> Statement[list[HistoryReader]]:
     """Sessions that put a drop off. One that is idle in its transaction may hold no snapshot."""
     return Statement(
         """
@@ -38,5 +38,5 @@ def readers(schema_name: str) -> Statement[list[Reader]]:
         order by xact_start
         """,
         {"schema": schema_name},
-        lambda rows: [Reader(*row) for row in rows],
+        lambda rows: [HistoryReader(*row) for row in rows],
     )

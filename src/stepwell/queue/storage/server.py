@@ -7,7 +7,7 @@ from stepwell.queue.db.statement import Statement, scalar
 
 
 @dataclass(frozen=True)
-class Budget:
+class ConnectionLimit:
     scope: Literal["server", "database", "role"]
     used: int
     limit: int
@@ -25,7 +25,7 @@ def settings_off() -> Statement[list[str]]:
     )
 
 
-def budgets() -> Statement[list[Budget]]:
+def budgets() -> Statement[list[ConnectionLimit]]:
     """The server's limit, and then those that are set on this database and this role."""
     return Statement(
         """
@@ -46,5 +46,5 @@ def budgets() -> Statement[list[Budget]]:
         from pg_roles where rolname = session_user and rolconnlimit >= 0
         """,
         {},
-        lambda rows: [Budget(*row) for row in rows],
+        lambda rows: [ConnectionLimit(*row) for row in rows],
     )

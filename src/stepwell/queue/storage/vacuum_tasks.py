@@ -18,7 +18,7 @@ _COMMANDS = {
 
 
 @dataclass(frozen=True)
-class Chore:
+class VacuumTask:
     kind: Literal["drop", "vacuum", "reindex"]
     relation: str
     owned: bool
@@ -29,7 +29,7 @@ class Chore:
         return Statement(f'{_COMMANDS[self.kind]} {{schema}}."{name}"', {}, nothing)
 
 
-def needed(schema: Schema) -> Statement[list[Chore]]:
+def needed(schema: Schema) -> Statement[list[VacuumTask]]:
     # An entry's size is guessed high where there are no statistics, so as not to rebuild in vain.
     return Statement(
         """
@@ -59,5 +59,5 @@ def needed(schema: Schema) -> Statement[list[Chore]]:
         ) end
         """,
         {"quoted": schema.quoted, "name": schema.name, "dead": DEAD_ROWS, "bytes": INDEX_BYTES},
-        lambda rows: [Chore(*row) for row in rows],
+        lambda rows: [VacuumTask(*row) for row in rows],
     )

@@ -27,7 +27,7 @@ class Answer(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Seat:
+class ChunkEntry:
     """A job's place in a chunk. It is made in the job's own task."""
 
     job: Member[Any]
@@ -40,13 +40,15 @@ class Seat:
 class Chunk:
     """The call has a task of its own, so that it outlives any one of its jobs."""
 
-    def __init__(self, worker: ChunkWorker[...], seats: Sequence[Seat], context: Context) -> None:
+    def __init__(
+        self, worker: ChunkWorker[...], entries: Sequence[ChunkEntry], context: Context
+    ) -> None:
         self._worker = worker
-        self._seats = seats
-        self._present = len(seats)
-        for seat in seats:
-            seat.chunk = self
-            seat.on_start()
+        self._entries = entries
+        self._present = len(entries)
+        for entry in entries:
+            entry.chunk = self
+            entry.on_start()
         self._task = asyncio.create_task(self._run(), context=context)
 
     async def leave(self) -> None:
@@ -57,22 +59,22 @@ class Chunk:
             await asyncio.wait([self._task])
 
     async def _run(self) -> None:
-        worker, seats = self._worker, self._seats
+        worker, entries = self._worker, self._entries
         try:
-            with telemetry.calling(worker.name, [seat.span for seat in seats]):
-                outcomes = self._one_each(await worker.body.call([seat.job for seat in seats]))
+            with telemetry.calling(worker.name, [entry.span for entry in entries]):
+                outcomes = self._one_each(await worker.body.call([entry.job for entry in entries]))
         except BaseException as error:  # SystemExit and CancelledError too: a job ends no node.
             if asyncio.current_task(self._task.get_loop()) is not self._task:
                 raise  # The task is being collected, after its loop has closed.
-            outcomes = [error] * len(seats)
-        self._seats = ()  # They refer back to this, and would wait for the cycle collector.
-        for seat, outcome in zip(seats, outcomes, strict=True):
-            if not seat.answer.done():
+            outcomes = [error] * len(entries)
+        self._entries = ()  # They refer back to this, and would wait for the cycle collector.
+        for entry, outcome in zip(entries, outcomes, strict=True):
+            if not entry.answer.done():
                 raised_at = outcome.__traceback__ if isinstance(outcome, BaseException) else None
-                seat.answer.set_result(Answer(outcome, raised_at))
+                entry.answer.set_result(Answer(outcome, raised_at))
 
     def _one_each(self, value: object) -> Sequence[Any]:
-        count = len(self._seats)
+        count = len(self._entries)
         if value is None or isinstance(value, Snooze | Cancel):
             return [value] * count
         if isinstance(value, list | tuple) and len(value) == count:

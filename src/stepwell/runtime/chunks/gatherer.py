@@ -10,7 +10,7 @@ from contextvars import Context
 from typing import Any
 
 from stepwell.queue.lifecycle.claim import SUSPECT_AFTER_RESCUES
-from stepwell.runtime.chunks.chunk import Chunk, Seat
+from stepwell.runtime.chunks.chunk import Chunk, ChunkEntry
 from stepwell.runtime.chunks.worker import ChunkWorker, Member
 from stepwell.runtime.job import Job
 
@@ -22,18 +22,18 @@ class Gatherer:
         self._context = context
         """The node's, since no one job's context variables are right for all."""
         self._expected: set[Job] = set()
-        self._gathered: dict[Job, Seat] = {}
+        self._gathered: dict[Job, ChunkEntry] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._hurried = False
+        self._flushing = False
 
     def expect(self, job: Job, task: asyncio.Task[None]) -> None:
         """The job is claimed, and will join unless its arguments or its middleware prevent that."""
         self._expected.add(job)
         task.add_done_callback(lambda _: self._stop_expecting(job))
 
-    def hurry(self) -> None:
+    def flush(self) -> None:
         """From now on, wait only for jobs that are claimed already."""
-        self._hurried = True
+        self._flushing = True
         self._start_if_ready()
 
     async def join(
@@ -42,19 +42,21 @@ class Gatherer:
         """Gives what the worker returned for this job, or raises its error."""
         assert isinstance(job, Member)
         job.item = self._worker.item_of(arguments)
-        seat = Seat(job, on_start)
+        entry = ChunkEntry(job, on_start)
         if job._claim.rescues >= SUSPECT_AFTER_RESCUES:
-            self._start([seat])  # Alone, so that only the job that kills nodes is blamed for it.
+            self._start([entry])  # Alone, so that only the job that kills nodes is blamed for it.
         elif job._keyring and not self._worker.encrypted:
-            self._start([seat])  # The call's error could quote it, and plain jobs would store that.
+            self._start(
+                [entry]
+            )  # The call's error could quote it, and plain jobs would store that.
         else:
-            self._gathered[job] = seat
+            self._gathered[job] = entry
         self._stop_expecting(job)
         try:
-            answer = await seat.answer
+            answer = await entry.answer
         except asyncio.CancelledError:
-            if seat.chunk is not None:
-                await seat.chunk.leave()
+            if entry.chunk is not None:
+                await entry.chunk.leave()
             else:
                 self._gathered.pop(job, None)
                 self._start_if_ready()
@@ -67,7 +69,7 @@ class Gatherer:
 
     def _start_if_ready(self) -> None:
         is_full = len(self._gathered) >= self._worker.size
-        if is_full or not self._gathered or (self._hurried and not self._expected):
+        if is_full or not self._gathered or (self._flushing and not self._expected):
             self._start_gathered()
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(self.wait, self._start_gathered)
@@ -78,6 +80,6 @@ class Gatherer:
         gathered, self._gathered, self._timer = self._gathered, {}, None
         self._start(gathered.values())
 
-    def _start(self, seats: Iterable[Seat]) -> None:
-        if wanted := [seat for seat in seats if not seat.answer.cancelled()]:
+    def _start(self, entries: Iterable[ChunkEntry]) -> None:
+        if wanted := [entry for entry in entries if not entry.answer.cancelled()]:
             Chunk(self._worker, wanted, self._context.copy())

@@ -69,7 +69,7 @@ class ChunkWorker(Worker[P, Any]):
         except ValidationError as error:
             raise InvalidInput(f"{self.name}: wrong arguments: {explain(error)}") from None
 
-    def require_room(self, limits: Mapping[str, int]) -> None:
+    def require_slots(self, limits: Mapping[str, int]) -> None:
         if (limit := limits.get(self.queue, self.size)) < self.size:
             raise ConfigError(
                 f"{self.name}: each job of a chunk takes a slot, so a chunk of {self.size:,} never "

@@ -10,7 +10,7 @@ from stepwell.errors import InvalidInput
 from stepwell.queue.admin.job_admin import JobInfo
 from stepwell.queue.encryption import envelope, rotation
 from stepwell.queue.encryption.keyring import Keyring, MissingKey
-from stepwell.queue.encryption.rotation import Rewrite, RowId, Sighting, Table
+from stepwell.queue.encryption.rotation import EncryptedRow, Rewrite, RowId, Table
 from stepwell.queue.jobs.job_error import JobError
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.database import Database
@@ -94,7 +94,7 @@ class Encryption:
     usage_sync = blocking(usage)
     reencrypt_sync = blocking(reencrypt)
 
-    async def _pages(self) -> AsyncIterator[list[Sighting]]:
+    async def _pages(self) -> AsyncIterator[list[EncryptedRow]]:
         for tables, after in rotation.SCANS:
             while page := await self._database.run(rotation.page(tables, after)):
                 yield page
@@ -110,7 +110,7 @@ class Encryption:
         return [text and envelope.SEALED.sub(reseal, text) for text in values]
 
 
-def _in_portions(rows: Sequence[Sighting]) -> Iterator[tuple[Table, list[RowId]]]:
+def _in_portions(rows: Sequence[EncryptedRow]) -> Iterator[tuple[Table, list[RowId]]]:
     for table in {row.table for row in rows}:
         portion, size = [], 0
         for row in rows:

@@ -9,13 +9,13 @@ from stepwell.errors import InvalidInput
 from stepwell.queue.encryption.keyring import Keyring
 from stepwell.queue.jobs.new_job import JobRef, NewJob, require_job
 from stepwell.queue.lifecycle import enqueue
+from stepwell.runtime.client.middleware import EnqueueMiddleware
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database
-from stepwell.runtime.hooks import Hooks
 from stepwell.telemetry import jobs as telemetry
 
 
-class Sending(NamedTuple):
+class PreparedJobs(NamedTuple):
     specs: list[Mapping[str, Any]]
     inserted: Callable[[list[int]], None]
     """To be told the new jobs' ids."""
@@ -27,11 +27,11 @@ class LocalNode(Protocol):
 
 
 class Enqueuer:
-    def __init__(self, database: Database, notify: bool, keyring: Keyring | None = None) -> None:
+    def __init__(self, database: Database, middleware: EnqueueMiddleware, keyring: Keyring) -> None:
         self._database = database
-        self.keyring = keyring or Keyring()
-        self.notify = notify
-        self.hooks = Hooks()
+        self.keyring = keyring
+        self.notify = database.notify
+        self._middleware = middleware
         self.local_nodes: set[LocalNode] = set()
 
     async def enqueue(self, jobs: Iterable[NewJob], conn: AsyncConn | None) -> list[JobRef]:
@@ -53,16 +53,16 @@ class Enqueuer:
     @contextmanager
     def sending(
         self, given: list[NewJob], *, hint: bool, parent_id: int | None = None
-    ) -> Iterator[Sending]:
+    ) -> Iterator[PreparedJobs]:
         """Around any statement that inserts jobs: middleware, the span, and a `hint` to nodes.
 
         A hint is of use only if the statement commits.
         """
-        with self.hooks.enqueueing(given) as jobs:
+        with self._middleware.enqueueing(given) as jobs:
             counts = Counter([job.queue for job in jobs])
             with telemetry.sending(counts, jobs[0].worker if len(jobs) == 1 else None) as send:
                 specs = [enqueue.spec_of(job, send.trace, parent_id) for job in jobs]
-                yield Sending(specs, send.inserted)
+                yield PreparedJobs(specs, send.inserted)
         if hint:
             for node in tuple(self.local_nodes):
                 node.hint(counts)

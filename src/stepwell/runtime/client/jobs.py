@@ -6,7 +6,7 @@ from stepwell.errors import InvalidInput, NotFound
 from stepwell.queue import checks
 from stepwell.queue.admin import job_admin
 from stepwell.queue.admin.job_admin import JobInfo
-from stepwell.queue.admin.job_filter import Filter, Selection, outset
+from stepwell.queue.admin.job_filter import Filter, Selection, starting_point
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.database import Database
 
@@ -107,7 +107,7 @@ class Jobs:
     async def _change_many(self, how: job_admin.Change, chosen: Selection, everything: bool) -> int:
         if chosen.is_everything and everything is not True:
             raise InvalidInput(f"this would {how} every job: give a filter, or everything=True")
-        began, total = await self._database.run(outset()), 0
+        began, total = await self._database.run(starting_point()), 0
         for table in chosen.tables(how):
             after: int | None = 0
             while after is not None:

@@ -14,9 +14,7 @@ from stepwell.runtime.settings import Queue
 class Queues:
     """Settings are stored, so they outlive restarts, and reach every node within one poll."""
 
-    def __init__(self, database: Database, declared: dict[str, Queue], notify: bool) -> None:
-        self.declared = declared
-        """As the app's `queues=` has them."""
+    def __init__(self, database: Database, notify: bool) -> None:
         self._database = database
         self._notify = notify
 

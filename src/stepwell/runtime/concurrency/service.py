@@ -12,34 +12,34 @@ from stepwell.queue.db.connection import is_transient
 
 logger = logging.getLogger("stepwell")
 
-Step = Callable[[], Awaitable[float]]
+Service = Callable[[], Awaitable[float]]
 """One round of a service's work. It returns the seconds to pause for."""
 
 
-class Alarm:
-    """Ends a service's pause early. A ring while it works cuts the next pause short."""
+class Waker:
+    """Ends a service's pause early. A call while the service works cuts its next pause short."""
 
     def __init__(self) -> None:
-        self._rung = asyncio.Event()
+        self._woken = asyncio.Event()
 
-    def ring(self) -> None:
-        self._rung.set()
+    def wake(self) -> None:
+        self._woken.set()
 
     async def wait(self, seconds: float | None = None) -> None:
         if seconds is None:
-            await self._rung.wait()
+            await self._woken.wait()
         else:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await self._rung.wait()
-        self._rung.clear()
+                    await self._woken.wait()
+        self._woken.clear()
 
 
 async def supervise(
-    name: str, step: Step, alarm: Alarm | None = None, longest_backoff: float = 1
+    name: str, service: Service, waker: Waker | None = None, longest_backoff: float = 1
 ) -> NoReturn:
-    """Call `step` until cancelled."""
-    alarm = alarm or Alarm()
+    """Call `service` until cancelled."""
+    waker = waker or Waker()
 
     def report(state: RetryCallState) -> None:
         assert state.outcome is not None
@@ -61,6 +61,6 @@ async def supervise(
             if task is not None and task.cancelling():
                 raise asyncio.CancelledError
             with attempt:
-                pause = await step()
+                pause = await service()
         if pause > 0:
-            await alarm.wait(pause)
+            await waker.wait(pause)

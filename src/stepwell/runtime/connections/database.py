@@ -16,10 +16,10 @@ from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.db.statement import Routine, Schema, Statement
 from stepwell.runtime.connections import background, caller
 from stepwell.runtime.connections.address import Address
-from stepwell.runtime.connections.batcher import A, Batch, Batcher, Q
+from stepwell.runtime.connections.batcher import Batcher, BatchQuery, Key, Result
 from stepwell.runtime.connections.hints import Hints, Topic
-from stepwell.runtime.connections.pool import Line, Pool
-from stepwell.runtime.connections.watcher import K, Look, V, Watcher
+from stepwell.runtime.connections.pool import DedicatedConnection, Pool
+from stepwell.runtime.connections.watcher import K, PollQuery, V, Watcher
 from stepwell.runtime.settings import NodeSettings
 
 T = TypeVar("T")
@@ -67,6 +67,11 @@ class Database:
         """Each clears a cache of what this database holds."""
         weakref.finalize(self, _abandon, self._sessions)
 
+    @property
+    def notify(self) -> bool:
+        """Whether statements should send notifications."""
+        return self.settings.notify
+
     async def run(self, statement: Statement[T], conn: caller.AsyncConn | None = None) -> T:
         """Execute a statement in the caller's transaction, or else commit it by itself."""
         if conn is not None:
@@ -80,49 +85,49 @@ class Database:
             return self._caller.run_sync(conn, self.schema, statement)
         return self.block_on(self.run(statement))
 
-    async def ask(self, batch: Batch[Q, A], question: Q) -> A:
-        """Have a question answered by one statement, with others that are asked meanwhile."""
+    async def load_batched(self, batch: BatchQuery[Key, Result], key: Key) -> Result:
+        """Get the result for `key` from one statement, which also serves other callers' keys."""
 
-        def ask(session: _Session) -> Awaitable[A]:
+        def load(session: _Session) -> Awaitable[Result]:
             if batch not in session.batchers:
                 session.batchers[batch] = Batcher(session.pool, batch)
-            batcher: Batcher[Q, A] = session.batchers[batch]
-            return batcher.ask(question)
+            batcher: Batcher[Key, Result] = session.batchers[batch]
+            return batcher.load(key)
 
-        return await self._on_its_loop(ask)
+        return await self._on_its_loop(load)
 
     async def watch(
-        self, look: Look[K, V], key: K, timeout: float | None, topic: Topic | None = None
+        self, query: PollQuery[K, V], key: K, timeout: float | None, topic: Topic | None = None
     ) -> V:
-        """Wait until `look` gives a value for `key`, through outages too, or raise TimeoutError.
+        """Wait until `query` gives a value for `key`, through outages too, or raise TimeoutError.
 
-        A notification of the `topic` makes it sooner. One `look` has one channel.
+        A notification of the `topic` makes it sooner. One `query` has one channel.
         """
-        if timeout is not None and timeout < 1 and key in (found := await self.run(look([key]))):
-            return found[key]  # However short the timeout, there is one look.
+        if timeout is not None and timeout < 1 and key in (found := await self.run(query([key]))):
+            return found[key]  # However short the timeout, there is one query.
 
         async def wait(session: _Session) -> V:
             settings = self.settings
-            if look not in session.watchers:
-                session.watchers[look] = Watcher(session.pool, look)
-            watcher: Watcher[K, V] = session.watchers[look]
+            if query not in session.watchers:
+                session.watchers[query] = Watcher(session.pool, query)
+            watcher: Watcher[K, V] = session.watchers[query]
             async with asyncio.timeout(timeout):
                 if topic is None or not settings.notify:
                     return await watcher.wait(key)
-                if look not in session.hints:
+                if query not in session.hints:
                     conninfo = settings.listen_conninfo() or await self.checked()
-                    line = Line(conninfo, self.schema, settings.deadline)
-                    session.hints[look] = Hints(line, topic.channel, settings, watcher.hurry)
-                with session.hints[look].about(topic.payload):
+                    listener = DedicatedConnection(conninfo, self.schema, settings.deadline)
+                    session.hints[query] = Hints(listener, topic.channel, settings, watcher.wake)
+                with session.hints[query].about(topic.payload):
                     return await watcher.wait(key)
 
         return await self._on_its_loop(wait)
 
-    def nudge(self, look: Look[K, Any], key: K) -> None:
-        """Tell those who watch `key` from this event loop to look now."""
+    def wake_key(self, query: PollQuery[K, Any], key: K) -> None:
+        """Tell those who watch `key` from this event loop to poll now."""
         session = self._sessions.get(asyncio.get_running_loop())
-        if session is not None and (watcher := session.watchers.get(look)):
-            watcher.nudge(key)
+        if session is not None and (watcher := session.watchers.get(query)):
+            watcher.wake_key(key)
 
     @staticmethod
     def block_on(call: Coroutine[Any, Any, T]) -> T:

@@ -11,7 +11,7 @@ import psycopg
 
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db.statement import Statement
-from stepwell.runtime.connections.pool import Line
+from stepwell.runtime.connections.pool import DedicatedConnection
 from stepwell.runtime.connections.subscription import Subscription
 from stepwell.runtime.settings import NodeSettings
 
@@ -30,14 +30,18 @@ class Hints:
     """One connection for all who wait, which closes a tick or two after the last has left."""
 
     def __init__(
-        self, line: Line, channel: Statement[str], settings: NodeSettings, hurry: Callable[[], None]
+        self,
+        connection: DedicatedConnection,
+        channel: Statement[str],
+        settings: NodeSettings,
+        wake: Callable[[], None],
     ) -> None:
-        self._line = line
+        self._connection = connection
         self._channel = channel
         self._channel_name: str | None = None
         self._settings = settings
-        self._hurry = hurry
-        self._subscription = Subscription(line, self._settings.deadline, hurry, self._hear)
+        self._wake = wake
+        self._subscription = Subscription(connection, self._settings.deadline, wake, self._hear)
         self._wanted: Counter[str] = Counter()
         self._wanted_lately = False
         self._is_pooled = False
@@ -70,10 +74,10 @@ class Hints:
                 logger.debug("readers poll until they can listen again: %s", error)
                 await asyncio.sleep(self._settings.tick)
             finally:
-                await self._line.close()
+                await self._connection.close()
 
     async def _listen(self) -> None:
-        self._channel_name = self._channel_name or await self._line.run(self._channel)
+        self._channel_name = self._channel_name or await self._connection.run(self._channel)
         while self._wanted or self._wanted_lately:
             self._wanted_lately = False
             if not await self._subscription.is_possible():
@@ -84,4 +88,4 @@ class Hints:
 
     def _hear(self, payload: str) -> None:
         if payload in self._wanted:
-            self._hurry()
+            self._wake()

@@ -91,7 +91,7 @@ class OwnTransaction:
         if (conn := self._conn) is None:
             return None
         if self._abandoned:  # Or the cancel request could reach the connection's next user.
-            connection.sever(conn)
+            connection.abort(conn)
         try:
             with Deadline(conn, _COMMIT_DEADLINE if outcome else 5):
                 if isinstance(conn, psycopg.AsyncConnection):
@@ -107,9 +107,9 @@ class OwnTransaction:
             return
         self._over = self._abandoned = True
         if isinstance(conn := self._conn, psycopg.Connection):
-            threading.Thread(target=_cancel_and_sever, args=(conn,), daemon=True).start()
+            threading.Thread(target=_cancel_and_abort, args=(conn,), daemon=True).start()
         elif conn is not None:
-            connection.sever(conn)
+            connection.abort(conn)
 
     async def _begin(self) -> None:
         async with AsyncExitStack() as stack:
@@ -165,11 +165,11 @@ class OwnTransaction:
             raise ClaimLost("the attempt ended while it waited for a connection")
 
 
-def _cancel_and_sever(conn: SyncConnection) -> None:
+def _cancel_and_abort(conn: SyncConnection) -> None:
     # A backend notices that its client has gone only once its statement has ended.
     with suppress(psycopg.Error):
         conn.cancel_safe(timeout=2)
-    connection.sever(conn)
+    connection.abort(conn)
 
 
 def _require_intact(conn: psycopg.BaseConnection[Any]) -> None:

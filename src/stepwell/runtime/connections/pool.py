@@ -50,7 +50,7 @@ class Pool:
             **POOL_OPTIONS,
         )
         self._opened = False
-        self._turns = asyncio.Semaphore(size)
+        self._free = asyncio.Semaphore(size)
         self._lent: set[Connection] = set()
 
     async def run(self, statement: Statement[T], deadline: float | None = None) -> T:
@@ -67,11 +67,11 @@ class Pool:
 
     async def borrow(self) -> Connection:
         """Waits for as long as all are in use, but raises if the database cannot be reached."""
-        await self._turns.acquire()
+        await self._free.acquire()
         try:
             conn = await self._working_connection()
         except BaseException:
-            self._turns.release()
+            self._free.release()
             raise
         self._lent.add(conn)
         return conn
@@ -81,12 +81,12 @@ class Pool:
         try:
             await self._pool.putconn(conn)
         finally:
-            self._turns.release()
+            self._free.release()
 
     async def close(self) -> None:
         self._opened = True
         for conn in self._lent:
-            connection.sever(conn)
+            connection.abort(conn)
         await self._pool.close(timeout=1)
 
     async def _working_connection(self) -> Connection:
@@ -120,11 +120,11 @@ class BlockingPool:
             configure=connection.configure_sync,
             **POOL_OPTIONS,
         )
-        self._turns = threading.Semaphore(size)
+        self._free = threading.Semaphore(size)
 
     def borrow(self) -> SyncConnection | None:
         """None if all stayed in use for a while: a thread must look whether to go on waiting."""
-        if not self._turns.acquire(timeout=1):
+        if not self._free.acquire(timeout=1):
             return None
         conn: SyncConnection
         try:
@@ -133,7 +133,7 @@ class BlockingPool:
                 conn.close()
                 self._pool.putconn(conn)
         except BaseException:
-            self._turns.release()
+            self._free.release()
             raise
         return conn
 
@@ -141,14 +141,14 @@ class BlockingPool:
         try:
             self._pool.putconn(conn)
         finally:
-            self._turns.release()
+            self._free.release()
 
     async def close(self) -> None:
         if not self._pool.closed:
             await in_thread(lambda: self._pool.close(timeout=1))
 
 
-class Line:
+class DedicatedConnection:
     """One connection, opened again when it has broken. For one task at a time."""
 
     def __init__(self, conninfo: str, schema: Schema, deadline: float) -> None:
@@ -171,6 +171,6 @@ class Line:
         if self._conn is not None:
             await self._conn.close()
 
-    def sever(self) -> None:
+    def abort(self) -> None:
         if self._conn is not None:
-            connection.sever(self._conn)
+            connection.abort(self._conn)

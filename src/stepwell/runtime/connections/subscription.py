@@ -6,19 +6,19 @@ from psycopg import sql
 
 from stepwell.queue.db import pooler
 from stepwell.queue.db.connection import Connection, Deadline
-from stepwell.runtime.connections.pool import Line
+from stepwell.runtime.connections.pool import DedicatedConnection
 
 
 class Subscription:
     def __init__(
         self,
-        line: Line,
+        connection: DedicatedConnection,
         deadline: float,
         on_begin: Callable[[], None],
         on_payload: Callable[[str], None],
     ) -> None:
         """`on_begin` is called for each new connection, since much may have been missed."""
-        self._line = line
+        self._connection = connection
         self._deadline = deadline
         self._on_begin = on_begin
         self._on_payload = on_payload
@@ -26,12 +26,14 @@ class Subscription:
 
     async def is_possible(self) -> bool:
         """A LISTEN would stay on a pooler's connection, and be heard by its other clients."""
-        conn = await self._line.connection()
-        return conn is self._subscribed or await pooler.keeps_session(conn, self._line.conninfo)
+        conn = await self._connection.connection()
+        return conn is self._subscribed or await pooler.keeps_session(
+            conn, self._connection.conninfo
+        )
 
     async def listen(self, channels: Iterable[str], seconds: float) -> None:
         """Once it `is_possible`. Its opening query exposes a connection that died in silence."""
-        conn = await self._line.connection()
+        conn = await self._connection.connection()
         commands = (sql.SQL("listen {}").format(sql.Identifier(name)) for name in channels)
         with Deadline(conn, seconds + self._deadline):
             await conn.execute(sql.SQL("; ").join(commands))

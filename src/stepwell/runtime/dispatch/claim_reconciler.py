@@ -14,7 +14,7 @@ from stepwell.runtime.settings import NodeSettings
 logger = logging.getLogger("stepwell")
 
 
-class Auditor:
+class ClaimReconciler:
     def __init__(
         self,
         node_id: int,
@@ -51,5 +51,5 @@ class Auditor:
             if strays := [Outcome(*pair, "released") for pair in unheld if pair in tokens.items()]:
                 logger.warning("releasing %d jobs whose claim was never heard of", len(strays))
                 async for _ in finish_apart(self._runner, strays, self._settings.notify):
-                    self._executor.look()
+                    self._executor.hint()
         return max(self._settings.beat, self._scan.pause)

@@ -13,11 +13,19 @@ from typing import Any
 
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db.connection import is_transient
-from stepwell.queue.lifecycle.exchange import Bookmark, Exchanged, Want, WantInTurns, exchange
+from stepwell.queue.lifecycle.exchange import (
+    ClaimRequest,
+    ExchangeResult,
+    FairClaimRequest,
+    WakeupCursor,
+    exchange,
+)
 from stepwell.queue.lifecycle.lanes import NO_PARTITION
 from stepwell.queue.storage.prune import WAKEUPS_KEPT
-from stepwell.runtime.connections.pool import Line
-from stepwell.runtime.dispatch.finish_retrier import Stragglers
+from stepwell.runtime.concurrency.service import Waker
+from stepwell.runtime.connections.pool import DedicatedConnection
+from stepwell.runtime.dispatch.finish_retrier import FinishRetrier
+from stepwell.runtime.dispatch.producers import Producers
 from stepwell.runtime.execution.attempt import Attempt
 from stepwell.runtime.execution.executor import Executor
 from stepwell.runtime.registry import Registry
@@ -30,37 +38,40 @@ _LARGEST_GROUP = 500
 _SMALLEST_HALF = 32
 
 
-class Exchanger:
+class Dispatcher:
     def __init__(
         self,
         node_id: int,
         settings: NodeSettings,
         registry: Registry,
-        line: Line,
+        connection: DedicatedConnection,
+        producers: Producers,
         executor: Executor,
-        stragglers: Stragglers,
+        waker: Waker,
+        finish_retrier: FinishRetrier,
         has_lease: Callable[[], bool],
         on_recovery: Callable[[], None],
     ) -> None:
         self._node_id = node_id
         self._settings = settings
         self._registry = registry
-        self._line = line
+        self._connection = connection
+        self._producers = producers
         self._executor = executor
-        self._stragglers = stragglers
+        self._waker = waker
+        self._finish_retrier = finish_retrier
         self._has_lease = has_lease
         self._on_recovery = on_recovery
-        self._queues = list(executor.producers)
-        # By name, which is the order that queues are locked in.
-        self._producers = [executor.producers[queue] for queue in sorted(self._queues)]
-        self._bookmark = Bookmark()
+        self._queues = list(producers)
+        self._in_lock_order = [producers[queue] for queue in sorted(producers)]
+        self._wakeup_cursor = WakeupCursor()
         self._group: list[Attempt] = []
         self._poll_due = True
         self._in_doubt = False
         self.exchanged_at = time.monotonic()
         self.under_way = asyncio.Lock()
 
-    def taker(self, token: int | None = None) -> dict[str, Any]:
+    def claimant(self, token: int | None = None) -> dict[str, Any]:
         return {
             "node": self._node_id,
             "token": token,
@@ -71,8 +82,7 @@ class Exchanger:
     async def poll(self) -> float:
         """Bounds every delay, whatever becomes of notifications."""
         self._poll_due = True
-        for producer in self._executor.producers.values():
-            producer.expect_jobs(suspects=True)
+        self._producers.claim_again()
         return self._settings.poll
 
     async def run(self) -> float:
@@ -88,8 +98,8 @@ class Exchanger:
 
     async def _until_due(self) -> None:
         while not self._is_due():
-            # Nothing rings when a lapsed lease is renewed.
-            await self._executor.alarm.wait(None if self._has_lease() else self._settings.tick)
+            # Nothing wakes this when a lapsed lease is renewed.
+            await self._waker.wait(None if self._has_lease() else self._settings.tick)
 
     def _claiming(self) -> bool:
         return not self._executor.draining and self._has_lease()
@@ -98,41 +108,41 @@ class Exchanger:
         if self._executor.ready or self._group or self._poll_due:
             return True
         claiming = self._claiming()
-        return any(producer.has_request(claiming) for producer in self._producers)
+        return any(producer.has_request(claiming) for producer in self._in_lock_order)
 
     async def _exchange(self) -> None:
         self._gather_group()
-        room, wants = self._plan_claims()
+        free_slots, requests = self._plan_claims()
         self._poll_due = False
         began = time.monotonic()
         statement = exchange(
-            taker=self.taker(secrets.randbits(63)),
+            claimant=self.claimant(secrets.randbits(63)),
             queues=self._queues,
             outcomes=[attempt.outcome for attempt in self._group if attempt.outcome],
-            room=room,
-            slots={queue: self._executor.producers[queue].limit for queue in room},
-            wants=wants,
-            bookmark=self._bookmark,
+            free_slots=free_slots,
+            node_limits={queue: self._producers[queue].limit for queue in free_slots},
+            requests=requests,
+            wakeup_cursor=self._wakeup_cursor,
             horizon=2 * self._settings.poll,
             notify=self._settings.notify,
         )
         try:
-            reply = await self._line.run(statement)
+            reply = await self._connection.run(statement)
         except Exception as error:
             await self.poll()
             if isinstance(error, DatabaseUnavailable) or not self._group:
                 # The group is sent again. If it did commit, its tokens no longer hold.
                 self._in_doubt = True
-                await self._line.close()  # A standby, after a failover, would fail for ever.
+                await self._connection.close()  # A standby, after a failover, would fail for ever.
                 raise
             if not is_transient(error):
                 logger.warning("a group of outcomes was refused, and is tried in parts: %s", error)
-            self._stragglers.take(self._group)
+            self._finish_retrier.take(self._group)
             self._group = []
             return
         # A sweep misses nothing only if the wake-ups are read from before it began.
-        first = self._bookmark.snapshot is None
-        self._absorb(reply, wants)
+        first = self._wakeup_cursor.snapshot is None
+        self._absorb(reply, requests)
         if first or self._in_doubt or time.monotonic() - self.exchanged_at > WAKEUPS_KEPT / 2:
             self._in_doubt = False
             self._on_recovery()
@@ -144,20 +154,24 @@ class Exchanger:
         size = min(max((len(held) + 1) // 2, _SMALLEST_HALF), _LARGEST_GROUP)
         while ready and len(self._group) < size:
             attempt = ready.popleft()
-            attempt.let_go()
+            attempt.release_slot()
             assert attempt.outcome is not None
             superseded = held.get(attempt.claim.id) is not attempt
             if superseded or attempt.outcome.size > _LARGE_OUTCOME:
-                self._stragglers.take([attempt])
+                self._finish_retrier.take([attempt])
             else:
                 self._group.append(attempt)
 
-    def _plan_claims(self) -> tuple[dict[str, int], list[Want | WantInTurns]]:
+    def _plan_claims(self) -> tuple[dict[str, int], list[ClaimRequest | FairClaimRequest]]:
         claiming, may_take_suspect = self._claiming(), self._executor.suspect is None
-        room = {each.queue: each.room for each in self._producers if claiming and each.room}
-        return room, [
-            each.want(claiming, may_take_suspect, self._running_in)
-            for each in self._producers
+        free_slots = {
+            each.queue: each.free_slots
+            for each in self._in_lock_order
+            if claiming and each.free_slots
+        }
+        return free_slots, [
+            each.claim_request(claiming, may_take_suspect, self._running_in)
+            for each in self._in_lock_order
             if each.has_request(claiming)
         ]
 
@@ -165,18 +179,19 @@ class Exchanger:
         claims = (attempt.claim for attempt in self._executor.in_slots)
         return Counter(claim.partition or NO_PARTITION for claim in claims if claim.queue == queue)
 
-    def _absorb(self, reply: Exchanged, wants: list[Want | WantInTurns]) -> None:
-        self._bookmark = reply.bookmark
+    def _absorb(
+        self, reply: ExchangeResult, requests: list[ClaimRequest | FairClaimRequest]
+    ) -> None:
+        self._wakeup_cursor = reply.wakeup_cursor
         group, self._group = self._group, []
         for attempt in group:
             attempt.settle(reply.finished)
-        producers = self._executor.producers
-        for producer in self._producers:
+        for producer in self._in_lock_order:
             producer.learn(reply)
-        for want in wants:
+        for request in requests:
             # Paused, newly limited, or its slots went to others.
-            if isinstance(want, Want) and want.queue not in reply.scans:
-                producers[want.queue].expect_jobs()
+            if isinstance(request, ClaimRequest) and request.queue not in reply.scans:
+                self._producers[request.queue].expect_jobs()
         self._executor.start(reply.claims)
         # Freeing the attempts can wait until the database has its next group.
         asyncio.get_running_loop().call_soon(group.clear)

@@ -1,15 +1,15 @@
-"""What a node keeps for a queue that it claims in turns: its lanes, and its share."""
+"""What a node keeps for a queue that it claims from fairly: its lanes, and its share."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stepwell.queue.lifecycle.claim import Claim
-from stepwell.queue.lifecycle.lanes import NO_PARTITION, Round, Share
+from stepwell.queue.lifecycle.lanes import NO_PARTITION, FairClaimResult, Share
 from stepwell.runtime.dispatch.round_robin import RoundRobin
 
 
-class Turns:
+class FairClaimer:
     def __init__(self, wake: Callable[[], None]) -> None:
         self.lanes = RoundRobin(wake)
         self.keeps_share = False
@@ -24,7 +24,7 @@ class Turns:
 
     @property
     def has_work(self) -> bool:
-        return not self._held_back and self.lanes.has_turns
+        return not self._held_back and self.lanes.has_ready_lanes
 
     @property
     def is_needed(self) -> bool:
@@ -45,13 +45,13 @@ class Turns:
         self._unanswered = True
         return Share(self._epoch, running)
 
-    def learn(self, round: Round, claims: Sequence[Claim]) -> None:
+    def learn(self, result: FairClaimResult, claims: Sequence[Claim]) -> None:
         self._unanswered = False
         self._share.update(claim.partition or NO_PARTITION for claim in claims)
-        self._held_back = NO_PARTITION in round.saturated or round.until is not None
-        self.lanes.learn(round)
+        self._held_back = NO_PARTITION in result.saturated or result.until is not None
+        self.lanes.learn(result)
 
-    def obey(self, limits: Mapping[str, Any] | None) -> None:
+    def set_limits(self, limits: Mapping[str, Any] | None) -> None:
         if limits != self._limits:
             self._limits = limits
             self.keeps_share = not {"global_limit", "partition_limit"}.isdisjoint(limits or ())

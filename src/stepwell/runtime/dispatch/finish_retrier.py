@@ -38,7 +38,7 @@ async def finish_apart(
             yield each
 
 
-class Stragglers:
+class FinishRetrier:
     def __init__(self, runner: Runner, notify: bool, on_commit: Callable[[], None]) -> None:
         self._runner = runner
         self._notify = notify

@@ -9,11 +9,11 @@ import psycopg
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db.statement import Statement, nothing
 from stepwell.queue.lifecycle import claim
-from stepwell.runtime.connections.pool import Line, Runner
+from stepwell.runtime.connections.pool import DedicatedConnection, Runner
 from stepwell.runtime.connections.subscription import Subscription
 from stepwell.runtime.settings import NodeSettings
 from stepwell.telemetry import names, providers
-from stepwell.telemetry.gauges import Board, Reading
+from stepwell.telemetry.gauges import GaugeSet, Reading
 
 logger = logging.getLogger("stepwell")
 
@@ -26,21 +26,21 @@ _UNHEARD = "notifications do not reach it"
 class Notifier:
     def __init__(
         self,
-        line: Line,
+        connection: DedicatedConnection,
         runner: Runner,
         settings: NodeSettings,
-        board: Board,
+        gauges: GaugeSet,
         on_jobs: Callable[[Iterable[str] | None], None],
         on_control: Callable[[], None],
     ) -> None:
-        """`line` only listens. `runner` takes the way that jobs do, and sends the probes."""
-        self._line = line
+        """`connection` only listens. `runner` takes the way that jobs do, and sends the probes."""
+        self._connection = connection
         self._runner = runner
         self._settings = settings
-        self._board = board
+        self._gauges = gauges
         self._on_jobs = on_jobs
         self._on_control = on_control
-        self._subscription = Subscription(line, settings.deadline, self._begin, self._hear)
+        self._subscription = Subscription(connection, settings.deadline, self._begin, self._hear)
         self._channel: str | None = None
         # A channel of its own, or each node would be woken by every other's probes.
         self._probe_channel = f"stepwell_probe_{secrets.token_hex(8)}"
@@ -60,11 +60,11 @@ class Notifier:
         except (DatabaseUnavailable, psycopg.Error) as error:
             # Whether this is deafness or an outage is for the probes to say.
             self._obstacle = str(error)
-            await self._line.close()
+            await self._connection.close()
             return self._settings.tick / 2
         self._obstacle = _POOLED
         self._report_deafness()
-        await self._line.close()
+        await self._connection.close()
         return self._settings.lease
 
     async def probe(self) -> float:
@@ -72,9 +72,9 @@ class Notifier:
         if self._unanswered >= _PROBES_TO_MISS:
             self._unanswered = 0
             self._report_deafness()
-            self._line.sever()
+            self._connection.abort()
         if meter := providers.meter():
-            self._board.show(meter, [Reading(names.LISTENER_DEAF, int(bool(self.deafness)), {})])
+            self._gauges.show(meter, [Reading(names.LISTENER_DEAF, int(bool(self.deafness)), {})])
         if self._obstacle != _POOLED:
             await self._runner.run(_probe(self._probe_channel))
             self._unanswered += 1

@@ -1,4 +1,4 @@
-"""Whose turn it is: a node's view of the lanes of one queue that have jobs."""
+"""The order in which a node serves the lanes of one queue that have jobs."""
 
 import asyncio
 from collections import OrderedDict
@@ -8,11 +8,17 @@ from itertools import islice
 
 from stepwell.queue.jobs.new_job import PRIORITIES
 from stepwell.queue.lifecycle.cursor import Cursor, Range, merged
-from stepwell.queue.lifecycle.lanes import NO_PARTITION, Offer, Round, Sighting, Visit
+from stepwell.queue.lifecycle.lanes import (
+    NO_PARTITION,
+    FairClaimResult,
+    LaneRange,
+    LaneRequest,
+    LaneResult,
+)
 
 _MOST_RANGES = 8
 # Other nodes empty lanes too, and a claim should not come up short for that.
-_SPARE_OFFERS = 16
+_SPARE_LANES = 16
 # So that no timer long outlives a node that has stopped.
 LONGEST_SLEEP = 600
 
@@ -26,19 +32,19 @@ class _Lane:
 
 
 class RoundRobin:
-    """A lane is in line, asleep until a time, or parked while its partition is at its limit."""
+    """A lane is ready, asleep until a time, or parked while its partition is at its limit."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._lanes: dict[tuple[str, int], _Lane] = {}
-        self._lines = [OrderedDict[_Lane, None]() for _ in PRIORITIES]
+        self._ready = [OrderedDict[_Lane, None]() for _ in PRIORITIES]
         self._parked: dict[str, set[_Lane]] = {}
-        self._offered: list[_Lane] = []
-        self._sighted: list[Sighting] = []
+        self._requested: list[_Lane] = []
+        self._deferred: list[LaneRange] = []
 
     @property
-    def has_turns(self) -> bool:
-        return any(self._lines)
+    def has_ready_lanes(self) -> bool:
+        return any(self._ready)
 
     @property
     def has_partitions(self) -> bool:
@@ -51,73 +57,73 @@ class RoundRobin:
         cursor.add(span for lane in self._lanes.values() for span in lane.ranges)
         return cursor
 
-    def add(self, sightings: Iterable[Sighting]) -> None:
+    def add(self, ranges: Iterable[LaneRange]) -> None:
         """Note where jobs have appeared. A claim that is under way has not looked there."""
-        if self._offered:
-            self._sighted += sightings
+        if self._requested:
+            self._deferred += ranges
             return
-        for partition, span in sightings:
+        for partition, span in ranges:
             if (lane := self._lanes.get((partition, span.priority))) is None:
                 lane = self._lanes[partition, span.priority] = _Lane(partition, span.priority, [])
             if not lane.ranges or span.first < lane.ranges[0].first:
-                self._line_up(lane)
+                self._make_ready(lane)
             lane.ranges = merged([*lane.ranges, span], _MOST_RANGES)
 
-    def offer(self, free: int) -> list[Offer]:
-        """The lanes that are next in line, the most urgent priority first."""
+    def next_lanes(self, free: int) -> list[LaneRequest]:
+        """The lanes to claim from next, the most urgent priority first."""
         self._end_claim()  # The last one may have failed.
-        offers: list[Offer] = []
-        for line in self._lines if free else ():
-            for place, lane in enumerate(islice(line, free + _SPARE_OFFERS - len(offers))):
-                self._offered.append(lane)
-                offers.append(Offer(lane.partition, lane.ranges, len(line) - place))
-        return offers
+        requests: list[LaneRequest] = []
+        for ready in self._ready if free else ():
+            for place, lane in enumerate(islice(ready, free + _SPARE_LANES - len(requests))):
+                self._requested.append(lane)
+                requests.append(LaneRequest(lane.partition, lane.ranges, len(ready) - place))
+        return requests
 
-    def learn(self, round: Round) -> None:
-        for lane, visit in zip(self._offered, round.visits, strict=False):
-            self._move(lane, visit, round)
-        self.unpark(self._parked.keys() - round.saturated)
+    def learn(self, result: FairClaimResult) -> None:
+        for lane, lane_result in zip(self._requested, result.lanes, strict=False):
+            self._move(lane, lane_result, result)
+        self.unpark(self._parked.keys() - result.saturated)
         self._end_claim()
 
     def unpark(self, partitions: Iterable[str]) -> None:
         for partition in partitions:
             for lane in self._parked.pop(partition, ()):
-                self._line_up(lane)
+                self._make_ready(lane)
 
     def wake_all(self) -> None:
         for lane in self._lanes.values():
-            self._line_up(lane)
+            self._make_ready(lane)
 
-    def _move(self, lane: _Lane, visit: Visit, round: Round) -> None:
-        line = self._lines[lane.priority]
-        if visit.next is None:
-            del line[lane], self._lanes[lane.partition, lane.priority]
+    def _move(self, lane: _Lane, lane_result: LaneResult, result: FairClaimResult) -> None:
+        ready = self._ready[lane.priority]
+        if lane_result.next is None:
+            del ready[lane], self._lanes[lane.partition, lane.priority]
             return
         lane.ranges = [
-            span._replace(first=max(span.first, visit.next))
+            span._replace(first=max(span.first, lane_result.next))
             for span in lane.ranges
-            if span.last >= visit.next
+            if span.last >= lane_result.next
         ]
-        if visit.until is not None:
-            del line[lane]
-            seconds = min((visit.until - round.now) / 1e6, LONGEST_SLEEP)
-            lane.timer = asyncio.get_running_loop().call_later(seconds, self._line_up, lane)
-        elif lane.partition != NO_PARTITION and lane.partition in round.saturated:
-            del line[lane]
+        if lane_result.until is not None:
+            del ready[lane]
+            seconds = min((lane_result.until - result.now) / 1e6, LONGEST_SLEEP)
+            lane.timer = asyncio.get_running_loop().call_later(seconds, self._make_ready, lane)
+        elif lane.partition != NO_PARTITION and lane.partition in result.saturated:
+            del ready[lane]
             self._parked.setdefault(lane.partition, set()).add(lane)
-        elif visit.passed:
-            line.move_to_end(lane)
+        elif lane_result.passed:
+            ready.move_to_end(lane)
 
-    def _line_up(self, lane: _Lane) -> None:
+    def _make_ready(self, lane: _Lane) -> None:
         """It keeps its place if it has one."""
         if lane.timer is not None:
             lane.timer.cancel()
             lane.timer = None
         if lane.partition in self._parked:
             self._parked[lane.partition].discard(lane)
-        self._lines[lane.priority][lane] = None
+        self._ready[lane.priority][lane] = None
         self._wake()
 
     def _end_claim(self) -> None:
-        sighted, self._sighted, self._offered = self._sighted, [], []
-        self.add(sighted)
+        deferred, self._deferred, self._requested = self._deferred, [], []
+        self.add(deferred)

@@ -21,7 +21,7 @@ class Sweeper:
         self,
         runner: Runner,
         producers: Iterable[Producer],
-        taker: Callable[[], Mapping[str, Any]],
+        claimant: Callable[[], Mapping[str, Any]],
         settings: NodeSettings,
     ) -> None:
         self._producers = list(producers)
@@ -29,7 +29,7 @@ class Sweeper:
         self._scans = defaultdict[tuple[str, int], CostlyScan](
             lambda: CostlyScan(runner, settings.deadline)
         )
-        self._taker = taker
+        self._claimant = claimant
         self._shortest_pause = 5 * settings.poll
 
     async def sweep(self) -> float:
@@ -41,9 +41,9 @@ class Sweeper:
         start, page, pause = NO_PARTITION, 0, 0.0
         while True:
             scan = self._scans[producer.queue, page]
-            statement = claim.sweep(producer.queue, producer.positions(), self._taker(), start)
-            producer.find(sightings := await scan.run(statement))
+            statement = claim.sweep(producer.queue, producer.positions(), self._claimant(), start)
+            producer.find(found := await scan.run(statement))
             pause += scan.pause
-            if len(sightings) < claim.SWEPT_LANES:
+            if len(found) < claim.SWEPT_LANES:
                 return pause
-            start, page = sightings[-1][0], page + 1
+            start, page = found[-1][0], page + 1

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from stepwell.queue.storage.backlog import Offer, Pile
-from stepwell.queue.storage.server import Budget
+from stepwell.queue.storage.backlog import JobCount, LiveNode
+from stepwell.queue.storage.server import ConnectionLimit
 from stepwell.runtime.doctor.report import Check, Finding
 from stepwell.runtime.wording import counted
 
@@ -16,7 +16,7 @@ _LIMITS = {
 
 
 def connections(
-    budgets: list[Budget], nodes: int, per_node: int, transactions: int, pooled: bool
+    budgets: list[ConnectionLimit], nodes: int, per_node: int, transactions: int, pooled: bool
 ) -> Check:
     findings = []
     for budget in budgets:
@@ -35,15 +35,15 @@ def connections(
     return Check("connections", summary, findings)
 
 
-def coverage(offers: list[Offer], piles: list[Pile]) -> Check:
-    served = {queue for offer in offers for queue in offer.queues}
+def coverage(live_nodes: list[LiveNode], job_counts: list[JobCount]) -> Check:
+    served = {queue for node in live_nodes for queue in node.queues}
     by_queue: Counter[str] = Counter()
     by_worker: Counter[tuple[str, str]] = Counter()
-    for pile in piles:
-        if pile.queue not in served:
-            by_queue[pile.queue] += pile.jobs
-        elif not pile.is_served(offers):
-            by_worker[pile.queue, pile.worker] += pile.jobs
+    for count in job_counts:
+        if count.queue not in served:
+            by_queue[count.queue] += count.jobs
+        elif not count.is_served(live_nodes):
+            by_worker[count.queue, count.worker] += count.jobs
     findings = [
         Finding(
             f'no node serves the queue "{queue}", which has {counted(jobs, "job")}',
@@ -58,5 +58,5 @@ def coverage(offers: list[Offer], piles: list[Pile]) -> Check:
         )
         for (queue, worker), jobs in by_worker.items()
     ]
-    live = counted(sum(pile.jobs for pile in piles), "live job")
-    return Check("nodes", f"{counted(len(offers), 'node')} for {live}", findings)
+    live = counted(sum(count.jobs for count in job_counts), "live job")
+    return Check("nodes", f"{counted(len(live_nodes), 'node')} for {live}", findings)

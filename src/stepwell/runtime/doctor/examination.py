@@ -6,7 +6,7 @@ from stepwell.errors import SchemaError
 from stepwell.queue.db import connection, ledger, pooler
 from stepwell.queue.db.statement import Statement
 from stepwell.queue.storage import backlog, history, horizon, server, tables
-from stepwell.runtime.app import App
+from stepwell.runtime.app import App, core_of
 from stepwell.runtime.doctor import capacity, pruning, vacuuming
 from stepwell.runtime.doctor.listener import listener
 from stepwell.runtime.doctor.report import Check, Finding
@@ -16,13 +16,14 @@ T = TypeVar("T")
 
 
 async def examine(app: App) -> list[Check]:
-    schema, conninfo = app.database.schema, await app.database.conninfo()
+    database = core_of(app).database
+    schema, conninfo = database.schema, await database.conninfo()
     async with await connection.connect(conninfo) as conn:
 
         async def run(statement: Statement[T]) -> T:
             return await connection.execute(conn, schema, statement, connection.DEADLINE)
 
-        offers: list[backlog.Offer] = []
+        live_nodes: list[backlog.LiveNode] = []
         try:
             with connection.Deadline(conn, connection.DEADLINE):
                 await connection.run_routine(conn, schema, ledger.check(schema))
@@ -31,23 +32,23 @@ async def examine(app: App) -> list[Check]:
             finding = Finding(problem, advice) if problem else Finding(advice, "upgrade the server")
             checks = [Check("schema", "its tables and jobs were not examined", [finding])]
         else:
-            offers = await run(backlog.offers())
+            live_nodes = await run(backlog.live_nodes())
             settings_off = await run(server.settings_off())
             checks = [
                 Check("schema", f"{schema.quoted} is up to date"),
-                capacity.coverage(offers, await run(backlog.piles())),
+                capacity.coverage(live_nodes, await run(backlog.job_counts())),
                 vacuuming.autovacuum(await run(tables.read(schema)), settings_off),
                 pruning.history(
                     await run(history.overdue()), await run(history.readers(schema.name))
                 ),
             ]
-        transactions = app.settings.transaction_pool
-        per_node = OWN_CONNECTIONS + app.database.pool_size + transactions
+        transactions = database.settings.transaction_pool
+        per_node = OWN_CONNECTIONS + database.pool_size + transactions
         budgets = await run(server.budgets())
         pooled = not await pooler.keeps_session(conn, conninfo)
         return [
             *checks,
             vacuuming.old_transactions(await run(horizon.read())),
-            capacity.connections(budgets, len(offers), per_node, transactions, pooled),
-            await listener(conn, conninfo, app.settings),
+            capacity.connections(budgets, len(live_nodes), per_node, transactions, pooled),
+            await listener(conn, conninfo, database.settings),
         ]

@@ -1,13 +1,13 @@
 """Whether expired history can be dropped."""
 
-from stepwell.queue.storage.history import Reader
+from stepwell.queue.storage.history import HistoryReader
 from stepwell.runtime.doctor.report import Check, Finding
 from stepwell.runtime.wording import rough
 
 LATE_SECONDS = 300
 
 
-def history(overdue: float, readers: list[Reader]) -> Check:
+def history(overdue: float, readers: list[HistoryReader]) -> Check:
     if not overdue:
         return Check("history", "no expired partition is left")
     findings = [
@@ -18,7 +18,7 @@ def history(overdue: float, readers: list[Reader]) -> Check:
     return Check("history", f"the oldest partition expired {rough(overdue)} ago", findings)
 
 
-def _finding(reader: Reader) -> Finding:
+def _finding(reader: HistoryReader) -> Finding:
     application = f' of "{reader.application}"' if reader.application else ""
     return Finding(
         f"a transaction (pid {reader.pid}){application} keeps expired history from being dropped",

@@ -16,7 +16,7 @@ REACHABLE_FOLDER = Path("/var/lib/stepwell")
 
 
 @dataclass(frozen=True)
-class Account:
+class SystemUser:
     uid: int
     gid: int
 

@@ -12,7 +12,7 @@ from typing import Literal
 from psycopg import pq
 
 from stepwell.errors import ConfigError
-from stepwell.runtime.embedded.account import Account
+from stepwell.runtime.embedded.account import SystemUser
 from stepwell.runtime.embedded.lifetime.daemon import POLL_INTERVAL, launch, stop_postgres
 from stepwell.runtime.embedded.lifetime.layout import Layout
 from stepwell.runtime.embedded.lifetime.locks import open_lock, try_lock
@@ -30,7 +30,7 @@ class Cluster:
         self.directory = Path(directory).resolve()
         self.settings = dict(settings or {})
         self._layout = Layout(self.directory)
-        self._account = Account.for_server()
+        self._account = SystemUser.for_server()
 
     @property
     def url(self) -> str:

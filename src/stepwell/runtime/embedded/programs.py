@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepwell.errors import ConfigError
-from stepwell.runtime.embedded.account import Account
+from stepwell.runtime.embedded.account import SystemUser
 from stepwell.runtime.embedded.bundled import bundled_programs, reachable_copy
 
 VARIABLE = "STEPWELL_PG_BIN"
@@ -30,7 +30,7 @@ WAYS_TO_GET_ONE = (
 )
 
 
-def find_programs(data: Path, account: Account) -> Path:
+def find_programs(data: Path, account: SystemUser) -> Path:
     """The preferred build that can run `data`, which needs the major version that made it."""
     version_file = data / "PG_VERSION"
     needed = int(version_file.read_text()) if version_file.exists() else None

@@ -10,7 +10,7 @@ from typing import Self
 
 from stepwell.runtime.embedded.cluster import Cluster, explaining_failure
 from stepwell.runtime.embedded.lifetime.layout import Layout
-from stepwell.runtime.embedded.lifetime.share import Share
+from stepwell.runtime.embedded.lifetime.share import ServerShare
 
 DEFAULT_DIRECTORY = Path(".stepwell")
 
@@ -23,7 +23,7 @@ class EmbeddedServer:
         self.directory = self._cluster.directory
         self.url = self._cluster.url
         self._layout = Layout(self.directory)
-        self._share: Share | None = None
+        self._share: ServerShare | None = None
         self._mutex = threading.RLock()
 
     @staticmethod
@@ -48,7 +48,7 @@ class EmbeddedServer:
             joining = self._share is None
             if self._share is None:
                 self._make_directory()
-                self._share = Share(self._layout)
+                self._share = ServerShare(self._layout)
                 # Also keeps the share alive when the caller holds on to the URL alone.
                 atexit.register(self.close)
             try:

@@ -18,6 +18,7 @@ from stepwell.runtime.connections.job_transaction import OwnTransaction
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution import decryption, outcomes
 from stepwell.runtime.execution.log_records import current_claim
+from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.job import Host
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import jobs as telemetry
@@ -31,22 +32,23 @@ _SECONDS_TO_UNWIND = 1
 class Owner(Host, Protocol):
     name: str
     pool: Runner
+    hooks: Hooks
 
     def report(self, attempt: "Attempt") -> None:
         """Its outcome is ready to be committed."""
 
-    def vacate(self, attempt: "Attempt") -> None:
+    def free_slot(self, attempt: "Attempt") -> None:
         """It no longer needs its slot."""
 
     def forget(self, attempt: "Attempt", verdict: Verdict) -> None:
         """Its outcome has been committed, or its claim is lost."""
 
-    def look(self) -> None:
+    def hint(self) -> None:
         """Jobs may have been enqueued outside an exchange."""
 
 
 @dataclass(slots=True)
-class Ending:
+class AttemptResult:
     """How an attempt ended, as the objects themselves."""
 
     value: Any = None
@@ -69,9 +71,9 @@ class Attempt:
         "_trace",
         "_worker",
         "claim",
-        "ending",
         "job",
         "outcome",
+        "result",
         "task",
     )
     task: asyncio.Task[None]
@@ -82,7 +84,7 @@ class Attempt:
         self.claim = claim
         self.job = worker.job_type(claim, owner)
         self.outcome: Outcome | None = None
-        self.ending: Ending | None = None
+        self.result: AttemptResult | None = None
         """Filled in if set. A node sets none, since an error keeps its worker's frames alive."""
         self._worker = worker
         self._owner = owner
@@ -106,17 +108,17 @@ class Attempt:
         finally:
             if self._stuck:
                 telemetry.count_stuck(self.claim.queue, -1)
-            self.let_go()
+            self.release_slot()
 
     def release(self) -> None:
         """Give the job back with no attempt spent. If the claim is lost, that changes nothing."""
         if self.outcome is None and not self._committing:
             self._interrupt(Outcome(self.claim.id, self.claim.token, "released"))
 
-    def let_go(self) -> None:
+    def release_slot(self) -> None:
         self._holds -= 1
         if self._holds == 0:
-            self._owner.vacate(self)
+            self._owner.free_slot(self)
 
     def fail_instead(self, error: BaseException) -> None:
         """The database refuses the outcome, and will go on refusing it."""
@@ -125,8 +127,8 @@ class Attempt:
     def settle(self, finished: Finished) -> None:
         assert self.outcome is not None
         verdict: Verdict = finished.verdict(self.outcome)
-        if self.ending is not None:
-            self.ending.verdict = verdict
+        if self.result is not None:
+            self.result.verdict = verdict
         self._owner.forget(self, verdict)
         if self._trace is not None:
             failed = verdict in ("retry", "discarded", "rescued")
@@ -153,10 +155,10 @@ class Attempt:
                 await self._begin_trace(arguments)
             called = True
             call = self._timed_call(arguments)
-            value = await self._owner.enqueuer.hooks.running(self.job, call)
+            value = await self._owner.hooks.running(self.job, call)
             if self.outcome is None:
-                if self.ending is not None:
-                    self.ending.value = value
+                if self.result is not None:
+                    self.result.value = value
                 trace = None if self._trace is None else self._trace.trace
                 if (attached := self.job.attachment) is not None:
                     self._on_commit = attached.on_commit
@@ -217,12 +219,12 @@ class Attempt:
         else:
             self.outcome = outcome
             self.settle(finished)
-            self.let_go()
-            self._owner.look()
+            self.release_slot()
+            self._owner.hint()
 
     def _failure(self, error: BaseException) -> Outcome:
-        if self.ending is not None:
-            self.ending.error = error
+        if self.result is not None:
+            self.result.error = error
         if isinstance(error, MissingKey):
             return decryption.postponed(self.claim, error)
         backoff, keyring = self._worker.backoff, self.job._keyring

@@ -3,51 +3,64 @@
 import asyncio
 import contextvars
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 from stepwell.queue.lifecycle.claim import SUSPECT_AFTER_RESCUES, Claim
 from stepwell.queue.lifecycle.finish import Verdict
 from stepwell.runtime.chunks.gatherer import Gatherer
 from stepwell.runtime.chunks.worker import ChunkWorker
 from stepwell.runtime.client.enqueuer import Enqueuer
-from stepwell.runtime.concurrency.service import Alarm
+from stepwell.runtime.concurrency.service import Waker
 from stepwell.runtime.connections.job_transaction import TransactionPools
 from stepwell.runtime.connections.pool import Runner
-from stepwell.runtime.dispatch.producer import Producer
 from stepwell.runtime.execution import log_records
 from stepwell.runtime.execution.attempt import Attempt
 from stepwell.runtime.execution.dead_letters import DeadLetters
+from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.metrics.chart_recorder import ChartRecorder
 from stepwell.runtime.registry import Registry
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import providers
 
 
+class Slots(Protocol):
+    """What the executor tells the part of the node that claims jobs."""
+
+    def take_slot(self, queue: str) -> None: ...
+
+    def free_slot(self, queue: str) -> None: ...
+
+    def hint(self) -> None: ...
+
+    def claim_again(self) -> None: ...
+
+
 class Executor:
     def __init__(
         self,
         name: str,
-        limits: Mapping[str, int],
+        slots: Slots,
+        waker: Waker,
         registry: Registry,
         pool: Runner,
         job_pool: Runner,
         enqueuer: Enqueuer,
+        hooks: Hooks,
         transactions: TransactionPools,
         on_settled: Callable[[int], None],
     ) -> None:
+        """`waker` is woken whenever an outcome is ready or a slot is free."""
         self.name = name
         self.loop = asyncio.get_running_loop()
         self.pool = pool
         self.job_pool = job_pool
         """For calls that workers make. Those may wait on a lock, and must starve no service."""
         self.enqueuer = enqueuer
+        self.hooks = hooks
         self.transactions = transactions
-        self.dead_letters = DeadLetters(enqueuer.hooks, job_pool)
+        self.dead_letters = DeadLetters(hooks, job_pool)
         self.chart_recorder = ChartRecorder(pool)
-        self.alarm = Alarm()
-        """Rings when an exchange may be due."""
-        self.producers = {q: Producer(q, limit, self.alarm.ring) for q, limit in limits.items()}
         self.held: dict[int, Attempt] = {}
         """By job id, until the outcome is committed."""
         self.ready: deque[Attempt] = deque()
@@ -55,11 +68,13 @@ class Executor:
         self.in_slots: set[Attempt] = set()
         self.suspect: Attempt | None = None
         self.draining = False
+        self._slots = slots
+        self._waker = waker
         self._registry = registry
         self._context = contextvars.copy_context()
         self._gatherers: dict[Worker[..., Any], Gatherer] = {}
         self._on_settled = on_settled
-        self._emptied = Alarm()
+        self._emptied = Waker()
         log_records.install()
 
     def start(self, claims: Iterable[Claim]) -> None:
@@ -71,7 +86,7 @@ class Executor:
             gatherer = self._gatherer_of(worker) if isinstance(worker, ChunkWorker) else None
             attempt = self.held[claim.id] = Attempt(claim, worker, self, gatherer)
             self.in_slots.add(attempt)
-            self.producers[claim.queue].busy += 1
+            self._slots.take_slot(claim.queue)
             if claim.rescues >= SUSPECT_AFTER_RESCUES:
                 self.suspect = attempt
             attempt.task = self.loop.create_task(attempt.run(observers))
@@ -82,16 +97,15 @@ class Executor:
 
     def report(self, attempt: Attempt) -> None:
         self.ready.append(attempt)
-        self.alarm.ring()
+        self._waker.wake()
 
-    def vacate(self, attempt: Attempt) -> None:
+    def free_slot(self, attempt: Attempt) -> None:
         self.in_slots.remove(attempt)
-        self.producers[attempt.claim.queue].busy -= 1
-        self.alarm.ring()
+        self._slots.free_slot(attempt.claim.queue)
+        self._waker.wake()
         if attempt is self.suspect:
             self.suspect = None
-            for producer in self.producers.values():
-                producer.expect_jobs(suspects=True)
+            self._slots.claim_again()
 
     def forget(self, attempt: Attempt, verdict: Verdict) -> None:
         if self.held.get(attempt.claim.id) is attempt:
@@ -101,25 +115,23 @@ class Executor:
         if verdict == "discarded":
             self.dead_letters.announce(attempt.claim)
         if not self.held:
-            self._emptied.ring()
+            self._emptied.wake()
 
-    def look(self, queues: Iterable[str] | None = None) -> None:
-        for queue in self.producers if queues is None else queues:
-            if producer := self.producers.get(queue):
-                producer.hint()
+    def hint(self) -> None:
+        self._slots.hint()
 
     def release_all(self) -> None:
         for attempt in list(self.held.values()):
             attempt.release()
 
-    def hurry_chunks(self) -> None:
+    def flush_chunks(self) -> None:
         """No more jobs are coming, so no chunk need wait for them."""
         for gatherer in self._gatherers.values():
-            gatherer.hurry()
+            gatherer.flush()
 
     async def emptied(self) -> None:
         """Wait until every outcome has been committed, and every discard announced."""
-        self.hurry_chunks()
+        self.flush_chunks()
         while self.held:
             await self._emptied.wait()
         await self.dead_letters.announced()

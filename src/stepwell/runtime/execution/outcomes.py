@@ -14,7 +14,7 @@ from stepwell.queue.jobs.returns import Cancel, Next, Snooze, Wait
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.enqueue import spec_of
 from stepwell.queue.lifecycle.finish import Outcome
-from stepwell.runtime.job import Attachment
+from stepwell.runtime.job import AttachedCall
 from stepwell.runtime.worker import Backoff, default_backoff
 
 logger = logging.getLogger("stepwell")
@@ -23,7 +23,7 @@ logger = logging.getLogger("stepwell")
 def returned(
     claim: Claim,
     value: object,
-    attached: Attachment | None,
+    attached: AttachedCall | None,
     trace: str | None,
     keyring: Keyring | None = None,
 ) -> Outcome:

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.queue.cron import cron_entries
-from stepwell.queue.cron.cron_entries import Entry, Missed, StoredEntry
+from stepwell.queue.cron.cron_entries import CronEntry, Missed, StoredCronEntry
 from stepwell.queue.cron.schedule import Schedule
 from stepwell.queue.jobs.new_job import NewJob, require_job
 from stepwell.runtime.client.enqueuer import Enqueuer
@@ -35,7 +35,7 @@ def entry_of(
     backfill: int | None,
     tolerance: checks.Duration,
     workers: Registry,
-) -> Entry:
+) -> CronEntry:
     schedule = Schedule(checks.name("a cron expression", expression, 1000).strip(), str(zone))
     schedule.check()
     if "at" in require_job(job).spec:
@@ -47,7 +47,7 @@ def entry_of(
         raise ConfigError(
             "a backfilled entry's job cannot be unique: its ticks would be duplicates"
         )
-    return Entry(
+    return CronEntry(
         checks.name("a cron entry's name", job.worker if name is None else name),
         schedule,
         job,
@@ -67,7 +67,7 @@ class Cron:
     def __init__(
         self,
         node_id: int,
-        entries: Mapping[str, Entry],
+        entries: Mapping[str, CronEntry],
         runner: Runner,
         enqueuer: Enqueuer,
         poll: float,
@@ -97,12 +97,14 @@ class Cron:
                 pause = min(pause, (next_at - now).total_seconds())
         return pause
 
-    def _stored_name(self, entry: Entry, stored: Mapping[str, StoredEntry]) -> str:
+    def _stored_name(self, entry: CronEntry, stored: Mapping[str, StoredCronEntry]) -> str:
         """After a rename, old and new nodes must share one row, or both would fire each tick."""
         former = (name for name in entry.former_names if name not in self._entries)
         return next((name for name in (entry.name, *former) if name in stored), entry.name)
 
-    async def _tend(self, entry: Entry, stored: StoredEntry | None, now: datetime) -> datetime:
+    async def _tend(
+        self, entry: CronEntry, stored: StoredCronEntry | None, now: datetime
+    ) -> datetime:
         """Returns when to look again."""
         if stored is not None and stored.next_at <= now:
             await self._fire(entry, stored, now)
@@ -121,7 +123,7 @@ class Cron:
         self._declared.add(entry.name)
         return stored.next_at
 
-    async def _fire(self, entry: Entry, stored: StoredEntry, now: datetime) -> None:
+    async def _fire(self, entry: CronEntry, stored: StoredCronEntry, now: datetime) -> None:
         due = stored.schedule.latest(entry.backfill, stored.next_at, now)
         next_at = stored.schedule.after(now)
         ticks = entry.to_fire(due, now)

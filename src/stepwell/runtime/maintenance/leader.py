@@ -1,10 +1,10 @@
-"""One node at a time does the upkeep. That saves duplicate work; nothing's safety rests on it."""
+"""Electing one node to do the maintenance. That only saves work: no guarantee rests on it."""
 
 import logging
 import time
 
 from stepwell.queue import nodes
-from stepwell.runtime.concurrency.service import Alarm, Step
+from stepwell.runtime.concurrency.service import Service, Waker
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.settings import NodeSettings
 
@@ -17,7 +17,7 @@ class Leader:
         self._settings = settings
         self._runner = runner
         self._until = 0.0
-        self._duties: list[Alarm] = []
+        self._wakers: list[Waker] = []
 
     @property
     def leading(self) -> bool:
@@ -29,16 +29,16 @@ class Leader:
         won = await self._runner.run(nodes.elect(self._node_id, self._settings.lease))
         if won and not self.leading:
             logger.debug("this node is now the leader")
-            for alarm in self._duties:
-                alarm.ring()
+            for waker in self._wakers:
+                waker.wake()
         self._until = began + self._settings.lease if won else 0
         return self._settings.tick
 
-    def duty(self, step: Step) -> tuple[Step, Alarm]:
-        """A service's step that runs only while this node leads, and the alarm that starts it."""
+    def while_leading(self, service: Service) -> tuple[Service, Waker]:
+        """Make a service run only while this node leads. The waker starts it upon election."""
 
         async def if_leading() -> float:
-            return await step() if self.leading else self._settings.lease
+            return await service() if self.leading else self._settings.lease
 
-        self._duties.append(Alarm())
-        return if_leading, self._duties[-1]
+        self._wakers.append(Waker())
+        return if_leading, self._wakers[-1]

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from stepwell.errors import StepwellError
@@ -13,7 +13,7 @@ from stepwell.runtime.connections.costly_scan import CostlyScan
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.dispatch.finish_retrier import finish_apart
 from stepwell.runtime.execution import outcomes
-from stepwell.runtime.execution.executor import Executor
+from stepwell.runtime.execution.dead_letters import DeadLetters
 from stepwell.runtime.registry import Registry
 from stepwell.runtime.settings import NodeSettings
 from stepwell.runtime.wording import counted
@@ -32,14 +32,18 @@ class Rescuer:
         settings: NodeSettings,
         runner: Runner,
         registry: Registry,
-        executor: Executor,
+        dead_letters: DeadLetters,
+        node_name: str,
+        on_rescue: Callable[[], None],
     ) -> None:
         self._node_id = node_id
         self._settings = settings
         self._runner = runner
         self._scan = CostlyScan(runner, settings.deadline)
         self._registry = registry
-        self._executor = executor
+        self._dead_letters = dead_letters
+        self._node_name = node_name
+        self._on_rescue = on_rescue
         self._next_search = 0.0
 
     async def rescue(self) -> float:
@@ -58,7 +62,7 @@ class Rescuer:
         if not orphans:
             self._next_search = time.monotonic() + self._scan.pause
             return 0
-        async with self._executor.dead_letters.rescue_under_way:
+        async with self._dead_letters.rescue_under_way:
             return await self._put_back(orphans)
 
     async def _put_back(self, orphans: Sequence[claim.Claim]) -> int:
@@ -73,14 +77,14 @@ class Rescuer:
         ]
         if rescued:
             logger.warning("rescued %s", counted(len(rescued), "job"))
-            self._executor.look()
+            self._on_rescue()
         for orphan, verdict in rescued:
             if verdict == "discarded":
                 logger.error("job %d is discarded: its node dies each time", orphan.id)
-                self._executor.dead_letters.announce(orphan)
+                self._dead_letters.announce(orphan)
             if providers.enabled():
                 parent = await self._trace_parent(orphan)
-                telemetry.Processing(orphan, self._executor.name, parent).close(verdict, "Rescued")
+                telemetry.Processing(orphan, self._node_name, parent).close(verdict, "Rescued")
         return len(rescued)
 
     async def _trace_parent(self, orphan: claim.Claim) -> str | None:

@@ -3,26 +3,32 @@
 import asyncio
 
 from stepwell.queue.flows import sequences
+from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution.executor import Executor
 from stepwell.runtime.settings import NodeSettings
 
 
-class Sequencer:
+class SequenceReleaser:
     def __init__(
         self,
         node_id: int,
         settings: NodeSettings,
+        runner: Runner,
+        patient_runner: Runner,
         executor: Executor,
         exchange_under_way: asyncio.Lock,
     ) -> None:
+        """`patient_runner` is for the release, which may wait for an open enqueue's lock."""
         self._node_id = node_id
         self._settings = settings
+        self._runner = runner
+        self._patient_runner = patient_runner
         self._executor = executor
         self._exchange_under_way = exchange_under_way
 
-    async def pass_turns(self) -> float:
+    async def release_stopped_heads(self) -> float:
         settings = self._settings
-        if not (stopping := await self._executor.pool.run(sequences.stopping(self._node_id))):
+        if not (stopping := await self._runner.run(sequences.stopping(self._node_id))):
             return settings.poll
         # Once that exchange is over, the node has started every one of them that it ever will.
         async with self._exchange_under_way:
@@ -32,9 +38,9 @@ class Sequencer:
                 if attempt.claim.id in stopping and not attempt.task.done()
             }
         if stopped := list(stopping.difference(running.values())):
-            passing = sequences.pass_turns(self._node_id, stopped, settings.notify)
-            await self._executor.job_pool.run(passing)  # It may wait for an open enqueue.
-            self._executor.look()
+            release = sequences.release_stopped_heads(self._node_id, stopped, settings.notify)
+            await self._patient_runner.run(release)
+            self._executor.hint()
         else:
             await asyncio.wait(running, timeout=settings.poll, return_when=asyncio.FIRST_COMPLETED)
         return 0

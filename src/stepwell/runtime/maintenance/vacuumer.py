@@ -10,7 +10,7 @@ from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db import connection
 from stepwell.queue.db.statement import Schema
 from stepwell.queue.storage import horizon, vacuum_tasks
-from stepwell.queue.storage.vacuum_tasks import Chore
+from stepwell.queue.storage.vacuum_tasks import VacuumTask
 from stepwell.runtime.connections.pool import Runner
 from stepwell.telemetry import jobs as telemetry
 
@@ -19,19 +19,19 @@ logger = logging.getLogger("stepwell")
 _PAUSE = 5.0
 _PAUSE_FOR_HORIZON = 1.0
 _PATIENCE = 300.0
-# Before the same chore is tried again. An index that each burst inflates may as well stay so.
+# Before the same task is tried again. An index that each burst inflates may as well stay so.
 _REST = {"drop": 0.0, "vacuum": 0.0, "reindex": 600.0}
 _REST_AFTER_FAILURE = 60.0
 
 
 class Vacuumer:
     def __init__(self, runner: Runner, conninfo: str, schema: Schema) -> None:
-        """`runner` only reads statistics. Each chore opens a connection, for it may take long."""
+        """`runner` only reads statistics. Each task opens a connection, for it may take long."""
         self._runner = runner
         self._conninfo = conninfo
         self._schema = schema
-        self._needed_since: dict[Chore, int] = {}
-        self._resting_until: dict[Chore, float] = {}
+        self._needed_since: dict[VacuumTask, int] = {}
+        self._resting_until: dict[VacuumTask, float] = {}
         self._told_of_ownership = False
 
     async def tend(self) -> float:
@@ -40,50 +40,48 @@ class Vacuumer:
             self._needed_since = {}
             return _PAUSE
         seen = await self._runner.run(horizon.read())
-        self._needed_since = {
-            chore: self._needed_since.get(chore, seen.present) for chore in needed
-        }
+        self._needed_since = {task: self._needed_since.get(task, seen.present) for task in needed}
         # Until the horizon has passed the moment of need, a vacuum would have to leave the dead
-        # rows, and the other chores would wait for whatever holds it.
-        ripe = [chore for chore, xid in self._needed_since.items() if seen.has_passed(xid)]
+        # rows, and the other tasks would wait for whatever holds it.
+        ready = [task for task, xid in self._needed_since.items() if seen.has_passed(xid)]
         began = time.monotonic()
-        for chore in ripe:
-            if time.monotonic() >= self._resting_until.get(chore, 0):
-                del self._needed_since[chore]
-                await self._attempt(chore)
-        # At most a tenth of the time goes on this, but a slow chore puts no other off for long.
+        for task in ready:
+            if time.monotonic() >= self._resting_until.get(task, 0):
+                del self._needed_since[task]
+                await self._attempt(task)
+        # At most a tenth of the time goes on this, but a slow task puts no other off for long.
         return min(max(_PAUSE_FOR_HORIZON, 9 * (time.monotonic() - began)), 60)
 
-    def _permitted(self, needed: list[Chore]) -> list[Chore]:
-        if not self._told_of_ownership and not all(chore.owned for chore in needed):
+    def _permitted(self, needed: list[VacuumTask]) -> list[VacuumTask]:
+        if not self._told_of_ownership and not all(task.owned for task in needed):
             self._told_of_ownership = True
             logger.warning(
                 "this node's role does not own the tables of schema %s, so it cannot vacuum or "
                 "reindex them: grant it the owner's role, or leave them to autovacuum",
                 self._schema.quoted,
             )
-        return [chore for chore in needed if chore.owned]
+        return [task for task in needed if task.owned]
 
-    async def _attempt(self, chore: Chore) -> None:
-        began, rest = time.time_ns(), _REST[chore.kind]
+    async def _attempt(self, task: VacuumTask) -> None:
+        began, rest = time.time_ns(), _REST[task.kind]
         try:
-            await self._do(chore)
+            await self._do(task)
         except (psycopg.Error, DatabaseUnavailable, TimeoutError) as error:
             rest = max(rest, _REST_AFTER_FAILURE)
             cause = str(error) or "it took too long"
             logger.warning(
-                "could not %s %s, and will try later: %s", chore.kind, chore.relation, cause
+                "could not %s %s, and will try later: %s", task.kind, task.relation, cause
             )
         else:
-            telemetry.service_did("vacuum", began, **{chore.kind: 1})
-        self._resting_until[chore] = time.monotonic() + rest
+            telemetry.service_did("vacuum", began, **{task.kind: 1})
+        self._resting_until[task] = time.monotonic() + rest
 
-    async def _do(self, chore: Chore) -> None:
+    async def _do(self, task: VacuumTask) -> None:
         # Cancelled from here, since a timeout set on the session would outlive it behind a pooler.
         conn = await connection.connect(self._conninfo)
         try:
             with connection.Deadline(conn, _PATIENCE + connection.DEADLINE):
                 async with asyncio.timeout(_PATIENCE):
-                    await connection.execute_on(conn, self._schema, chore.statement())
+                    await connection.execute_on(conn, self._schema, task.statement())
         finally:
             await conn.close()

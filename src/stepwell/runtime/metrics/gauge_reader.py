@@ -10,7 +10,7 @@ from stepwell.queue.storage import backlog, history, horizon, server, tables
 from stepwell.runtime.connections.costly_scan import CostlyScan
 from stepwell.runtime.connections.pool import Runner
 from stepwell.telemetry import names, providers
-from stepwell.telemetry.gauges import Board, Reading
+from stepwell.telemetry.gauges import GaugeSet, Reading
 
 _PAUSE = 15.0
 
@@ -23,7 +23,7 @@ class GaugeReader:
         self._schema = schema
         self._counting = CostlyScan(runner, deadline)
         self._judging = CostlyScan(runner, deadline)
-        self._board = Board(schema.name, leading)
+        self._gauges = GaugeSet(schema.name, leading)
 
     async def read(self) -> float:
         if (meter := providers.meter()) is None:
@@ -36,34 +36,38 @@ class GaugeReader:
             *_of_server(await run(server.budgets()), await run(ledger.applied())),
             # Last, so that a failure elsewhere does not have it repeated.
             *_of_queues(
-                await run(backlog.offers()),
-                await self._judging.run(backlog.holdups()),
-                await self._counting.run(backlog.piles()),
+                await run(backlog.live_nodes()),
+                await self._judging.run(backlog.held_jobs()),
+                await self._counting.run(backlog.job_counts()),
             ),
         ]
-        self._board.show(meter, readings)
+        self._gauges.show(meter, readings)
         return max(_PAUSE, self._counting.pause + self._judging.pause)
 
 
 def _of_queues(
-    offers: list[backlog.Offer], holdups: dict[str, backlog.Holdup], piles: list[backlog.Pile]
+    live_nodes: list[backlog.LiveNode],
+    held_jobs: dict[str, backlog.HeldJobs],
+    job_counts: list[backlog.JobCount],
 ) -> Iterator[Reading]:
-    yield Reading(names.NODES, len(offers), {})
-    by_queue: dict[str, list[backlog.Pile]] = {name: [] for each in offers for name in each.queues}
-    for pile in piles:
-        by_queue.setdefault(pile.queue, []).append(pile)
+    yield Reading(names.NODES, len(live_nodes), {})
+    by_queue: dict[str, list[backlog.JobCount]] = {
+        name: [] for each in live_nodes for name in each.queues
+    }
+    for count in job_counts:
+        by_queue.setdefault(count.queue, []).append(count)
     for queue, own in by_queue.items():
         of_queue = {names.DESTINATION: queue}
         depths = Counter(dict.fromkeys([state for state in STATES if state not in ENDED], 0))
-        for pile in own:
-            depths[pile.state] += pile.jobs
+        for count in own:
+            depths[count.state] += count.jobs
         for state, depth in depths.items():
             yield Reading(names.QUEUE_DEPTH, depth, {**of_queue, names.JOB_STATE: state})
-        oldest = max((pile.age for pile in own if pile.state == "available"), default=0.0)
-        holdup = holdups.get(queue, backlog.Holdup(0, oldest))
-        yield Reading(names.QUEUE_OLDEST_AGE, holdup.age, of_queue)
-        yield Reading(names.QUEUE_HELD, holdup.held, of_queue)
-        unserved = sum(pile.jobs for pile in own if not pile.is_served(offers))
+        oldest = max((count.age for count in own if count.state == "available"), default=0.0)
+        held = held_jobs.get(queue, backlog.HeldJobs(0, oldest))
+        yield Reading(names.QUEUE_OLDEST_AGE, held.age, of_queue)
+        yield Reading(names.QUEUE_HELD, held.held, of_queue)
+        unserved = sum(count.jobs for count in own if not count.is_served(live_nodes))
         yield Reading(names.QUEUE_UNSERVED, unserved, of_queue)
 
 
@@ -88,7 +92,7 @@ def _of_horizon(seen: horizon.Horizon) -> Iterator[Reading]:
     yield Reading(names.HORIZON_AGE, seconds, {})
 
 
-def _of_server(budgets: list[server.Budget], applied: ledger.Applied) -> Iterator[Reading]:
+def _of_server(budgets: list[server.ConnectionLimit], applied: ledger.Applied) -> Iterator[Reading]:
     for budget in budgets:
         yield Reading(names.CONNECTIONS_USED, budget.used, {names.SCOPE: budget.scope})
         yield Reading(names.CONNECTIONS_LIMIT, budget.limit, {names.SCOPE: budget.scope})

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from stepwell.queue.cron.cron_entries import Entry
+from stepwell.queue.cron.cron_entries import CronEntry
 from stepwell.queue.limits.queue_limits import Limits
 from stepwell.runtime.client.enqueuer import Enqueuer
-from stepwell.runtime.concurrency.service import Step
+from stepwell.runtime.concurrency.service import Service
 from stepwell.runtime.connections.database import Database
+from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.registry import Registry
 from stepwell.runtime.settings import NodeSettings
 
 
 @dataclass(frozen=True)
-class Plan:
+class NodeConfig:
     """What a node is to do, which stays the same over its registrations."""
 
     name: str
@@ -22,6 +23,7 @@ class Plan:
     registry: Registry
     database: Database
     enqueuer: Enqueuer
-    cron_entries: Mapping[str, Entry]
-    services: Mapping[str, Step]
+    hooks: Hooks
+    cron_entries: Mapping[str, CronEntry]
+    services: Mapping[str, Service]
     declared: Mapping[str, Limits]

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from stepwell.runtime.dispatch.producers import Producers
 from stepwell.runtime.execution.executor import Executor
 from stepwell.runtime.node.heartbeat import Heartbeat
 from stepwell.runtime.settings import NodeSettings
@@ -31,6 +32,7 @@ class Health:
 def examine(
     settings: NodeSettings,
     heartbeat: Heartbeat,
+    producers: Producers,
     executor: Executor,
     exchanged_at: float,
     deafness: str | None,
@@ -40,22 +42,22 @@ def examine(
         health.problems["lease"] = f"the lease has not been renewed for over {settings.lease:g} s"
     # Even an idle node exchanges at each poll, if it serves any queue.
     silence = time.monotonic() - exchanged_at
-    if executor.producers and silence > settings.poll + settings.lease:
+    if producers and silence > settings.poll + settings.lease:
         cause = ": the event loop is blocked" if heartbeat.stalled_for > silence / 4 else ""
         health.problems["exchange"] = f"no exchange with the database for {silence:.0f} s{cause}"
     if executor.draining:
         health.problems["draining"] = "the node is stopping, and takes no more jobs"
     if deafness is not None:
         health.warnings["listener"] = deafness
-    _examine_slots(executor, health)
+    _examine_slots(producers, executor, health)
     return health
 
 
-def _examine_slots(executor: Executor, health: Health) -> None:
+def _examine_slots(producers: Producers, executor: Executor, health: Health) -> None:
     attempts = executor.in_slots.copy()  # The node's own thread may be changing it.
     stuck = Counter(each.claim.queue for each in attempts if each._stuck and not each.task.done())
     if stuck:
-        limits = {queue: executor.producers[queue].limit for queue in stuck}
+        limits = {queue: producers[queue].limit for queue in stuck}
         counts = ", ".join(f"{stuck[queue]} of {limits[queue]} in {queue}" for queue in stuck)
         is_full = any(stuck[queue] >= limits[queue] for queue in stuck)
         findings = health.problems if is_full else health.warnings

@@ -18,7 +18,7 @@ from stepwell.queue.db import ledger
 from stepwell.queue.db.migration import bundled
 from stepwell.queue.db.statement import Schema
 from stepwell.runtime.concurrency.service import supervise
-from stepwell.runtime.connections.pool import Line
+from stepwell.runtime.connections.pool import DedicatedConnection
 from stepwell.runtime.settings import NodeSettings
 
 logger = logging.getLogger("stepwell")
@@ -41,7 +41,9 @@ class Heartbeat:
         self._schema = schema
         self._settings = settings
         self._on_end = on_end
-        self._line = Line(conninfo, schema, deadline=max(settings.lease / 3, 1))
+        self._connection = DedicatedConnection(
+            conninfo, schema, deadline=max(settings.lease / 3, 1)
+        )
         self._node_loop = asyncio.get_running_loop()
         self._stopping = threading.Event()
         self._renewed_at = time.monotonic()
@@ -68,19 +70,19 @@ class Heartbeat:
         while not self._stopping.is_set():
             await asyncio.sleep(_WATCH_EVERY)
             self._watch_node_loop()
-        self._line.sever()
+        self._connection.abort()
         beating.cancel()
         await asyncio.wait([beating])
-        await self._line.close()
+        await self._connection.close()
 
     async def _beat(self) -> float:
         began = time.monotonic()
-        if not await self._line.run(nodes.beat(self._node_id)):
+        if not await self._connection.run(nodes.beat(self._node_id)):
             self._tell_node(self._on_end, None)
             return self._settings.beat
         self._renewed_at = began
         try:
-            applied = await self._line.run(ledger.applied())
+            applied = await self._connection.run(ledger.applied())
             ledger.refuse_if_too_new(self._schema, applied, bundled())
         except SchemaError as error:
             self._tell_node(self._on_end, error)

@@ -8,7 +8,7 @@ from tenacity import AsyncRetrying, retry_if_exception, wait_random
 from stepwell.errors import SchemaError
 from stepwell.queue.db.connection import is_transient
 from stepwell.runtime.concurrency.tasks import first
-from stepwell.runtime.node.config import Plan
+from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.node.health import Health
 from stepwell.runtime.node.registration import Registration
 
@@ -18,14 +18,14 @@ logger = logging.getLogger("stepwell")
 class Node:
     """What `app.running()` gives. If it loses its lease, it drops its jobs and registers afresh."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.name = plan.name
-        self.queues = dict(plan.limits)
-        self._plan = plan
+    def __init__(self, config: NodeConfig) -> None:
+        self.name = config.name
+        self.queues = dict(config.limits)
+        self._config = config
         self._registration: Registration | None = None
         self._life: asyncio.Task[None] | None = None
         self._stopping = asyncio.Event()
-        self._hurried = asyncio.Event()
+        self._grace_ended = asyncio.Event()
         self._lease_lost = asyncio.Event()
         self._failure: SchemaError | None = None
 
@@ -48,7 +48,7 @@ class Node:
     def request_stop(self) -> None:
         """Begin a graceful stop. A second request ends the grace period."""
         if self._stopping.is_set():
-            self._hurried.set()
+            self._grace_ended.set()
         self._begin_stop()
 
     async def stop(self) -> None:
@@ -57,7 +57,7 @@ class Node:
         try:
             await self.stopped()
         except asyncio.CancelledError:
-            self._hurried.set()
+            self._grace_ended.set()
             await self.stopped()
             raise
 
@@ -86,7 +86,7 @@ class Node:
                 self._failure = failure
                 self._begin_stop()
 
-        registration = Registration(self._plan, await self._plan.database.checked(), on_end)
+        registration = Registration(self._config, await self._config.database.checked(), on_end)
         await registration.start()
         self._registration, self._lease_lost = registration, lease_lost
 
@@ -97,8 +97,8 @@ class Node:
                 if self._lease_lost.is_set():
                     logger.warning("node %s lost its lease, and drops its jobs", self.name)
                 else:
-                    grace = asyncio.sleep(self._plan.settings.grace)
-                    await first(registration.drain(), grace, self._hurried.wait())
+                    grace = asyncio.sleep(self._config.settings.grace)
+                    await first(registration.drain(), grace, self._grace_ended.wait())
             finally:
                 self._registration = None
                 await registration.stop()

@@ -13,24 +13,25 @@ from stepwell.errors import SchemaError
 from stepwell.queue import nodes
 from stepwell.queue.admin import job_admin
 from stepwell.queue.storage import prune
-from stepwell.runtime.concurrency.service import Alarm, Step, supervise
+from stepwell.runtime.concurrency.service import Service, Waker, supervise
 from stepwell.runtime.concurrency.tasks import Tasks, let_end, within
 from stepwell.runtime.connections.job_transaction import TransactionPools
-from stepwell.runtime.connections.pool import Line, Pool
-from stepwell.runtime.dispatch.claim_reconciler import Auditor
-from stepwell.runtime.dispatch.dispatcher import Exchanger
-from stepwell.runtime.dispatch.finish_retrier import Stragglers
+from stepwell.runtime.connections.pool import DedicatedConnection, Pool
+from stepwell.runtime.dispatch.claim_reconciler import ClaimReconciler
+from stepwell.runtime.dispatch.dispatcher import Dispatcher
+from stepwell.runtime.dispatch.finish_retrier import FinishRetrier
 from stepwell.runtime.dispatch.notifier import Notifier
+from stepwell.runtime.dispatch.producers import Producers
 from stepwell.runtime.dispatch.sweeper import Sweeper
 from stepwell.runtime.execution.executor import Executor
 from stepwell.runtime.maintenance.cron import Cron
 from stepwell.runtime.maintenance.leader import Leader
-from stepwell.runtime.maintenance.leader_services import duties
-from stepwell.runtime.maintenance.sequence_releaser import Sequencer
-from stepwell.runtime.node.config import Plan
+from stepwell.runtime.maintenance.sequence_releaser import SequenceReleaser
+from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.node.health import Health, examine
 from stepwell.runtime.node.heartbeat import Heartbeat
-from stepwell.telemetry.gauges import Board
+from stepwell.runtime.node.leader_services import leader_services
+from stepwell.telemetry.gauges import GaugeSet
 
 logger = logging.getLogger("stepwell")
 
@@ -47,11 +48,11 @@ _SECONDS_TO_CLOSE = 1
 
 class Registration:
     def __init__(
-        self, plan: Plan, conninfo: str, on_end: Callable[[SchemaError | None], None]
+        self, config: NodeConfig, conninfo: str, on_end: Callable[[SchemaError | None], None]
     ) -> None:
         self.id = secrets.randbits(63)
-        self._plan = plan
-        settings, schema = plan.settings, plan.database.schema
+        self._config = config
+        settings, schema = config.settings, config.database.schema
         conninfo, listen_conninfo = (
             make_conninfo(each, application_name=nodes.application_name(self.id))
             for each in (conninfo, settings.listen_conninfo() or conninfo)
@@ -60,66 +61,73 @@ class Registration:
         self._services = Tasks()
         self._pool = Pool(conninfo, schema, _SERVICE_CONNECTIONS, settings.deadline)
         self._job_pool = Pool(conninfo, schema, _JOB_CONNECTIONS, settings.deadline)
-        self._hot_line = Line(conninfo, schema, settings.deadline)
-        self._listening_line = Line(listen_conninfo, schema, settings.deadline)
+        self._exchange_connection = DedicatedConnection(conninfo, schema, settings.deadline)
+        self._listening_connection = DedicatedConnection(listen_conninfo, schema, settings.deadline)
         self._heartbeat = Heartbeat(self.id, conninfo, schema, settings, on_end)
-        self._recheck = {name: Alarm() for name in ("poll", "lost", "turns", "strays", "sweep")}
+        self._recheck = {name: Waker() for name in ("poll", "lost", "heads", "strays", "sweep")}
         self.leader = Leader(self.id, settings, self._pool)
+        exchange_due = Waker()
+        self._producers = Producers(config.limits, exchange_due.wake)
         self.executor = Executor(
-            plan.name,
-            plan.limits,
-            plan.registry,
+            config.name,
+            self._producers,
+            exchange_due,
+            config.registry,
             self._pool,
             self._job_pool,
-            plan.enqueuer,
+            config.enqueuer,
+            config.hooks,
             TransactionPools(conninfo, schema, settings.transaction_pool, settings.notify),
-            on_settled=partial(plan.database.nudge, job_admin.ended),
+            on_settled=partial(config.database.wake_key, job_admin.ended),
         )
-        self._stragglers = Stragglers(self._pool, settings.notify, self.executor.look)
-        self._exchanger = Exchanger(
+        self._finish_retrier = FinishRetrier(self._pool, settings.notify, self._producers.hint)
+        self._dispatcher = Dispatcher(
             self.id,
             settings,
-            plan.registry,
-            self._hot_line,
+            config.registry,
+            self._exchange_connection,
+            self._producers,
             self.executor,
-            self._stragglers,
+            exchange_due,
+            self._finish_retrier,
             self._heartbeat.has_lease,
             self._recheck_all,
         )
-        self._auditor = Auditor(
-            self.id, settings, self._pool, self.executor, self._exchanger.under_way
+        self._reconciler = ClaimReconciler(
+            self.id, settings, self._pool, self.executor, self._dispatcher.under_way
         )
         self._notifier = Notifier(
-            self._listening_line,
+            self._listening_connection,
             self._pool,
             settings,
-            Board(schema.name, lambda: not self.executor.draining),
-            self.executor.look,
+            GaugeSet(schema.name, lambda: not self.executor.draining),
+            self._producers.hint,
             self._on_control,
         )
 
     def health(self) -> Health:
         return examine(
-            self._plan.settings,
+            self._config.settings,
             self._heartbeat,
+            self._producers,
             self.executor,
-            self._exchanger.exchanged_at,
+            self._dispatcher.exchanged_at,
             self._notifier.deafness,
         )
 
     async def start(self) -> None:
-        plan = self._plan
+        config = self._config
         try:
-            if plan.settings.retention is not None:
-                await self._hot_line.run(prune.set_retention(plan.settings.retention))
-            await self._hot_line.run(
+            if config.settings.retention is not None:
+                await self._exchange_connection.run(prune.set_retention(config.settings.retention))
+            await self._exchange_connection.run(
                 nodes.register(
                     self.id,
-                    plan.name,
-                    plan.limits,
-                    plan.declared,
-                    plan.registry.names,
-                    plan.settings.lease,
+                    config.name,
+                    config.limits,
+                    config.declared,
+                    config.registry.names,
+                    config.settings.lease,
                 )
             )
         except BaseException:
@@ -129,23 +137,23 @@ class Registration:
                 await self._close()
             raise
         self._heartbeat.start()
-        plan.enqueuer.local_nodes.add(self)
+        config.enqueuer.local_nodes.add(self)
         self._start_services()
 
     def hint(self, queues: Iterable[str]) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            self.executor.loop.call_soon_threadsafe(self.executor.look, queues)
+            self.executor.loop.call_soon_threadsafe(self._producers.hint, queues)
 
     async def drain(self) -> None:
         """Take no more jobs, and wait for those that are held."""
         self.executor.draining = True
-        async with self._exchanger.under_way:
+        async with self._dispatcher.under_way:
             pass
         await self.executor.emptied()
 
     async def stop(self) -> None:
         """Release the jobs that are still held, and leave. Takes a few seconds at most."""
-        self._plan.enqueuer.local_nodes.discard(self)
+        self._config.enqueuer.local_nodes.discard(self)
         self.executor.draining = True
         self.executor.release_all()
         try:
@@ -157,53 +165,59 @@ class Registration:
             await self._close()
 
     def _start_services(self) -> None:
-        plan, pool, executor = self._plan, self._pool, self.executor
-        settings = plan.settings
-        sweeper = Sweeper(pool, executor.producers.values(), self._exchanger.taker, settings)
-        sequencer = Sequencer(self.id, settings, executor, self._exchanger.under_way)
-        cron = Cron(self.id, plan.cron_entries, self._job_pool, plan.enqueuer, settings.poll)
-        for name, step in plan.services.items():
-            self._serve(name, step)
-        self._serve("the exchange", self._exchanger.run)
-        self._serve("the poll", self._exchanger.poll, self._recheck["poll"])
-        self._serve("the check for lost claims", self._auditor.stop_lost, self._recheck["lost"])
-        self._serve("the check for strays", self._auditor.release_strays, self._recheck["strays"])
-        self._serve("the passing of turns", sequencer.pass_turns, self._recheck["turns"])
+        config, pool, executor = self._config, self._pool, self.executor
+        settings = config.settings
+        sweeper = Sweeper(pool, self._producers.values(), self._dispatcher.claimant, settings)
+        releaser = SequenceReleaser(
+            self.id, settings, pool, self._job_pool, executor, self._dispatcher.under_way
+        )
+        cron = Cron(self.id, config.cron_entries, self._job_pool, config.enqueuer, settings.poll)
+        for name, service in config.services.items():
+            self._serve(name, service)
+        self._serve("the exchange", self._dispatcher.run)
+        self._serve("the poll", self._dispatcher.poll, self._recheck["poll"])
+        self._serve("the check for lost claims", self._reconciler.stop_lost, self._recheck["lost"])
+        self._serve(
+            "the check for strays", self._reconciler.release_strays, self._recheck["strays"]
+        )
+        self._serve(
+            "the release of sequences", releaser.release_stopped_heads, self._recheck["heads"]
+        )
         self._serve("the sweeper", sweeper.sweep, self._recheck["sweep"])
         self._serve("cron", cron.fire_due)
         self._serve("the election", self.leader.elect)
-        upkeep = duties(self.id, plan, self._conninfo, pool, executor, self.leader)
-        for name, step in upkeep.items():
-            self._serve(name, *self.leader.duty(step))
+        maintenance = leader_services(self.id, config, self._conninfo, pool, executor, self.leader)
+        for name, service in maintenance.items():
+            self._serve(name, *self.leader.while_leading(service))
         self._serve("the record of activity", executor.chart_recorder.record)
         if settings.notify:
             self._serve("the listener", self._notifier.listen)
             self._serve("the listener's probe", self._notifier.probe)
 
-    def _serve(self, name: str, step: Step, alarm: Alarm | None = None) -> None:
-        self._services.start(supervise(name, step, alarm), name)
+    def _serve(self, name: str, service: Service, waker: Waker | None = None) -> None:
+        self._services.start(supervise(name, service, waker), name)
 
     def _on_control(self) -> None:
         """An operator has cancelled a job, or changed a queue."""
-        self._recheck["lost"].ring()
-        self._recheck["turns"].ring()
-        self._recheck["poll"].ring()
+        self._recheck["lost"].wake()
+        self._recheck["heads"].wake()
+        self._recheck["poll"].wake()
 
     def _recheck_all(self) -> None:
-        for alarm in self._recheck.values():
-            alarm.ring()
+        for waker in self._recheck.values():
+            waker.wake()
 
     async def _flush(self) -> None:
         await self.drain()
-        await self._auditor.release_strays()
+        await self._reconciler.release_strays()
         async with self.executor.dead_letters.rescue_under_way:
             await self.executor.dead_letters.announced()
 
     def _cancel_services(self) -> None:
         self._heartbeat.stop()
-        self._hot_line.sever()
-        self._listening_line.sever()
-        for tasks in (self._services, self._stragglers.tasks, self.executor.dead_letters.tasks):
+        self._exchange_connection.abort()
+        self._listening_connection.abort()
+        for tasks in (self._services, self._finish_retrier.tasks, self.executor.dead_letters.tasks):
             tasks.cancel()
 
     async def _leave(self) -> None:
@@ -217,6 +231,6 @@ class Registration:
         await let_end([attempt.task for attempt in self.executor.in_slots], _SECONDS_TO_CLOSE)
         pools = (self._pool, self._job_pool, self.executor.transactions)
         await asyncio.gather(*(pool.close() for pool in pools))
-        await let_end(self._services | self._stragglers.tasks, _SECONDS_TO_CLOSE)
-        await self._hot_line.close()
-        await self._listening_line.close()
+        await let_end(self._services | self._finish_retrier.tasks, _SECONDS_TO_CLOSE)
+        await self._exchange_connection.close()
+        await self._listening_connection.close()

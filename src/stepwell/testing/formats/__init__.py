@@ -1,14 +1,14 @@
 """The server's side of each model format: strict about requests, and writing replies."""
 
-from stepwell.testing.formats.anthropic import MessagesExchange
-from stepwell.testing.formats.exchange import Event, Exchange
-from stepwell.testing.formats.openai_chat import ChatExchange
-from stepwell.testing.formats.openai_responses import ResponsesExchange
+from stepwell.testing.formats.anthropic import MessagesHandler
+from stepwell.testing.formats.handler import FormatHandler, ServerSentEvent
+from stepwell.testing.formats.openai_chat import ChatHandler
+from stepwell.testing.formats.openai_responses import ResponsesHandler
 
-BY_PATH: dict[str, type[Exchange]] = {
-    "/chat/completions": ChatExchange,
-    "/responses": ResponsesExchange,
-    "/messages": MessagesExchange,
+BY_PATH: dict[str, type[FormatHandler]] = {
+    "/chat/completions": ChatHandler,
+    "/responses": ResponsesHandler,
+    "/messages": MessagesHandler,
 }
 
-__all__ = ["BY_PATH", "Event", "Exchange"]
+__all__ = ["BY_PATH", "FormatHandler", "ServerSentEvent"]

@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from stepwell.agents.models import Message, ModelError, Reply, Request, ToolCall
 from stepwell.agents.models.wire import Json, as_dict
 from stepwell.testing.formats.anthropic_request import MessagesRequest
-from stepwell.testing.formats.exchange import THOUGHT, Event, Exchange, arguments_of, status_of
+from stepwell.testing.formats.handler import (
+    THOUGHT,
+    FormatHandler,
+    ServerSentEvent,
+    arguments_of,
+    status_of,
+)
 from stepwell.testing.scripted_model import pieces
 
 _STOP_REASONS = {
@@ -18,7 +24,7 @@ _STOP_REASONS = {
 _ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}
 
 
-class MessagesExchange(Exchange):
+class MessagesHandler(FormatHandler):
     def __init__(self, body: Json) -> None:
         super().__init__(body)
         self._request = MessagesRequest(body)
@@ -40,7 +46,7 @@ class MessagesExchange(Exchange):
             "usage": _usage(reply),
         }
 
-    def opening(self, so_far: Reply) -> Iterator[Event]:
+    def opening(self, so_far: Reply) -> Iterator[ServerSentEvent]:
         message: Json = self.document(so_far) | {"content": [], "stop_reason": None}
         message["usage"]["output_tokens"] = 0
         yield _event("message_start", message=message)
@@ -51,13 +57,13 @@ class MessagesExchange(Exchange):
             yield self._delta("signature", signature=block["signature"])
             yield self._stop()
 
-    def text(self, piece: str) -> Iterator[Event]:
+    def text(self, piece: str) -> Iterator[ServerSentEvent]:
         if not self._text_is_open:
             self._text_is_open = True
             yield self._start({"type": "text", "text": ""})
         yield self._delta("text", text=piece)
 
-    def closing(self, reply: Reply) -> Iterator[Event]:
+    def closing(self, reply: Reply) -> Iterator[ServerSentEvent]:
         if self._text_is_open:
             yield self._stop()
         for call in reply.tool_calls:
@@ -79,20 +85,20 @@ class MessagesExchange(Exchange):
             return []
         return [{"type": "thinking", "thinking": THOUGHT, "signature": self._request.sign(THOUGHT)}]
 
-    def _start(self, block: Json) -> Event:
+    def _start(self, block: Json) -> ServerSentEvent:
         self._index += 1
         return _event("content_block_start", index=self._index, content_block=block)
 
-    def _delta(self, kind: str, **fields: str) -> Event:
+    def _delta(self, kind: str, **fields: str) -> ServerSentEvent:
         delta = {"type": f"{kind}_delta", **fields}
         return _event("content_block_delta", index=self._index, delta=delta)
 
-    def _stop(self) -> Event:
+    def _stop(self) -> ServerSentEvent:
         return _event("content_block_stop", index=self._index)
 
 
-def _event(name: str, **fields: object) -> Event:
-    return Event(name, {"type": name, **fields})
+def _event(name: str, **fields: object) -> ServerSentEvent:
+    return ServerSentEvent(name, {"type": name, **fields})
 
 
 def _call(call: ToolCall) -> Json:

@@ -6,8 +6,8 @@ from stepwell.agents.models import Attachment, Message, Request, ToolCall
 from stepwell.agents.models.http.settings import LEAST_THINKING
 from stepwell.agents.models.wire import Json, as_count, as_dict, as_dicts, as_text
 from stepwell.errors import InvalidInput
-from stepwell.testing.formats.exchange import check_strict, require, signature
-from stepwell.testing.formats.transcript import Part, Transcript, file_at, text_in
+from stepwell.testing.formats.handler import check_strict, require, signature
+from stepwell.testing.formats.transcript import Part, RequestTranscript, file_at, text_in
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]+")
 _MOST_CACHE_MARKS = 4
@@ -16,7 +16,7 @@ _MOST_CACHE_MARKS = 4
 class MessagesRequest:
     def __init__(self, body: Json) -> None:
         self._body = body
-        self._transcript = Transcript()
+        self._transcript = RequestTranscript()
         self._call_ids: set[str] = set()
         self._cache_marks = 0
         self._prefix = ""

@@ -9,22 +9,28 @@ from stepwell.agents.models.http.normalize import SEPARATOR
 from stepwell.agents.models.http.settings import output_limit
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text
 from stepwell.errors import InvalidInput
-from stepwell.testing.formats.exchange import (
+from stepwell.testing.formats.handler import (
     THOUGHT,
-    Event,
-    Exchange,
+    FormatHandler,
+    ServerSentEvent,
     arguments_of,
     openai_schema,
     require,
     signature,
 )
-from stepwell.testing.formats.transcript import Part, Transcript, call_from_text, file_at, text_in
+from stepwell.testing.formats.transcript import (
+    Part,
+    RequestTranscript,
+    call_from_text,
+    file_at,
+    text_in,
+)
 from stepwell.testing.scripted_model import pieces
 
 
-class ChatExchange(Exchange):
+class ChatHandler(FormatHandler):
     def read(self) -> tuple[list[Message], Request]:
-        body, transcript = self.body, Transcript()
+        body, transcript = self.body, RequestTranscript()
         entries = as_dicts(body.get("messages"))
         require(entries and body.get("model"), "a request needs a model and at least one message")
         instructions: list[str] = []
@@ -63,17 +69,17 @@ class ChatExchange(Exchange):
             "usage": _usage(reply),
         }
 
-    def opening(self, so_far: Reply) -> Iterator[Event]:
+    def opening(self, so_far: Reply) -> Iterator[ServerSentEvent]:
         self._envelope = self._envelope_for(so_far, "chat.completion.chunk")
         yield self._chunk({"role": "assistant", "content": ""})
         if reasoning := self._reasoning():
             yield from (self._chunk({"reasoning_content": piece}) for piece in pieces(THOUGHT))
             yield self._chunk({"extra_content": reasoning["extra_content"]})
 
-    def text(self, piece: str) -> Iterator[Event]:
+    def text(self, piece: str) -> Iterator[ServerSentEvent]:
         yield self._chunk({"content": piece})
 
-    def closing(self, reply: Reply) -> Iterator[Event]:
+    def closing(self, reply: Reply) -> Iterator[ServerSentEvent]:
         for index, call in enumerate(reply.tool_calls):
             yield self._chunk({"tool_calls": [{"index": index, **_call(call, "")}]})
             for piece in pieces(arguments_of(call)):
@@ -81,10 +87,10 @@ class ChatExchange(Exchange):
                 yield self._chunk({"tool_calls": [more]})
         yield self._chunk({}, reply.finish)
         if as_dict(self.body.get("stream_options")).get("include_usage"):
-            yield Event(None, self._envelope | {"choices": [], "usage": _usage(reply)})
-        yield Event(None, "[DONE]")
+            yield ServerSentEvent(None, self._envelope | {"choices": [], "usage": _usage(reply)})
+        yield ServerSentEvent(None, "[DONE]")
 
-    def _read_assistant(self, entry: Json, transcript: Transcript) -> None:
+    def _read_assistant(self, entry: Json, transcript: RequestTranscript) -> None:
         require(entry.get("tool_calls") != [], "tool_calls must not be an empty list")
         if "extra_content" in entry:
             signed = self._signed(entry.get("reasoning_content"))
@@ -114,9 +120,9 @@ class ChatExchange(Exchange):
             "model": reply.model or self.body["model"],
         }
 
-    def _chunk(self, delta: Json, finish: str | None = None) -> Event:
+    def _chunk(self, delta: Json, finish: str | None = None) -> ServerSentEvent:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        return Event(None, self._envelope | {"choices": [choice]})
+        return ServerSentEvent(None, self._envelope | {"choices": [choice]})
 
 
 def _parts(content: object) -> list[Part]:

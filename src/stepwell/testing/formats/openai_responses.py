@@ -9,21 +9,27 @@ from stepwell.agents.models import Message, ModelError, Reply, Request
 from stepwell.agents.models.http.settings import output_limit
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text
 from stepwell.errors import InvalidInput
-from stepwell.testing.formats.exchange import (
+from stepwell.testing.formats.handler import (
     THOUGHT,
-    Event,
-    Exchange,
+    FormatHandler,
+    ServerSentEvent,
     arguments_of,
     openai_schema,
     require,
     signature,
     status_of,
 )
-from stepwell.testing.formats.transcript import Part, Transcript, call_from_text, file_at, text_in
+from stepwell.testing.formats.transcript import (
+    Part,
+    RequestTranscript,
+    call_from_text,
+    file_at,
+    text_in,
+)
 from stepwell.testing.scripted_model import pieces
 
 
-class ResponsesExchange(Exchange):
+class ResponsesHandler(FormatHandler):
     def __init__(self, body: Json) -> None:
         super().__init__(body)
         self._token = secrets.token_hex(8)
@@ -32,7 +38,7 @@ class ResponsesExchange(Exchange):
         self._text_is_open = False
 
     def read(self) -> tuple[list[Message], Request]:
-        body, transcript = self.body, Transcript()
+        body, transcript = self.body, RequestTranscript()
         given = body.get("input")
         items = [{"role": "user", "content": given}] if isinstance(given, str) else as_dicts(given)
         require(items and body.get("model"), "a request needs a model and some input")
@@ -63,13 +69,13 @@ class ResponsesExchange(Exchange):
             "usage": _usage(reply),
         }
 
-    def opening(self, so_far: Reply) -> Iterator[Event]:
+    def opening(self, so_far: Reply) -> Iterator[ServerSentEvent]:
         yield self._event("created", response=self._envelope(so_far))
         for item in self._reasoning():
             yield self._added(item | {"summary": [], "encrypted_content": None})
             yield self._about_item("output_item.done", item=item)
 
-    def text(self, piece: str) -> Iterator[Event]:
+    def text(self, piece: str) -> Iterator[ServerSentEvent]:
         message = self._message("")
         place = {"item_id": message["id"], "content_index": 0}
         if not self._text_is_open:
@@ -78,7 +84,7 @@ class ResponsesExchange(Exchange):
             yield self._about_item("content_part.added", **place, part=message["content"][0])
         yield self._about_item("output_text.delta", **place, delta=piece)
 
-    def closing(self, reply: Reply) -> Iterator[Event]:
+    def closing(self, reply: Reply) -> Iterator[ServerSentEvent]:
         if not (self._text_is_open or reply.tool_calls):
             yield from self.text("")
         if self._text_is_open:
@@ -92,11 +98,11 @@ class ResponsesExchange(Exchange):
         response = self.document(reply)
         yield self._event(response["status"], response=response)
 
-    def failure_event(self, error: ModelError) -> Event:
+    def failure_event(self, error: ModelError) -> ServerSentEvent:
         said = {"code": error.code, "message": str(error), "status_code": status_of(error)}
-        return Event("error", {"type": "error", **said})
+        return ServerSentEvent("error", {"type": "error", **said})
 
-    def _read_turn(self, items: list[Json], transcript: Transcript) -> None:
+    def _read_turn(self, items: list[Json], transcript: RequestTranscript) -> None:
         for item, follower in zip(items, [*items[1:], {}], strict=True):
             if item.get("type") == "reasoning":
                 self._check_reasoning(item, follower)
@@ -157,23 +163,25 @@ class ResponsesExchange(Exchange):
             "output": [],
         }
 
-    def _added(self, item: Json) -> Event:
+    def _added(self, item: Json) -> ServerSentEvent:
         self._index += 1
         return self._about_item("output_item.added", item=item)
 
-    def _about_item(self, kind: str, **fields: object) -> Event:
+    def _about_item(self, kind: str, **fields: object) -> ServerSentEvent:
         return self._event(kind, output_index=self._index, **fields)
 
-    def _event(self, kind: str, **fields: object) -> Event:
+    def _event(self, kind: str, **fields: object) -> ServerSentEvent:
         name = f"response.{kind}"
-        return Event(name, {"type": name, "sequence_number": next(self._sequence), **fields})
+        return ServerSentEvent(
+            name, {"type": name, "sequence_number": next(self._sequence), **fields}
+        )
 
 
 def _is_the_models(item: Json) -> bool:
     return item.get("role") == "assistant" or item.get("type") in ("reasoning", "function_call")
 
 
-def _read_item(item: Json, transcript: Transcript) -> None:
+def _read_item(item: Json, transcript: RequestTranscript) -> None:
     if item.get("type") == "function_call_output":
         transcript.result(item.get("call_id"), _parts(item.get("output")))
     elif item.get("role") == "user":

@@ -7,7 +7,7 @@ from dataclasses import replace
 from stepwell.agents.models import Attachment, Message, ToolCall
 from stepwell.agents.models.http.normalize import NOTE_CLOSING, NOTE_OPENING, SEPARATOR
 from stepwell.agents.models.wire import as_text, read_call
-from stepwell.testing.formats.exchange import require
+from stepwell.testing.formats.handler import require
 
 Part = str | Attachment
 
@@ -16,7 +16,7 @@ _DATA_URL = re.compile(r"data:([^;,]+);base64,(.*)", re.S)
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-class Transcript:
+class RequestTranscript:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self._open: dict[str, ToolCall] = {}

@@ -4,25 +4,25 @@ from dataclasses import dataclass
 
 from stepwell.agents.approvals.approval import Approval, Decision
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import Given, Limit
-from stepwell.web.request_context import Visit
+from stepwell.web.params import Limit, Params
+from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
 
 
-class ApprovalPage(Given):
+class ApprovalPage(Params):
     conversation_id: str | None = None
     agent: str | None = None
     limit: Limit = 100
 
 
-class Approving(Given):
+class Approving(Params):
     id: str
     by: str | None = None
     """Who decides. Ignored if the host application has named the viewer."""
 
-    def decider(self, visit: Visit) -> str | None:
-        return (visit.viewer and visit.viewer.name) or self.by
+    def decider(self, ctx: RequestContext) -> str | None:
+        return (ctx.viewer and ctx.viewer.name) or self.by
 
 
 class Denying(Approving):
@@ -36,20 +36,20 @@ class Decided:
 
 
 @endpoints("GET", "/api/approvals")
-async def list_approvals(visit: Visit, given: ApprovalPage) -> list[Approval]:
+async def list_approvals(ctx: RequestContext, params: ApprovalPage) -> list[Approval]:
     """The open approvals, the oldest first."""
-    every = visit.site.conversations
-    return await every.approvals(given.conversation_id, agent=given.agent, limit=given.limit)
+    every = ctx.site.conversations
+    return await every.approvals(params.conversation_id, agent=params.agent, limit=params.limit)
 
 
 @endpoints("POST", "/api/approvals/{id}/approve")
-async def approve(visit: Visit, given: Approving) -> Decided:
+async def approve(ctx: RequestContext, params: Approving) -> Decided:
     """Let a tool call run."""
-    return Decided(await visit.site.conversations.approve(given.id, by=given.decider(visit)))
+    return Decided(await ctx.site.conversations.approve(params.id, by=params.decider(ctx)))
 
 
 @endpoints("POST", "/api/approvals/{id}/deny")
-async def deny(visit: Visit, given: Denying) -> Decided:
+async def deny(ctx: RequestContext, params: Denying) -> Decided:
     """Refuse a tool call."""
-    every = visit.site.conversations
-    return Decided(await every.deny(given.id, given.reason, by=given.decider(visit)))
+    every = ctx.site.conversations
+    return Decided(await every.deny(params.id, params.reason, by=params.decider(ctx)))

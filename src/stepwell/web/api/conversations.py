@@ -10,24 +10,24 @@ from stepwell.errors import NotFound
 from stepwell.web.api.event_stream import EventStream
 from stepwell.web.api.jobs import Changed
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import Given, Key, Limit, Text
+from stepwell.web.params import Key, Limit, Params, Text
 from stepwell.web.reads import runs
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
 
 
-class ByKey(Given):
+class ByKey(Params):
     id: Key
 
 
-class ConversationPage(Given):
+class ConversationPage(Params):
     agent: str | None = None
     limit: Limit = 50
     cursor: str | None = None
 
 
-class Opening(Given):
+class Opening(Params):
     agent: str
     text: Text
     context: Any = None
@@ -49,8 +49,8 @@ class Following(ByKey):
     after: str | None = None
     """The cursor of an event or of the conversation. A Last-Event-ID header replaces it."""
 
-    def cursor(self, visit: Visit) -> str | None:
-        return visit.request.headers.get("last-event-id") or self.after
+    def cursor(self, ctx: RequestContext) -> str | None:
+        return ctx.request.headers.get("last-event-id") or self.after
 
 
 @dataclass(frozen=True)
@@ -67,88 +67,88 @@ class Begun:
 
 
 @endpoints("GET", "/api/agents")
-async def list_agents(visit: Visit, given: Given) -> list[str]:
+async def list_agents(ctx: RequestContext, params: Params) -> list[str]:
     """The names of the agents that this server can send messages to."""
-    return sorted(agents_of(visit.app))
+    return sorted(agents_of(ctx.app))
 
 
 @endpoints("GET", "/api/conversations")
-async def list_conversations(visit: Visit, given: ConversationPage) -> Listed:
+async def list_conversations(ctx: RequestContext, params: ConversationPage) -> Listed:
     """Conversations, the newest first."""
-    found = await visit.site.conversations.list(
-        agent=given.agent, limit=given.limit + 1, before=given.cursor
+    found = await ctx.site.conversations.list(
+        agent=params.agent, limit=params.limit + 1, before=params.cursor
     )
-    page = found[: given.limit]
-    return Listed(page, page[-1].cursor if len(found) > given.limit else None)
+    page = found[: params.limit]
+    return Listed(page, page[-1].cursor if len(found) > params.limit else None)
 
 
 @endpoints("POST", "/api/conversations", 202)
-async def start_conversation(visit: Visit, given: Opening) -> Begun:
+async def start_conversation(ctx: RequestContext, params: Opening) -> Begun:
     """Begin a conversation."""
-    run = await _agent(visit, given.agent).start(
-        given.text,
-        context=given.context,
-        conversation_id=given.conversation_id,
-        key=given.key,
-        partition=given.partition,
+    run = await _agent(ctx, params.agent).start(
+        params.text,
+        context=params.context,
+        conversation_id=params.conversation_id,
+        key=params.key,
+        partition=params.partition,
     )
     return Begun(run.id, run.conversation_id)
 
 
 @endpoints("GET", "/api/conversations/{id}")
-async def get_conversation(visit: Visit, given: ByKey) -> Conversation:
+async def get_conversation(ctx: RequestContext, params: ByKey) -> Conversation:
     """A conversation's messages, runs and approvals, in one snapshot."""
-    return await visit.site.conversations.get(given.id)
+    return await ctx.site.conversations.get(params.id)
 
 
 @endpoints("DELETE", "/api/conversations/{id}")
-async def delete_conversation(visit: Visit, given: ByKey) -> None:
+async def delete_conversation(ctx: RequestContext, params: ByKey) -> None:
     """Cancel a conversation's runs, and delete it."""
-    await visit.site.conversations.delete(given.id)
+    await ctx.site.conversations.delete(params.id)
 
 
 @endpoints("POST", "/api/conversations/{id}/messages", 202)
-async def send_message(visit: Visit, given: Sending) -> Begun:
+async def send_message(ctx: RequestContext, params: Sending) -> Begun:
     """Continue a conversation, and supersede its open approvals."""
-    agent = _agent(visit, await visit.run(runs.agent_of(given.id)))
-    run = await agent.send(given.id, given.text, if_busy=given.if_busy, key=given.key)
+    agent = _agent(ctx, await ctx.run(runs.agent_of(params.id)))
+    run = await agent.send(params.id, params.text, if_busy=params.if_busy, key=params.key)
     return Begun(run.id, run.conversation_id)
 
 
 @endpoints("POST", "/api/conversations/{id}/cancel")
-async def cancel_conversation(visit: Visit, given: ByKey) -> Changed:
+async def cancel_conversation(ctx: RequestContext, params: ByKey) -> Changed:
     """Cancel a conversation's active run and its queued ones."""
-    return Changed(await visit.site.conversations.cancel(given.id))
+    return Changed(await ctx.site.conversations.cancel(params.id))
 
 
 @endpoints("GET", "/api/conversations/{id}/events")
-async def follow_conversation(visit: Visit, given: Following) -> EventStream:
+async def follow_conversation(ctx: RequestContext, params: Following) -> EventStream:
     """A conversation's events, from its start or from a cursor, and then as they happen."""
-    await visit.run(runs.agent_of(given.id))
-    return EventStream(visit.site.conversations.events(given.id, given.cursor(visit)))
+    await ctx.run(runs.agent_of(params.id))
+    return EventStream(ctx.site.conversations.events(params.id, params.cursor(ctx)))
 
 
 @endpoints("GET", "/api/runs/{id}")
-async def get_run(visit: Visit, given: ByKey) -> RunInfo:
+async def get_run(ctx: RequestContext, params: ByKey) -> RunInfo:
     """A run's state, output, usage and steps."""
-    return await visit.site.conversations.run(given.id).info()
+    return await ctx.site.conversations.run(params.id).info()
 
 
 @endpoints("POST", "/api/runs/{id}/cancel")
-async def cancel_run(visit: Visit, given: ByKey) -> Changed:
+async def cancel_run(ctx: RequestContext, params: ByKey) -> Changed:
     """End a run now."""
-    return Changed(int(await visit.site.conversations.run(given.id).cancel()))
+    return Changed(int(await ctx.site.conversations.run(params.id).cancel()))
 
 
 @endpoints("GET", "/api/runs/{id}/events")
-async def follow_run(visit: Visit, given: Following) -> EventStream:
+async def follow_run(ctx: RequestContext, params: Following) -> EventStream:
     """A run's events, until it has ended."""
-    if await visit.run(runs.conversation_of(given.id)) is None:
-        raise NotFound(f"there is no run {given.id}")
-    return EventStream(visit.site.conversations.run(given.id).events(given.cursor(visit)))
+    if await ctx.run(runs.conversation_of(params.id)) is None:
+        raise NotFound(f"there is no run {params.id}")
+    return EventStream(ctx.site.conversations.run(params.id).events(params.cursor(ctx)))
 
 
-def _agent(visit: Visit, name: str) -> Agent[Any, Any]:
-    if (agent := agents_of(visit.app).get(name)) is None:
+def _agent(ctx: RequestContext, name: str) -> Agent[Any, Any]:
+    if (agent := agents_of(ctx.app).get(name)) is None:
         raise NotFound(f"this server has no agent {name!r:.60}: serve the app that defines it")
     return agent

@@ -5,10 +5,10 @@ from typing import Literal
 from stepwell.queue.admin import charts
 from stepwell.queue.admin.charts import Activity
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import Given, Name
+from stepwell.web.params import Name, Params
 from stepwell.web.reads import fleet
 from stepwell.web.reads.fleet import CronInfo, NodeInfo
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
 
@@ -16,24 +16,24 @@ SPANS = dict(zip(("5m", "1h", "24h"), charts.WIDTHS, strict=True))
 """The seconds that a point covers."""
 
 
-class ActivitySpan(Given):
+class ActivitySpan(Params):
     span: Literal["5m", "1h", "24h"] = "5m"
     queue: Name | None = None
 
 
 @endpoints("GET", "/api/nodes")
-async def list_nodes(visit: Visit, given: Given) -> list[NodeInfo]:
+async def list_nodes(ctx: RequestContext, params: Params) -> list[NodeInfo]:
     """The nodes, and which of them leads."""
-    return await visit.run(fleet.nodes())
+    return await ctx.run(fleet.nodes())
 
 
 @endpoints("GET", "/api/cron")
-async def list_cron_entries(visit: Visit, given: Given) -> list[CronInfo]:
+async def list_cron_entries(ctx: RequestContext, params: Params) -> list[CronInfo]:
     """The cron entries, the next to fire first."""
-    return await visit.run(fleet.cron_entries())
+    return await ctx.run(fleet.cron_entries())
 
 
 @endpoints("GET", "/api/activity")
-async def get_activity(visit: Visit, given: ActivitySpan) -> list[Activity]:
+async def get_activity(ctx: RequestContext, params: ActivitySpan) -> list[Activity]:
     """Attempts, failures and waits, as 60 points up to now."""
-    return await visit.run(charts.activity(SPANS[given.span], given.queue))
+    return await ctx.run(charts.activity(SPANS[params.span], params.queue))

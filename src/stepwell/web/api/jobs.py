@@ -10,9 +10,9 @@ from stepwell.queue.admin.job_admin import JobInfo
 from stepwell.queue.admin.job_filter import Filter, Selection
 from stepwell.queue.jobs.states import State
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import ById, Given, Id, Limit, Moment
+from stepwell.web.params import ById, Id, Limit, Moment, Params
 from stepwell.web.reads.search import Found, search
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
 
@@ -29,7 +29,7 @@ def _parsed(value: object) -> object:
         raise ValueError('write it as JSON, such as {"user_id": 7}') from None
 
 
-class JobFilter(Given):
+class JobFilter(Params):
     """A job must meet every part."""
 
     ids: list[Id] = Field(default_factory=list)
@@ -61,49 +61,49 @@ class ManyJobs(JobFilter):
 
 
 @endpoints("GET", "/api/jobs")
-async def list_jobs(visit: Visit, given: JobSearch) -> Found:
+async def list_jobs(ctx: RequestContext, params: JobSearch) -> Found:
     """Find jobs, the newest first."""
-    return await search(visit.app.database, Selection(given.filter()), given.limit, given.cursor)
+    return await search(ctx.database, Selection(params.filter()), params.limit, params.cursor)
 
 
 @endpoints("GET", "/api/jobs/{id}")
-async def get_job(visit: Visit, given: ById) -> JobInfo:
+async def get_job(ctx: RequestContext, params: ById) -> JobInfo:
     """A job, with its arguments, errors and result."""
-    return await visit.app.jobs.get(given.id)
+    return await ctx.app.jobs.get(params.id)
 
 
 @endpoints("POST", "/api/jobs/{id}/retry")
-async def retry_job(visit: Visit, given: ById) -> Changed:
+async def retry_job(ctx: RequestContext, params: ById) -> Changed:
     """Make a job due now."""
-    return Changed(int(await visit.app.jobs.retry(given.id)))
+    return Changed(int(await ctx.app.jobs.retry(params.id)))
 
 
 @endpoints("POST", "/api/jobs/{id}/cancel")
-async def cancel_job(visit: Visit, given: ById) -> Changed:
+async def cancel_job(ctx: RequestContext, params: ById) -> Changed:
     """End a job now."""
-    return Changed(int(await visit.app.jobs.cancel(given.id)))
+    return Changed(int(await ctx.app.jobs.cancel(params.id)))
 
 
 @endpoints("DELETE", "/api/jobs/{id}")
-async def delete_job(visit: Visit, given: ById) -> Changed:
+async def delete_job(ctx: RequestContext, params: ById) -> Changed:
     """Remove a job, also from history."""
-    await visit.app.jobs.delete(given.id)
+    await ctx.app.jobs.delete(params.id)
     return Changed(1)
 
 
 @endpoints("POST", "/api/jobs/retry")
-async def retry_jobs(visit: Visit, given: ManyJobs) -> Changed:
+async def retry_jobs(ctx: RequestContext, params: ManyJobs) -> Changed:
     """Retry every job that matches."""
-    return Changed(await visit.app.jobs.retry_many(everything=given.everything, **given.filter()))
+    return Changed(await ctx.app.jobs.retry_many(everything=params.everything, **params.filter()))
 
 
 @endpoints("POST", "/api/jobs/cancel")
-async def cancel_jobs(visit: Visit, given: ManyJobs) -> Changed:
+async def cancel_jobs(ctx: RequestContext, params: ManyJobs) -> Changed:
     """Cancel every job that matches."""
-    return Changed(await visit.app.jobs.cancel_many(everything=given.everything, **given.filter()))
+    return Changed(await ctx.app.jobs.cancel_many(everything=params.everything, **params.filter()))
 
 
 @endpoints("POST", "/api/jobs/delete")
-async def delete_jobs(visit: Visit, given: ManyJobs) -> Changed:
+async def delete_jobs(ctx: RequestContext, params: ManyJobs) -> Changed:
     """Delete every job that matches."""
-    return Changed(await visit.app.jobs.delete_many(everything=given.everything, **given.filter()))
+    return Changed(await ctx.app.jobs.delete_many(everything=params.everything, **params.filter()))

@@ -15,8 +15,8 @@ from stepwell.web import api, values
 from stepwell.web.api.event_stream import EventStream
 from stepwell.web.endpoint import Endpoint, Endpoints
 from stepwell.web.failures import Failure
-from stepwell.web.params import Given
-from stepwell.web.request_context import Visit
+from stepwell.web.params import Params
+from stepwell.web.request_context import RequestContext
 
 Json = dict[str, Any]
 
@@ -31,8 +31,8 @@ endpoints = Endpoints()
 
 
 @endpoints("GET", "/api/openapi.json")
-async def describe(visit: Visit, given: Given) -> Json:
-    return {**_document(), "servers": [{"url": visit.prefix or "/"}]}
+async def describe(ctx: RequestContext, params: Params) -> Json:
+    return {**_document(), "servers": [{"url": ctx.prefix or "/"}]}
 
 
 @cache

@@ -5,15 +5,15 @@ from typing import cast
 from stepwell.queue.limits.queue_limits import LimitChanges
 from stepwell.queue.limits.rates import Rate
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import Given, Name
+from stepwell.web.params import Name, Params
 from stepwell.web.reads import queues
 from stepwell.web.reads.queues import QueueStatus
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
 
 
-class ByName(Given):
+class ByName(Params):
     name: Name
 
 
@@ -33,40 +33,40 @@ class NewLimits(ByName):
 
 
 @endpoints("GET", "/api/queues")
-async def list_queues(visit: Visit, given: Given) -> list[QueueStatus]:
+async def list_queues(ctx: RequestContext, params: Params) -> list[QueueStatus]:
     """Every queue that has live jobs, a node or a stored setting."""
-    return await queues.statuses(visit.app.database, await visit.site.piles.get())
+    return await queues.statuses(ctx.database, await ctx.site.job_counts.get())
 
 
 @endpoints("POST", "/api/queues/{name}/pause")
-async def pause_queue(visit: Visit, given: ByName) -> None:
+async def pause_queue(ctx: RequestContext, params: ByName) -> None:
     """Start no more of a queue's jobs."""
-    await visit.app.queues.pause(given.name)
+    await ctx.app.queues.pause(params.name)
 
 
 @endpoints("POST", "/api/queues/{name}/resume")
-async def resume_queue(visit: Visit, given: ByName) -> None:
+async def resume_queue(ctx: RequestContext, params: ByName) -> None:
     """Undo a pause."""
-    await visit.app.queues.resume(given.name)
+    await ctx.app.queues.resume(params.name)
 
 
 @endpoints("POST", "/api/queues/{name}/scale")
-async def scale_queue(visit: Visit, given: Scale) -> None:
+async def scale_queue(ctx: RequestContext, params: Scale) -> None:
     """Set how many of a queue's jobs each node runs at once."""
-    await visit.app.queues.scale(given.name, given.limit)
+    await ctx.app.queues.scale(params.name, params.limit)
 
 
 @endpoints("POST", "/api/queues/{name}/limits")
-async def set_limits(visit: Visit, given: NewLimits) -> None:
+async def set_limits(ctx: RequestContext, params: NewLimits) -> None:
     """Override a queue's limits across all nodes."""
     changes = {
         name: Rate.parse(value) if isinstance(value, str) else value
-        for name, value in given.model_dump(exclude={"name"}, exclude_unset=True).items()
+        for name, value in params.model_dump(exclude={"name"}, exclude_unset=True).items()
     }
-    await visit.app.queues.set_limits(given.name, **cast(LimitChanges, changes))
+    await ctx.app.queues.set_limits(params.name, **cast(LimitChanges, changes))
 
 
 @endpoints("DELETE", "/api/queues/{name}/limits")
-async def reset_limits(visit: Visit, given: ByName) -> None:
+async def reset_limits(ctx: RequestContext, params: ByName) -> None:
     """Go back to the limits that the nodes declare."""
-    await visit.app.queues.reset_limits(given.name)
+    await ctx.app.queues.reset_limits(params.name)

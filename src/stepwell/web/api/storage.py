@@ -8,8 +8,8 @@ from stepwell.queue.storage import tables
 from stepwell.queue.storage.tables import Table
 from stepwell.runtime.doctor.report import Check
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import Given, Name
-from stepwell.web.request_context import Visit
+from stepwell.web.params import Name, Params
+from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
 
@@ -17,24 +17,24 @@ SPANS = {"1h": 60, "24h": 1440, "7d": 10_080}
 """The seconds that a point covers."""
 
 
-class StorageSpan(Given):
+class StorageSpan(Params):
     span: Literal["1h", "24h", "7d"] = "1h"
     table: Name | None = None
 
 
 @endpoints("GET", "/api/tables")
-async def list_tables(visit: Visit, given: Given) -> list[Table]:
+async def list_tables(ctx: RequestContext, params: Params) -> list[Table]:
     """Each table's size, dead rows and vacuum settings."""
-    return await visit.run(tables.read(visit.app.database.schema))
+    return await ctx.run(tables.read(ctx.database.schema))
 
 
 @endpoints("GET", "/api/sizes")
-async def get_sizes(visit: Visit, given: StorageSpan) -> list[Sizes]:
+async def get_sizes(ctx: RequestContext, params: StorageSpan) -> list[Sizes]:
     """Bytes and dead rows, as 60 points up to now."""
-    return await visit.run(charts.sizes(SPANS[given.span], given.table))
+    return await ctx.run(charts.sizes(SPANS[params.span], params.table))
 
 
 @endpoints("GET", "/api/doctor")
-async def run_doctor(visit: Visit, given: Given) -> list[Check]:
+async def run_doctor(ctx: RequestContext, params: Params) -> list[Check]:
     """Run the doctor's checks, or give those of the last half minute."""
-    return await visit.site.checks.wait()
+    return await ctx.site.checks.wait()

@@ -3,13 +3,13 @@
 from stepwell.queue.flows.workflows import WorkflowInfo, WorkflowJob, WorkflowState
 from stepwell.web.api.jobs import Changed
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import ById, Given, Id, Limit
-from stepwell.web.request_context import Visit
+from stepwell.web.params import ById, Id, Limit, Params
+from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
 
 
-class WorkflowPage(Given):
+class WorkflowPage(Params):
     state: WorkflowState | None = None
     limit: Limit = 25
     before: Id | None = None
@@ -23,30 +23,32 @@ class MemberPage(ById):
 
 
 @endpoints("GET", "/api/workflows")
-async def list_workflows(visit: Visit, given: WorkflowPage) -> list[WorkflowInfo]:
+async def list_workflows(ctx: RequestContext, params: WorkflowPage) -> list[WorkflowInfo]:
     """Workflows and batches, the newest first."""
-    return await visit.app.workflows.list(state=given.state, limit=given.limit, before=given.before)
+    return await ctx.app.workflows.list(
+        state=params.state, limit=params.limit, before=params.before
+    )
 
 
 @endpoints("GET", "/api/workflows/{id}")
-async def get_workflow(visit: Visit, given: ById) -> WorkflowInfo:
+async def get_workflow(ctx: RequestContext, params: ById) -> WorkflowInfo:
     """A workflow, with its jobs counted by state."""
-    return await visit.app.workflows.get(given.id)
+    return await ctx.app.workflows.get(params.id)
 
 
 @endpoints("GET", "/api/workflows/{id}/jobs")
-async def list_workflow_jobs(visit: Visit, given: MemberPage) -> list[WorkflowJob]:
+async def list_workflow_jobs(ctx: RequestContext, params: MemberPage) -> list[WorkflowJob]:
     """A workflow's jobs, each with those that it runs after."""
-    return await visit.app.workflows.jobs(given.id, limit=given.limit, after=given.after)
+    return await ctx.app.workflows.jobs(params.id, limit=params.limit, after=params.after)
 
 
 @endpoints("POST", "/api/workflows/{id}/retry")
-async def retry_workflow(visit: Visit, given: ById) -> Changed:
+async def retry_workflow(ctx: RequestContext, params: ById) -> Changed:
     """Revive a workflow's cancelled and discarded jobs."""
-    return Changed(await visit.app.workflows.retry(given.id))
+    return Changed(await ctx.app.workflows.retry(params.id))
 
 
 @endpoints("POST", "/api/workflows/{id}/cancel")
-async def cancel_workflow(visit: Visit, given: ById) -> Changed:
+async def cancel_workflow(ctx: RequestContext, params: ById) -> Changed:
     """Cancel a workflow's live jobs."""
-    return Changed(await visit.app.workflows.cancel(given.id))
+    return Changed(await ctx.app.workflows.cancel(params.id))

@@ -11,7 +11,7 @@ from stepwell.web.api import approvals as approvals_api
 from stepwell.web.api import conversations as api
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.reads import runs
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 from stepwell.web.views import waterfall
 from stepwell.web.views.rendering import render
 
@@ -24,33 +24,33 @@ class Excerpt(api.ByKey):
 
 
 @endpoints("GET", "/conversations")
-async def conversations(visit: Visit, given: api.ConversationPage) -> Response:
-    found = await api.list_conversations(visit, given)
-    agents = await api.list_agents(visit, given)
-    return render(visit, "conversations", given=given, found=found, agents=agents)
+async def conversations(ctx: RequestContext, params: api.ConversationPage) -> Response:
+    found = await api.list_conversations(ctx, params)
+    agents = await api.list_agents(ctx, params)
+    return render(ctx, "conversations", params=params, found=found, agents=agents)
 
 
 @endpoints("GET", "/conversations/{id}")
-async def conversation(visit: Visit, given: Excerpt) -> Response:
-    whole = await api.get_conversation(visit, given)
-    shown = whole.runs[-given.runs :]
+async def conversation(ctx: RequestContext, params: Excerpt) -> Response:
+    whole = await api.get_conversation(ctx, params)
+    shown = whole.runs[-params.runs :]
     entries = defaultdict(list)
     for entry in whole.entries:
         entries[entry.run_id].append(entry)
     return render(
-        visit,
+        ctx,
         "conversation",
-        given=given,
+        params=params,
         conversation=whole,
         runs=shown,
         entries=entries,
         bars={run.id: waterfall.bars(run) for run in shown},
-        dollars=await visit.run(runs.dollars([run.id for run in shown])),
-        has_agent=whole.agent in agents_of(visit.app),
+        dollars=await ctx.run(runs.dollars([run.id for run in shown])),
+        has_agent=whole.agent in agents_of(ctx.app),
     )
 
 
 @endpoints("GET", "/approvals")
-async def approvals(visit: Visit, given: approvals_api.ApprovalPage) -> Response:
-    found = await approvals_api.list_approvals(visit, given)
-    return render(visit, "approvals", given=given, found=found)
+async def approvals(ctx: RequestContext, params: approvals_api.ApprovalPage) -> Response:
+    found = await approvals_api.list_approvals(ctx, params)
+    return render(ctx, "approvals", params=params, found=found)

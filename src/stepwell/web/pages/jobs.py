@@ -10,23 +10,23 @@ from stepwell.web.api.jobs import JobFilter, JobSearch, list_jobs
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import ById
 from stepwell.web.reads import queues, related_jobs, runs, search
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 from stepwell.web.views.rendering import render
 
 endpoints = Endpoints()
 
 
 @endpoints("GET", "/jobs")
-async def jobs(visit: Visit, given: JobSearch) -> Response:
-    found, piles, history = await asyncio.gather(
-        list_jobs(visit, given), visit.site.piles.get(), visit.site.history.get()
+async def jobs(ctx: RequestContext, params: JobSearch) -> Response:
+    found, job_counts, history = await asyncio.gather(
+        list_jobs(ctx, params), ctx.site.job_counts.get(), ctx.site.history.get()
     )
-    counts = dict.fromkeys(STATES, 0) | queues.count(piles or [])
-    offers, asked = await visit.run(backlog.offers()), visit.request.query_params
+    counts = dict.fromkeys(STATES, 0) | queues.count(job_counts or [])
+    live_nodes, asked = await ctx.run(backlog.live_nodes()), ctx.request.query_params
     return render(
-        visit,
+        ctx,
         "jobs",
-        given=given,
+        params=params,
         query={
             name: values
             for name in JobFilter.model_fields
@@ -35,24 +35,22 @@ async def jobs(visit: Visit, given: JobSearch) -> Response:
         found=found,
         counts=counts | (history.counts if history else {}),
         estimated=["completed"] if history and not history.exact else [],
-        queues=sorted({name for offer in offers for name in offer.queues}),
-        workers=sorted({name for offer in offers for name in offer.workers if "*" not in name}),
+        queues=sorted({name for offer in live_nodes for name in offer.queues}),
+        workers=sorted({name for offer in live_nodes for name in offer.workers if "*" not in name}),
     )
 
 
 @endpoints("GET", "/jobs/{id}")
-async def job(visit: Visit, given: ById) -> Response:
-    info = await visit.app.jobs.get(given.id)
+async def job(ctx: RequestContext, params: ById) -> Response:
+    info = await ctx.app.jobs.get(params.id)
     run_id = info.args.get("run") if isinstance(info.args, dict) else None
     return render(
-        visit,
+        ctx,
         "job",
         job=info,
-        predecessors=await visit.run(search.summaries([info.parent_id] if info.parent_id else [])),
-        successors=await visit.run(
-            search.summaries(await visit.run(related_jobs.successors(info)))
-        ),
+        predecessors=await ctx.run(search.summaries([info.parent_id] if info.parent_id else [])),
+        successors=await ctx.run(search.summaries(await ctx.run(related_jobs.successors(info)))),
         most_successors=related_jobs.MOST,
-        trace_id=await visit.run(related_jobs.trace_id(info.id)),
-        conversation=isinstance(run_id, str) and await visit.run(runs.conversation_of(run_id)),
+        trace_id=await ctx.run(related_jobs.trace_id(info.id)),
+        conversation=isinstance(run_id, str) and await ctx.run(runs.conversation_of(run_id)),
     )

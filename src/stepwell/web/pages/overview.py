@@ -5,7 +5,7 @@ from starlette.responses import Response
 from stepwell.runtime.wording import rough
 from stepwell.web.api import fleet, queues
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 from stepwell.web.views import formats
 from stepwell.web.views.chart import Chart, Series
 from stepwell.web.views.rendering import render
@@ -14,10 +14,10 @@ endpoints = Endpoints()
 
 
 @endpoints("GET", "/")
-async def overview(visit: Visit, given: fleet.ActivitySpan) -> Response:
-    points = await fleet.get_activity(visit, given)
+async def overview(ctx: RequestContext, params: fleet.ActivitySpan) -> Response:
+    points = await fleet.get_activity(ctx, params)
     moments = [point.at for point in points]
-    per = f"per {rough(fleet.SPANS[given.span])}"
+    per = f"per {rough(fleet.SPANS[params.span])}"
     completed = Series(f"completed {per}", "accent", [point.completed for point in points])
     retried = Series("retried", "amber", [point.retried for point in points])
     discarded = Series("discarded", "bad", [point.discarded for point in points])
@@ -26,9 +26,9 @@ async def overview(visit: Visit, given: fleet.ActivitySpan) -> Response:
     attempts = sum(point.attempts for point in points)
     waited = sum((point.mean_wait or 0) * point.attempts for point in points)
     return render(
-        visit,
+        ctx,
         "overview",
-        given=given,
+        params=params,
         spans=fleet.SPANS,
         attempts=attempts,
         completed=sum(point.completed for point in points),
@@ -37,7 +37,7 @@ async def overview(visit: Visit, given: fleet.ActivitySpan) -> Response:
         throughput=Chart(moments, [completed], formats.compact, bars=True),
         wait=Chart(moments, [longest, mean], formats.duration),
         failures=Chart(moments, [retried, discarded], formats.compact, bars=True),
-        queues=await queues.list_queues(visit, given),
-        nodes=await fleet.list_nodes(visit, given),
-        cron=await fleet.list_cron_entries(visit, given),
+        queues=await queues.list_queues(ctx, params),
+        nodes=await fleet.list_nodes(ctx, params),
+        cron=await fleet.list_cron_entries(ctx, params),
     )

@@ -5,7 +5,7 @@ from starlette.responses import Response
 from stepwell.queue.admin.charts import Sizes
 from stepwell.web.api import storage as api
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 from stepwell.web.views import formats
 from stepwell.web.views.chart import Chart, Series
 from stepwell.web.views.rendering import render
@@ -14,9 +14,9 @@ endpoints = Endpoints()
 
 
 @endpoints("GET", "/storage")
-async def storage(visit: Visit, given: api.StorageSpan) -> Response:
-    points, tables = await api.get_sizes(visit, given), await api.list_tables(visit, given)
-    charted = [table for table in tables if given.table in (None, table.name)]
+async def storage(ctx: RequestContext, params: api.StorageSpan) -> Response:
+    points, tables = await api.get_sizes(ctx, params), await api.list_tables(ctx, params)
+    charted = [table for table in tables if params.table in (None, table.name)]
     table_bytes = sum(table.table_bytes for table in charted)
     index_bytes = sum(table.index_bytes for table in charted)
     dead_rows = sum(table.dead_rows for table in charted)
@@ -28,14 +28,14 @@ async def storage(visit: Visit, given: api.StorageSpan) -> Response:
     indexes = Series("indexes", "soft", [point.index_bytes for point in points])
     dead = Series("dead rows", "amber", [point.dead_rows for point in points])
     return render(
-        visit,
+        ctx,
         "storage",
-        given=given,
+        params=params,
         spans=api.SPANS,
         tables=sorted(tables, key=lambda table: -table.table_bytes - table.index_bytes),
         total_bytes=table_bytes + index_bytes,
         total_dead=dead_rows,
         sizes=Chart(moments, [rows, indexes], formats.size, bars=True),
         dead=Chart(moments, [dead], formats.compact),
-        checks=await visit.site.checks.get(),
+        checks=await ctx.site.checks.get(),
     )

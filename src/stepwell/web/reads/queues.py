@@ -6,7 +6,7 @@ from stepwell.queue.admin import queue_admin
 from stepwell.queue.admin.queue_admin import QueueInfo
 from stepwell.queue.jobs.states import ENDED, STATES, State
 from stepwell.queue.limits.queue_limits import Limits
-from stepwell.queue.storage.backlog import Pile
+from stepwell.queue.storage.backlog import JobCount
 from stepwell.runtime.connections.database import Database
 
 LIVE: list[State] = [state for state in STATES if state not in ENDED]
@@ -29,27 +29,29 @@ class QueueStatus:
     """For how many seconds the oldest available job has been due."""
 
 
-async def statuses(database: Database, piles: list[Pile] | None) -> list[QueueStatus]:
+async def statuses(database: Database, job_counts: list[JobCount] | None) -> list[QueueStatus]:
     known = {queue.name: queue for queue in await database.run(queue_admin.describe(counted=False))}
-    by_queue: dict[str, list[Pile]] = {name: [] for name in known}
-    for pile in piles or ():
-        by_queue.setdefault(pile.queue, []).append(pile)
+    by_queue: dict[str, list[JobCount]] = {name: [] for name in known}
+    for count in job_counts or ():
+        by_queue.setdefault(count.queue, []).append(count)
     return [
-        _status(name, known.get(name), None if piles is None else by_queue[name])
+        _status(name, known.get(name), None if job_counts is None else by_queue[name])
         for name in sorted(by_queue)
     ]
 
 
-def count(piles: list[Pile]) -> dict[State, int]:
+def count(job_counts: list[JobCount]) -> dict[State, int]:
     counts = dict.fromkeys(LIVE, 0)
-    for pile in piles:
-        counts[pile.state] += pile.jobs
+    for count in job_counts:
+        counts[count.state] += count.jobs
     return counts
 
 
-def _status(name: str, info: QueueInfo | None, piles: list[Pile] | None) -> QueueStatus:
-    counts = None if piles is None else count(piles)
-    wait = max((pile.age for pile in piles or () if pile.state == "available"), default=None)
+def _status(name: str, info: QueueInfo | None, job_counts: list[JobCount] | None) -> QueueStatus:
+    counts = None if job_counts is None else count(job_counts)
+    wait = max(
+        (count.age for count in job_counts or () if count.state == "available"), default=None
+    )
     if info is None:
         return QueueStatus(name, False, None, Limits(), (), 0, 0, counts, wait)
     return QueueStatus(

@@ -1,1 +1,1 @@
-"""Who may come in, and what every request is checked for. `guard.py` is the way in."""
+"""Who may come in. `web/guard.py` applies these checks to every request."""

@@ -25,7 +25,7 @@ class Box:
     y: float
 
 
-class Graph:
+class GraphLayout:
     box_width, box_height = WIDTH, HEIGHT
 
     def __init__(self, members: Sequence[WorkflowJob]) -> None:

@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
 from stepwell.web import values
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 from stepwell.web.views import formats
 
 _templates = Environment(
@@ -27,6 +27,8 @@ def compile_templates() -> None:
         _templates.get_template(name)
 
 
-def render(visit: Visit, template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
-    page = _templates.get_template(f"{template}.html").render(context, visit=visit, link=visit.link)
+def render(
+    ctx: RequestContext, template: str, status: int = 200, /, **context: Any
+) -> HTMLResponse:
+    page = _templates.get_template(f"{template}.html").render(context, ctx=ctx, link=ctx.link)
     return HTMLResponse(page.encode(errors="backslashreplace"), status)

@@ -20,11 +20,11 @@ def key_for(base_url):
 async def test_a_missing_key_is_named_before_any_connection(monkeypatch):
     sent = []
 
-    async def exchange(endpoint, *rest, resend):
+    async def post(endpoint, *rest, resend):
         sent.append(endpoint.headers["authorization"])
         return Reply("hi")
 
-    monkeypatch.setattr(transport, "exchange", exchange)
+    monkeypatch.setattr(transport, "post", post)
     model = OpenAIChat("m")
     with pytest.raises(ModelError, match="OPENAI_API_KEY") as raised:
         await model.complete(HELLO)

@@ -83,7 +83,7 @@ class Anthropic(HttpModel):
         asked = body
         for _ in range(_MOST_PAUSES + 1):
             reader = MessagesReader(self._origin, settings.output_limit(asked), so_far)
-            reply = await self._exchange(asked, reader, request)
+            reply = await self._post(asked, reader, request)
             spent += reply.usage
             if reply.finish != "pause_turn" or reply.tool_calls:
                 return replace(reply, usage=spent)

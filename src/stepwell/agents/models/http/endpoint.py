@@ -16,7 +16,7 @@ _SHORTEST_SECRET = 4
 _SHORTEST_SECRET_IN_PATH = 20
 
 
-class Endpoint:
+class ProviderEndpoint:
     def __init__(self, base_url: str, path: str, headers: Mapping[str, str]) -> None:
         base = parse_base_url(base_url)
         self.host = base.hostname or ""

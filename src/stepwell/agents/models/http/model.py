@@ -143,9 +143,9 @@ class HttpModel(TracedModel):
             reply = self._origin.as_fresh_start(await self._ask(self.body(bare, request), request))
         return replace(reply, answered_by=self.identity)
 
-    async def _exchange(self, body: Json, reader: transport.Reader, request: Request) -> Reply:
+    async def _post(self, body: Json, reader: transport.ReplyReader, request: Request) -> Reply:
         endpoint = self._server.endpoint
-        return await transport.exchange(endpoint, body, reader, self.timeout, resend=request.resend)
+        return await transport.post(endpoint, body, reader, self.timeout, resend=request.resend)
 
     def _given(self, *settings: str) -> Json:
         return {name: self._settings.get(name) for name in settings}

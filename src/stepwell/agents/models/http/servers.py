@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from stepwell.agents.models.http.endpoint import Endpoint, parse_base_url
+from stepwell.agents.models.http.endpoint import ProviderEndpoint, parse_base_url
 from stepwell.agents.models.http.vendors import Vendor, vendor_of
 
 _ACCOUNT_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
-class Server(NamedTuple):
-    endpoint: Endpoint
+class ProviderServer(NamedTuple):
+    endpoint: ProviderEndpoint
     vendor: Vendor | None
 
     @property
@@ -58,7 +58,7 @@ def find_server(
     path: str,
     api_key: str | None,
     headers: Mapping[str, str],
-) -> Server:
+) -> ProviderServer:
     """Fill in from the environment what was not given. A key there goes to its own host only."""
     configured_url = _variable(convention.url_variable)
     url = base_url or configured_url or convention.default_url
@@ -82,7 +82,7 @@ def find_server(
         sent |= {h: value for h, name in _ACCOUNT_HEADERS.items() if (value := _variable(name))}
     if base.path.rstrip("/").endswith("/v1"):
         path = path.removeprefix("/v1")
-    return Server(Endpoint(url, path, {**sent, **headers}), vendor)
+    return ProviderServer(ProviderEndpoint(url, path, {**sent, **headers}), vendor)
 
 
 def _variable(name: str) -> str:

@@ -1,4 +1,4 @@
-"""One HTTP exchange with a provider, in any format. No other module imports httpx."""
+"""One HTTP request to a provider, in any format. No other module imports httpx."""
 
 import asyncio
 import codecs
@@ -15,7 +15,7 @@ from httpx_sse import EventSource, ServerSentEvent
 from stepwell.agents.models import sending, wire
 from stepwell.agents.models.http import failures
 from stepwell.agents.models.http.client_pool import CALLS_PER_CLIENT, ClientPool
-from stepwell.agents.models.http.endpoint import Endpoint
+from stepwell.agents.models.http.endpoint import ProviderEndpoint
 from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.tracing import note_first_chunk
@@ -32,7 +32,7 @@ _HEADERS = {
 }
 
 
-class Reader(Protocol):
+class ReplyReader(Protocol):
     """Makes a Reply of one format's body or events. Each method may raise ModelError."""
 
     def read_document(self, document: wire.Json) -> None: ...
@@ -43,8 +43,13 @@ class Reader(Protocol):
     def reply(self) -> Reply: ...
 
 
-async def exchange(
-    endpoint: Endpoint, body: wire.Json, reader: Reader, timeout: float, *, resend: bool
+async def post(
+    endpoint: ProviderEndpoint,
+    body: wire.Json,
+    reader: ReplyReader,
+    timeout: float,
+    *,
+    resend: bool,
 ) -> Reply:
     """Post `body` and read the whole answer within `timeout` seconds, or raise ModelError."""
     delivery = _Delivery(resend)
@@ -80,7 +85,7 @@ async def exchange(
 class _DiscreetURL(httpx.URL):
     """httpx logs the URL of each request, and a path or a query can hold a key."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: ProviderEndpoint) -> None:
         super().__init__(endpoint.url)
         self._redact = endpoint.redact
 
@@ -88,7 +93,7 @@ class _DiscreetURL(httpx.URL):
         return self._redact(super().__str__())
 
 
-def _request(endpoint: Endpoint, body: wire.Json) -> httpx.Request:
+def _request(endpoint: ProviderEndpoint, body: wire.Json) -> httpx.Request:
     url = _DiscreetURL(endpoint)
     # Not built by the client, which is shared and would add cookies from other models' calls.
     request = httpx.Request(
@@ -139,7 +144,7 @@ class _Delivery:
         return dropped and not _is_permanent(error) and (self._resend or not self.sent)
 
 
-async def _read(response: httpx.Response, reader: Reader) -> None:
+async def _read(response: httpx.Response, reader: ReplyReader) -> None:
     if not response.is_success:
         body = await _error_body(response)
         raise failures.from_response(response.status_code, response.headers, body)
@@ -171,7 +176,7 @@ async def _error_body(response: httpx.Response) -> str:
     return body.decode("utf-8-sig", "replace")
 
 
-async def _read_events(events: AsyncGenerator[ServerSentEvent, None], reader: Reader) -> None:
+async def _read_events(events: AsyncGenerator[ServerSentEvent, None], reader: ReplyReader) -> None:
     begun = False
     async with aclosing(events):
         async for event in events:

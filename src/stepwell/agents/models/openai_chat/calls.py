@@ -9,7 +9,7 @@ from stepwell.agents.models.openai_chat.reasoning import SIGNATURE_FIELDS, merge
 
 
 @dataclass(slots=True)
-class Draft:
+class PartialCall:
     """A call, or one fragment of a call."""
 
     index: object
@@ -19,7 +19,7 @@ class Draft:
     signatures: wire.Json = field(default_factory=dict)
 
     @classmethod
-    def of(cls, entry: wire.Json) -> "Draft":
+    def of(cls, entry: wire.Json) -> "PartialCall":
         function = wire.as_dict(entry.get("function")) or entry
         arguments = wire.arguments_text(function.get("arguments"))
         return cls(
@@ -38,7 +38,7 @@ class Draft:
     def opens_an_object(self) -> bool:
         return bool(self.pieces) and self.pieces[0].lstrip().startswith("{")
 
-    def extend(self, fragment: "Draft") -> None:
+    def extend(self, fragment: "PartialCall") -> None:
         self.id = self.id or fragment.id
         if fragment.name.startswith(self.name):
             self.name = fragment.name
@@ -58,23 +58,23 @@ class Draft:
 
 class Calls:
     def __init__(self) -> None:
-        self._drafts: list[Draft] = []
+        self._drafts: list[PartialCall] = []
 
     def add_whole(self, entry: wire.Json) -> None:
-        self._drafts.append(Draft.of(entry))
+        self._drafts.append(PartialCall.of(entry))
 
     def add_fragment(self, entry: wire.Json) -> None:
-        fragment = Draft.of(entry)
+        fragment = PartialCall.of(entry)
         if draft := self._continued_by(fragment):
             draft.extend(fragment)
         else:
             self._drafts.append(fragment)
 
-    def drafts(self) -> list[Draft]:
+    def drafts(self) -> list[PartialCall]:
         # Some servers fill unused fields with blanks instead of leaving them out.
         return [draft for draft in self._drafts if draft.name or draft.pieces]
 
-    def _continued_by(self, fragment: Draft) -> Draft | None:
+    def _continued_by(self, fragment: PartialCall) -> PartialCall | None:
         in_place = [d for d in self._drafts if fragment.index in (None, d.index)]
         if not fragment.id:
             if in_place:
@@ -93,7 +93,7 @@ class Calls:
         return in_place[-1] if is_rest and in_place and not in_place[-1].is_whole else None
 
 
-def _is_another_call(latest: Draft, fragment: Draft) -> bool:
+def _is_another_call(latest: PartialCall, fragment: PartialCall) -> bool:
     """Calls may come with no id or all with the same, and at one index or at none."""
     if not (fragment.name and latest.name):
         return False

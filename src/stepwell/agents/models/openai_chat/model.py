@@ -49,7 +49,7 @@ class OpenAIChat(HttpModel):
 
     async def _ask(self, body: Json, request: Request) -> Reply:
         reader = ChatReader(self._origin, settings.output_limit(body))
-        return await self._exchange(body, reader, request)
+        return await self._post(body, reader, request)
 
     @property
     def _dialect(self) -> Dialect:

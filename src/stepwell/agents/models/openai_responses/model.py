@@ -52,4 +52,4 @@ class OpenAIResponses(HttpModel):
     async def _ask(self, body: Json, request: Request) -> Reply:
         wants_json = request.output_schema is not None
         reader = ResponseReader(self._origin, settings.output_limit(body), wants_json=wants_json)
-        return await self._exchange(body, reader, request)
+        return await self._post(body, reader, request)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from stepwell.agents.models.attachment import Attachment
 from stepwell.agents.models.http.normalize import Rules, arranged, user_text
 from stepwell.agents.models.http.replay import verbatim_items
-from stepwell.agents.models.http.servers import Server
+from stepwell.agents.models.http.servers import ProviderServer
 from stepwell.agents.models.message import Message, ToolCall
 from stepwell.agents.models.tool_spec import ToolSpec
 from stepwell.agents.models.wire import Json, arguments_to_send
@@ -25,7 +25,7 @@ def write_tool(tool: ToolSpec) -> Json:
     return {"type": "function", "strict": False, **tool.to_wire("parameters")}
 
 
-def write_input(messages: Sequence[Message], server: Server) -> list[Json]:
+def write_input(messages: Sequence[Message], server: ProviderServer) -> list[Json]:
     items: list[Json] = []
     for message in arranged(messages, _OPENAI_RULES if server.is_openai else _RULES):
         if message.role == "assistant":

@@ -19,7 +19,7 @@ def serve(listener: socket.socket, url: str) -> None:
 
 async def _serve(listener: socket.socket, app: App) -> None:
     trade, agent = Trade(app), support.agent_of(app)
-    served = server.Server(dashboard(app, auth="loopback"))
+    served = server.DashboardServer(dashboard(app, auth="loopback"))
     async with app.running(), asyncio.TaskGroup() as tasks:
         for question in support.QUESTIONS:
             await agent.start(question)

@@ -11,7 +11,7 @@ from .layout import Layout
 from .locks import open_lock, try_lock
 
 
-class Share:
+class ServerShare:
     """While any process holds one, nobody stops the server. A forked child inherits it."""
 
     def __init__(self, layout: Layout) -> None:

@@ -1,8 +1,8 @@
-"""The upkeep that only the leader does."""
+"""The maintenance that only the leader does."""
 
 from functools import partial
 
-from stepwell.runtime.concurrency.service import Step
+from stepwell.runtime.concurrency.service import Service
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution.executor import Executor
 from stepwell.runtime.maintenance import cron
@@ -12,20 +12,28 @@ from stepwell.runtime.maintenance.pruner import Pruner
 from stepwell.runtime.maintenance.rescuer import Rescuer
 from stepwell.runtime.maintenance.vacuumer import Vacuumer
 from stepwell.runtime.metrics.gauge_reader import GaugeReader
-from stepwell.runtime.node.config import Plan
+from stepwell.runtime.node.config import NodeConfig
 
 
-def duties(
-    node_id: int, plan: Plan, conninfo: str, pool: Runner, executor: Executor, leader: Leader
-) -> dict[str, Step]:
-    """By the name that the log gives each."""
-    settings, schema = plan.settings, plan.database.schema
+def leader_services(
+    node_id: int,
+    config: NodeConfig,
+    conninfo: str,
+    pool: Runner,
+    executor: Executor,
+    leader: Leader,
+) -> dict[str, Service]:
+    """Each service, under the name that the log gives it."""
+    settings, schema = config.settings, config.database.schema
 
     def reports_gauges() -> bool:
         return leader.leading and not executor.draining
 
+    rescuer = Rescuer(
+        node_id, settings, pool, config.registry, executor.dead_letters, config.name, executor.hint
+    )
     return {
-        "the rescuer": Rescuer(node_id, settings, pool, plan.registry, executor).rescue,
+        "the rescuer": rescuer.rescue,
         "the pruner": Pruner(pool).prune,
         "the pruning of limits": LimitPruner(pool, settings).prune,
         "the pruning of cron entries": partial(cron.forget_abandoned, pool),

@@ -13,7 +13,7 @@ from stepwell.errors import InvalidInput
 THOUGHT = "Let me think \N{EM DASH} one step at a time.\n"
 
 
-class Event(NamedTuple):
+class ServerSentEvent(NamedTuple):
     name: str | None
     data: Json | str
 
@@ -22,7 +22,7 @@ class Event(NamedTuple):
         return (f"event: {self.name}\n" * bool(self.name) + f"data: {data}\n\n").encode()
 
 
-class Exchange(ABC):
+class FormatHandler(ABC):
     """One request. It is read first, and then answered with a document or with events."""
 
     def __init__(self, body: Json) -> None:
@@ -36,21 +36,23 @@ class Exchange(ABC):
     def document(self, reply: Reply) -> Json: ...
 
     @abstractmethod
-    def opening(self, so_far: Reply) -> Iterator[Event]: ...
+    def opening(self, so_far: Reply) -> Iterator[ServerSentEvent]: ...
 
     @abstractmethod
-    def text(self, piece: str) -> Iterator[Event]: ...
+    def text(self, piece: str) -> Iterator[ServerSentEvent]: ...
 
     @abstractmethod
-    def closing(self, reply: Reply) -> Iterator[Event]:
+    def closing(self, reply: Reply) -> Iterator[ServerSentEvent]:
         """All that follows the text."""
 
     def failure(self, error: ModelError) -> Json:
         return {"error": {"message": str(error), "code": error.code}}
 
-    def failure_event(self, error: ModelError) -> Event:
+    def failure_event(self, error: ModelError) -> ServerSentEvent:
         said = self.failure(error)
-        return Event("error", said | {"error": said["error"] | {"status_code": status_of(error)}})
+        return ServerSentEvent(
+            "error", said | {"error": said["error"] | {"status_code": status_of(error)}}
+        )
 
 
 def status_of(error: ModelError) -> int:

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stepwell.web import assets
 from stepwell.web.failures import explain
 from stepwell.web.paths import path_to_route
-from stepwell.web.request_context import Visit
+from stepwell.web.request_context import RequestContext
 from stepwell.web.security import access
 from stepwell.web.security.access import Viewer
 from stepwell.web.security.addresses import as_address, is_loopback
@@ -54,31 +54,31 @@ class Guard:
             await send(message)
 
         scope = {**scope, "path": path_to_route(scope)}
-        visit = scope["stepwell"] = Visit(self._site, Request(scope, receive))
+        ctx = scope["stepwell"] = RequestContext(self._site, Request(scope, receive))
         try:
-            answer = await _examine(visit)
+            answer = await _examine(ctx)
         except HTTPException as refusal:
-            answer = explain(visit.request, refusal)
+            answer = explain(ctx.request, refusal)
         except ClientDisconnect:
             return None
         return await (answer or self._app)(scope, receive, send_with_headers)
 
 
-async def _examine(visit: Visit) -> Response | None:
-    request, settings = visit.request, visit.site.settings
+async def _examine(ctx: RequestContext) -> Response | None:
+    request, settings = ctx.request, ctx.site.settings
     changes = request.method not in ("GET", "HEAD", "OPTIONS")
     _check_host(request, settings)
     if changes:
         _check_origin(request, settings)
-    if not _OPEN_TO_ALL.fullmatch(visit.path):
+    if not _OPEN_TO_ALL.fullmatch(ctx.path):
         admitted = await access.admit(settings.auth, request)
         if isinstance(admitted, Response):
             return admitted
-        visit.viewer = Viewer(admitted.name, admitted.read_only or settings.read_only)
-        if changes and visit.viewer.read_only:
+        ctx.viewer = Viewer(admitted.name, admitted.read_only or settings.read_only)
+        if changes and ctx.viewer.read_only:
             raise HTTPException(403, "this dashboard is read-only")
     if changes:
-        visit.body = await _read_body(request, settings.max_body)
+        ctx.body = await _read_body(request, settings.max_body)
     return None
 
 

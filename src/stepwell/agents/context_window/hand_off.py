@@ -1,0 +1,24 @@
+"""How a hand-off shows in a transcript, and what the next agent's model is shown of the past."""
+
+from collections.abc import Sequence
+
+from stepwell.agents.context_window.window import unsigned
+from stepwell.agents.models import Message
+
+_HANDED = " has handed the conversation to "
+
+
+def receipt(giver: str, successor: str) -> str:
+    """The result of a hand-off's tool call.
+
+    It names the giver, so that the successor does not act on the same result and pass it on.
+    """
+    return f"{giver}{_HANDED}{successor}."
+
+
+def as_taken_over(messages: Sequence[Message]) -> Sequence[Message]:
+    """Leave out the reasoning that was signed together with another agent's prompt."""
+    for at in reversed(range(len(messages))):
+        if messages[at].role == "tool" and _HANDED in messages[at].text[:100]:
+            return [*map(unsigned, messages[:at]), *messages[at:]]
+    return messages

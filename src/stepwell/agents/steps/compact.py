@@ -1,0 +1,74 @@
+"""The step that puts a summary in place of a long conversation's older part, for the model."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from stepwell.agents.context_window.compaction import Compaction, choose_cut, record_of
+from stepwell.agents.context_window.prompt_size import PromptSize
+from stepwell.agents.context_window.window import SummaryPlace, shortened, summary_note, window
+from stepwell.agents.errors import OverBudget
+from stepwell.agents.models import Message, ModelError, Reply, Request
+from stepwell.agents.steps.state import StepState
+from stepwell.queue import json_text
+from stepwell.queue.jobs.new_job import NewJob
+
+logger = logging.getLogger(__name__)
+
+OVERFLOW = "context_length_exceeded"
+_SHORTEST_RECORD = 500
+
+
+def compact_first(step: StepState, request: Request, *, overflowed: bool = False) -> bool:
+    """Hand the run to the compaction step, if its prompt is too long and that can shorten it."""
+    config = step.config
+    if (settings := config.compaction) is None:
+        return False
+    messages = step.messages()
+    size = PromptSize(window(messages, config.max_result_length), request).likely()
+    if size <= settings.above and not overflowed:
+        return False
+    # After an overflow the setting is evidently too high for this model.
+    room = min(settings.above, size // 2) if overflowed else settings.above
+    keep = min(room // 5 if settings.keep is None else settings.keep, room // 2)
+    if (cut := choose_cut(messages, keep, room, config.max_result_length)) is None:
+        return False
+    step.go_to(NewJob({**step.agent.jobs.compact.spec, "args": json_text.dumps({"covers": cut})}))
+    return True
+
+
+async def compact(step: StepState, given: Mapping[str, Any] | None) -> None:
+    config = step.config
+    if (settings := config.compaction) is not None:  # A deploy may have turned it off.
+        assert given is not None
+        messages = step.messages()
+        record = record_of(messages, given["covers"], config.max_result_length)
+        try:
+            reply = await _summarise(step, settings, record)
+        except OverBudget as error:
+            step.fail("budget", str(error))
+            return
+        if not reply.text.strip():
+            raise ModelError("the summary was empty", retryable=not reply.truncated)
+        if reply.truncated:  # Failing would leave the conversation too long for any later run.
+            logger.warning("a summary was cut at the model's output limit: raise its max_tokens")
+        summary = SummaryPlace(len(messages), given["covers"])
+        step.append(summary_note(reply.text, summary, step.reply_marks))
+    step.go_to(step.agent.jobs.turn, withhold=bool(step.appended))
+
+
+async def _summarise(step: StepState, settings: Compaction, record: str) -> Reply:
+    """One message that no model can read must not end the conversation for good."""
+    model = None if settings.model is None else step.config.as_model(settings.model)
+    length = len(record)
+    while True:
+        shown = record if length == len(record) else shortened(record, length)
+        try:
+            return await step.ask_model(
+                [Message.user(shown)], Request(settings.instructions), model=model
+            )
+        except ModelError as error:
+            length //= 2
+            if error.code != OVERFLOW or length < _SHORTEST_RECORD:
+                raise
+        logger.warning("too much to summarise at once: trying with %d characters of it", length)

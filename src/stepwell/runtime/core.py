@@ -1,0 +1,74 @@
+"""The parts that an app is made of. stepwell's other layers use them, and programs do not."""
+
+import importlib
+import os
+import socket
+from collections.abc import Awaitable, Callable, Collection
+
+from stepwell.errors import ConfigError
+from stepwell.queue import checks
+from stepwell.queue.cron.cron_entries import CronEntry
+from stepwell.queue.encryption.keyring import Keyring
+from stepwell.runtime.client.enqueuer import Enqueuer
+from stepwell.runtime.client.middleware import EnqueueMiddleware
+from stepwell.runtime.concurrency.service import Service
+from stepwell.runtime.connections.database import Database
+from stepwell.runtime.hooks import Hooks
+from stepwell.runtime.node.config import NodeConfig
+from stepwell.runtime.registry import Registry
+from stepwell.runtime.settings import Queue
+
+
+class AppCore:
+    def __init__(
+        self, database: Database, keyring: Keyring, queues: dict[str, Queue], imports: list[str]
+    ) -> None:
+        self.database = database
+        self.keyring = keyring
+        self.declared_queues = queues
+        self.registry = Registry()
+        self.registry.checks.append(keyring.ids)
+        self.middleware = EnqueueMiddleware()
+        self.hooks = Hooks(self.middleware)
+        self.enqueuer = Enqueuer(database, self.middleware, keyring)
+        self.cron_entries: dict[str, CronEntry] = {}
+        self.services: dict[str, Service] = {}
+        """More services for every node to run, under the names that the log gives them."""
+        self.closers: list[Callable[[], Awaitable[None]]] = []
+        """Every node calls each of these once, when it has stopped."""
+        self._imports = imports
+
+    def load_imports(self) -> None:
+        for module in self._imports:
+            try:
+                importlib.import_module(module)
+            except ModuleNotFoundError as error:
+                raise ConfigError(f'cannot import "{module}", from imports=: {error}') from None
+
+    def node_limits(self, only: Collection[str] | None) -> dict[str, int]:
+        """The queues that a node serves, each with the number of jobs that it runs at once."""
+        known = {worker.queue: Queue() for worker in self.registry} | self.declared_queues
+        if only is not None:
+            names = checks.names("queues", only, most=10_000)
+            known = {name: known[checks.one_of("queue", name, known)] for name in names}
+        return {name: queue.limit for name, queue in known.items()}
+
+    def node_config(self, queues: Collection[str] | None) -> NodeConfig:
+        """Import and check every worker, and say what a node for these queues is to do."""
+        self.load_imports()
+        for check in self.registry.checks:
+            check()
+        limits = self.node_limits(queues)
+        self.registry.require_slots(limits)
+        return NodeConfig(
+            f"{socket.gethostname()}:{os.getpid()}",
+            limits,
+            self.database.settings,
+            self.registry,
+            self.database,
+            self.enqueuer,
+            self.hooks,
+            self.cron_entries,
+            self.services,
+            self.declared_queues,
+        )
