@@ -13,10 +13,13 @@ from stepwell import App, Cancel, Job, JobInfo, JobRef, Next, Queue, Rate, Snooz
 from stepwell.agents import (
     Agent,
     Anthropic,
+    Approval,
     Budget,
     Context,
+    Event,
     Fail,
     Finish,
+    MCPServer,
     Message,
     ModelError,
     OpenAIChat,
@@ -24,6 +27,7 @@ from stepwell.agents import (
     Reply,
     Request,
     RunFailed,
+    RunStatus,
     ToolCall,
 )
 from stepwell.testing import ScriptedModel
@@ -44,7 +48,7 @@ app = App(
 @app.worker(name="greet", queue="mail", max_attempts=5, timeout=30, backoff=lambda n, error: n)
 async def welcome(job: Job, user_id: int) -> Snooze | Cancel | Next:
     assert_type(await job.transaction(), Connection)
-    assert_type((job.id, job.attempt), tuple[int, int])
+    assert_type((job.id, job.attempt, job.born_claimed), tuple[int, int, bool])
     await job.enqueue_once(new := plain.new())
     return Snooze(30) if user_id else Cancel("why") if job.id else Next(new, then=new, result=None)
 
@@ -157,3 +161,91 @@ async def use_an_agent(conn: Connection) -> None:
     async for event in run.events():
         async for later in support.events(run.conversation_id, after=event.cursor):
             print(later.type, later.run_id)
+
+
+def read_an_event(event: Event) -> None:
+    assert_type(event.approval, Approval | None)
+    if event.type == "tool_call":
+        assert_type(event.call, ToolCall)
+    elif event.type == "message" or event.type == "tool_result":
+        assert_type(event.message, Message)
+    elif event.type in ("approval_requested", "approval_decided"):
+        assert_type(event.approval, Approval)
+    elif event.type == "run_ended":
+        assert_type(event.state, RunStatus)
+    else:
+        assert_type(event.type, Literal["text", "reset"])
+        print(event.text, event.call.name)  # type: ignore[union-attr]
+
+
+@dataclass
+class Other:
+    name: str
+
+
+bare = Agent(app, "bare", model=scripted)
+others = Agent(app, "others", model=scripted, context=Other)
+
+
+def for_a_tenant(tenant: Tenant) -> str:
+    return str(tenant.id)
+
+
+async def of_another_context(ctx: Context[Other]) -> Finish:
+    return Finish()
+
+
+async def give_the_wrong_context() -> None:
+    await support.start("hi")  # type: ignore[call-arg]
+    support.start_sync("hi")  # type: ignore[call-arg]
+    await support.start("hi", context=Other("x"))  # type: ignore[arg-type]
+    await bare.start("hi", context=Tenant(1))  # type: ignore[call-overload]
+    await bare.start("hi")
+    Agent(app, "forgot", model=scripted, instructions=for_a_tenant)  # type: ignore[arg-type]
+    support.tool(of_another_context)  # type: ignore[arg-type]
+    support.tool(max_attempts=1)(of_another_context)  # type: ignore[arg-type]
+    support.step(of_another_context)  # type: ignore[arg-type]
+    support.step(on="message")(of_another_context)  # type: ignore[arg-type]
+    bare.tool(refund)  # type: ignore[arg-type]
+    support.delegate_to(others)  # type: ignore[arg-type]
+    support.delegate_to(bare)
+    support.hand_off_to(bare)
+
+
+def give_options_that_are_refused(server: MCPServer) -> None:
+    support.tool(unique=True)  # type: ignore[call-overload]
+    support.tool(encrypted=True)  # type: ignore[call-overload]
+    support.step(follow_up=plain)  # type: ignore[call-overload]
+    support.step(approval=True)  # type: ignore[call-overload]
+    support.tools_from(server, name="x")  # type: ignore[call-arg]
+    support.delegate_to(bare, unique=True)  # type: ignore[call-arg]
+    Anthropic("name", seed=1)  # type: ignore[call-arg]
+    OpenAIChat("name", thinking=True)  # type: ignore[call-arg]
+    OpenAIResponses("name", stop=["x"])  # type: ignore[call-arg]
+
+
+@support.tool
+def with_nothing() -> int:
+    return 1
+
+
+@support.tool(name="by_keyword")
+def with_keywords(*, order: str) -> int:
+    return 1
+
+
+@support.tool
+async def with_more_keywords(*, order: str, limit: int = 1) -> int:
+    return limit
+
+
+@support.tool
+def with_arguments(orders: list[str] | None, limit: int = 1) -> int:
+    return limit
+
+
+async def call_tools_as_functions(ctx: Context[Tenant]) -> None:
+    assert_type(await refund(ctx=ctx, order="7", cents=1), str)
+    assert_type(with_nothing() + with_arguments(orders=None), int)
+    with_keywords(order="7")
+    with_arguments(orders=7)  # type: ignore[arg-type]

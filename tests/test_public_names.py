@@ -12,21 +12,30 @@ from stepwell import App, Job
 
 PUBLIC = {
     "stepwell": """
-        App Batch Cancel ChunkWorker ClaimLost ConfigError Cost DatabaseUnavailable Ended Grant Grow
-        HaltedSequence Health InvalidInput Job JobError JobInfo JobRef KeyUse Limits Member
-        MissingKey NewJob Next Node NotFound Queue QueueInfo Rate Retention SchemaError Signal
-        Snooze StepwellError Unique Upstream Wait Worker Workflow WorkflowInfo WorkflowJob
-        WorkflowRef
+        App AroundEnqueue AroundRun AsyncConn Backoff Batch Cancel ChunkDecorator ChunkWorker
+        ClaimLost CommonOptions ConfigError Cost DatabaseUnavailable Duration Encryption Ended
+        Filter FollowUp Grant Grow HaltedSequence Health IfFailed InvalidInput Job JobError JobInfo
+        JobRef Jobs KeyUse LimitChanges Limits Member Migration Missed MissingKey NewJob Next Node
+        NotFound OnDiscard Options Queue QueueInfo Queues Rate Rates Retention SchemaError Sequences
+        Signal Signals Snooze State StepwellError SyncConn Unique Upstream Wait Worker
+        WorkerDecorator WorkerOptions Workflow WorkflowInfo WorkflowJob WorkflowRef WorkflowState
+        Workflows
     """,
     "stepwell.agents": """
-        Agent Anthropic Approval Attachment Budget Compaction Context Conversation ConversationBusy
-        ConversationInfo Conversations Entry Event Fail Fallback Finish MCPServer Message Model
-        ModelError Native OpenAIChat OpenAIResponses OverBudget Price RateLimited Reply Request Run
-        RunFailed RunInfo RunResult Spending Step StepInfo ToolCall ToolError ToolSpec Usage
-        stream_text
+        Agent AgentOptions Anthropic AnthropicOptions Approval ApprovalDecidedEvent
+        ApprovalRequestedEvent ApprovalRule ApprovalState Attachment Budget Compaction Context
+        Conversation ConversationBusy ConversationInfo Conversations Decision Entry Event Fail
+        Fallback Finish Identity IfBusy MCPServer Message MessageEvent Model ModelError ModelOptions
+        Native OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget Price RateLimited Reason
+        Reply Request ResetEvent Role Run RunEndedEvent RunFailed RunInfo RunResult RunStatus
+        Spending Step StepDecorator StepFunction StepInfo StepOptions StepResult TextEvent ToolCall
+        ToolCallEvent ToolDecorator ToolError ToolLike ToolOptions ToolResultEvent ToolSpec
+        ToolsetOptions Turn Usage stream_text
     """,
-    "stepwell.testing": "Attempted Drained Sandbox ScriptedModel ScriptedServer",
-    "stepwell.web": "Token Viewer dashboard",
+    "stepwell.testing": """
+        Attempted Drained Filters Outcome Sandbox Script ScriptedModel ScriptedServer
+    """,
+    "stepwell.web": "Auth Token Viewer dashboard",
 }
 
 

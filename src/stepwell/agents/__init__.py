@@ -1,18 +1,31 @@
 """Agents whose every model turn and tool call is one job."""
 
 from stepwell.agents.agent import Agent
-from stepwell.agents.approvals.approval import Approval
+from stepwell.agents.approvals.approval import Approval, ApprovalState, Decision
+from stepwell.agents.approvals.policy import ApprovalRule
 from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.budgets.prices import Price
 from stepwell.agents.budgets.rate_limited import RateLimited
 from stepwell.agents.budgets.spending import Spending
 from stepwell.agents.client.conversations import Conversations
+from stepwell.agents.client.submission import IfBusy
 from stepwell.agents.context_window.compaction import Compaction
 from stepwell.agents.conversations.listing import ConversationInfo
 from stepwell.agents.conversations.records import Conversation, Entry, RunInfo, StepInfo
-from stepwell.agents.endings import Fail, Finish, RunResult
+from stepwell.agents.decorators import StepDecorator, ToolDecorator
+from stepwell.agents.endings import Fail, Finish, Reason, RunResult
 from stepwell.agents.errors import ConversationBusy, OverBudget, RunFailed, ToolError
-from stepwell.agents.events.event import Event
+from stepwell.agents.events.event import (
+    ApprovalDecidedEvent,
+    ApprovalRequestedEvent,
+    Event,
+    MessageEvent,
+    ResetEvent,
+    RunEndedEvent,
+    TextEvent,
+    ToolCallEvent,
+    ToolResultEvent,
+)
 from stepwell.agents.mcp import MCPServer
 from stepwell.agents.models import (
     Anthropic,
@@ -31,14 +44,26 @@ from stepwell.agents.models import (
     Usage,
     stream_text,
 )
+from stepwell.agents.models.http.options import AnthropicOptions, ModelOptions, OpenAIChatOptions
+from stepwell.agents.models.identity import Identity
+from stepwell.agents.models.message import Role
+from stepwell.agents.models.tool_spec import ToolLike
+from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, ToolsetOptions
 from stepwell.agents.run import Run
+from stepwell.agents.runs.store import RunStatus
 from stepwell.agents.steps.context import Context
-from stepwell.agents.steps.user_step import Step
+from stepwell.agents.steps.user_step import Step, StepFunction, StepResult, Turn
 
 __all__ = [
     "Agent",
+    "AgentOptions",
     "Anthropic",
+    "AnthropicOptions",
     "Approval",
+    "ApprovalDecidedEvent",
+    "ApprovalRequestedEvent",
+    "ApprovalRule",
+    "ApprovalState",
     "Attachment",
     "Budget",
     "Compaction",
@@ -47,33 +72,56 @@ __all__ = [
     "ConversationBusy",
     "ConversationInfo",
     "Conversations",
+    "Decision",
     "Entry",
     "Event",
     "Fail",
     "Fallback",
     "Finish",
+    "Identity",
+    "IfBusy",
     "MCPServer",
     "Message",
+    "MessageEvent",
     "Model",
     "ModelError",
+    "ModelOptions",
     "Native",
     "OpenAIChat",
+    "OpenAIChatOptions",
     "OpenAIResponses",
     "OverBudget",
     "Price",
     "RateLimited",
+    "Reason",
     "Reply",
     "Request",
+    "ResetEvent",
+    "Role",
     "Run",
+    "RunEndedEvent",
     "RunFailed",
     "RunInfo",
     "RunResult",
+    "RunStatus",
     "Spending",
     "Step",
+    "StepDecorator",
+    "StepFunction",
     "StepInfo",
+    "StepOptions",
+    "StepResult",
+    "TextEvent",
     "ToolCall",
+    "ToolCallEvent",
+    "ToolDecorator",
     "ToolError",
+    "ToolLike",
+    "ToolOptions",
+    "ToolResultEvent",
     "ToolSpec",
+    "ToolsetOptions",
+    "Turn",
     "Usage",
     "stream_text",
 ]

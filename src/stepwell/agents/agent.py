@@ -3,23 +3,34 @@
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import partial
-from typing import Any, Literal, ParamSpec, Protocol, Unpack, overload
+from typing import Any, Literal, ParamSpec, Unpack, overload
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from typing_extensions import TypeVar
 
-from stepwell.agents.approvals.policy import ApprovalPolicy, Rule
+from stepwell.agents.approvals.policy import ApprovalPolicy
 from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.budgets.prices import Price
 from stepwell.agents.client.agent_client import AgentClient, C, R
 from stepwell.agents.composition.delegation import delegate_tool
 from stepwell.agents.composition.hand_off import hand_off_tool
 from stepwell.agents.context_window.compaction import Compaction
+from stepwell.agents.decorators import (
+    Argument,
+    KeywordsOnly,
+    NoArguments,
+    Positional,
+    StepDecorator,
+    Taking,
+    ToolDecorator,
+)
 from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.maintenance.retention import schedule_pruning
 from stepwell.agents.maintenance.stranded import end_stranded_runs
 from stepwell.agents.mcp import MCPServer
 from stepwell.agents.models import Model
+from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, ToolsetOptions
+from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.tool import Tool
 from stepwell.agents.steps.user_step import Step, StepFunction, Turn
 from stepwell.agents.steps.workers import StepWorkers
@@ -27,10 +38,11 @@ from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.runtime.app import App, core_of
 from stepwell.runtime.settings import Queue
-from stepwell.runtime.worker import WorkerOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
+T = TypeVar("T")
+Output = TypeVar("Output", default=Any)
 
 # Steps mostly wait on a model, so many can share a node.
 DEFAULT_LIMIT = 100
@@ -38,24 +50,6 @@ MAX_NAME_LENGTH = 56
 
 # An app keeps its agents alive, through their services.
 _AGENTS: "WeakKeyDictionary[App, WeakValueDictionary[str, Agent[Any, Any]]]" = WeakKeyDictionary()
-
-
-class ToolOptions(WorkerOptions, total=False):
-    """A worker's options, and these.
-
-    Attributes:
-        description: For the model, in place of the docstring.
-        approval: True, or a function of some of the arguments that says whether to ask a person.
-        approval_timeout: How long an approval stays open; for ever by default.
-    """
-
-    description: str | None
-    approval: Rule
-    approval_timeout: checks.Duration | None
-
-
-class _StepDecorator(Protocol):
-    def __call__(self, function: StepFunction[P], /) -> Step[P]: ...
 
 
 class Agent(AgentClient[C, R]):
@@ -79,6 +73,19 @@ class Agent(AgentClient[C, R]):
         retention: How long a conversation is kept after its last run; for ever by default.
     """
 
+    @overload
+    def __init__(
+        self: "Agent[None, Output]",
+        app: App,
+        name: str,
+        *,
+        model: Model | str | Callable[[None], Model | str],
+        instructions: str | Callable[[None], str] | None = None,
+        context: None = None,
+        output: type[Output] | None = None,
+        **options: Unpack[AgentOptions],
+    ) -> None: ...
+    @overload
     def __init__(
         self,
         app: App,
@@ -86,8 +93,19 @@ class Agent(AgentClient[C, R]):
         *,
         model: Model | str | Callable[[C], Model | str],
         instructions: str | Callable[[C], str] | None = None,
-        context: type[C] | None = None,
+        context: type[C],
         output: type[R] | None = None,
+        **options: Unpack[AgentOptions],
+    ) -> None: ...
+    def __init__(
+        self,
+        app: App,
+        name: str,
+        *,
+        model: Model | str | Callable[[Any], Model | str],
+        instructions: str | Callable[[Any], str] | None = None,
+        context: type[Any] | None = None,
+        output: type[Any] | None = None,
         output_retries: int = 2,
         budget: Budget | None = None,
         prices: Mapping[str, Price] | None = None,
@@ -133,9 +151,15 @@ class Agent(AgentClient[C, R]):
         core.declared_queues.setdefault(queue, Queue(DEFAULT_LIMIT))
 
     @overload
-    def tool(self, function: F, /) -> F: ...
+    def tool(self, function: Taking[Context[C], P, T], /) -> Callable[P, T]: ...
     @overload
-    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, function: Taking[Argument, P, T], /) -> Callable[P, T]: ...
+    @overload
+    def tool(self, function: NoArguments, /) -> NoArguments: ...
+    @overload
+    def tool(self, function: KeywordsOnly[Positional], /) -> Callable[..., Any]: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> ToolDecorator[C]: ...
     def tool(self, function: Any = None, /, **options: Any) -> Any:
         """Offer a function to the model, described by its signature and docstring.
 
@@ -150,7 +174,7 @@ class Agent(AgentClient[C, R]):
 
         return register if function is None else register(function)
 
-    def tools_from(self, server: MCPServer, /, **options: Unpack[ToolOptions]) -> None:
+    def tools_from(self, server: MCPServer, /, **options: Unpack[ToolsetOptions]) -> None:
         """Offer an MCP server's tools. An approval rule may name `tool`, `arguments` and `ctx`."""
         if not isinstance(server, MCPServer):
             raise ConfigError(f"tools_from takes an MCPServer, not {type(server).__name__}")
@@ -159,13 +183,17 @@ class Agent(AgentClient[C, R]):
         given = dict(options)
         self._workers.add_toolset(server, _take_approval_policy(given), given)
 
-    def delegate_to(self, agent: "Agent[Any, Any]", /, **options: Unpack[ToolOptions]) -> None:
+    def delegate_to(
+        self, agent: "Agent[C, Any] | Agent[None, Any]", /, **options: Unpack[ToolOptions]
+    ) -> None:
         """Offer another agent as a tool, under its name. Each call is a child run of this one's."""
         self._require_partner(agent)
         name = options.get("name") or agent.name
         self._offer(partial(delegate_tool, agent._sender), name, options)
 
-    def hand_off_to(self, agent: "Agent[Any, Any]", /, **options: Unpack[ToolOptions]) -> None:
+    def hand_off_to(
+        self, agent: "Agent[C, R] | Agent[None, R]", /, **options: Unpack[ToolOptions]
+    ) -> None:
         """Offer the tool `transfer_to_NAME`, after which that agent has the conversation."""
         self._require_partner(agent)
         name = options.get("name") or f"transfer_to_{agent.name}"
@@ -173,11 +201,11 @@ class Agent(AgentClient[C, R]):
         self._definition.add_successor(name, agent._definition)
 
     @overload
-    def step(self, function: StepFunction[P], /) -> Step[P]: ...
+    def step(self, function: StepFunction[C, P], /) -> Step[P]: ...
     @overload
     def step(
-        self, /, *, on: Literal["message", "answer"] | None = None, **options: Unpack[WorkerOptions]
-    ) -> _StepDecorator: ...
+        self, /, *, on: Literal["message", "answer"] | None = None, **options: Unpack[StepOptions]
+    ) -> StepDecorator[C]: ...
     def step(self, function: Any = None, /, *, on: str | None = None, **options: Any) -> Any:
         """Register a step, which takes a `Context` first and gets 3 attempts by default.
 
@@ -187,7 +215,7 @@ class Agent(AgentClient[C, R]):
         if on is not None:
             checks.one_of("value of on", on, ("message", "answer"))
 
-        def register(function: StepFunction[P]) -> Step[P]:
+        def register(function: StepFunction[C, P]) -> Step[P]:
             name = _name_of(function, options, "step")
             return self._workers.add_step(function, name, on, options)
 

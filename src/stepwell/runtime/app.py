@@ -51,7 +51,9 @@ M = TypeVar("M", bound=AroundRun)
 H = TypeVar("H", bound=OnDiscard)
 
 
-class _WorkerDecorator(Protocol):
+class WorkerDecorator(Protocol):
+    """What `app.worker(...)` returns."""
+
     def __call__(self, function: Callable[Concatenate[Job, P], R], /) -> Worker[P, R]: ...
 
 
@@ -143,7 +145,7 @@ class App:
     @overload
     def worker(self, function: Callable[Concatenate[Job, P], R], /) -> Worker[P, R]: ...
     @overload
-    def worker(self, /, **options: Unpack[WorkerOptions]) -> _WorkerDecorator: ...
+    def worker(self, /, **options: Unpack[WorkerOptions]) -> WorkerDecorator: ...
     def worker(self, function: Any = None, /, **options: Unpack[WorkerOptions]) -> Any:
         """Register a function, async or plain, whose first parameter is the `Job`."""
 

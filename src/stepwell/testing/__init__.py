@@ -1,8 +1,18 @@
 """Help for the tests of programs that use stepwell."""
 
-from stepwell.testing.outcomes import Attempted, Drained
+from stepwell.testing.expectation import Filters
+from stepwell.testing.outcomes import Attempted, Drained, Outcome
 from stepwell.testing.sandbox import Sandbox
-from stepwell.testing.scripted_model import ScriptedModel
+from stepwell.testing.scripted_model import Script, ScriptedModel
 from stepwell.testing.scripted_server import ScriptedServer
 
-__all__ = ["Attempted", "Drained", "Sandbox", "ScriptedModel", "ScriptedServer"]
+__all__ = [
+    "Attempted",
+    "Drained",
+    "Filters",
+    "Outcome",
+    "Sandbox",
+    "Script",
+    "ScriptedModel",
+    "ScriptedServer",
+]

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Collection, Coroutine, Sequence
 from contextlib import ExitStack
-from typing import Any, Self, TypeAlias, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from stepwell.errors import InvalidInput
 from stepwell.queue.admin.job_admin import JobInfo
@@ -23,7 +23,6 @@ from stepwell.testing.perform import perform, perform_chunk
 __tracebackhide__ = True
 
 T = TypeVar("T")
-Which: TypeAlias = Worker[..., Any] | str | None
 
 DEFAULT_LIMIT = 1000
 
@@ -82,30 +81,42 @@ class Sandbox:
         """
         return await drain(self.app, queues, scheduled, raise_errors, limit)
 
-    async def enqueued(self, worker: Which = None, **filters: Unpack[Filters]) -> list[JobInfo]:
+    async def enqueued(
+        self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
+    ) -> list[JobInfo]:
         """The committed jobs that match, oldest first."""
         return self._expect(worker, filters).select(await self._jobs())
 
-    async def assert_enqueued(self, worker: Which = None, **filters: Unpack[Filters]) -> JobInfo:
+    async def assert_enqueued(
+        self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
+    ) -> JobInfo:
         """The oldest job that matches. With none, the test fails and shows what there is."""
         return self._expect(worker, filters).require_some(await self._jobs())
 
-    async def assert_not_enqueued(self, worker: Which = None, **filters: Unpack[Filters]) -> None:
+    async def assert_not_enqueued(
+        self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
+    ) -> None:
         self._expect(worker, filters).require_none(await self._jobs())
 
-    def enqueued_sync(self, worker: Which = None, **filters: Unpack[Filters]) -> list[JobInfo]:
+    def enqueued_sync(
+        self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
+    ) -> list[JobInfo]:
         return self._expect(worker, filters).select(self._jobs_sync())
 
-    def assert_enqueued_sync(self, worker: Which = None, **filters: Unpack[Filters]) -> JobInfo:
+    def assert_enqueued_sync(
+        self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
+    ) -> JobInfo:
         return self._expect(worker, filters).require_some(self._jobs_sync())
 
-    def assert_not_enqueued_sync(self, worker: Which = None, **filters: Unpack[Filters]) -> None:
+    def assert_not_enqueued_sync(
+        self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
+    ) -> None:
         self._expect(worker, filters).require_none(self._jobs_sync())
 
     async def _jobs(self) -> list[JobInfo]:
         return [self.app.encryption.decrypt(job) for job in await self._core.database.run(ALL_JOBS)]
 
-    def _expect(self, worker: Which, filters: Filters) -> Expectation:
+    def _expect(self, worker: Worker[..., Any] | str | None, filters: Filters) -> Expectation:
         return Expectation(self._core.registry, worker, filters)
 
     def _block_on(self, call: Coroutine[Any, Any, T]) -> T:

@@ -12,6 +12,6 @@ except ModuleNotFoundError as error:
     ) from None
 
 from stepwell.web.application import dashboard
-from stepwell.web.security.access import Token, Viewer
+from stepwell.web.security.access import Auth, Token, Viewer
 
-__all__ = ["Token", "Viewer", "dashboard"]
+__all__ = ["Auth", "Token", "Viewer", "dashboard"]

@@ -51,4 +51,4 @@ def test_a_workflow_past_a_limit_is_refused(monkeypatch, limit):
 
 def test_a_long_chain_needs_no_recursion():
     flow = workflow(**{str(n): str(n + 1) for n in range(5000)}, **{"5000": []})
-    assert len(flow.checked().jobs) == 5001
+    assert len(graph.graph_of(flow).jobs) == 5001

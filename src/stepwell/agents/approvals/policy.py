@@ -9,13 +9,13 @@ from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.runtime.concurrency.user_function import UserFunction
 
-Rule = bool | Callable[..., bool | Awaitable[bool]]
+ApprovalRule = bool | Callable[..., bool | Awaitable[bool]]
 
 
 class ApprovalPolicy:
     """A `rule` that is a function gets those of the tool's arguments that it names, and `ctx`."""
 
-    def __init__(self, rule: Rule = False, timeout: checks.Duration | None = None) -> None:
+    def __init__(self, rule: ApprovalRule = False, timeout: checks.Duration | None = None) -> None:
         if not (isinstance(rule, bool) or callable(rule)):
             raise ConfigError(f"approval must be True or a function, not {type(rule).__name__}")
         if timeout is not None and rule is False:

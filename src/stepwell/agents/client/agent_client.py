@@ -1,7 +1,7 @@
 """The half of an agent that its callers use: sending messages, and following what comes of them."""
 
 from collections.abc import AsyncIterator, Iterator
-from typing import Any, Generic
+from typing import Any, Generic, overload
 from uuid import UUID
 
 from typing_extensions import TypeVar
@@ -38,11 +38,35 @@ class AgentClient(Generic[C, R]):
         self._database = core.database
         self._sender = Sender(definition, core.database, core.enqueuer)
 
+    @overload
+    async def start(
+        self: "AgentClient[None, R]",
+        text: str | Message,
+        *,
+        context: None = None,
+        conversation_id: str | UUID | None = None,
+        key: str | None = None,
+        partition: str | None = None,
+        budget: Budget | None = None,
+        conn: AsyncConn | None = None,
+    ) -> Run[R]: ...
+    @overload
     async def start(
         self,
         text: str | Message,
         *,
-        context: C | None = None,
+        context: C,
+        conversation_id: str | UUID | None = None,
+        key: str | None = None,
+        partition: str | None = None,
+        budget: Budget | None = None,
+        conn: AsyncConn | None = None,
+    ) -> Run[R]: ...
+    async def start(
+        self,
+        text: str | Message,
+        *,
+        context: object = None,
         conversation_id: str | UUID | None = None,
         key: str | None = None,
         partition: str | None = None,
@@ -115,11 +139,35 @@ class AgentClient(Generic[C, R]):
         """The model is told the reason."""
         return await decide(self._database, approval_id, self.name, "denied", by, reason)
 
+    @overload
+    def start_sync(
+        self: "AgentClient[None, R]",
+        text: str | Message,
+        *,
+        context: None = None,
+        conversation_id: str | UUID | None = None,
+        key: str | None = None,
+        partition: str | None = None,
+        budget: Budget | None = None,
+        conn: SyncConn | None = None,
+    ) -> Run[R]: ...
+    @overload
     def start_sync(
         self,
         text: str | Message,
         *,
-        context: C | None = None,
+        context: C,
+        conversation_id: str | UUID | None = None,
+        key: str | None = None,
+        partition: str | None = None,
+        budget: Budget | None = None,
+        conn: SyncConn | None = None,
+    ) -> Run[R]: ...
+    def start_sync(
+        self,
+        text: str | Message,
+        *,
+        context: object = None,
         conversation_id: str | UUID | None = None,
         key: str | None = None,
         partition: str | None = None,

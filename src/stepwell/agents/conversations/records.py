@@ -11,7 +11,7 @@ from typing import Any, Literal
 from stepwell.agents.approvals.approval import Approval, moment
 from stepwell.agents.context_window.window import is_summary
 from stepwell.agents.endings import Reason
-from stepwell.agents.events.event import EventCursor
+from stepwell.agents.events.cursor import EventCursor
 from stepwell.agents.models import Message, Usage
 from stepwell.agents.runs.store import RunStatus, Summary
 from stepwell.agents.runs.transcript import Transcript

@@ -1,13 +1,26 @@
 """Deriving events from the rows of runs, messages, approvals and drafts."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from stepwell.agents.approvals.approval import Approval
-from stepwell.agents.events.event import Event, EventCursor, EventType
+from stepwell.agents.events.cursor import EventCursor
+from stepwell.agents.events.event import (
+    ApprovalDecidedEvent,
+    ApprovalRequestedEvent,
+    Event,
+    MessageEvent,
+    ResetEvent,
+    RunEndedEvent,
+    TextEvent,
+    ToolCallEvent,
+    ToolResultEvent,
+)
 from stepwell.agents.models import Message
 from stepwell.agents.runs.store import Summary
+
+_EventClass = Callable[..., Event]
 
 Unread = Mapping[str, Any]
 """One run, as the database's `unread_of` gives it."""
@@ -21,21 +34,21 @@ class EventBuilder:
         self.events: list[Event] = []
         self._run_id = ""
 
-    def tell_run(self, run: Unread) -> bool:
+    def add_run(self, run: Unread) -> bool:
         """Go as far as the rows allow, and say whether that is past the run's end."""
         self._run_id = run["id"]
         if run["number"] != self.cursor.run:
             self.cursor = EventCursor(run["number"], change=self.cursor.change)
         summary = Summary.read(run["summary"])
-        if summary.state == "queued" or (run["length"] is not None and not self._tell_all(run)):
+        if summary.state == "queued" or (run["length"] is not None and not self._add_messages(run)):
             return False
         if summary.state == "running":
-            self._tell_draft(run["draft"] or [])
+            self._add_draft(run["draft"] or [])
             return False
-        self._take_back()
-        self._tell(
+        self._reset()
+        self._add(
             EventCursor(run["number"] + 1, change=self.cursor.change),
-            "run_ended",
+            RunEndedEvent,
             text=summary.detail,
             state=summary.state,
             reason=summary.reason,
@@ -43,18 +56,18 @@ class EventBuilder:
         )
         return True
 
-    def _tell_all(self, run: Unread) -> bool:
+    def _add_messages(self, run: Unread) -> bool:
         messages, changes = run["messages"] or {}, _changes(run, self.cursor.change)
         while (position := run["first_position"] + self.cursor.message) < run["length"]:
             while changes and changes[0][2]["position"] <= position:
                 number, kind, row = changes.pop(0)
-                self._tell(self.cursor._replace(change=number), kind, approval=Approval.read(row))
+                self._add(self.cursor._replace(change=number), kind, approval=Approval.read(row))
             if (body := messages.get(str(position))) is None:
                 return False
             if position not in run["withheld"]:
-                self._tell_message(_paired(Message.from_json(body), position, run))
+                self._add_message(_paired(Message.from_json(body), position, run))
                 continue
-            self._take_back()
+            self._reset()
             # A check can release only the last reply, and a draft means that another is coming.
             is_last = run["last_reply"] == position and not run["draft"]
             if is_last and run["summary"]["state"] == "running":
@@ -62,56 +75,56 @@ class EventBuilder:
             self.cursor = self.cursor.past_message()
         return True
 
-    def _tell_message(self, message: Message) -> None:
+    def _add_message(self, message: Message) -> None:
         if self.cursor.part == 0:
             text = message.text if message.role == "assistant" else ""
             if not self.cursor.shows_start_of(text):
-                self._take_back()
-            self._show(text[self.cursor.shown :], stream=0)
+                self._reset()
+            self._add_text(text[self.cursor.shown :], stream=0)
 
-        kind: EventType = "tool_result" if message.role == "tool" else "message"
-        parts: list[tuple[EventType, dict[str, Any]]] = [
+        kind: _EventClass = ToolResultEvent if message.role == "tool" else MessageEvent
+        parts: list[tuple[_EventClass, dict[str, Any]]] = [
             (
                 kind,
                 {"message": message, "text": "" if message.role == "assistant" else message.text},
             )
         ]
-        parts += [("tool_call", {"call": call}) for call in message.tool_calls]
-        told, past = self.cursor, self.cursor.past_message()
+        parts += [(ToolCallEvent, {"call": call}) for call in message.tool_calls]
+        before, past = self.cursor, self.cursor.past_message()
         for count, (kind, fields) in enumerate(parts if message.role != "note" else (), 1):
-            if count > told.part:
-                after = past if count == len(parts) else told.cleared()._replace(part=count)
-                self._tell(after, kind, **fields)
+            if count > before.part:
+                after = past if count == len(parts) else before.cleared()._replace(part=count)
+                self._add(after, kind, **fields)
         self.cursor = past
 
-    def _tell_draft(self, blocks: list[tuple[int, int, str]]) -> None:
+    def _add_draft(self, blocks: list[tuple[int, int, str]]) -> None:
         if not blocks or blocks[0][0] != self.cursor.stream:
-            self._take_back()
+            self._reset()
         more = ""
         for _, start, literal in blocks:
             reached = self.cursor.shown + len(more)
             if start <= reached:  # Or else a crash has emptied the table in between.
                 more += json.loads(literal)[reached - start :]
         if more:
-            self._show(more, blocks[0][0])
+            self._add_text(more, blocks[0][0])
 
-    def _show(self, text: str, stream: int) -> None:
+    def _add_text(self, text: str, stream: int) -> None:
         if text:
-            self._tell(self.cursor.showing(text, stream), "text", text=text)
+            self._add(self.cursor.showing(text, stream), TextEvent, text=text)
 
-    def _take_back(self) -> None:
+    def _reset(self) -> None:
         if self.cursor.shown:
-            self._tell(self.cursor.cleared(), "reset")
+            self._add(self.cursor.cleared(), ResetEvent)
 
-    def _tell(self, cursor: EventCursor, kind: EventType, **fields: Any) -> None:
+    def _add(self, cursor: EventCursor, kind: _EventClass, **fields: Any) -> None:
         self.cursor = cursor
-        self.events.append(Event(str(cursor), kind, self._run_id, **fields))
+        self.events.append(kind(cursor=str(cursor), run_id=self._run_id, **fields))
 
 
-def _changes(run: Unread, after: int) -> list[tuple[int, EventType, Mapping[str, Any]]]:
-    kinds: dict[str, EventType] = {
-        "asked_as": "approval_requested",
-        "decided_as": "approval_decided",
+def _changes(run: Unread, after: int) -> list[tuple[int, _EventClass, Mapping[str, Any]]]:
+    kinds: dict[str, _EventClass] = {
+        "asked_as": ApprovalRequestedEvent,
+        "decided_as": ApprovalDecidedEvent,
     }
     return sorted(
         (row[column], kind, row)

@@ -1,37 +1,23 @@
-"""What a reader of a conversation is told, and how it says where it was."""
+"""The events that a reader of a conversation gets: one class for each type."""
 
-import re
-import zlib
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, TypeAlias
 
 from stepwell.agents.approvals.approval import Approval
 from stepwell.agents.endings import Reason
 from stepwell.agents.models import Message, ToolCall
 from stepwell.agents.runs.store import RunStatus
-from stepwell.errors import InvalidInput
 
-EventType = Literal[
-    "text",
-    "reset",
-    "message",
-    "tool_call",
-    "tool_result",
-    "approval_requested",
-    "approval_decided",
-    "run_ended",
-]
-
-_CURSOR = re.compile(r"\d{1,18}-\d{1,9}-\d{1,9}-\d{1,18}-\d{1,10}-\d{1,9}-\d{1,10}", re.ASCII)
+_INTERNAL = ("native", "marks")
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
-    """A field that its type does not use is empty. More types may be added."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Event:
+    """Every event has every field, and those that its type does not use are empty."""
 
     cursor: str
     """Pass it as `after=` to go on from here."""
-    type: EventType
+    type: str
     run_id: str
     text: str = ""
     message: Message | None = None
@@ -42,7 +28,7 @@ class Event:
     output: Any = None
 
     def to_json(self) -> dict[str, Any]:
-        """Plain JSON values, less the empty fields and what only a provider needs."""
+        """The event as plain JSON values, without empty fields or what only a provider needs."""
         message = self.message and self.message.to_json()
         fields = {
             "cursor": self.cursor,
@@ -59,49 +45,76 @@ class Event:
         return {name: value for name, value in fields.items() if value is not None}
 
 
-_INTERNAL = ("native", "marks")
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TextEvent(_Event):
+    """More of the assistant's reply, in `text`."""
+
+    type: Literal["text"] = "text"
 
 
-class EventCursor(NamedTuple):
-    """All that a reader has been told. Events are not stored, so this is their only number."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResetEvent(_Event):
+    """Drop the text since the last message: the reply is being retried, or was not accepted."""
 
-    run: int = 0
-    """The number of the first run whose end is yet to come."""
-    message: int = 0
-    """How many of that run's messages are behind."""
-    part: int = 0
-    """How many events of the next message, apart from its text, are behind."""
-    change: int = 0
-    """The number of the last change to an approval."""
-    stream: int = 0
-    shown: int = 0
-    """How many characters of the next message are on show."""
-    checksum: int = 0
-
-    @classmethod
-    def read(cls, text: object) -> "EventCursor":
-        if text is None:
-            return cls()
-        if not (isinstance(text, str) and _CURSOR.fullmatch(text)):
-            raise InvalidInput(f"after must be the .cursor of an event, not {text!r:.60}")
-        return cls(*map(int, text.split("-")))
-
-    def showing(self, more: str, stream: int) -> "EventCursor":
-        checksum = _checksum(more, self.checksum)
-        return self._replace(stream=stream, shown=self.shown + len(more), checksum=checksum)
-
-    def cleared(self) -> "EventCursor":
-        return EventCursor(self.run, self.message, self.part, self.change)
-
-    def past_message(self) -> "EventCursor":
-        return EventCursor(self.run, self.message + 1, 0, self.change)
-
-    def shows_start_of(self, text: str) -> bool:
-        return len(text) >= self.shown and _checksum(text[: self.shown]) == self.checksum
-
-    def __str__(self) -> str:
-        return "-".join(map(str, self))
+    type: Literal["reset"] = "reset"
 
 
-def _checksum(text: str, so_far: int = 0) -> int:
-    return zlib.crc32(text.encode(errors="surrogatepass"), so_far)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MessageEvent(_Event):
+    """A message was stored. `text` holds a user's message, and is empty for the assistant's."""
+
+    type: Literal["message"] = "message"
+    message: Message
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolCallEvent(_Event):
+    """The model has called a tool."""
+
+    type: Literal["tool_call"] = "tool_call"
+    call: ToolCall
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolResultEvent(_Event):
+    """A tool call has its result, in `message` and in `text`."""
+
+    type: Literal["tool_result"] = "tool_result"
+    message: Message
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ApprovalRequestedEvent(_Event):
+    """A tool call waits for a person. `approval` is in its state at the time of reading."""
+
+    type: Literal["approval_requested"] = "approval_requested"
+    approval: Approval
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ApprovalDecidedEvent(_Event):
+    """An approval was approved, denied or superseded, or it has expired."""
+
+    type: Literal["approval_decided"] = "approval_decided"
+    approval: Approval
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunEndedEvent(_Event):
+    """The run has ended. `text` holds the detail of a failure."""
+
+    type: Literal["run_ended"] = "run_ended"
+    state: RunStatus
+
+
+Event: TypeAlias = (
+    TextEvent
+    | ResetEvent
+    | MessageEvent
+    | ToolCallEvent
+    | ToolResultEvent
+    | ApprovalRequestedEvent
+    | ApprovalDecidedEvent
+    | RunEndedEvent
+)
+"""Any event. A test of `.type` tells a type checker which one. More types may be added."""

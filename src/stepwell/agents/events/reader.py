@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
 
 from stepwell.agents.events.builder import EventBuilder
-from stepwell.agents.events.event import Event, EventCursor
+from stepwell.agents.events.cursor import EventCursor
+from stepwell.agents.events.event import Event
 from stepwell.errors import NotFound
 from stepwell.queue.db.statement import Rows, Statement, scalar
 from stepwell.runtime.connections.database import Database
@@ -95,7 +96,7 @@ def _news(reader: _Reader, row: str) -> _News:
         # Between a run and its successor may lie one that was cancelled in the queue.
         if run["length"] is None and reader.run_id not in (None, run["id"]):
             builder.cursor = EventCursor(run["number"] + 1, change=builder.cursor.change)
-        elif not builder.tell_run(run):
+        elif not builder.add_run(run):
             break
     is_over = unread["last"] is not None and builder.cursor.run > unread["last"]
     return _News(builder.events, builder.cursor, is_over)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import psycopg
 from typing_extensions import TypeVar
@@ -20,6 +20,10 @@ C = TypeVar("C", default=Any, covariant=True)
 
 class Context(Generic[C]):
     """One attempt at a step or a tool call. A plain `def` uses the methods that end in `_sync`."""
+
+    if TYPE_CHECKING:
+        # This is how the types of `@agent.tool` tell a Context from a tool's own argument.
+        __sizeof__: None  # type: ignore[assignment]
 
     def __init__(self, step: StepState) -> None:
         self._step = step

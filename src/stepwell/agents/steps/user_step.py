@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Concatenate, Generic, ParamSpec
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from stepwell.agents.endings import Fail, Finish
 from stepwell.agents.errors import StepMisuse
@@ -18,16 +18,17 @@ from stepwell.queue.jobs.returns import Next, Snooze
 from stepwell.runtime.concurrency.user_function import UserFunction
 from stepwell.runtime.worker import Worker, require_first_parameter
 
+C = TypeVar("C")
 P = ParamSpec("P")
 StepResult = Next | Snooze | Finish | Fail
-StepFunction = Callable[Concatenate[Context[Any], P], StepResult | Awaitable[StepResult]]
+StepFunction = Callable[Concatenate[Context[C], P], StepResult | Awaitable[StepResult]]
 
 
 class Step(Generic[P]):
     """What `@agent.step` makes of a function. Calling it calls the function."""
 
     def __init__(
-        self, function: StepFunction[P], arguments: Arguments, worker: Worker[..., Any]
+        self, function: StepFunction[Any, P], arguments: Arguments, worker: Worker[..., Any]
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
@@ -47,7 +48,7 @@ class Step(Generic[P]):
 class UserStep:
     """The body of a step that the user wrote: it calls the function, and acts on the result."""
 
-    def __init__(self, function: StepFunction[...]) -> None:
+    def __init__(self, function: StepFunction[Any, ...]) -> None:
         require_first_parameter(function, "step", "ctx: Context")
         self.arguments = Arguments(function, skip=1)
         self._user_function = UserFunction(function)

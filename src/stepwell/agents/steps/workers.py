@@ -73,7 +73,11 @@ class StepWorkers:
         self._core.closers.append(toolset.close)
 
     def add_step(
-        self, function: StepFunction[...], name: str, on: str | None, options: Mapping[str, Any]
+        self,
+        function: StepFunction[Any, ...],
+        name: str,
+        on: str | None,
+        options: Mapping[str, Any],
     ) -> Step[Any]:
         definition, step = self.definition, UserStep(function)
         if on is not None:

@@ -99,7 +99,7 @@ class Workflow:
             self._positions[name] = len(self._added)
         self._added.append(added)
 
-    def checked(self) -> Graph:
+    def _checked(self) -> Graph:
         """Raises `InvalidInput` for a cycle, or a name in `after` that no job has."""
         self._refuse_bad_edges()
         everyone = range(len(self._added))
@@ -175,4 +175,4 @@ class Grow(Next):
 def graph_of(workflow: object) -> Graph:
     if not isinstance(workflow, Workflow):
         raise InvalidInput(f"expected a Workflow or a Batch, not {type(workflow).__name__}")
-    return workflow.checked()
+    return workflow._checked()

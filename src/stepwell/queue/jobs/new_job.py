@@ -21,8 +21,8 @@ class FollowUp(Protocol):
     def as_follow_up(self) -> Mapping[str, Any]: ...
 
 
-class Options(TypedDict, total=False):
-    """What a worker sets for all its jobs, and `.options()` for one.
+class CommonOptions(TypedDict, total=False):
+    """The options that every kind of job takes, an agent's tools and steps included.
 
     Attributes:
         queue: `default` by default.
@@ -31,11 +31,9 @@ class Options(TypedDict, total=False):
         timeout: The time allowed for each attempt; no limit by default.
         delay: How long the job waits before it may start, by the database's clock.
         at: When the job may start, with a time zone.
-        unique: A key, True for the worker and all its arguments, or a `Unique`.
         tags: Names to find the job by.
         meta: A small JSON object that travels with the job, for middleware to use.
         trace: `link` starts a new trace with a link back; `continue` stays in the enqueuer's.
-        follow_up: A worker that is enqueued if the job is cancelled or discarded.
         partition: Whose share of the queue's limits the job uses: a tenant, say.
         weight: What each attempt takes from the queue's rate limit; 1 by default.
         sequence: A key. Jobs with the same one run one at a time, in the order of enqueueing.
@@ -49,15 +47,25 @@ class Options(TypedDict, total=False):
     timeout: checks.Duration | None
     delay: checks.Duration | None
     at: datetime | None
-    unique: str | bool | Unique | None
     tags: Collection[str]
     meta: Mapping[str, Any]
     trace: Literal["link", "continue"]
-    follow_up: FollowUp | None
     partition: str | None
     weight: int
     sequence: str | None
     sequence_failure: Literal["continue", "halt"]
+
+
+class Options(CommonOptions, total=False):
+    """What a worker sets for all its jobs, and `.options()` for one: `CommonOptions`, and these.
+
+    Attributes:
+        unique: A key, True for the worker and all its arguments, or a `Unique`.
+        follow_up: A worker that is enqueued if the job is cancelled or discarded.
+    """
+
+    unique: str | bool | Unique | None
+    follow_up: FollowUp | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,4 +88,6 @@ class ChunkWorker(Worker[P, Any]):
 
 
 class ChunkDecorator(Protocol[P, T]):
+    """What `app.chunk_worker(...)` returns."""
+
     def __call__(self, function: Callable[[list[Member[T]]], Any], /) -> ChunkWorker[P]: ...

@@ -1,5 +1,6 @@
 """`app.jobs`: reading jobs, waiting for them and steering them, by id or by filter."""
 
+import builtins
 from typing import Unpack
 
 from stepwell.errors import InvalidInput, NotFound
@@ -9,8 +10,6 @@ from stepwell.queue.admin.job_admin import JobInfo
 from stepwell.queue.admin.job_filter import Filter, Selection, starting_point
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.database import Database
-
-Infos = list[JobInfo]
 
 
 class Jobs:
@@ -63,7 +62,7 @@ class Jobs:
 
     async def list(
         self, *, limit: int = 100, before: int | None = None, **filter: Unpack[Filter]
-    ) -> Infos:
+    ) -> builtins.list[JobInfo]:
         """The newest jobs that match. For the next page, pass the last one's id as `before`."""
         size = checks.page_size(limit)
         page = Selection(filter).page(size, None if before is None else checks.job_id(before))

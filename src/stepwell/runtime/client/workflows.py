@@ -1,5 +1,6 @@
 """`app.workflows`: enqueueing, reading and steering workflows and batches."""
 
+import builtins
 from typing import Literal, get_args
 
 from stepwell.errors import NotFound
@@ -11,9 +12,6 @@ from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database
-
-Infos = list[WorkflowInfo]
-Members = list[WorkflowJob]
 
 
 class Workflows:
@@ -56,7 +54,7 @@ class Workflows:
 
     async def list(
         self, *, limit: int = 50, before: int | None = None, state: WorkflowState | None = None
-    ) -> Infos:
+    ) -> builtins.list[WorkflowInfo]:
         """The newest workflows. For the next page, pass the last one's id as `before`."""
         page = workflows.page(
             checks.page_size(limit),
@@ -67,7 +65,7 @@ class Workflows:
 
     async def jobs(
         self, workflow_id: int, *, limit: int = 1000, after: int | None = None
-    ) -> Members:
+    ) -> builtins.list[WorkflowJob]:
         """Its jobs, by id. For the next page, pass the last one's id as `after`."""
         size = checks.page_size(limit)
         page = workflows.members(_id(workflow_id), size, checks.job_id(after or 0))

@@ -9,6 +9,7 @@ from types import NoneType
 from typing import Any
 
 from pydantic import ConfigDict, create_model
+from typing_extensions import TypeAliasType
 
 from stepwell.agents import Event
 from stepwell.web import api, values
@@ -19,6 +20,8 @@ from stepwell.web.params import Params
 from stepwell.web.request_context import RequestContext
 
 Json = dict[str, Any]
+
+_AnyEvent: Any = TypeAliasType("Event", Event)
 
 _EVENTS = (
     "Server-sent events, each with this as its data, its cursor as its id and its type as its "
@@ -66,7 +69,7 @@ def _document() -> Json:
 def _answers(calls: Sequence[Endpoint]) -> tuple[Json, Json]:
     """Each endpoint's schema, and the named ones that they share."""
     fields: Json = {
-        each.function.__name__: (Event if each.gives is EventStream else each.gives, ...)
+        each.function.__name__: (_AnyEvent if each.gives is EventStream else each.gives, ...)
         for each in calls
     }
     config = ConfigDict(use_attribute_docstrings=True)

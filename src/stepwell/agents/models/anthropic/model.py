@@ -1,12 +1,14 @@
 """The model class for Anthropic and every server that copies its Messages."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING, Unpack
 
 from stepwell.agents.models.anthropic.reader import MessagesReader
 from stepwell.agents.models.anthropic.writer import mark_for_cache, write_messages
 from stepwell.agents.models.http import servers, settings
 from stepwell.agents.models.http.model import HttpModel
 from stepwell.agents.models.http.normalize import is_blank
+from stepwell.agents.models.http.options import AnthropicOptions
 from stepwell.agents.models.http.strict_schema import is_recursive, strict
 from stepwell.agents.models.message import Message
 from stepwell.agents.models.model import ModelError
@@ -29,7 +31,11 @@ class Anthropic(HttpModel):
     _FORMAT = "anthropic"
     _CONVENTION = servers.ANTHROPIC
     _PATH = "/v1/messages"
-    _LACKS = ("seed", "presence_penalty", "frequency_penalty")
+    _OPTIONS = AnthropicOptions.__optional_keys__
+
+    if TYPE_CHECKING:
+
+        def __init__(self, name: str, **options: Unpack[AnthropicOptions]) -> None: ...
 
     def _output_limit(self, given: int | None) -> int:
         thinking = self._settings.get("thinking")

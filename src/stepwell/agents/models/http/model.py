@@ -30,8 +30,8 @@ class HttpModel(TracedModel):
     _CONVENTION: ClassVar[Convention]
     _PATH: ClassVar[str]
     _API_TYPE: ClassVar[str | None] = None
-    _LACKS: ClassVar[tuple[str, ...]]
-    """The settings that the format has no field for."""
+    _OPTIONS: ClassVar[frozenset[str]]
+    """The settings that the format has a field for."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class HttpModel(TracedModel):
         settings.check(name=name, timeout=self.timeout, cache=cache, **self._settings)
         if not isinstance(api_key, str | None):
             raise ConfigError(f"a model's api_key must be a str, not {type(api_key).__name__}")
-        if lacking := [key for key in self._LACKS if key in self._settings]:
+        if lacking := [key for key in self._settings if key not in self._OPTIONS]:
             raise ConfigError(
                 f"the format of {type(self).__name__} has no {' or '.join(lacking)}: "
                 "if this server has a field for it, pass that in extra="
@@ -105,7 +105,7 @@ class HttpModel(TracedModel):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r} at {self._server.endpoint.address})"
 
-    def body(self, messages: Sequence[Message], request: Request) -> Json:
+    def body(self, messages: Sequence[Message], request: Request) -> dict[str, Any]:
         """The JSON that a call would send."""
         if request.output_schema is not None and not self._enforces_schema(request):
             asked = (request.instructions, _ASK_FOR_JSON, json.dumps(request.output_schema))

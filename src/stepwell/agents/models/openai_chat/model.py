@@ -1,7 +1,10 @@
 """The model class for OpenAI and every server that copies its Chat Completions."""
 
+from typing import TYPE_CHECKING, Unpack
+
 from stepwell.agents.models.http import servers, settings
 from stepwell.agents.models.http.model import HttpModel
+from stepwell.agents.models.http.options import OpenAIChatOptions
 from stepwell.agents.models.http.strict_schema import openai_format
 from stepwell.agents.models.message import Message
 from stepwell.agents.models.openai_chat.dialect import Dialect, dialect_of
@@ -19,7 +22,11 @@ class OpenAIChat(HttpModel):
     _CONVENTION = servers.OPENAI
     _PATH = "/chat/completions"
     _API_TYPE = "chat_completions"
-    _LACKS = ("thinking",)
+    _OPTIONS = OpenAIChatOptions.__optional_keys__
+
+    if TYPE_CHECKING:
+
+        def __init__(self, name: str, **options: Unpack[OpenAIChatOptions]) -> None: ...
 
     def _fields(self, messages: list[Message], request: Request) -> Json:
         dialect, vendor, schema = self._dialect, self._server.vendor_name, request.output_schema

@@ -1,9 +1,11 @@
 """The model class for OpenAI's Responses and every server that copies it."""
 
 import re
+from typing import TYPE_CHECKING, Unpack
 
 from stepwell.agents.models.http import servers, settings
 from stepwell.agents.models.http.model import HttpModel
+from stepwell.agents.models.http.options import ModelOptions
 from stepwell.agents.models.http.strict_schema import openai_format
 from stepwell.agents.models.message import Message
 from stepwell.agents.models.openai_responses.reader import ResponseReader
@@ -26,7 +28,11 @@ class OpenAIResponses(HttpModel):
     _CONVENTION = servers.OPENAI
     _PATH = "/responses"
     _API_TYPE = "responses"
-    _LACKS = ("top_k", "presence_penalty", "frequency_penalty", "seed", "stop", "thinking")
+    _OPTIONS = ModelOptions.__optional_keys__
+
+    if TYPE_CHECKING:
+
+        def __init__(self, name: str, **options: Unpack[ModelOptions]) -> None: ...
 
     def _fields(self, messages: list[Message], request: Request) -> Json:
         effort, schema = self._settings.get("effort"), request.output_schema

@@ -1,0 +1,54 @@
+"""How a reader of events says where it was."""
+
+import re
+import zlib
+from typing import NamedTuple
+
+from stepwell.errors import InvalidInput
+
+_CURSOR = re.compile(r"\d{1,18}-\d{1,9}-\d{1,9}-\d{1,18}-\d{1,10}-\d{1,9}-\d{1,10}", re.ASCII)
+
+
+class EventCursor(NamedTuple):
+    """All that a reader has been told. Events are not stored, so this is their only number."""
+
+    run: int = 0
+    """The number of the first run whose end is yet to come."""
+    message: int = 0
+    """How many of that run's messages are behind."""
+    part: int = 0
+    """How many events of the next message, apart from its text, are behind."""
+    change: int = 0
+    """The number of the last change to an approval."""
+    stream: int = 0
+    shown: int = 0
+    """How many characters of the next message are on show."""
+    checksum: int = 0
+
+    @classmethod
+    def read(cls, text: object) -> "EventCursor":
+        if text is None:
+            return cls()
+        if not (isinstance(text, str) and _CURSOR.fullmatch(text)):
+            raise InvalidInput(f"after must be the .cursor of an event, not {text!r:.60}")
+        return cls(*map(int, text.split("-")))
+
+    def showing(self, more: str, stream: int) -> "EventCursor":
+        checksum = _checksum(more, self.checksum)
+        return self._replace(stream=stream, shown=self.shown + len(more), checksum=checksum)
+
+    def cleared(self) -> "EventCursor":
+        return EventCursor(self.run, self.message, self.part, self.change)
+
+    def past_message(self) -> "EventCursor":
+        return EventCursor(self.run, self.message + 1, 0, self.change)
+
+    def shows_start_of(self, text: str) -> bool:
+        return len(text) >= self.shown and _checksum(text[: self.shown]) == self.checksum
+
+    def __str__(self) -> str:
+        return "-".join(map(str, self))
+
+
+def _checksum(text: str, so_far: int = 0) -> int:
+    return zlib.crc32(text.encode(errors="surrogatepass"), so_far)

@@ -1,0 +1,70 @@
+"""The keywords that an agent, its tools and its steps take. A type checker refuses any other."""
+
+from collections.abc import Collection, Mapping
+from typing import TypedDict
+
+from stepwell.agents.approvals.policy import ApprovalRule
+from stepwell.agents.budgets.budget import Budget
+from stepwell.agents.budgets.prices import Price
+from stepwell.agents.context_window.compaction import Compaction
+from stepwell.queue.checks import Duration
+from stepwell.queue.jobs.new_job import CommonOptions
+from stepwell.runtime.worker import Backoff
+
+
+class AgentOptions(TypedDict, total=False):
+    """The settings of an `Agent` that do not depend on its types. `Agent` describes each."""
+
+    output_retries: int
+    budget: Budget | None
+    prices: Mapping[str, Price] | None
+    compaction: Compaction | None
+    max_result_length: int | None
+    max_turns: int
+    max_steps: int
+    queue: str
+    deadline: Duration
+    deploy_grace: Duration
+    retention: Duration | None
+
+
+class StepOptions(CommonOptions, total=False):
+    """What `@agent.step` takes: `CommonOptions`, and these.
+
+    Attributes:
+        name: The step's name; by default the function's.
+        aliases: The step's former names, whose jobs it also runs.
+        backoff: Says how long to wait after a failed attempt.
+    """
+
+    name: str
+    aliases: Collection[str]
+    backoff: Backoff
+
+
+class ToolsetOptions(CommonOptions, total=False):
+    """What `tools_from` takes for all of a server's tools: `CommonOptions`, and these.
+
+    Attributes:
+        backoff: Says how long to wait after a failed attempt.
+        approval: True, or a function of some of the arguments that says whether to ask a person.
+        approval_timeout: How long an approval stays open; for ever by default.
+    """
+
+    backoff: Backoff
+    approval: ApprovalRule
+    approval_timeout: Duration | None
+
+
+class ToolOptions(ToolsetOptions, total=False):
+    """What `@agent.tool` takes: `ToolsetOptions`, and these.
+
+    Attributes:
+        name: What the model calls the tool; by default the function's name.
+        aliases: The tool's former names, whose jobs it also runs.
+        description: What the model is told of the tool, in place of the docstring.
+    """
+
+    name: str
+    aliases: Collection[str]
+    description: str | None
