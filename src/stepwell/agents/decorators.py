@@ -64,7 +64,7 @@ class ToolDecorator(Protocol[C]):
     @overload
     def __call__(self, function: NoArguments, /) -> NoArguments: ...
     @overload
-    def __call__(self, function: KeywordsOnly[Positional], /) -> Callable[..., Any]: ...
+    def __call__(self, function: KeywordsOnly[Positional], /) -> Callable[..., Any]: ...  # type: ignore[overload-cannot-match]
 
 
 class StepDecorator(Protocol[C]):
