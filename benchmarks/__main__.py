@@ -51,7 +51,7 @@ def main() -> int:
 
 
 def schedule(arguments: argparse.Namespace) -> Iterator[tuple[Workload, str]]:
-    """Systems take turns within a workload, so that a slow spell falls on all of them."""
+    """Systems alternate within a workload, so that a slow spell falls on all of them."""
     for workload in WORKLOADS:
         if any(workload in CHOICES[name] for name in arguments.only):
             systems = [system for system in workload.systems if system in arguments.systems]
