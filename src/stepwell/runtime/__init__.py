@@ -1,1 +1,1 @@
-"""What runs: the app, its nodes and their services."""
+"""The runtime: the app, its nodes and their services."""

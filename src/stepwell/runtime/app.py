@@ -52,7 +52,7 @@ H = TypeVar("H", bound=OnDiscard)
 
 
 class WorkerDecorator(Protocol):
-    """What `app.worker(...)` returns."""
+    """The decorator that `app.worker(...)` returns."""
 
     def __call__(self, function: Callable[Concatenate[Job, P], R], /) -> Worker[P, R]: ...
 
@@ -60,30 +60,30 @@ class WorkerDecorator(Protocol):
 class App:
     """A client of one stepwell schema, and the workers that its nodes run.
 
-    Constructing it connects to nothing.
+    Constructing an app opens no connection.
 
     Args:
         url: PostgreSQL's URL; by default STEPWELL_DATABASE_URL, then DATABASE_URL.
         schema: The PostgreSQL schema that holds the tables.
         embedded: With no URL, start and migrate a private server in `.stepwell/`.
-        queues: Each queue's limit per node; 10 for one that is not listed.
+        queues: How many jobs of each queue a node runs at once; 10 for a queue that is not listed.
         imports: Modules that a node imports for their workers.
-        lease: How long a silent node keeps its jobs. Shorter rescues sooner, but mistakes more
-            pauses for deaths.
+        lease: How long a silent node keeps its jobs. A shorter lease rescues jobs sooner, but is
+            more likely to mistake a paused node for a dead one.
         poll: The longest that new work goes unnoticed without a notification. Each poll is one
             round trip.
-        grace: How long a stopping node waits for its jobs before it releases them.
+        grace: How long a stopping node waits for its jobs to end before it releases them.
         stall_limit: A node whose event loop is blocked for this long exits the process.
         notify: Whether to send and listen for notifications. Sending takes a server-wide lock
             at commit.
-        listen_url: A direct URL that is used only to listen, where `url` is a pooler's; by
+        listen_url: A direct URL that is used only to listen, for when `url` points to a pooler; by
             default STEPWELL_LISTEN_URL.
         pool: The most connections that client calls use.
-        transaction_pool: The most `job.transaction()` calls open at once on a node; as many
-            again for `transaction_sync()`.
+        transaction_pool: The most `job.transaction()` calls open at once on a node.
+            `transaction_sync()` has a separate pool of the same size.
         retention: How long ended jobs are kept. A starting node stores it for the whole schema.
-        encryption_keys: For workers with `encrypted=True`: the first encrypts, and each decrypts.
-            By default STEPWELL_ENCRYPTION_KEYS.
+        encryption_keys: The keys for workers with `encrypted=True`. The first key encrypts, and
+            every key can decrypt. By default STEPWELL_ENCRYPTION_KEYS.
         unique_secret: Hides the unique keys of encrypted jobs; by default STEPWELL_UNIQUE_SECRET.
     """
 
@@ -135,7 +135,10 @@ class App:
 
     @property
     def url(self) -> str:
-        """The database's URL, for connections of your own. It starts an embedded server."""
+        """The database's URL, for connections of your own.
+
+        If the app uses an embedded server, reading this property starts the server.
+        """
         address = self._database.address
         url = address.resolve()
         if address.server is not None:
@@ -167,11 +170,12 @@ class App:
     ) -> ChunkDecorator[P, T]:
         """Register a function, async or plain, that is given a list of up to `size` jobs.
 
-        It returns None, or a list with an outcome for each: what a worker returns, or an exception.
+        The function returns None, or a list with one outcome for each job. An outcome is anything
+        that an ordinary worker may return, or an exception.
 
         Args:
             item_type: The class of one job's arguments, such as a dataclass.
-            wait: How long a node holds a job for others to join it.
+            wait: How long a node holds a job while it waits for more jobs to fill the chunk.
         """
 
         def register(function: Callable[..., Any]) -> ChunkWorker[P]:
@@ -192,13 +196,14 @@ class App:
         backfill: int | None = None,
         tolerance: Duration = 15,
     ) -> None:
-        """Have this app's nodes enqueue `job` at each tick of a cron expression, once in all.
+        """Enqueue `job` once at each tick of a cron expression, however many nodes run this app.
 
         Args:
-            name: What the entry is stored under; the worker's name by default.
+            name: The name that the entry is stored under; the worker's name by default.
             zone: The time zone that the expression is read in.
-            missed: For the ticks that passed while no node ran: one job for the `latest`, one
-                for each of the last `backfill`, or `skip` unless the latest is within `tolerance`.
+            missed: What to do about ticks that passed while no node ran. "latest" enqueues one job
+                for the latest tick. "backfill" enqueues one for each of the last `backfill` ticks.
+                "skip" enqueues none, unless the latest tick is within `tolerance`.
         """
         entry = entry_of(
             expression, job, name, zone, missed, backfill, tolerance, self._core.registry
@@ -207,7 +212,7 @@ class App:
             raise ConfigError(
                 f'there is already a cron entry "{entry.name}": give this one a name='
             )
-        # A job that cannot be encrypted would otherwise miss every tick.
+        # Checked when a node starts: a job that cannot be encrypted would miss every tick.
         self._core.registry.checks.append(lambda: spec_of(job, trace=None))
 
     def around_enqueue(self, middleware: E) -> E:
@@ -223,13 +228,17 @@ class App:
     def on_discard(self, hook: H) -> H:
         """Register a function that is given the `JobInfo` of each job that a node discards.
 
-        It is called at most once, after the commit. The `follow_up` option survives a crash too.
+        The hook is called at most once for a discard, after the commit. For work that must survive
+        a crash, use the `follow_up` option.
         """
         self._core.hooks.add_on_discard(hook)
         return hook
 
     async def enqueue(self, job: NewJob, *, conn: AsyncConn | None = None) -> JobRef:
-        """Enqueue in the transaction of `conn`, which is left open, or else commit at once."""
+        """Enqueue a job and commit it.
+
+        With `conn`, the job joins that connection's transaction instead, which is left open.
+        """
         return (await self._enqueuer.enqueue([job], conn))[0]
 
     async def enqueue_many(
@@ -239,17 +248,19 @@ class App:
         return await self._enqueuer.enqueue(jobs, conn)
 
     def enqueue_sync(self, job: NewJob, *, conn: SyncConn | None = None) -> JobRef:
+        """The blocking form of `enqueue`."""
         return self._enqueuer.enqueue_sync([job], conn)[0]
 
     def enqueue_many_sync(
         self, jobs: Iterable[NewJob], *, conn: SyncConn | None = None
     ) -> list[JobRef]:
+        """The blocking form of `enqueue_many`."""
         return self._enqueuer.enqueue_sync(jobs, conn)
 
     async def migrate(self, *, conn: AsyncConn | None = None) -> list[Migration]:
         """Bring the schema up to date, and return the migrations that this call applied.
 
-        With `conn`, they join its transaction, which is left open.
+        With `conn`, the migrations join that connection's transaction, which is left open.
         """
         if conn is None:
             return await self._database.migrate()
@@ -257,13 +268,14 @@ class App:
         return await follow(conn, schema, migrator.apply(schema, bundled()))
 
     def migrate_sync(self, *, conn: SyncConn | None = None) -> list[Migration]:
+        """The blocking form of `migrate`."""
         if conn is None:
             return self._database.block_on(self.migrate())
         schema = self._database.schema
         return follow_sync(conn, schema, migrator.apply(schema, bundled()))
 
     def migration_sql(self) -> str:
-        """One statement that applies whichever migrations a database lacks when it is run."""
+        """Return one SQL statement that applies whichever migrations a database lacks."""
         return migrator.script(self._database.schema, bundled())
 
     async def __aenter__(self) -> Self:
@@ -288,5 +300,5 @@ class App:
 
 
 def core_of(app: App) -> AppCore:
-    """How stepwell's other layers reach the parts of an app."""
+    """Return the internal parts of an app, for stepwell's other layers."""
     return app._core

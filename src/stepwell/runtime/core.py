@@ -35,7 +35,7 @@ class AppCore:
         self.services: dict[str, Service] = {}
         """More services for every node to run, under the names that the log gives them."""
         self.closers: list[Callable[[], Awaitable[None]]] = []
-        """Every node calls each of these once, when it has stopped."""
+        """Cleanup functions. Every node calls each function once, after it has stopped."""
         self._imports = imports
 
     def load_imports(self) -> None:
@@ -46,7 +46,7 @@ class AppCore:
                 raise ConfigError(f'cannot import "{module}", from imports=: {error}') from None
 
     def node_limits(self, only: Collection[str] | None) -> dict[str, int]:
-        """The queues that a node serves, each with the number of jobs that it runs at once."""
+        """Return the queues that a node serves, each with how many jobs the node runs at once."""
         known = {worker.queue: Queue() for worker in self.registry} | self.declared_queues
         if only is not None:
             names = checks.names("queues", only, most=10_000)
@@ -54,7 +54,7 @@ class AppCore:
         return {name: queue.limit for name, queue in known.items()}
 
     def node_config(self, queues: Collection[str] | None) -> NodeConfig:
-        """Import and check every worker, and say what a node for these queues is to do."""
+        """Import and check every worker, and return the config of a node for these queues."""
         self.load_imports()
         for check in self.registry.checks:
             check()

@@ -18,11 +18,16 @@ from stepwell.runtime.job import Job
 logger = logging.getLogger("stepwell")
 
 AroundRun = Callable[[Job, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""Middleware for `app.around_run`: an async function of the job and `call_next`."""
 OnDiscard = Callable[[JobInfo], object]
+"""A hook for `app.on_discard`: an async or plain function of the discarded job's `JobInfo`."""
 
 
 class Hooks:
-    """Middleware that was added first is outermost."""
+    """An app's `around_run` middleware and `on_discard` hooks.
+
+    The middleware that was added first is outermost.
+    """
 
     def __init__(self, enqueue_middleware: EnqueueMiddleware) -> None:
         self._enqueue_middleware = enqueue_middleware
@@ -50,7 +55,7 @@ class Hooks:
         for hook in self.on_discard:
             try:
                 await hook.call(info)
-            except BaseException:  # SystemExit too: a hook ends no node.
+            except BaseException:  # Includes SystemExit: a hook must not stop the node.
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise
                 logger.exception("an on_discard hook failed for job %d", info.id)

@@ -1,4 +1,4 @@
-"""What a worker is handed."""
+"""The `Job` object that a worker receives as its first argument."""
 
 import asyncio
 import dataclasses
@@ -66,31 +66,43 @@ class Job:
         self._transaction: OwnTransaction | None = None
         self.attachment: AttachedCall | None = None
         self.interrupted = False
-        """True once this attempt no longer counts. A thread cannot be cancelled, but can look."""
+        """True once this attempt no longer counts, such as after a cancel or a timeout.
+
+        A thread cannot be cancelled, so a plain worker that runs for long should check this flag.
+        """
 
     @property
     def id(self) -> int:
+        """The job's id, which is the same in every attempt."""
         return self._claim.id
 
     @property
     def worker(self) -> str:
+        """The worker name that the job was enqueued with."""
         return self._claim.worker
 
     @property
     def queue(self) -> str:
+        """The name of the job's queue."""
         return self._claim.queue
 
     @property
     def partition(self) -> str | None:
+        """The job's partition, such as a tenant, or None if it has none."""
         return self._claim.partition
 
     @property
     def weight(self) -> int:
+        """How much this attempt took from its queue's rate limits. See `correct_weight`."""
         return self._claim.weight
 
     @property
     def attempt(self) -> int:
-        """From 1. A snooze or a shutdown gives the number back; a failure or a rescue does not."""
+        """The number of this attempt, from 1.
+
+        A failure or a rescue uses up a number. After a snooze or a shutdown, the next attempt has
+        the same number.
+        """
         return self._claim.attempt
 
     @property
@@ -110,35 +122,37 @@ class Job:
 
     @property
     def tags(self) -> list[str]:
+        """The tags that the job was enqueued with."""
         return list(self._claim.tags or ())
 
     @property
     def traceparent(self) -> str | None:
-        """The context of the span that enqueued the job, if that was traced."""
+        """The trace context of the span that enqueued the job, or None if there was no span."""
         return self._claim.trace
 
     @property
     def args(self) -> dict[str, Any]:
-        """The arguments as they are stored: plain JSON values."""
+        """The job's arguments as plain JSON values, not converted to the parameters' types."""
         return dict(json.loads(self._claim.args or "{}"))
 
     @property
     def meta(self) -> dict[str, Any]:
+        """The JSON object that was given as the job's `meta` option, or an empty dict."""
         return dict(json.loads(self._claim.meta or "{}"))
 
     @property
     def due_at(self) -> datetime | None:
-        """The tick that a cron job is for, however late it runs."""
+        """The tick that a cron job is for, however late it runs. None for any other job."""
         due = self._claim.due_at
         return None if due is None else datetime.fromisoformat(due).astimezone(UTC)
 
     @property
     def checkpoint(self) -> Any:
-        """What this or an earlier attempt last saved, or None."""
+        """The value that this or an earlier attempt last gave to `save_checkpoint`, or None."""
         return json.loads(self._checkpoint or "null")
 
     async def save_checkpoint(self, value: Any) -> None:
-        """Store a JSON value for later attempts. It commits now, apart from `transaction()`."""
+        """Store a JSON value for later attempts. It commits at once, outside `transaction()`."""
         self._checkpoint = await self._save("checkpoint", value)
 
     async def set_progress(self, value: Any) -> None:
@@ -148,28 +162,31 @@ class Job:
     async def correct_weight(self, weight: int) -> None:
         """Replace what this attempt took from its queue's rates with its real cost."""
         correction = queue_limits.correct_weight(self._claim, weight, self._host.enqueuer.notify)
-        # Noted first: if the reply is lost, a second call must not give the difference back twice.
+        # Record the weight first: if the reply is lost, a second call must not refund the
+        # difference twice.
         self._claim = self._claim._replace(weight=weight)
         if not await self._host.job_pool.run(correction):
             raise self._lost()
 
     async def transaction(self) -> psycopg.AsyncConnection[Any]:
-        """A connection whose writes commit with this job's success, and otherwise never.
+        """Return a connection whose writes commit only if this job completes, in the same commit.
 
-        The first call waits for one of the node's `transaction_pool` connections, through an
-        outage too.
+        The first call waits for one of the node's `transaction_pool` connections, and keeps waiting
+        during an outage.
         """
         return await self._own_transaction().connection()
 
     def transaction_sync(self) -> psycopg.Connection[Any]:
+        """The blocking form of `transaction`, for a plain `def` worker."""
         if self._is_on_node_loop():
             raise _would_block("transaction")
         return self._own_transaction().connection_sync()
 
     async def enqueue_once(self, job: NewJob) -> JobRef:
-        """Enqueue and commit now, unless an earlier attempt got this far.
+        """Enqueue a job and commit now, unless an earlier attempt already made this call.
 
-        Calls are told apart by their order in the worker. A repeat gives the first one's id.
+        Calls are identified by their order in the worker. A repeated call returns the id of the job
+        that the original call enqueued.
         """
         position, self._once = self._once, self._once + 1
         enqueuer = self._host.enqueuer
@@ -182,10 +199,11 @@ class Job:
         return ref
 
     async def signal(self, name: str, *, timeout: Duration) -> signals.Signal | Wait:
-        """The signal, if it has been sent or the time is up. Otherwise a `Wait`, to be returned.
+        """Return the `Signal` if it has been sent or the timeout has passed, or else a `Wait`.
 
-        The job then holds no slot, and its worker is called again when there is an answer. The
-        timeout counts from the job's first asking, and every later attempt gets the same answer.
+        The worker should return the `Wait`. The job then holds no slot, and its worker is called
+        again when the signal is sent or the timeout passes. The timeout counts from the job's first
+        call, and every later attempt gets the same answer.
         """
         if (
             answer := await self._host.job_pool.run(signals.ask(self._claim, name, timeout))
@@ -196,7 +214,7 @@ class Job:
         return answer
 
     async def upstream(self) -> list[Upstream]:
-        """The jobs that this one waited for in its workflow, in the order that they were added."""
+        """Return the jobs that this job waited for in its workflow, in the order of adding."""
         jobs: list[Upstream] = []
         while True:
             page = await self._host.job_pool.run(
@@ -207,7 +225,10 @@ class Job:
                 return jobs
 
     async def result_of(self, name: str) -> Any:
-        """The result of any completed job of this one's workflow. Raises `NotFound`."""
+        """Return the result of the completed job called `name` in this job's workflow.
+
+        Raises `NotFound` if there is no such job.
+        """
         for job in await self._host.job_pool.run(upstream.named(self.id, name, self._keyring)):
             if job.state == "completed":
                 return job.result
@@ -218,11 +239,14 @@ class Job:
     ) -> None:
         """Have an SQL function in stepwell's schema called in the commit that completes this job.
 
-        It is called once for a whole group, so it costs far less than `transaction()`. It takes a
-        `jsonb` object of payloads by job id. It returns null, or a `jsonb` object with any of
-        `refused`, the ids of jobs to cancel instead; `replies` by job id, each for that job's
-        `on_commit`; and `jobs` to enqueue, whichever are refused, such as
-        `[{"worker": "receipt", "args": "{}"}]`.
+        The function is called once for a whole group of jobs, so it costs far less than
+        `transaction()`. It takes a `jsonb` object of payloads by job id, and returns null or a
+        `jsonb` object with any of these keys:
+
+        - `refused`: the ids of jobs to cancel instead of completing.
+        - `replies`: values by job id, each of which is passed to that job's `on_commit`.
+        - `jobs`: jobs to enqueue, no matter which jobs are refused, such as
+          `[{"worker": "receipt", "args": "{}"}]`.
         """
         self.attachment = AttachedCall(function, payload, on_commit)
 

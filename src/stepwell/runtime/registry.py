@@ -14,7 +14,7 @@ class Registry:
         self.names: list[str] = []
         self.prefixes: list[str] = []
         self.checks: list[Callable[[], object]] = []
-        """For what can be checked only once every module is loaded. A node runs them first."""
+        """Checks that need every module to be loaded. A node runs them before it starts."""
 
     def add(self, worker: Worker[..., Any]) -> None:
         names = list(dict.fromkeys([worker.name, *worker.aliases]))

@@ -1,4 +1,4 @@
-"""What an app is told, checked once."""
+"""An app's settings, which are validated once."""
 
 import os
 from collections.abc import Mapping
@@ -16,10 +16,10 @@ LISTEN_VARIABLE = "STEPWELL_LISTEN_URL"
 
 @dataclass(frozen=True)
 class Queue(Limits):
-    """How a queue is served: by each node, and with the keywords of `Limits`, by all together.
+    """A queue's settings. `limit` is per node, and the keywords of `Limits` cover all nodes.
 
     Attributes:
-        limit: How many of its jobs each node runs at once.
+        limit: How many of the queue's jobs each node runs at once.
     """
 
     limit: int = DEFAULT_LIMIT
@@ -31,7 +31,7 @@ class Queue(Limits):
 
 @dataclass(frozen=True)
 class NodeSettings:
-    """`App` describes each of these."""
+    """The settings of a node. The docstring of `App` describes each field."""
 
     lease: float
     poll: float
@@ -53,7 +53,11 @@ class NodeSettings:
             raise ConfigError(f"listen_url must be a string, not {type(self.listen_url).__name__}")
 
     def listen_conninfo(self) -> str | None:
-        """Read when a node starts, so that an app can be defined before its environment is."""
+        """Return the listener's connection string, or None if no listen URL is set.
+
+        It is read when a node starts, so that an app can be defined before its environment is
+        loaded.
+        """
         url = self.listen_url or os.environ.get(LISTEN_VARIABLE)
         return conninfo_of(url, "listen") if url else None
 

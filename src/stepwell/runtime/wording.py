@@ -1,4 +1,4 @@
-"""Amounts and times as a sentence has them."""
+"""Formatting counts and times for use in messages."""
 
 from datetime import UTC, datetime
 

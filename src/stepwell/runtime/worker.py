@@ -19,29 +19,29 @@ P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
 Backoff = Callable[[int, BaseException], checks.Duration]
-"""Given the attempt that failed and its error, says how long to wait."""
+"""A function that takes a failed attempt's number and error, and returns the delay to a retry."""
 
 TraceParent = Callable[[str | None, Mapping[str, Any]], Awaitable[str | None]]
-"""Given the context that a job was enqueued in and its arguments, chooses its spans' parent."""
+"""A function that picks the parent of a job's spans, from its trace context and its arguments."""
 
 LONGEST_BACKOFF = 3600
 
 
 def default_backoff(attempt: int, error: BaseException) -> float:
-    """Doubles from 2 s to an hour, less up to half at random."""
+    """Return a delay that doubles from 2 s up to an hour, shortened at random by up to half."""
     return min(2.0 ** min(attempt, 32), LONGEST_BACKOFF) * random.uniform(0.5, 1)
 
 
 class WorkerOptions(Options, total=False):
-    """A job's options, and these.
+    """The options of a worker: every job option, as a default for its jobs, and those below.
 
     Attributes:
-        name: What jobs call the worker; the function's name by default. One that ends in `*`
-            also takes the jobs whose name starts that way and which no other worker has.
-        aliases: Its former names, whose jobs it also runs.
-        backoff: Replaces `default_backoff`.
-        encrypted: Store its jobs' arguments, results, checkpoints and errors encrypted.
-        partition_by: The parameter whose value is each job's `partition`, unless it is None.
+        name: The name by which jobs refer to the worker; the function's name by default. A name
+            that ends in `*` also matches every name with that prefix that no other worker has.
+        aliases: The worker's former names. It also runs the jobs that have those names.
+        backoff: Chooses the delay before each retry, in place of `default_backoff`.
+        encrypted: Whether to encrypt the arguments, results, checkpoints and errors of its jobs.
+        partition_by: The parameter whose value becomes each job's `partition`, unless it is None.
     """
 
     name: str
@@ -68,7 +68,7 @@ def require_return(function: Callable[..., Any], name: str, kind: str) -> None:
 
 
 class Worker(Generic[P, R]):
-    """What `@app.worker` makes of a function. Calling it calls the function."""
+    """A function that is registered with `@app.worker`. Calling the worker calls the function."""
 
     job_type: ClassVar[type[Job]] = Job
 
@@ -104,11 +104,11 @@ class Worker(Generic[P, R]):
         self.timeout: float | None = self._defaults.get("timeout")
 
     def new(self, /, *args: P.args, **kwargs: P.kwargs) -> NewJob:
-        """A job with these arguments, checked now."""
+        """Check the arguments and return a job for this worker, without enqueueing it."""
         return self.new_encoded(self.arguments.encode(args, kwargs))
 
     def new_encoded(self, args: str) -> NewJob:
-        """A job whose arguments are JSON already, and are not checked."""
+        """Return a job whose arguments are already encoded as JSON. They are not checked."""
         spec = {**self._defaults, "args": args}
         if self.encrypted:
             spec["keyring"] = self._enqueuer.keyring
@@ -124,10 +124,15 @@ class Worker(Generic[P, R]):
         return (await self._enqueuer.enqueue([self.new(*args, **kwargs)], None))[0]
 
     def enqueue_sync(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
+        """The blocking form of `enqueue`."""
         self._refuse_conn(kwargs, "app.enqueue_sync")
         return self._enqueuer.enqueue_sync([self.new(*args, **kwargs)], None)[0]
 
     def as_follow_up(self) -> Mapping[str, Any]:
+        """Return the job defaults to use when this worker is given as a `follow_up` option.
+
+        Raises `ConfigError` if the worker has no `ended` parameter.
+        """
         if "ended" not in self.arguments.names:
             raise ConfigError(f'{self.name}: a follow-up needs the parameter "ended: Ended"')
         return self._defaults

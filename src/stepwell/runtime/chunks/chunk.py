@@ -18,7 +18,7 @@ from stepwell.telemetry import chunks as telemetry
 class Answer(NamedTuple):
     value: Any
     traceback: TracebackType | None
-    """Kept apart, since an error that many jobs share would grow with each raise."""
+    """Stored separately, since the traceback of an error that jobs share grows with each raise."""
 
     def unwrap(self) -> Any:
         if isinstance(self.value, BaseException):
@@ -28,7 +28,7 @@ class Answer(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class ChunkEntry:
-    """A job's place in a chunk. It is made in the job's own task."""
+    """A job's place in a chunk. Created in the job's own task, to capture the job's span."""
 
     job: Member[Any]
     on_start: Callable[[], None]
@@ -38,7 +38,7 @@ class ChunkEntry:
 
 
 class Chunk:
-    """The call has a task of its own, so that it outlives any one of its jobs."""
+    """One call of a chunk worker. It runs in its own task, so it can outlive any of its jobs."""
 
     def __init__(
         self, worker: ChunkWorker[...], entries: Sequence[ChunkEntry], context: Context
@@ -52,7 +52,10 @@ class Chunk:
         self._task = asyncio.create_task(self._run(), context=context)
 
     async def leave(self) -> None:
-        """The last job to be interrupted stops the call, and keeps its slot until that ends."""
+        """Remove an interrupted job from the chunk.
+
+        The last job to leave cancels the call, and keeps its slot until the call has ended.
+        """
         self._present -= 1
         if self._present == 0:
             self._task.cancel()
@@ -63,11 +66,13 @@ class Chunk:
         try:
             with telemetry.calling(worker.name, [entry.span for entry in entries]):
                 outcomes = self._one_each(await worker.body.call([entry.job for entry in entries]))
-        except BaseException as error:  # SystemExit and CancelledError too: a job ends no node.
+        except BaseException as error:
+            # Includes SystemExit and CancelledError: a job must not stop the node.
             if asyncio.current_task(self._task.get_loop()) is not self._task:
-                raise  # The task is being collected, after its loop has closed.
+                raise  # The task is being garbage-collected after its loop has closed.
             outcomes = [error] * len(entries)
-        self._entries = ()  # They refer back to this, and would wait for the cycle collector.
+        # Break the reference cycle with the entries, so that they are freed at once.
+        self._entries = ()
         for entry, outcome in zip(entries, outcomes, strict=True):
             if not entry.answer.done():
                 raised_at = outcome.__traceback__ if isinstance(outcome, BaseException) else None

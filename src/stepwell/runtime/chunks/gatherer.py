@@ -1,7 +1,7 @@
 """Gathering a node's attempts at one worker's jobs into chunks.
 
 Each job keeps its own attempt, with its claim, slot, middleware, span and outcome. Only the call
-in the middle is shared.
+of the worker function is shared.
 """
 
 import asyncio
@@ -20,14 +20,14 @@ class Gatherer:
         self.wait = worker.wait
         self._worker = worker
         self._context = context
-        """The node's, since no one job's context variables are right for all."""
+        """The node's context, since no single job's context variables suit the whole chunk."""
         self._expected: set[Job] = set()
         self._gathered: dict[Job, ChunkEntry] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._flushing = False
 
     def expect(self, job: Job, task: asyncio.Task[None]) -> None:
-        """The job is claimed, and will join unless its arguments or its middleware prevent that."""
+        """Note a claimed job, which will join unless its arguments or middleware prevent that."""
         self._expected.add(job)
         task.add_done_callback(lambda _: self._stop_expecting(job))
 
@@ -39,16 +39,17 @@ class Gatherer:
     async def join(
         self, job: Job, arguments: Mapping[str, Any], on_start: Callable[[], None]
     ) -> Any:
-        """Gives what the worker returned for this job, or raises its error."""
+        """Add the job to a chunk. Return the worker's value for this job, or raise its error."""
         assert isinstance(job, Member)
         job.item = self._worker.item_of(arguments)
         entry = ChunkEntry(job, on_start)
         if job._claim.rescues >= SUSPECT_AFTER_RESCUES:
-            self._start([entry])  # Alone, so that only the job that kills nodes is blamed for it.
+            # A suspect runs alone, so that only the job that kills nodes is blamed.
+            self._start([entry])
         elif job._keyring and not self._worker.encrypted:
-            self._start(
-                [entry]
-            )  # The call's error could quote it, and plain jobs would store that.
+            # An encrypted job runs alone: the call's error could quote its arguments, and the
+            # chunk's unencrypted jobs would store that error in plain text.
+            self._start([entry])
         else:
             self._gathered[job] = entry
         self._stop_expecting(job)

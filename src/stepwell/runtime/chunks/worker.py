@@ -24,10 +24,11 @@ class Member(Job, Generic[T]):
 
     __slots__ = ("item",)
     item: T
-    """Its arguments, as the worker's item type."""
+    """The job's arguments, as an instance of the worker's item type."""
 
     def _own_transaction(self) -> NoReturn:
-        # Each would hold a connection until the call ends, and the call would wait for more.
+        # Each job would hold a connection until the call ends, so the call could exhaust the pool
+        # and then wait for ever.
         raise ConfigError(
             f"{self.worker}: a job in a chunk has no transaction of its own: write through "
             "your own connection, in a way that is safe to repeat"
@@ -35,7 +36,7 @@ class Member(Job, Generic[T]):
 
 
 class ChunkWorker(Worker[P, Any]):
-    """What `@app.chunk_worker` makes of a function. `new` takes the item type's parameters."""
+    """A function that is registered with `@app.chunk_worker`."""
 
     job_type = Member
 
@@ -59,17 +60,21 @@ class ChunkWorker(Worker[P, Any]):
         super().__init__(function, enqueuer, options)
 
     def new(self, /, *args: P.args, **kwargs: P.kwargs) -> NewJob:
+        """Return a job, without enqueueing it. The arguments are those of the item type."""
         job = super().new(*args, **kwargs)
-        self.item_of(self.arguments.decode(job.spec["args"]))  # The class has checks of its own.
+        # The item type may have validation of its own.
+        self.item_of(self.arguments.decode(job.spec["args"]))
         return job
 
     def item_of(self, arguments: Mapping[str, Any]) -> Any:
+        """Build an instance of the item type from one job's decoded arguments."""
         try:
             return self._item_type(**arguments)
         except ValidationError as error:
             raise InvalidInput(f"{self.name}: wrong arguments: {explain(error)}") from None
 
     def require_slots(self, limits: Mapping[str, int]) -> None:
+        """Raise `ConfigError` if the limit of the worker's queue is too low to fill a chunk."""
         if (limit := limits.get(self.queue, self.size)) < self.size:
             raise ConfigError(
                 f"{self.name}: each job of a chunk takes a slot, so a chunk of {self.size:,} never "
@@ -88,6 +93,6 @@ class ChunkWorker(Worker[P, Any]):
 
 
 class ChunkDecorator(Protocol[P, T]):
-    """What `app.chunk_worker(...)` returns."""
+    """The decorator that `app.chunk_worker(...)` returns."""
 
     def __call__(self, function: Callable[[list[Member[T]]], Any], /) -> ChunkWorker[P]: ...

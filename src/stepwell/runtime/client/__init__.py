@@ -1,1 +1,1 @@
-"""What an application calls to enqueue, read and steer jobs: `app.jobs` and its siblings."""
+"""The clients that an application uses to enqueue, read and manage jobs, such as `app.jobs`."""

@@ -1,4 +1,4 @@
-"""The `_sync` twin of an async method, which takes its signature and its docstring."""
+"""Deriving the `_sync` twin of an async method, with the same signature and docstring."""
 
 import functools
 from collections.abc import Callable, Coroutine
@@ -15,14 +15,16 @@ def blocking(
     method: Callable[Concatenate[S, P], Coroutine[Any, Any, T]],
     via: Callable[[Any, Coroutine[Any, Any, Any]], Any] | None = None,
 ) -> Callable[Concatenate[S, P], T]:
-    """`via` is the method that runs the call. By default it runs on the client's own loop.
+    """Return the blocking form of `method`.
 
-    Not for a method that takes `conn=`: a blocking connection must stay on its caller's thread.
+    `via` is the method that runs the coroutine; by default it runs on the background event loop. Do
+    not use this for a method that takes `conn=`: a blocking connection must stay on its caller's
+    thread.
     """
 
     @functools.wraps(method)
     def twin(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        __tracebackhide__ = True  # From pytest, which shows users their own frames.
+        __tracebackhide__ = True  # Hides this frame in pytest, so users see their own frames.
         call = method(self, *args, **kwargs)
         result: T = Database.block_on(call) if via is None else via(self, call)
         return result

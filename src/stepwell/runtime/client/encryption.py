@@ -23,9 +23,10 @@ class KeyUse:
     """How many jobs and signals have a value under one key.
 
     Attributes:
-        position: Its place among this process's keys, from 1; None if it is not among them.
+        position: The key's place among this process's keys, from 1; None if it is not among them.
         live: Jobs that have yet to end, and cannot run without the key.
-        ended: Jobs in history, which need it to be read or retried, or by their workflow.
+        ended: Jobs in history. The key is needed to read or retry them, and for their workflows
+            to read them.
         signals: Signals that are still kept.
     """
 
@@ -37,12 +38,17 @@ class KeyUse:
 
 
 class Encryption:
+    """`app.encryption`: decrypts jobs for reading, and helps to retire old keys."""
+
     def __init__(self, database: Database, keyring: Keyring) -> None:
         self._database = database
         self._keyring = keyring
 
     def decrypt(self, job: JobInfo) -> JobInfo:
-        """A copy whose arguments, result and errors are readable. Raises `MissingKey`."""
+        """Return a copy of the job with its arguments, result and errors decrypted.
+
+        Raises `MissingKey` if this process lacks a key that the job needs.
+        """
         if not isinstance(job, JobInfo):
             raise InvalidInput(f"decrypt takes what app.jobs.get returns, not {type(job).__name__}")
         keyring = self._keyring
@@ -54,7 +60,10 @@ class Encryption:
         )
 
     async def usage(self) -> list[KeyUse]:
-        """This process's keys, then any other that is in use. It reads every job and signal."""
+        """Count the uses of each key: first this process's keys, then any other key in use.
+
+        This call reads every job and signal.
+        """
         positions = {key_id: position for position, key_id in enumerate(self._keyring.ids(), 1)}
         counts: Counter[tuple[str, Table]] = Counter()
         async for page in self._pages():
@@ -72,10 +81,10 @@ class Encryption:
         ]
 
     async def reencrypt(self) -> int:
-        """Put stored values under the first key, and return how many rows that changed.
+        """Re-encrypt stored values with the first key, and return how many rows changed.
 
-        Nodes may go on running. A row that changes meanwhile is left, which `usage` then shows,
-        and so is a value that these keys cannot open.
+        Nodes may keep running. A row that changes during the call is skipped, and so is a value
+        that this process's keys cannot decrypt. `usage` shows what is left.
         """
         current = self._keyring.current()
         older, total = set(self._keyring.ids()) - {current}, 0

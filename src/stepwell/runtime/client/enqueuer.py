@@ -18,12 +18,12 @@ from stepwell.telemetry import jobs as telemetry
 class PreparedJobs(NamedTuple):
     specs: list[Mapping[str, Any]]
     inserted: Callable[[list[int]], None]
-    """To be told the new jobs' ids."""
+    """A callback that must be given the new jobs' ids after the insert."""
 
 
 class LocalNode(Protocol):
     def hint(self, queues: Iterable[str]) -> None:
-        """Called from any thread, with the queues that got jobs."""
+        """Tell the node that these queues have new jobs. Any thread may call this."""
 
 
 class Enqueuer:
@@ -54,9 +54,10 @@ class Enqueuer:
     def sending(
         self, given: list[NewJob], *, hint: bool, parent_id: int | None = None
     ) -> Iterator[PreparedJobs]:
-        """Around any statement that inserts jobs: middleware, the span, and a `hint` to nodes.
+        """Wrap a statement that inserts jobs in the enqueue middleware and a span.
 
-        A hint is of use only if the statement commits.
+        With `hint`, the nodes in this process are told of the jobs afterwards. That is useful only
+        if the statement commits.
         """
         with self._middleware.enqueueing(given) as jobs:
             counts = Counter([job.queue for job in jobs])

@@ -1,4 +1,4 @@
-"""`app.jobs`: reading jobs, waiting for them and steering them, by id or by filter."""
+"""`app.jobs`: reading jobs, waiting for them and changing them, by id or by filter."""
 
 import builtins
 from typing import Unpack
@@ -13,11 +13,13 @@ from stepwell.runtime.connections.database import Database
 
 
 class Jobs:
-    """A method that takes an id raises `NotFound` if the job does not exist or has been pruned.
+    """`app.jobs`: reads, waits for, cancels, retries and deletes jobs.
 
-    Those that end in `_many` take a filter, or `everything=True`, and return how many jobs they
-    changed. They commit 1,000 at a time, and leave out jobs enqueued after they began, but for
-    successors in a cancel.
+    A method that takes an id raises `NotFound` if the job does not exist or has been pruned.
+
+    The methods that end in `_many` take a filter, or `everything=True`, and return how many jobs
+    they changed. They commit 1,000 jobs at a time. They skip jobs that were enqueued after the call
+    began, except that `cancel_many` also cancels new successors that match.
     """
 
     def __init__(self, database: Database, notify: bool) -> None:
@@ -25,13 +27,17 @@ class Jobs:
         self._notify = notify
 
     async def get(self, job_id: int) -> JobInfo:
+        """Return the job's current state, whether it is live or in history."""
         found = await self._database.run(job_admin.get(checks.job_id(job_id)))
         if not found:
             raise _not_found(job_id)
         return found[0]
 
     async def wait(self, job_id: int, timeout: checks.Duration | None = None) -> JobInfo:
-        """The job, once it is completed, cancelled or discarded. Raises `TimeoutError`."""
+        """Wait until the job is completed, cancelled or discarded, and return it.
+
+        Raises `TimeoutError` if `timeout` passes first.
+        """
         seconds = None if timeout is None else checks.seconds("timeout", timeout)
         try:
             info = await self._database.watch(job_admin.ended, checks.job_id(job_id), seconds)
@@ -42,46 +48,53 @@ class Jobs:
         return info
 
     async def cancel(self, job_id: int) -> bool:
-        """End the job now; False if it had already ended.
+        """Cancel the job now. Returns False if it had already ended.
 
-        If it is executing, its worker is interrupted, and nothing of that attempt commits.
+        If the job is executing, its worker is interrupted, and nothing of that attempt commits.
         """
         return await self._change("cancel", job_id)
 
     async def retry(self, job_id: int) -> bool:
-        """Make the job due now, with an attempt to spare; False if it cannot be.
+        """Make the job due now, with at least one attempt left.
 
-        That is when it is executing, waits for other jobs, needs one of its workflow that is still
-        failed, or when another job holds its unique key.
+        Returns False if the job is executing, waits for other jobs, or depends on a job of its
+        workflow that is still failed, or if another job holds its unique key.
         """
         return await self._change("retry", job_id)
 
     async def delete(self, job_id: int) -> None:
-        """Remove the job, also from history. One that has not ended is cancelled first."""
+        """Delete the job, from history too. A job that has not ended is cancelled first."""
         await self._change("delete", job_id)
 
     async def list(
         self, *, limit: int = 100, before: int | None = None, **filter: Unpack[Filter]
     ) -> builtins.list[JobInfo]:
-        """The newest jobs that match. For the next page, pass the last one's id as `before`."""
+        """List matching jobs, newest first. For the next page, pass the last id as `before`."""
         size = checks.page_size(limit)
         page = Selection(filter).page(size, None if before is None else checks.job_id(before))
         return await self._database.run(page)
 
     async def count(self, **filter: Unpack[Filter]) -> int:
+        """Return how many jobs match the filter."""
         return await self._database.run(Selection(filter).count())
 
     async def cancel_many(self, *, everything: bool = False, **filter: Unpack[Filter]) -> int:
+        """Cancel the jobs that match the filter, and return how many were cancelled."""
         return await self._change_many("cancel", Selection(filter), everything)
 
     async def retry_many(self, *, everything: bool = False, **filter: Unpack[Filter]) -> int:
-        """With `state="discarded"`, this replays the dead letters."""
+        """Retry the jobs that match the filter, and return how many were retried.
+
+        With `state="discarded"`, this replays the dead letters.
+        """
         return await self._change_many("retry", Selection(filter), everything)
 
     async def delete_many(self, *, everything: bool = False, **filter: Unpack[Filter]) -> int:
+        """Delete the jobs that match the filter, and return how many were deleted."""
         return await self._change_many("delete", Selection(filter), everything)
 
     def wait_sync(self, job_id: int, timeout: checks.Duration | None = None) -> JobInfo:
+        """The blocking form of `wait`."""
         self._database.refuse_to_block("wait", timeout)
         return self._database.block_on(self.wait(job_id, timeout))
 

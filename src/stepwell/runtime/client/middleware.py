@@ -9,6 +9,10 @@ from stepwell.errors import ConfigError
 from stepwell.queue.jobs.new_job import NewJob
 
 AroundEnqueue = Callable[[list[NewJob]], Iterator[list[NewJob] | None]]
+"""Middleware for `app.around_enqueue`: a generator function that takes a list of new jobs.
+
+It yields once: either None, or a list with a replacement for each job.
+"""
 
 
 class EnqueueMiddleware:
@@ -26,7 +30,7 @@ class EnqueueMiddleware:
         self._functions.append(contextmanager(function))
 
     def enqueueing(self, jobs: list[NewJob]) -> AbstractContextManager[list[NewJob]]:
-        """A block around an insert, which is given the jobs as the middleware has left them."""
+        """Return a context manager to wrap an insert. It yields the jobs after the middleware."""
         return self._through_all(jobs) if self._functions else nullcontext(jobs)
 
     def prepared(self, jobs: list[NewJob]) -> list[NewJob]:
@@ -48,7 +52,8 @@ class EnqueueMiddleware:
             except Exception as error:
                 failure = error
                 raise
-        if failure is not None:  # Swallowing it would tell the caller that the jobs exist.
+        if failure is not None:
+            # If middleware could swallow the error, the caller would think that the jobs exist.
             raise failure
 
 

@@ -12,36 +12,47 @@ from stepwell.runtime.settings import Queue
 
 
 class Queues:
-    """Settings are stored, so they outlive restarts, and reach every node within one poll."""
+    """`app.queues`: lists, pauses, scales and limits queues.
+
+    Changes are stored in the database, so they outlive restarts, and reach every node within one
+    poll.
+    """
 
     def __init__(self, database: Database, notify: bool) -> None:
         self._database = database
         self._notify = notify
 
     async def pause(self, queue: str) -> None:
-        """Start no more of its jobs. Those that are executing go on, and enqueueing works."""
+        """Stop starting the queue's jobs. Executing jobs continue, and enqueueing still works."""
         await self._database.run(queue_admin.set_paused(_checked(queue), True, self._notify))
 
     async def resume(self, queue: str) -> None:
+        """Let nodes start the jobs of a paused queue again."""
         await self._database.run(queue_admin.set_paused(_checked(queue), False, self._notify))
 
     async def scale(self, queue: str, limit: int | None) -> None:
-        """Set the limit on each node. With None, nodes go back to their own."""
+        """Set how many of the queue's jobs each node runs at once.
+
+        With None, each node goes back to the limit that its app declares.
+        """
         checked = None if limit is None else Queue(limit).limit
         await self._database.run(queue_admin.set_limit(_checked(queue), checked, self._notify))
 
     async def set_limits(self, queue: str, **changes: Unpack[LimitChanges]) -> None:
-        """Override some of the limits across all nodes. None lifts one that the app declares."""
+        """Override some of the queue's limits that apply across all nodes.
+
+        A value of None lifts a limit that the app declares.
+        """
         await self._database.run(
             queue_admin.override_limits(_checked(queue), changes, self._notify)
         )
 
     async def reset_limits(self, queue: str) -> None:
-        """Go back to the limits that the nodes declare."""
+        """Undo `set_limits`, and go back to the limits that the nodes declare."""
         await self._database.run(queue_admin.reset_limits(_checked(queue), self._notify))
 
     async def list(self) -> list[QueueInfo]:
-        """Every queue, by name. It counts every job, so it is not for a hot path."""
+        """List every queue, by name. This call counts every job, so keep it off hot paths."""
         return await self._database.run(queue_admin.describe())
 
     pause_sync = blocking(pause)

@@ -14,11 +14,11 @@ _MOST_COSTS = 32
 
 
 class Grant:
-    """The answer to `take`."""
+    """The result of `app.rates.take`. Check `wait` to see whether the costs were taken."""
 
     def __init__(self, database: Database, costs: Sequence[Cost], at: int, wait: float) -> None:
         self.wait = wait
-        """0 if the weights were taken. Otherwise none was, and they fit in this many seconds."""
+        """0 if the costs were taken. Otherwise none was, and this is the seconds until they fit."""
         self._database = database
         self._costs = {cost.name: cost for cost in costs}
         self._at = at
@@ -28,7 +28,8 @@ class Grant:
         if self.wait:
             raise InvalidInput("nothing was taken, so there is nothing to correct")
         taken = self._costs[checks.one_of("rate", name, self._costs)]
-        # Noted first: if the reply is lost, a second call must not give the difference back twice.
+        # Record the weight first: if the reply is lost, a second call must not refund the
+        # difference twice.
         self._costs[name] = replace(taken, weight=weight)
         if weight != taken.weight:
             await self._database.run(rates.correct(taken, self._at, weight - taken.weight))
@@ -40,6 +41,8 @@ class Grant:
 
 
 class Rates:
+    """`app.rates`: named rate limits that any code can spend from, shared by all nodes."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -8,16 +8,18 @@ from stepwell.runtime.connections.database import Database
 
 
 class Sequences:
+    """`app.sequences`: lists and resumes the sequences that a failed job has halted."""
+
     def __init__(self, database: Database, notify: bool) -> None:
         self._database = database
         self._notify = notify
 
     async def halted(self, *, limit: int = 100) -> list[HaltedSequence]:
-        """Oldest first."""
+        """List the halted sequences, starting with the one whose halting job is oldest."""
         return await self._database.run(sequences.halted(checks.page_size(limit)))
 
     async def resume(self, key: str) -> bool:
-        """Go on without the job that halted the sequence; False if it is not halted."""
+        """Continue a sequence without the job that halted it. Returns False if not halted."""
         key = checks.name("sequence", key)
         return await self._database.run(sequences.resume(key, self._notify))
 

@@ -13,6 +13,8 @@ _KEEP = timedelta(days=7)
 
 
 class Signals:
+    """`app.signals`: sends the named events that jobs wait for with `job.signal`."""
+
     def __init__(self, database: Database, notify: bool, keyring: Keyring) -> None:
         self._database = database
         self._notify = notify
@@ -27,7 +29,7 @@ class Signals:
         encrypted: bool = False,
         conn: AsyncConn | None = None,
     ) -> bool:
-        """Wake every job that waits for `name`, and answer those that ask within `keep`.
+        """Wake every job that waits for `name`. A job that asks within `keep` gets the signal too.
 
         The first send of a name wins: a later one changes nothing, and returns False. With
         `conn`, the signal is sent if and when that transaction commits. Only an encrypted job can
@@ -45,5 +47,6 @@ class Signals:
         encrypted: bool = False,
         conn: SyncConn | None = None,
     ) -> bool:
+        """The blocking form of `send`."""
         send = signals.send(name, payload, keep, self._notify, self._keyring if encrypted else None)
         return self._database.run_sync(send, conn)

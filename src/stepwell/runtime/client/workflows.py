@@ -1,4 +1,4 @@
-"""`app.workflows`: enqueueing, reading and steering workflows and batches."""
+"""`app.workflows`: enqueueing, reading and managing workflows and batches."""
 
 import builtins
 from typing import Literal, get_args
@@ -15,14 +15,20 @@ from stepwell.runtime.connections.database import Database
 
 
 class Workflows:
-    """A method that takes an id raises `NotFound` if there is no such workflow."""
+    """`app.workflows`: enqueues, reads, cancels and retries workflows and batches.
+
+    A method that takes an id raises `NotFound` if there is no such workflow.
+    """
 
     def __init__(self, database: Database, enqueuer: Enqueuer) -> None:
         self._database = database
         self._enqueuer = enqueuer
 
     async def enqueue(self, workflow: Workflow, *, conn: AsyncConn | None = None) -> WorkflowRef:
-        """Enqueue all its jobs or none, in the transaction of `conn` or else committing at once."""
+        """Enqueue all of the workflow's jobs or none, and commit.
+
+        With `conn`, the jobs join that connection's transaction instead, which is left open.
+        """
         graph = graph_of(workflow)
         with self._enqueuer.sending(graph.jobs, hint=conn is None) as send:
             insert = workflows.insert(graph, send.specs, self._enqueuer.notify)
@@ -31,6 +37,7 @@ class Workflows:
         return ref
 
     def enqueue_sync(self, workflow: Workflow, *, conn: SyncConn | None = None) -> WorkflowRef:
+        """The blocking form of `enqueue`."""
         graph = graph_of(workflow)
         with self._enqueuer.sending(graph.jobs, hint=conn is None) as send:
             insert = workflows.insert(graph, send.specs, self._enqueuer.notify)
@@ -39,12 +46,16 @@ class Workflows:
         return ref
 
     async def get(self, workflow_id: int) -> WorkflowInfo:
+        """Return the workflow's current state."""
         for info in await self._database.run(workflows.get(_id(workflow_id))):
             return info
         raise NotFound(f"there is no workflow {workflow_id}: it was never committed, or is pruned")
 
     async def wait(self, workflow_id: int, timeout: checks.Duration | None = None) -> WorkflowInfo:
-        """The workflow, once all its jobs and callbacks have ended. Raises `TimeoutError`."""
+        """Wait until all of the workflow's jobs and callbacks have ended, and return the workflow.
+
+        Raises `TimeoutError` if `timeout` passes first.
+        """
         seconds = None if timeout is None else checks.seconds("timeout", timeout)
         try:
             await self._database.watch(workflows.ended, _id(workflow_id), seconds)
@@ -55,7 +66,7 @@ class Workflows:
     async def list(
         self, *, limit: int = 50, before: int | None = None, state: WorkflowState | None = None
     ) -> builtins.list[WorkflowInfo]:
-        """The newest workflows. For the next page, pass the last one's id as `before`."""
+        """List workflows, newest first. For the next page, pass the last id as `before`."""
         page = workflows.page(
             checks.page_size(limit),
             None if before is None else _id(before),
@@ -66,7 +77,7 @@ class Workflows:
     async def jobs(
         self, workflow_id: int, *, limit: int = 1000, after: int | None = None
     ) -> builtins.list[WorkflowJob]:
-        """Its jobs, by id. For the next page, pass the last one's id as `after`."""
+        """List the workflow's jobs in id order. For the next page, pass the last id as `after`."""
         size = checks.page_size(limit)
         page = workflows.members(_id(workflow_id), size, checks.job_id(after or 0))
         if not (members := await self._database.run(page)):
@@ -74,14 +85,21 @@ class Workflows:
         return members
 
     async def cancel(self, workflow_id: int) -> int:
-        """Cancel its live jobs but `on_end`, which then runs, and return how many."""
+        """Cancel the workflow's live jobs, and return how many were cancelled.
+
+        The `on_end` callback is not cancelled, and then runs.
+        """
         return await self._change("cancel", workflow_id)
 
     async def retry(self, workflow_id: int) -> int:
-        """Revive its cancelled and discarded jobs, to run in their order, and return how many."""
+        """Retry the workflow's cancelled and discarded jobs, and return how many were retried.
+
+        The jobs run in the order of their dependencies.
+        """
         return await self._change("retry", workflow_id)
 
     def wait_sync(self, workflow_id: int, timeout: checks.Duration | None = None) -> WorkflowInfo:
+        """The blocking form of `wait`."""
         self._database.refuse_to_block("wait", timeout)
         return self._database.block_on(self.wait(workflow_id, timeout))
 

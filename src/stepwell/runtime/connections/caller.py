@@ -15,16 +15,22 @@ T = TypeVar("T")
 AsyncConn: TypeAlias = (
     psycopg.AsyncConnection[Any] | orms.SqlAlchemyAsyncSession | orms.SqlAlchemyAsyncConnection
 )
+"""The `conn=` of an async call: a psycopg connection, or a SQLAlchemy session or connection."""
 SyncConn: TypeAlias = (
     psycopg.Connection[Any]
     | orms.SqlAlchemySession
     | orms.SqlAlchemyConnection
     | orms.DjangoConnection
 )
+"""The `conn=` of a `_sync` call: a psycopg, Django or SQLAlchemy connection, or a `Session`."""
 
 
 class Caller:
-    """Checks the schema before its first statement, in a way that aborts no transaction."""
+    """Runs statements on a caller's connection.
+
+    The schema is checked before the first statement, in a way that cannot abort the caller's
+    transaction.
+    """
 
     def __init__(self) -> None:
         self._fitting: Schema | None = None

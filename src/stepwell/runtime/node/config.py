@@ -1,4 +1,4 @@
-"""What an app hands to its node."""
+"""The configuration that an app passes to its node."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from stepwell.runtime.settings import NodeSettings
 
 @dataclass(frozen=True)
 class NodeConfig:
-    """What a node is to do, which stays the same over its registrations."""
+    """A node's configuration, which stays the same when the node registers again."""
 
     name: str
     limits: Mapping[str, int]

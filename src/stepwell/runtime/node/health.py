@@ -1,4 +1,4 @@
-"""Whether a node is doing its work, judged without its event loop or the database."""
+"""A node's health checks, which need neither its event loop nor the database."""
 
 import time
 from collections import Counter
@@ -12,12 +12,12 @@ from stepwell.runtime.settings import NodeSettings
 
 @dataclass(frozen=True)
 class Health:
-    """What `node.health()` gives. Both mappings go from a check's name to a sentence.
+    """The result of `node.health()`. Both mappings go from a check's name to a message.
 
     Attributes:
         problems: What keeps the node from taking jobs: `running`, `lease`, `exchange`,
             `draining` or `slots`.
-        warnings: What only slows it: `listener` or `slots`.
+        warnings: What only slows the node down: `listener` or `slots`.
     """
 
     node: str
@@ -26,6 +26,7 @@ class Health:
 
     @property
     def ok(self) -> bool:
+        """Whether the node has no problems. Warnings do not count."""
         return not self.problems
 
 
@@ -54,7 +55,7 @@ def examine(
 
 
 def _examine_slots(producers: Producers, executor: Executor, health: Health) -> None:
-    attempts = executor.in_slots.copy()  # The node's own thread may be changing it.
+    attempts = executor.in_slots.copy()  # The node's thread may be changing the set.
     stuck = Counter(each.claim.queue for each in attempts if each._stuck and not each.task.done())
     if stuck:
         limits = {queue: producers[queue].limit for queue in stuck}

@@ -1,6 +1,7 @@
-"""A node's lease, renewed on a thread and a connection of its own.
+"""Renewing a node's lease.
 
-So neither a blocked event loop nor a full pool can cost the lease.
+The heartbeat has its own thread and connection, so that neither a blocked event loop nor a full
+pool can make the node lose its lease.
 """
 
 import asyncio
@@ -36,7 +37,7 @@ class Heartbeat:
         settings: NodeSettings,
         on_end: Callable[[SchemaError | None], None],
     ) -> None:
-        """`on_end` is called on the node's loop when the lease is lost or the schema outgrown."""
+        """`on_end` is called on the node's loop if the lease is lost or the schema is too new."""
         self._node_id = node_id
         self._schema = schema
         self._settings = settings
@@ -89,7 +90,8 @@ class Heartbeat:
         return self._settings.beat
 
     def _watch_node_loop(self) -> None:
-        # Counted in steps, not read off a clock: a process that was frozen whole has not stalled.
+        # The stall is measured by counting checks, not by the clock, so that freezing the whole
+        # process does not count as a stall.
         if self._answered.is_set():
             self._answered.clear()
             self.stalled_for = 0

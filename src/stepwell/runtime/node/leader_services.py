@@ -23,7 +23,7 @@ def leader_services(
     executor: Executor,
     leader: Leader,
 ) -> dict[str, Service]:
-    """Each service, under the name that the log gives it."""
+    """Return the leader's services, under the names that the log gives them."""
     settings, schema = config.settings, config.database.schema
 
     def reports_gauges() -> bool:

@@ -16,7 +16,10 @@ logger = logging.getLogger("stepwell")
 
 
 class Node:
-    """What `app.running()` gives. If it loses its lease, it drops its jobs and registers afresh."""
+    """A running node, as yielded by `app.running()`.
+
+    If the node loses its lease, it drops its jobs and registers again.
+    """
 
     def __init__(self, config: NodeConfig) -> None:
         self.name = config.name
@@ -31,10 +34,11 @@ class Node:
 
     @property
     def is_leader(self) -> bool:
+        """Whether this node is the leader, which rescues, prunes and vacuums for all nodes."""
         return self._registration is not None and self._registration.leader.leading
 
     def health(self) -> Health:
-        """Whether it is doing its work. Any thread may ask, and the answer waits for nothing."""
+        """Report whether the node is doing its work. Safe in any thread, and never blocks."""
         if (registration := self._registration) is not None:
             return registration.health()
         if self._life is None or self._life.done():
@@ -52,7 +56,7 @@ class Node:
         self._begin_stop()
 
     async def stop(self) -> None:
-        """Stop gracefully, and wait for that. Cancelling the wait ends the grace period."""
+        """Stop gracefully, and wait until stopped. Cancelling the wait ends the grace period."""
         self._begin_stop()
         try:
             await self.stopped()
@@ -62,17 +66,22 @@ class Node:
             raise
 
     async def stopped(self) -> None:
-        """Wait until the node has stopped. Raises `SchemaError` if a migration outgrew it."""
+        """Wait until the node has stopped.
+
+        Raises `SchemaError` if it stopped because a migration made the schema too new for it.
+        """
         if self._life is not None:
             await asyncio.shield(self._life)
 
     async def start(self) -> None:
+        """Register the node and start its services. `app.running()` calls this for you."""
         await self._register()
         self._life = asyncio.create_task(self._live(), name="stepwell node")
 
     def _begin_stop(self) -> None:
         self._stopping.set()
-        if self._registration is not None:  # At once, or a claim under way would still start.
+        if self._registration is not None:
+            # Drain at once, or the jobs of a claim that is under way would still start.
             self._registration.executor.draining = True
 
     async def _register(self) -> None:

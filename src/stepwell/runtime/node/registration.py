@@ -37,10 +37,10 @@ logger = logging.getLogger("stepwell")
 
 _SERVICE_CONNECTIONS = 3
 _JOB_CONNECTIONS = 3
-# With one each for claims, the heartbeat, listening and vacuuming.
+# The other four are for exchanges, the heartbeat, listening and vacuuming.
 OWN_CONNECTIONS = _SERVICE_CONNECTIONS + _JOB_CONNECTIONS + 4
 
-# What a stop may take after the grace period, if the database does not answer.
+# The time that a stop may take after the grace period, if the database does not answer.
 _SECONDS_TO_FLUSH = 3
 _SECONDS_TO_LEAVE = 2
 _SECONDS_TO_CLOSE = 1
@@ -145,14 +145,14 @@ class Registration:
             self.executor.loop.call_soon_threadsafe(self._producers.hint, queues)
 
     async def drain(self) -> None:
-        """Take no more jobs, and wait for those that are held."""
+        """Stop claiming jobs, and wait for the jobs that the node holds to end."""
         self.executor.draining = True
         async with self._dispatcher.under_way:
             pass
         await self.executor.emptied()
 
     async def stop(self) -> None:
-        """Release the jobs that are still held, and leave. Takes a few seconds at most."""
+        """Release the jobs that are still held, and deregister. Takes a few seconds at most."""
         self._config.enqueuer.local_nodes.discard(self)
         self.executor.draining = True
         self.executor.release_all()
@@ -198,7 +198,7 @@ class Registration:
         self._services.start(supervise(name, service, waker), name)
 
     def _on_control(self) -> None:
-        """An operator has cancelled a job, or changed a queue."""
+        """Handle the notification that an operator has cancelled a job or changed a queue."""
         self._recheck["lost"].wake()
         self._recheck["heads"].wake()
         self._recheck["poll"].wake()
@@ -221,7 +221,7 @@ class Registration:
             tasks.cancel()
 
     async def _leave(self) -> None:
-        # After the election has stopped, or it could win again.
+        # Wait for the election service to stop first, or this node could be elected again.
         await let_end(self._services)
         await self._pool.run(nodes.leave(self.id))
         await self.executor.chart_recorder.record()
