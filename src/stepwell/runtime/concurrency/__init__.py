@@ -1,1 +1,1 @@
-"""Tasks, threads and service loops. Nothing here knows of jobs."""
+"""Tasks, threads and service loops. This package does not depend on jobs."""

@@ -1,4 +1,4 @@
-"""The loop that every service runs in: it outlives errors, and backs off after them."""
+"""The loop that calls a service again and again, and backs off after an error."""
 
 import asyncio
 import logging
@@ -13,11 +13,11 @@ from stepwell.queue.db.connection import is_transient
 logger = logging.getLogger("stepwell")
 
 Service = Callable[[], Awaitable[float]]
-"""One round of a service's work. It returns the seconds to pause for."""
+"""A function that does a service's work once, and returns the seconds until its next call."""
 
 
 class Waker:
-    """Ends a service's pause early. A call while the service works cuts its next pause short."""
+    """Ends a service's pause early. A wake while the service is working skips its next pause."""
 
     def __init__(self) -> None:
         self._woken = asyncio.Event()
@@ -43,7 +43,7 @@ async def supervise(
 
     def report(state: RetryCallState) -> None:
         assert state.outcome is not None
-        # Only tries 1, 2, 4, 8 and so on, so that an outage does not flood the log.
+        # Log only failures 1, 2, 4, 8 and so on, so that an outage does not flood the log.
         if (error := state.outcome.exception()) and state.attempt_number.bit_count() == 1:
             if is_transient(error):
                 logger.warning("%s will try again: %s", name, error)

@@ -1,4 +1,4 @@
-"""Starting tasks, and waiting for them no longer than a stop can afford."""
+"""Starting background tasks, and waiting for tasks with a time limit."""
 
 import asyncio
 from collections.abc import Awaitable, Collection, Coroutine
@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Tasks(set[asyncio.Task[Any]]):
-    """Those that are still running. The event loop itself keeps only weak references."""
+    """The tasks that are still running, held here since the event loop holds them only weakly."""
 
     def start(self, work: Coroutine[Any, Any, object], name: str | None = None) -> None:
         task = asyncio.create_task(work, name=name)
@@ -24,7 +24,7 @@ async def let_end(tasks: Collection[asyncio.Task[Any]], seconds: float | None = 
 
 
 async def within(seconds: float, work: Awaitable[None]) -> bool:
-    """Whether the work succeeded in time. If not, it is cancelled but not waited for."""
+    """Return whether the work succeeded in time. Late work is cancelled but not waited for."""
     task = asyncio.ensure_future(work)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     try:

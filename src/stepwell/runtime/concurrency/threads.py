@@ -26,7 +26,7 @@ async def in_thread(function: Callable[[], T]) -> T:
     A thread cannot be cancelled, so a cancellation takes effect only when the call has ended.
     """
     loop = asyncio.get_running_loop()
-    # A future refuses some exceptions, such as StopIteration, so both endings are its result.
+    # A future refuses some exceptions, such as StopIteration, so an error is set as its result too.
     done: asyncio.Future[tuple[T] | BaseException] = loop.create_future()
     context = contextvars.copy_context()
 
@@ -61,7 +61,7 @@ def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
         try:
             inbox.get(timeout=_IDLE_SECONDS)()
         except Empty:
-            with suppress(ValueError):  # Someone has just taken this inbox, and will fill it.
+            with suppress(ValueError):  # A caller has just taken this inbox, and will fill it.
                 _idle.remove(inbox)
                 return
         else:

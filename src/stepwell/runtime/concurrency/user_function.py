@@ -11,7 +11,7 @@ from stepwell.runtime.concurrency.threads import in_thread
 class UserFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        # Also behind a plain decorator, which hands the coroutine on.
+        # An async function counts as async behind a plain decorator, which returns its coroutine.
         self._is_async = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
 
     def call(self, /, *args: Any, **kwargs: Any) -> Awaitable[Any]:

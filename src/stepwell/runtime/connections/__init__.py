@@ -1,1 +1,1 @@
-"""The ways to the database: stepwell's own connections, and a caller's."""
+"""Access to the database, through stepwell's own connections or a caller's."""

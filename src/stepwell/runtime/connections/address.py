@@ -9,7 +9,10 @@ URL_VARIABLES = ("STEPWELL_DATABASE_URL", "DATABASE_URL")
 
 
 class Address:
-    """Settled at first use, so that an app can be defined before its environment is loaded."""
+    """The address of an app's database.
+
+    It is resolved at first use, so that an app can be defined before its environment is loaded.
+    """
 
     def __init__(self, url: str | None, embedded: bool) -> None:
         if not isinstance(url, str | None):
@@ -23,7 +26,7 @@ class Address:
         return next(filter(None, (self.given, *map(os.environ.get, URL_VARIABLES))), None)
 
     def resolve(self) -> str:
-        """The URL. Blocks while an embedded server starts."""
+        """Return the URL. Blocks while an embedded server starts."""
         if self.server is None:
             if url := self.configured():
                 self.given = url

@@ -7,7 +7,8 @@ import threading
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 
-# What a forked child inherits is the parent's. Collecting it would disturb the parent's sockets.
+# Keeps alive the objects that a forked child inherits. Garbage-collecting them would disturb the
+# parent's sockets.
 inherited: list[object] = []
 
 

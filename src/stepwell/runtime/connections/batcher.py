@@ -1,4 +1,4 @@
-"""One statement for many callers: what is asked during one goes in the next."""
+"""One statement for many callers. Keys that are requested while it runs go in the next batch."""
 
 import asyncio
 from collections.abc import Callable, Sequence

@@ -13,7 +13,7 @@ _LONGEST_DEADLINE = 60
 
 
 class CostlyScan:
-    """Its deadline and its spacing follow what it has been taking."""
+    """Runs a recurring scan, and adapts its deadline and pause to how long it has been taking."""
 
     def __init__(self, runner: Runner, deadline: float) -> None:
         self._runner = runner
@@ -23,11 +23,15 @@ class CostlyScan:
 
     @property
     def pause(self) -> float:
-        """Keeps it to 2% of the time. By the quickest of late, since a stall is no cost."""
+        """The pause that keeps the scan to 2% of the time.
+
+        The quickest recent scan sets the pause, since a passing stall is not the scan's real cost.
+        """
         return 50 * min(self._costs)
 
     async def run(self, statement: Statement[T]) -> T:
-        # Long only when need be: it is also how long a silent connection stops the service.
+        # The deadline grows only when needed, since it is also how long an unresponsive connection
+        # blocks the service.
         deadline = min(max(self._shortest_deadline, 3 * self._last_try), _LONGEST_DEADLINE)
         began = time.monotonic()
         try:

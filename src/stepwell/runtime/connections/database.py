@@ -1,4 +1,4 @@
-"""An app's way to its database, from any event loop or thread."""
+"""An app's access to its database, from any event loop or thread."""
 
 import asyncio
 import os
@@ -28,7 +28,7 @@ _SECONDS_TO_MIGRATE = 600
 
 
 class _Session:
-    """What belongs to one event loop."""
+    """The pool, watchers, listeners and batchers that belong to one event loop."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
@@ -50,7 +50,11 @@ _Sessions = dict[asyncio.AbstractEventLoop, _Session]
 
 
 class Database:
-    """Calls run on the caller's event loop if the app is open there, else in the background."""
+    """Runs an app's client calls.
+
+    A call runs on the caller's event loop if the app is open there, and otherwise on the background
+    loop.
+    """
 
     def __init__(
         self, address: Address, schema: Schema, pool_size: int, settings: NodeSettings
@@ -64,7 +68,7 @@ class Database:
         self._checks: dict[asyncio.AbstractEventLoop, asyncio.Task[str]] = {}
         self._sessions: _Sessions = {}
         self.on_redirect: list[Callable[[], None]] = []
-        """Each clears a cache of what this database holds."""
+        """Callbacks for `redirected`, each of which clears a cache of this database's contents."""
         weakref.finalize(self, _abandon, self._sessions)
 
     @property
@@ -101,10 +105,11 @@ class Database:
     ) -> V:
         """Wait until `query` gives a value for `key`, through outages too, or raise TimeoutError.
 
-        A notification of the `topic` makes it sooner. One `query` has one channel.
+        A notification on `topic` triggers a poll at once. Every call with the same `query` must
+        use the same channel.
         """
         if timeout is not None and timeout < 1 and key in (found := await self.run(query([key]))):
-            return found[key]  # However short the timeout, there is one query.
+            return found[key]  # The query runs once, however short the timeout is.
 
         async def wait(session: _Session) -> V:
             settings = self.settings
@@ -124,14 +129,14 @@ class Database:
         return await self._on_its_loop(wait)
 
     def wake_key(self, query: PollQuery[K, Any], key: K) -> None:
-        """Tell those who watch `key` from this event loop to poll now."""
+        """Poll now if a caller on this event loop is watching `key`."""
         session = self._sessions.get(asyncio.get_running_loop())
         if session is not None and (watcher := session.watchers.get(query)):
             watcher.wake_key(key)
 
     @staticmethod
     def block_on(call: Coroutine[Any, Any, T]) -> T:
-        """The blocking twin of any client call."""
+        """Run a client call on the background loop, and block until it returns."""
         future = asyncio.run_coroutine_threadsafe(call, background.loop())
         try:
             return future.result()
@@ -139,7 +144,10 @@ class Database:
             future.cancel()
 
     def refuse_to_block(self, method: str, timeout: float | timedelta | None = None) -> None:
-        """For a long wait. A node on this thread's event loop could never end it."""
+        """Raise if a blocking wait would block an event loop that the app is open on.
+
+        A node on that loop could never run the job that ends the wait. A zero timeout is allowed.
+        """
         if timeout is not None and not timeout:
             return
         with suppress(RuntimeError):  # No loop is running.
@@ -150,7 +158,7 @@ class Database:
                 )
 
     async def conninfo(self) -> str:
-        """Where to connect, with no check of the schema."""
+        """Return the connection string, without checking the schema."""
         resolve = self.address.resolve
         url = resolve() if self.address.configured() else await asyncio.to_thread(resolve)
         return connection.conninfo_of(url)
@@ -168,13 +176,13 @@ class Database:
 
     @property
     def in_use(self) -> bool:
-        """Whether it has connected, after which its address and schema must stay as they are."""
+        """Whether the app has connected, after which its address and schema must not change."""
         return self._checked is not None
 
     async def checked(self) -> str:
-        """Where to connect, once the server has been reached and the schema found to fit."""
+        """Return the connection string, after checking once that the schema fits this release."""
         if self._checked is None:
-            # One check for however many first calls come at once.
+            # Concurrent first calls share one check.
             loop = asyncio.get_running_loop()
             if loop not in self._checks:
                 self._checks[loop] = loop.create_task(self._check())
@@ -183,7 +191,7 @@ class Database:
         return self._checked
 
     async def open(self) -> None:
-        """Serve this event loop directly, until as many calls of `close`."""
+        """Run this event loop's calls on the loop itself, until each `open` has had a `close`."""
         (await self._session_here()).users += 1
 
     async def close(self) -> None:
@@ -195,7 +203,7 @@ class Database:
 
     @contextmanager
     def redirected(self, address: Address, schema: Schema) -> Iterator[None]:
-        """Use another database during the block. Nothing that was opened or learnt carries over."""
+        """Use another database during the block. No connection or cached state carries over."""
         before = self.address, self.schema, self._checked
         self.address, self.schema, self._checked = address, schema, None
         set_aside = self._swap_sessions({})
@@ -210,7 +218,7 @@ class Database:
 
     def _swap_sessions(self, sessions: _Sessions) -> _Sessions:
         replaced = dict(self._sessions)
-        self._sessions.clear()  # In place, since the finalizer holds it.
+        self._sessions.clear()  # Changed in place, since the finalizer holds this dict.
         self._sessions.update(sessions)
         for clear in self.on_redirect:
             clear()

@@ -1,4 +1,4 @@
-"""Hurrying a watcher when a notification names something that it waits for."""
+"""Waking a watcher when a notification names something that it waits for."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ from stepwell.runtime.settings import NodeSettings
 logger = logging.getLogger("stepwell")
 
 _PATIENCE = 0.1
-"""A wait that is over sooner than this is not worth a connection."""
+"""A wait that ends sooner than this is not worth opening a connection for."""
 
 
 class Topic(NamedTuple):
@@ -27,7 +27,7 @@ class Topic(NamedTuple):
 
 
 class Hints:
-    """One connection for all who wait, which closes a tick or two after the last has left."""
+    """One listening connection for all waiters. It closes a tick or two after the last leaves."""
 
     def __init__(
         self,
@@ -55,7 +55,8 @@ class Hints:
         try:
             yield
         finally:
-            self._wanted_lately = True  # A reader leaves for a moment with each piece of news.
+            # A reader briefly stops waiting after each update, so keep listening.
+            self._wanted_lately = True
             self._wanted[payload] -= 1
             if not self._wanted[payload]:
                 del self._wanted[payload]

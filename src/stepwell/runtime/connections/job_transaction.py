@@ -1,4 +1,4 @@
-"""A job's own transaction, on connections that the engine never needs."""
+"""A job's own transaction, on connections that the node's services never need."""
 
 import asyncio
 import logging
@@ -21,7 +21,8 @@ from stepwell.runtime.connections.pool import BlockingPool, Pool, SyncConnection
 
 logger = logging.getLogger("stepwell")
 
-# A job's commit waits for others' locks, as its own writes would.
+# The deadline is long because a job's commit waits for other transactions' locks, as its own writes
+# would.
 _COMMIT_DEADLINE = 60
 
 # For row-level security, the worker may have taken a role with no rights on our tables.
@@ -30,7 +31,7 @@ _SECONDS_BETWEEN_TRIES = 0.5
 
 
 class TransactionPools:
-    """One pool for async workers and one for plain ones. Each connects on first use."""
+    """One pool for async workers and one for plain workers. Each pool connects on first use."""
 
     def __init__(self, conninfo: str, schema: Schema, size: int, notify: bool) -> None:
         self.schema = schema
@@ -46,7 +47,7 @@ class TransactionPools:
 
 
 class OwnTransaction:
-    """Held as a psycopg transaction block, inside which the worker cannot call `commit()`."""
+    """A job's transaction. It is a psycopg transaction block, so the worker cannot `commit()`."""
 
     def __init__(self, pools: TransactionPools) -> None:
         self._pools = pools
@@ -57,7 +58,7 @@ class OwnTransaction:
         self._sync_beginning = threading.Lock()
         self._over = self._abandoned = self._warned = False
         self.broken = False
-        """Whether the database, and not the worker, is why the transaction failed."""
+        """Whether the transaction failed because of the database, rather than the worker."""
 
     async def connection(self) -> Connection:
         async with self._beginning:
@@ -86,11 +87,12 @@ class OwnTransaction:
         return self._conn
 
     async def end(self, outcome: Outcome | None) -> Finished | None:
-        """Commit with `outcome` if its claim holds. Without one, roll back."""
+        """Commit with `outcome` if the claim still holds. With no outcome, roll back."""
         self._over = True
         if (conn := self._conn) is None:
             return None
-        if self._abandoned:  # Or the cancel request could reach the connection's next user.
+        if self._abandoned:
+            # Close the connection, or the cancel request could reach its next user.
             connection.abort(conn)
         try:
             with Deadline(conn, _COMMIT_DEADLINE if outcome else 5):

@@ -1,6 +1,6 @@
-"""Running a statement through SQLAlchemy or Django, which therefore know of it and commit it.
+"""Running a statement through SQLAlchemy or Django, so that the ORM tracks and commits it.
 
-Neither is imported here: whoever holds one of their objects has imported them already.
+Neither library is imported here: a caller that holds one of their objects has already imported it.
 """
 
 import sys
@@ -18,7 +18,7 @@ _ASYNCIO = "sqlalchemy.ext.asyncio"
 _DRIVERS = ("psycopg", "psycopg2", "asyncpg")
 
 
-# These describe the ORMs' classes by shape, so that programs type-check without them.
+# These protocols describe the ORMs' classes, so that programs type-check without the ORMs.
 class SqlAlchemyConnection(Protocol):
     def exec_driver_sql(self, statement: str, /) -> Iterable[Any]: ...
 
@@ -50,7 +50,7 @@ def is_blocking_sqlalchemy(conn: object) -> bool:
 
 
 def is_django(conn: object) -> bool:
-    # The proxy's class also stands for caches.
+    # Django uses the same proxy class for caches, which have no `vendor`.
     return _is_a(conn, "django.db.backends.base.base", "BaseDatabaseWrapper") or (
         _is_a(conn, "django.utils.connection", "ConnectionProxy") and hasattr(conn, "vendor")
     )
@@ -61,7 +61,7 @@ def is_engine(conn: object) -> bool:
 
 
 async def as_blocking(conn: Any, work: Callable[[Any], T]) -> T:
-    """Give `work` the blocking face of an async SQLAlchemy object. The event loop goes on."""
+    """Call `work` with the blocking form of an async SQLAlchemy object. The loop is not blocked."""
     if _is_a(conn, _ASYNCIO, "async_scoped_session"):
         conn = conn()
     result: T = await conn.run_sync(work)
@@ -104,7 +104,10 @@ def _execute_on_django(conn: Any, schema: Schema, statement: Statement[T]) -> T:
 
 
 def _for_driver(schema: Schema, statement: Statement[Any], *, numbered: bool) -> tuple[str, Any]:
-    """Only psycopg and psycopg2 read `%(name)s` and `%%`, and only when there are parameters."""
+    """Return the SQL and parameters in the form that the driver expects.
+
+    Only psycopg and psycopg2 read `%(name)s` and `%%`, and only when there are parameters.
+    """
     sql, params = schema.render(statement), statement.params
     if params and not numbered:
         return sql, dict(params)

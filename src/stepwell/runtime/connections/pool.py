@@ -54,7 +54,7 @@ class Pool:
         self._lent: set[Connection] = set()
 
     async def run(self, statement: Statement[T], deadline: float | None = None) -> T:
-        """Commit a statement by itself, and again if it is chosen to break a deadlock."""
+        """Run a statement in its own transaction, and retry it if it is a deadlock's victim."""
         conn = await self.borrow()
         seconds = deadline or self._deadline
         try:
@@ -66,7 +66,7 @@ class Pool:
             await self.give_back(conn)
 
     async def borrow(self) -> Connection:
-        """Waits for as long as all are in use, but raises if the database cannot be reached."""
+        """Borrow a connection, waiting while all are in use. Raises if it cannot connect."""
         await self._free.acquire()
         try:
             conn = await self._working_connection()
@@ -99,7 +99,8 @@ class Pool:
             except PoolClosed:
                 raise DatabaseUnavailable("the connection pool has been closed") from None
             except PoolTimeout:
-                # The pool keeps the cause to itself. If this succeeds, it was only slow.
+                # The pool hides the cause of a timeout, so connect directly to raise it. If that
+                # succeeds, the pool was only slow.
                 await (await connection.connect(self._conninfo)).close()
                 continue
             if not connection.has_input(conn):
@@ -110,7 +111,7 @@ class Pool:
 
 
 class BlockingPool:
-    """Lends as `Pool` does, to threads."""
+    """A pool like `Pool` that lends blocking connections to threads."""
 
     def __init__(self, conninfo: str, size: int) -> None:
         self._pool: ConnectionPool[Any] = ConnectionPool(
@@ -123,7 +124,10 @@ class BlockingPool:
         self._free = threading.Semaphore(size)
 
     def borrow(self) -> SyncConnection | None:
-        """None if all stayed in use for a while: a thread must look whether to go on waiting."""
+        """Borrow a connection, or return None if all stay in use for a second.
+
+        A thread cannot be cancelled, so the caller must check whether to keep waiting.
+        """
         if not self._free.acquire(timeout=1):
             return None
         conn: SyncConnection
@@ -149,7 +153,7 @@ class BlockingPool:
 
 
 class DedicatedConnection:
-    """One connection, opened again when it has broken. For one task at a time."""
+    """One connection that is reopened after it breaks. Only one task may use it at a time."""
 
     def __init__(self, conninfo: str, schema: Schema, deadline: float) -> None:
         self.conninfo = conninfo

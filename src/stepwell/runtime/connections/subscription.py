@@ -17,7 +17,7 @@ class Subscription:
         on_begin: Callable[[], None],
         on_payload: Callable[[str], None],
     ) -> None:
-        """`on_begin` is called for each new connection, since much may have been missed."""
+        """`on_begin` is called for each new connection, as notifications may have been missed."""
         self._connection = connection
         self._deadline = deadline
         self._on_begin = on_begin
@@ -25,14 +25,20 @@ class Subscription:
         self._subscribed: Connection | None = None
 
     async def is_possible(self) -> bool:
-        """A LISTEN would stay on a pooler's connection, and be heard by its other clients."""
+        """Whether the connection can listen, which it cannot through a transaction pooler.
+
+        A LISTEN would stay on the pooler's server connection, and reach the pooler's other clients.
+        """
         conn = await self._connection.connection()
         return conn is self._subscribed or await pooler.keeps_session(
             conn, self._connection.conninfo
         )
 
     async def listen(self, channels: Iterable[str], seconds: float) -> None:
-        """Once it `is_possible`. Its opening query exposes a connection that died in silence."""
+        """Listen for `seconds`. Call this only after `is_possible` has returned True.
+
+        Each call repeats the LISTEN, which detects a connection that has died silently.
+        """
         conn = await self._connection.connection()
         commands = (sql.SQL("listen {}").format(sql.Identifier(name)) for name in channels)
         with Deadline(conn, seconds + self._deadline):

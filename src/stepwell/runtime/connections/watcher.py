@@ -1,4 +1,4 @@
-"""Waiting for rows to reach a state, with one query for all who wait."""
+"""Waiting for rows to reach a state, with one query for all the waiters."""
 
 import asyncio
 import time
@@ -20,7 +20,10 @@ _LONGEST_PAUSE = 0.25
 
 
 class Watcher(Generic[K, V]):
-    """Polls, since a NOTIFY for every ending would slow every commit. Young waits poll faster."""
+    """Polls for all waiters, more often while a wait is new.
+
+    Sending a NOTIFY whenever a job ends would slow every commit.
+    """
 
     def __init__(self, runner: Runner, look: PollQuery[K, V]) -> None:
         self._runner = runner
@@ -73,7 +76,7 @@ class Watcher(Generic[K, V]):
                     future.set_result(value)
             if self._waiting:
                 now = time.monotonic()
-                # However often it is woken, it leaves most of the time to others.
+                # However often the watcher is woken, it leaves most of the time to other work.
                 await asyncio.sleep(min(2 * (now - began), _LONGEST_PAUSE))
                 pause = min(max((now - self._newest) / 2, _SHORTEST_PAUSE), _LONGEST_PAUSE)
                 await self._waker.wait(pause)

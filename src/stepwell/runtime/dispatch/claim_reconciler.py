@@ -40,12 +40,13 @@ class ClaimReconciler:
         return self._settings.poll
 
     async def release_strays(self) -> float:
-        """Give back the jobs of claims that committed after their reply was given up on."""
+        """Release the jobs whose claim committed after the node stopped waiting for the reply."""
         owned = await self._scan.run(claim.claims_of(self._node_id))
-        # Once that exchange is over, the node has heard of every claim that it ever will.
+        # Wait for the exchange under way. After it, a claim in `owned` that the node does not know
+        # of will never reach the node.
         async with self._exchange_under_way:
             held = {(each.claim.id, each.claim.token) for each in self._executor.held.values()}
-        # Most were finished meanwhile, and their token no longer holds.
+        # Most of the unheld jobs have finished since the scan, so their tokens no longer hold.
         if unheld := [pair for pair in owned if pair not in held]:
             tokens = await self._runner.run(claim.tokens_of([job_id for job_id, _ in unheld]))
             if strays := [Outcome(*pair, "released") for pair in unheld if pair in tokens.items()]:

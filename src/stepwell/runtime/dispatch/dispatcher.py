@@ -1,6 +1,6 @@
 """The node's hot path: one round trip commits the outcomes that are ready and claims more jobs.
 
-There is no timer. What ends while one exchange is under way goes in the next.
+No timer batches the outcomes. Attempts that end during one exchange are committed in the next.
 """
 
 import asyncio
@@ -80,25 +80,25 @@ class Dispatcher:
         }
 
     async def poll(self) -> float:
-        """Bounds every delay, whatever becomes of notifications."""
+        """Make every queue claim again, which bounds the delay when notifications are lost."""
         self._poll_due = True
         self._producers.claim_again()
         return self._settings.poll
 
     async def run(self) -> float:
-        """Exchange for as long as nothing fails, and return now and then to show that."""
+        """Run exchanges. Returns now and then, so that `supervise` resets its backoff."""
         for _ in range(1 if self._in_doubt else 1000):
             await self._until_due()
             async with self.under_way:
                 await self._exchange()
             if not self._executor.ready:
-                # New jobs start first, and the quickest make the next group.
+                # Let the new jobs start, so that the quickest of them join the next group.
                 await asyncio.sleep(0)
         return 0
 
     async def _until_due(self) -> None:
         while not self._is_due():
-            # Nothing wakes this when a lapsed lease is renewed.
+            # Renewing a lapsed lease does not wake the dispatcher, so check at each tick.
             await self._waker.wait(None if self._has_lease() else self._settings.tick)
 
     def _claiming(self) -> bool:
@@ -131,16 +131,20 @@ class Dispatcher:
         except Exception as error:
             await self.poll()
             if isinstance(error, DatabaseUnavailable) or not self._group:
-                # The group is sent again. If it did commit, its tokens no longer hold.
+                # The group will be sent again. That is safe: if it did commit, its tokens no longer
+                # hold.
                 self._in_doubt = True
-                await self._connection.close()  # A standby, after a failover, would fail for ever.
+                # Reconnect, since after a failover this server may be a standby that fails every
+                # exchange.
+                await self._connection.close()
                 raise
             if not is_transient(error):
                 logger.warning("a group of outcomes was refused, and is tried in parts: %s", error)
             self._finish_retrier.take(self._group)
             self._group = []
             return
-        # A sweep misses nothing only if the wake-ups are read from before it began.
+        # A sweep misses no job only if the wake-up cursor is older than the sweep, so the first
+        # exchange triggers another sweep.
         first = self._wakeup_cursor.snapshot is None
         self._absorb(reply, requests)
         if first or self._in_doubt or time.monotonic() - self.exchanged_at > WAKEUPS_KEPT / 2:
@@ -150,7 +154,8 @@ class Dispatcher:
 
     def _gather_group(self) -> None:
         ready, held = self._executor.ready, self._executor.held
-        # Half at a time, so that workers run here while the database commits the other half.
+        # Commit half of the held jobs at a time, so that workers run one half while the database
+        # commits the other.
         size = min(max((len(held) + 1) // 2, _SMALLEST_HALF), _LARGEST_GROUP)
         while ready and len(self._group) < size:
             attempt = ready.popleft()
@@ -189,7 +194,8 @@ class Dispatcher:
         for producer in self._in_lock_order:
             producer.learn(reply)
         for request in requests:
-            # Paused, newly limited, or its slots went to others.
+            # The claim was skipped: the queue is paused, has a new limit, or its slots went to
+            # other jobs.
             if isinstance(request, ClaimRequest) and request.queue not in reply.scans:
                 self._producers[request.queue].expect_jobs()
         self._executor.start(reply.claims)

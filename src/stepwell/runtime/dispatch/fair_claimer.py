@@ -1,4 +1,4 @@
-"""What a node keeps for a queue that it claims from fairly: its lanes, and its share."""
+"""A node's state for fair claims on one queue: the lanes, and its share of the running jobs."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,13 +13,13 @@ class FairClaimer:
     def __init__(self, wake: Callable[[], None]) -> None:
         self.lanes = RoundRobin(wake)
         self.keeps_share = False
-        """Whether a limit counts running jobs."""
+        """Whether the queue has a limit on running jobs, so that the node must report its share."""
         self._limits: Mapping[str, Any] | None = None
         self._held_back = False
         self._epoch = 0
         self._unanswered = False
         self._share = Counter[str]()
-        """As the database has it, unless `_in_doubt`."""
+        """This node's running jobs by partition, as the database has them unless `_in_doubt`."""
         self._in_doubt = True
 
     @property
@@ -31,14 +31,19 @@ class FairClaimer:
         return self._limits is not None or self.lanes.has_partitions
 
     def owes_report(self, busy: int) -> bool:
-        # Only a claim adds a job, and that is in the share, so a count that differs has fallen.
+        # Only a claim adds a running job, and `learn` adds that job to the share. So if the counts
+        # differ, jobs have ended.
         return self.keeps_share and (self._in_doubt or busy != self._share.total())
 
     def doubt_share(self) -> None:
         self._in_doubt = True
 
     def share(self, running: Counter[str]) -> Share:
-        """The next report. The partitions that it frees a slot in can use it in the same claim."""
+        """Return the next report of the node's running jobs.
+
+        Partitions in which a job has ended are unparked, so that the same claim can use their
+        slots.
+        """
         self.lanes.unpark(self._share - running)
         self._share, self._in_doubt = running, False
         self._epoch += self._unanswered

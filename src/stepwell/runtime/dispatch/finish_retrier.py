@@ -1,4 +1,4 @@
-"""Outcomes that must not hold up a group: large ones, blocked ones, and those that are refused."""
+"""Committing large, blocked or refused outcomes separately, so that they do not delay a group."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ _LONGEST_PAUSE = 1.0
 async def finish_apart(
     runner: Runner, outcomes: Sequence[Outcome], notify: bool
 ) -> AsyncIterator[tuple[Outcome, Finished | Exception]]:
-    """Commit the outcomes, halving whatever fails, so that an error reaches only its own job."""
+    """Commit the outcomes, splitting a failed group in half so that an error affects one job."""
     answer: Finished | Exception
     try:
         answer = await runner.run(finish(outcomes, notify, wait=False), DEADLINE)
@@ -55,7 +55,7 @@ class FinishRetrier:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _try(self, attempts: Sequence[Attempt]) -> list[Attempt]:
-        """Returns those to try again."""
+        """Try to commit the outcomes, and return the attempts that must be tried again."""
         left = {attempt.outcome: attempt for attempt in attempts if attempt.outcome}
         async for outcome, answer in finish_apart(self._runner, list(left), self._notify):
             if isinstance(answer, Finished):

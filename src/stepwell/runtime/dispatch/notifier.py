@@ -1,4 +1,4 @@
-"""Listening for hints. They only make things sooner: polling finds all that they tell of."""
+"""Listening for notifications. They only cut latency: polling finds everything that they report."""
 
 import logging
 import secrets
@@ -33,7 +33,7 @@ class Notifier:
         on_jobs: Callable[[Iterable[str] | None], None],
         on_control: Callable[[], None],
     ) -> None:
-        """`connection` only listens. `runner` takes the way that jobs do, and sends the probes."""
+        """`connection` only listens. `runner` sends the probes, by the same route as enqueues."""
         self._connection = connection
         self._runner = runner
         self._settings = settings
@@ -42,12 +42,12 @@ class Notifier:
         self._on_control = on_control
         self._subscription = Subscription(connection, settings.deadline, self._begin, self._hear)
         self._channel: str | None = None
-        # A channel of its own, or each node would be woken by every other's probes.
+        # Each node has its own probe channel, or every node's probes would wake all the others.
         self._probe_channel = f"stepwell_probe_{secrets.token_hex(8)}"
         self._unanswered = 0
         self._obstacle = _UNHEARD
         self.deafness: str | None = None
-        """While the listener is deaf: why, and what to do."""
+        """While the listener gets no notifications, a message with the cause and the remedy."""
 
     async def listen(self) -> float:
         self._channel = self._channel or await self._runner.run(claim.channel())
@@ -58,7 +58,7 @@ class Notifier:
                 await self._subscription.listen(channels, self._settings.beat)
                 return 0
         except (DatabaseUnavailable, psycopg.Error) as error:
-            # Whether this is deafness or an outage is for the probes to say.
+            # The probes decide whether only the listener is failing or the database is down.
             self._obstacle = str(error)
             await self._connection.close()
             return self._settings.tick / 2
@@ -68,7 +68,11 @@ class Notifier:
         return self._settings.lease
 
     async def probe(self) -> float:
-        """Counts probes and not seconds, so that no outage or blocked loop passes for deafness."""
+        """Send the listener a test notification, and report it as deaf if it misses several.
+
+        Probes are counted instead of seconds, so that an outage or a blocked event loop is not
+        mistaken for a deaf listener.
+        """
         if self._unanswered >= _PROBES_TO_MISS:
             self._unanswered = 0
             self._report_deafness()
@@ -82,7 +86,7 @@ class Notifier:
 
     def _begin(self) -> None:
         self._unanswered = 0
-        self._on_jobs(None)  # For what was said while nobody listened.
+        self._on_jobs(None)  # Notifications may have been missed while not listening.
 
     def _hear(self, payload: str) -> None:
         self._unanswered = 0

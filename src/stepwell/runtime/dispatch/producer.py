@@ -22,7 +22,11 @@ _UNSET = Control()
 
 
 class Producer:
-    """It makes fair claims while the queue has a limit or a partition, and else uses its cursor."""
+    """Plans the claims for one queue.
+
+    The producer makes fair claims while the queue has partitions or a limit across nodes. Otherwise
+    it claims from its cursor.
+    """
 
     def __init__(self, queue: str, limit: int, wake: Callable[[], None]) -> None:
         self.queue = queue
@@ -48,11 +52,11 @@ class Producer:
         return 0 if self._backlog or (self._fair and self._fair.has_work) else self.free
 
     def positions(self) -> dict[int, Position]:
-        """How far the cursor has come, while it is in use."""
+        """Return the cursor's position for each priority. Empty while fair claims are in use."""
         return {} if self._fair else self._cursor.positions()
 
     def has_request(self, claiming: bool) -> bool:
-        """Whether it has a claim to make, or a share to report."""
+        """Whether the producer has a claim to make, or a share to report."""
         expecting = self._backlog or self._hinted
         if fair := self._fair:
             if fair.owes_report(self.busy):
@@ -61,7 +65,7 @@ class Producer:
         return claiming and expecting and self.free > 0
 
     def hint(self) -> None:
-        """Someone says that there are new jobs, or slots under a limit."""
+        """Note that the queue may have new jobs, or free slots under a limit."""
         self._hinted = True
         self._wake()
 
@@ -75,9 +79,11 @@ class Producer:
     def claim_request(
         self, claiming: bool, may_take_suspect: bool, running_in: Callable[[str], Counter[str]]
     ) -> ClaimRequest | FairClaimRequest:
-        """The next claim. Whatever is heard while it is under way calls for another."""
+        """Build the next claim. A hint that arrives while it is under way causes another claim."""
         suspects = self._suspects and may_take_suspect
-        staging = self._backlog  # After a mere hint, the wake-ups tell of any scheduled job.
+        # A claim that follows only a hint need not ask when the next job falls due, because the
+        # wake-ups report any newly scheduled job.
+        staging = self._backlog
         free = self.free if claiming else 0
         if free:
             self._backlog = self._hinted = False
@@ -89,7 +95,7 @@ class Producer:
         return ClaimRequest(self.queue, free, self._cursor.ranges(), suspects, self.busy, staging)
 
     def learn(self, reply: ExchangeResult) -> None:
-        """Take in an exchange, before its claims start."""
+        """Update the producer from an exchange's result, before the claimed jobs start."""
         control = reply.controls.get(self.queue, _UNSET)
         self.paused = control.paused
         self.limit = control.limit or self._configured_limit
@@ -110,14 +116,18 @@ class Producer:
                 self.expect_jobs(suspects=True)
 
     def find(self, ranges: Sequence[LaneRange]) -> None:
-        """Take in a sweep."""
+        """Record the ranges in which a sweep found jobs."""
         if self._fair or _any_partition(ranges):
             self._fair_claimer().lanes.add(ranges)
         elif self._cursor.add(span for _, span in ranges):
             self.expect_jobs()
 
     def _learn_of_scan(self, woken: Sequence[LaneRange], scan: Scan | None) -> None:
-        """The claim saw every woken job of no partition that was ahead of the cursor."""
+        """Update the cursor from the wake-ups and the claim's scan.
+
+        The claim has already seen every woken job that has no partition and was ahead of the
+        cursor.
+        """
         spans = [span for partition, span in woken if partition == NO_PARTITION]
         if spans and (self._cursor.add(spans) or scan is None):
             self._backlog = True
@@ -141,7 +151,7 @@ class Producer:
         return self._fair
 
     def _wake_in(self, seconds: float) -> None:
-        """All the staging there is: due time is part of a claim's condition."""
+        """Claim again later. Scheduled jobs need only this timer, as a claim checks due times."""
         if self._stager is not None:
             self._stager.cancel()
         self._stager = asyncio.get_running_loop().call_later(seconds, self.expect_jobs)

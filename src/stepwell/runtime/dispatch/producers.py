@@ -18,7 +18,7 @@ class Producers(dict[str, Producer]):
         self[queue].busy -= 1
 
     def hint(self, queues: Iterable[str] | None = None) -> None:
-        """Say that these queues, or any queue, may have new jobs."""
+        """Note that these queues may have new jobs. None means every queue."""
         for queue in self if queues is None else queues:
             if producer := self.get(queue):
                 producer.hint()

@@ -17,9 +17,9 @@ from stepwell.queue.lifecycle.lanes import (
 )
 
 _MOST_RANGES = 8
-# Other nodes empty lanes too, and a claim should not come up short for that.
+# Extra lanes to request, so that a claim still fills its slots when other nodes have emptied some.
 _SPARE_LANES = 16
-# So that no timer long outlives a node that has stopped.
+# Caps each timer, so that none outlives a stopped node for long.
 LONGEST_SLEEP = 600
 
 
@@ -32,7 +32,10 @@ class _Lane:
 
 
 class RoundRobin:
-    """A lane is ready, asleep until a time, or parked while its partition is at its limit."""
+    """The lanes of one queue, served round robin within each priority.
+
+    A lane is ready, asleep until a given time, or parked while its partition is at its limit.
+    """
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
@@ -51,14 +54,17 @@ class RoundRobin:
         return len(self._lanes) > sum((NO_PARTITION, each) in self._lanes for each in PRIORITIES)
 
     def cursor(self, now: int) -> Cursor:
-        """Takes over the jobs of no partition. Those not due by `now` are ahead of it."""
+        """Return a cursor that takes over the jobs that have no partition.
+
+        Jobs that are not due by `now` are ahead of the cursor.
+        """
         cursor = Cursor()
         cursor.advance(now, None)
         cursor.add(span for lane in self._lanes.values() for span in lane.ranges)
         return cursor
 
     def add(self, ranges: Iterable[LaneRange]) -> None:
-        """Note where jobs have appeared. A claim that is under way has not looked there."""
+        """Note where jobs have appeared. Deferred during a claim, which has not looked there."""
         if self._requested:
             self._deferred += ranges
             return
@@ -70,8 +76,8 @@ class RoundRobin:
             lane.ranges = merged([*lane.ranges, span], _MOST_RANGES)
 
     def next_lanes(self, free: int) -> list[LaneRequest]:
-        """The lanes to claim from next, the most urgent priority first."""
-        self._end_claim()  # The last one may have failed.
+        """Return the lanes to claim from next, the most urgent priority first."""
+        self._end_claim()  # The previous claim may have failed.
         requests: list[LaneRequest] = []
         for ready in self._ready if free else ():
             for place, lane in enumerate(islice(ready, free + _SPARE_LANES - len(requests))):
@@ -115,7 +121,7 @@ class RoundRobin:
             ready.move_to_end(lane)
 
     def _make_ready(self, lane: _Lane) -> None:
-        """It keeps its place if it has one."""
+        """Mark the lane as ready. A lane that is already ready keeps its place in the order."""
         if lane.timer is not None:
             lane.timer.cancel()
             lane.timer = None

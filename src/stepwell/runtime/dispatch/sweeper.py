@@ -1,7 +1,7 @@
-"""The safety net for jobs behind a cursor that no wake-up speaks of.
+"""The safety net for jobs that are behind a cursor and have no wake-up.
 
-A claim skips a locked row, and whoever locked it may then roll back. It is also how a
-new node learns which partitions have jobs.
+Such a job is left when a claim skips a locked row, and the transaction that locked it then rolls
+back. The sweep is also how a new node learns which partitions have jobs.
 """
 
 from collections import defaultdict
@@ -25,7 +25,7 @@ class Sweeper:
         settings: NodeSettings,
     ) -> None:
         self._producers = list(producers)
-        # By queue and page, since the dead rows may all lie in one.
+        # Each page of each queue is timed separately, since one page may have all the dead rows.
         self._scans = defaultdict[tuple[str, int], CostlyScan](
             lambda: CostlyScan(runner, settings.deadline)
         )
@@ -37,7 +37,10 @@ class Sweeper:
         return max(self._shortest_pause, sum(pauses))
 
     async def _sweep(self, producer: Producer) -> float:
-        """In pages, so that no number of partitions passes a deadline or blocks the loop."""
+        """Sweep one queue, and return the pause that its cost calls for.
+
+        Paging keeps a queue with many partitions from exceeding a deadline or blocking the loop.
+        """
         start, page, pause = NO_PARTITION, 0, 0.0
         while True:
             scan = self._scans[producer.queue, page]

@@ -1,4 +1,4 @@
-"""Running the checks. They change nothing."""
+"""Running the doctor's checks, which change nothing in the database."""
 
 from typing import TypeVar
 

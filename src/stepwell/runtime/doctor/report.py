@@ -1,4 +1,4 @@
-"""What a check gives."""
+"""The result of a check, and its findings."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""Whether dead rows can be removed, and are."""
+"""Whether vacuum can remove dead rows, and whether it keeps up."""
 
 from stepwell.queue.storage.horizon import Holder, Horizon
 from stepwell.queue.storage.tables import Table

@@ -1,4 +1,4 @@
-"""The account that PostgreSQL runs under: ours, or `nobody` for root, whom it refuses."""
+"""The account that runs PostgreSQL: the current user, or `nobody` since PostgreSQL refuses root."""
 
 import os
 import pwd
@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from stepwell.errors import ConfigError
 
-# For what `nobody` cannot reach where it is. Unlike /var/tmp, nothing expires here.
+# Holds the files whose usual place `nobody` cannot reach. Unlike in /var/tmp, nothing expires here.
 REACHABLE_FOLDER = Path("/var/lib/stepwell")
 
 
@@ -38,7 +38,10 @@ class SystemUser:
         return self.uid == os.geteuid()
 
     def process_options(self) -> dict[str, Any]:
-        """Arguments for `subprocess.run`. The user's PG* variables are meant for other servers."""
+        """Return arguments for `subprocess.run`.
+
+        The user's PG* variables are left out, since they are meant for other servers.
+        """
         inherited = {name: value for name, value in os.environ.items() if name[:2] != "PG"}
         options = {"cwd": "/", "env": inherited | {"LC_ALL": "C", "TZ": "UTC"}}
         if self.is_ours:
@@ -68,7 +71,8 @@ class SystemUser:
         if self.can_reach(path.parent):
             self.make_private_folder(path)
             return
-        # What was to live among temporary files should not outlast them.
+        # Data that was meant for /tmp stays in /tmp, so that it is cleaned up with other temporary
+        # files.
         parent = Path("/tmp") if path.is_relative_to("/tmp") else reachable_folder()
         elsewhere = tempfile.mkdtemp(prefix="stepwell-data-", dir=parent)
         os.chown(elsewhere, self.uid, -1)

@@ -15,13 +15,13 @@ PARTS = (PROGRAMS.parent, Path(f"{PACKAGE}.libs"), Path(PACKAGE, ".dylibs"))
 
 
 def bundled_programs() -> Path | None:
-    # Located, never imported: only its programs are wanted.
+    # The package is located but never imported, since only its programs are needed.
     spec = importlib.util.find_spec(PACKAGE)
     return Path(spec.origin).resolve().parent.parent / PROGRAMS if spec and spec.origin else None
 
 
 def reachable_copy(programs: Path) -> Path:
-    """The same programs where `nobody` can run them, so that no user's folder need be opened."""
+    """Copy the programs to where `nobody` can run them, so no user's folder need be opened up."""
     digest = hashlib.sha256((programs / "postgres").read_bytes()).hexdigest()[:16]
     copy = reachable_folder() / f"programs-{digest}"
     if not copy.exists():

@@ -18,13 +18,16 @@ from stepwell.runtime.embedded.lifetime.layout import Layout
 from stepwell.runtime.embedded.lifetime.locks import open_lock, try_lock
 from stepwell.runtime.embedded.programs import find_programs
 
-PORT = 5432  # Only names the socket.
+PORT = 5432  # The port only names the Unix socket.
 START_TIMEOUT = 120
 INITDB_OPTIONS = ("--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C")
 
 
 class Cluster:
-    """It runs until `stop()`. `settings` are PostgreSQL's own, and apply from the next start."""
+    """A PostgreSQL cluster that, once started, runs until `stop()`.
+
+    `settings` are PostgreSQL's own settings, and apply from the next start.
+    """
 
     def __init__(self, directory: Path, settings: Mapping[str, object] | None = None) -> None:
         self.directory = Path(directory).resolve()
@@ -37,7 +40,7 @@ class Cluster:
         return f"postgresql:///postgres?host={self._layout.socket_folder}&port={PORT}&user=postgres"
 
     def start(self) -> str:
-        """Return the URL once it accepts connections. Create the cluster if there is none."""
+        """Start the server, creating the cluster if needed. Returns the URL once it is ready."""
         with explaining_failure(self.directory):
             self.directory.mkdir(parents=True, exist_ok=True)
             deadline = time.monotonic() + START_TIMEOUT
@@ -55,7 +58,10 @@ class Cluster:
             raise self._failure(f"was not ready after {START_TIMEOUT} s")
 
     def stop(self, mode: Literal["fast", "immediate"] = "fast") -> None:
-        """`immediate` is a crash: the next start recovers from the write-ahead log."""
+        """Stop the server.
+
+        The `immediate` mode acts like a crash: the next start recovers from the write-ahead log.
+        """
         if mode not in ("fast", "immediate"):
             raise ConfigError(f'the mode must be "fast" or "immediate", not {mode!r}')
         if self._layout.server_lock.exists():
@@ -103,14 +109,15 @@ class Cluster:
             )
 
     def _create(self, programs: Path, lock: FileIO) -> None:
-        # Made aside and renamed, so that an interrupted initdb never passes for a cluster.
+        # The cluster is built in another folder and then renamed, so that an interrupted initdb is
+        # never mistaken for a cluster.
         staging = self._layout.home.resolve() / "unfinished"
         shutil.rmtree(staging, ignore_errors=True)
         sync = ["--no-sync"] if self._layout.temporary_marker.exists() else []
         initdb = subprocess.run(
             [programs / "initdb", *INITDB_OPTIONS, *sync, staging],
             capture_output=True,
-            pass_fds=[lock.fileno()],  # If we are killed, the next starter waits for it.
+            pass_fds=[lock.fileno()],  # If we are killed, the next start waits for initdb.
             **self._account.process_options(),
         )
         if initdb.returncode != 0:
@@ -119,13 +126,14 @@ class Cluster:
         staging.rename(self._layout.data)
 
     def _forget_crashed_server(self) -> None:
-        # We hold the lock, so it is gone. PostgreSQL would trust a reused process id instead.
+        # We hold the lock, so the old server is gone. PostgreSQL itself would go by the process id
+        # in these files, which may have been reused.
         if self._has_our_pid_file():
             (self._layout.socket_folder / f".s.PGSQL.{PORT}.lock").unlink(missing_ok=True)
             (self._layout.data / "postmaster.pid").unlink()
 
     def _has_our_pid_file(self) -> bool:
-        """False also for a server that someone started on this data by hand."""
+        """Whether the pid file is from a server that stepwell started, not one started by hand."""
         try:
             lines = (self._layout.data / "postmaster.pid").read_bytes().splitlines()
         except FileNotFoundError:

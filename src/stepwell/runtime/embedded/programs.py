@@ -31,7 +31,7 @@ WAYS_TO_GET_ONE = (
 
 
 def find_programs(data: Path, account: SystemUser) -> Path:
-    """The preferred build that can run `data`, which needs the major version that made it."""
+    """Return the preferred build that can run `data`. Existing data fixes the major version."""
     version_file = data / "PG_VERSION"
     needed = int(version_file.read_text()) if version_file.exists() else None
     unfit: dict[Path, str] = {}
@@ -45,7 +45,7 @@ def find_programs(data: Path, account: SystemUser) -> Path:
         elif folder == bundled_programs():
             return reachable_copy(folder)
         else:
-            # No copy would help: conda's builds, for one, have their location compiled in.
+            # Copying would not help: conda's builds, for example, have their location compiled in.
             unfit[folder] = f'{version} in {folder} (out of reach for the user "nobody")'
 
     found = ", ".join(unfit.values()) or "none"
@@ -62,7 +62,10 @@ def find_programs(data: Path, account: SystemUser) -> Path:
 
 
 def major_version(folder: Path) -> int | None:
-    """None unless the folder has a server that runs. Some have only the client programs."""
+    """Return the server's major version, or None if the folder has no working server.
+
+    Some installations have only the client programs.
+    """
     if not os.access(folder / "initdb", os.X_OK):
         return None
     try:

@@ -16,7 +16,7 @@ DEFAULT_DIRECTORY = Path(".stepwell")
 
 
 class EmbeddedServer:
-    """The server of a folder. Constructing it starts nothing."""
+    """The shared server whose data is in one folder. Constructing this object starts nothing."""
 
     def __init__(self, directory: Path = DEFAULT_DIRECTORY) -> None:
         self._cluster = Cluster(directory)
@@ -37,7 +37,7 @@ class EmbeddedServer:
     def temporary(cls) -> Iterator[Self]:
         """A started server whose data is removed when its last user is gone."""
         directory = Path(tempfile.mkdtemp(prefix="stepwell-"))
-        directory.chmod(0o711)  # For root's server, which runs as another user.
+        directory.chmod(0o711)  # Under root, the server runs as another user.
         Layout(directory).temporary_marker.touch()
         with cls(directory) as server:
             yield server
@@ -49,7 +49,7 @@ class EmbeddedServer:
             if self._share is None:
                 self._make_directory()
                 self._share = ServerShare(self._layout)
-                # Also keeps the share alive when the caller holds on to the URL alone.
+                # Registering also keeps the share alive if the caller keeps only the URL.
                 atexit.register(self.close)
             try:
                 with self._share.starting():
@@ -60,7 +60,7 @@ class EmbeddedServer:
                 raise
 
     def close(self) -> None:
-        """Give up this share. The server stops if it was the last."""
+        """Give up this share of the server. The server stops if no other share is left."""
         with self._mutex:
             share, self._share = self._share, None
             if share is not None:

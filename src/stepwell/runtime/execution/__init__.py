@@ -1,1 +1,1 @@
-"""Running claimed jobs, from calling a worker to judging its outcome."""
+"""Running claimed jobs, from calling a worker to building its outcome."""

@@ -35,21 +35,21 @@ class Owner(Host, Protocol):
     hooks: Hooks
 
     def report(self, attempt: "Attempt") -> None:
-        """Its outcome is ready to be committed."""
+        """Queue the attempt's outcome to be committed."""
 
     def free_slot(self, attempt: "Attempt") -> None:
-        """It no longer needs its slot."""
+        """Free the slot that the attempt held."""
 
     def forget(self, attempt: "Attempt", verdict: Verdict) -> None:
-        """Its outcome has been committed, or its claim is lost."""
+        """Drop an attempt whose outcome has been committed, or whose claim is lost."""
 
     def hint(self) -> None:
-        """Jobs may have been enqueued outside an exchange."""
+        """Note that jobs may have been enqueued outside an exchange."""
 
 
 @dataclass(slots=True)
 class AttemptResult:
-    """How an attempt ended, as the objects themselves."""
+    """How an attempt ended, with the original value or exception instead of its stored form."""
 
     value: Any = None
     error: BaseException | None = None
@@ -57,7 +57,11 @@ class AttemptResult:
 
 
 class Attempt:
-    """It has exactly one outcome: the worker's, or that of whatever interrupted it first."""
+    """One attempt at a job.
+
+    An attempt has exactly one outcome: the worker's, or that of the first interruption, such as a
+    timeout or a release.
+    """
 
     __slots__ = (
         "_committing",
@@ -85,7 +89,10 @@ class Attempt:
         self.job = worker.job_type(claim, owner)
         self.outcome: Outcome | None = None
         self.result: AttemptResult | None = None
-        """Filled in if set. A node sets none, since an error keeps its worker's frames alive."""
+        """The attempt fills this in if a caller has set it.
+
+        A node leaves it as None, since a stored error keeps the worker's frames alive.
+        """
         self._worker = worker
         self._owner = owner
         self._gatherer = gatherer
@@ -93,7 +100,8 @@ class Attempt:
         self._timer: asyncio.TimerHandle | None = None
         self._trace: telemetry.Processing | None = None
         self._running = self._committing = self._stuck = False
-        # The slot is free when the worker has returned and the outcome is on its way.
+        # The slot is freed after two calls of `release_slot`: one when the worker has returned, and
+        # one when the outcome is sent to be committed.
         self._holds = 2
 
     async def run(self, observers: providers.Observers) -> None:
@@ -111,7 +119,7 @@ class Attempt:
             self.release_slot()
 
     def release(self) -> None:
-        """Give the job back with no attempt spent. If the claim is lost, that changes nothing."""
+        """Put the job back without spending an attempt. This has no effect if the claim is lost."""
         if self.outcome is None and not self._committing:
             self._interrupt(Outcome(self.claim.id, self.claim.token, "released"))
 
@@ -121,7 +129,7 @@ class Attempt:
             self._owner.free_slot(self)
 
     def fail_instead(self, error: BaseException) -> None:
-        """The database refuses the outcome, and will go on refusing it."""
+        """Replace the outcome with a failure, because the database will always refuse it."""
         self.outcome = self._failure(error)
 
     def settle(self, finished: Finished) -> None:
@@ -137,11 +145,11 @@ class Attempt:
         if verdict == "completed" and self._on_commit is not None:
             try:
                 self._on_commit(finished.replies.get(str(self.claim.id)))
-            except BaseException:  # It runs in the exchange, which nothing may end.
+            except BaseException:  # The callback runs in the dispatcher, which must not fail.
                 logger.exception("the on_commit of job %d failed", self.claim.id)
 
     async def _work(self, traced: bool) -> Outcome | None:
-        """The worker's outcome, or None if it was interrupted."""
+        """Call the worker and return its outcome, or None if the attempt was interrupted."""
         claim, worker, called = self.claim, self._worker, False
         self._running = True
         current_claim.set(claim)
@@ -163,9 +171,10 @@ class Attempt:
                 if (attached := self.job.attachment) is not None:
                     self._on_commit = attached.on_commit
                 return outcomes.returned(claim, value, attached, trace, self.job._keyring)
-        except BaseException as error:  # SystemExit and CancelledError too: a job ends no node.
+        except BaseException as error:
+            # Includes SystemExit and CancelledError: a job must not stop the node.
             if asyncio.current_task(self._owner.loop) is not self.task:
-                raise  # The task is being collected, after its loop has closed.
+                raise  # The task is being garbage-collected after its loop has closed.
             if self.outcome is None:
                 if traced and self._trace is None:
                     self._trace = telemetry.Processing(claim, self._owner.name)
@@ -174,7 +183,8 @@ class Attempt:
                 return self._failure(error)
         finally:
             self._running = False
-            # Its payload is encoded by now, and its `on_commit` may close a cycle through the job.
+            # The outcome has the attachment's payload by now, and its `on_commit` may form a
+            # reference cycle through the job.
             self.job.attachment = None
             if self._timer is not None:
                 self._timer.cancel()
@@ -214,7 +224,8 @@ class Attempt:
                 outcome = outcomes.rescued(self.claim, "its transaction was broken off")
             self._conclude(outcome)
         elif finished.verdict(outcome) == "cancelled":
-            # Its attachment was refused. The writes are rolled back, and it is refused again.
+            # The job's attachment was refused, so its writes were rolled back. The outcome goes to
+            # an exchange, where the attachment is refused again.
             self._conclude(outcome)
         else:
             self.outcome = outcome
@@ -230,7 +241,9 @@ class Attempt:
         backoff, keyring = self._worker.backoff, self.job._keyring
         try:
             return outcomes.raised(self.claim, error, backoff, keyring)
-        except Exception:  # Such as from its own __getattr__. The attempt still needs an outcome.
+        except Exception:
+            # Describing the error can fail, such as in its `__getattr__`. The attempt still needs
+            # an outcome.
             stand_in = type(type(error).__name__, (Exception,), {})("it cannot be described")
             return outcomes.raised(self.claim, stand_in, backoff, keyring)
 
@@ -242,7 +255,7 @@ class Attempt:
         if self._gatherer is None:
             self._set_timer()
             return partial(self._worker.body.call, self.job, **arguments)
-        self._set_timer(self._gatherer.wait)  # And again as its chunk starts.
+        self._set_timer(self._gatherer.wait)  # The timer restarts when the job's chunk starts.
         return partial(self._gatherer.join, self.job, arguments, self._set_timer)
 
     def _set_timer(self, extra: float = 0) -> None:

@@ -16,14 +16,14 @@ logger = logging.getLogger("stepwell")
 
 
 class DeadLetters:
-    """Hooks run after the commit and apart from it, so that a slow one holds no slot."""
+    """Calls the `on_discard` hooks in their own tasks after the commit, so they hold no slot."""
 
     def __init__(self, hooks: Hooks, runner: Runner) -> None:
         self._hooks = hooks
         self._runner = runner
         self.tasks = Tasks()
         self.rescue_under_way = asyncio.Lock()
-        """Held from before a rescue commits until its discards are handed over."""
+        """Held from before a rescue commits until its discarded jobs are passed to `announce`."""
 
     def announce(self, claim: Claim) -> None:
         telemetry.count_discarded(claim.queue, claim.worker)

@@ -1,4 +1,4 @@
-"""Opening an encrypted job for an attempt, and putting it back if a key is missing."""
+"""Decrypting a job for an attempt, and postponing the job if a key is missing."""
 
 import logging
 
@@ -14,16 +14,21 @@ SECONDS_WITHOUT_KEY = 30
 
 
 def decrypt(job: Job, args: str, keyring: Keyring) -> str:
-    """Gives the plain arguments. From here on, whatever the attempt stores is encrypted."""
+    """Return the decrypted arguments. From here on, whatever the attempt stores is encrypted."""
     args = keyring.decrypt_arguments(args)
     checkpoint = job._checkpoint and keyring.decrypt(job._checkpoint)
-    keyring.current()  # A job that came in plain text must not run if its result cannot be kept.
+    # Raises if there is no key. Even a job that was enqueued in plain text must not run if its
+    # result cannot be encrypted.
+    keyring.current()
     job._claim, job._checkpoint, job._keyring = job._claim._replace(args=args), checkpoint, keyring
     return args
 
 
 def postponed(claim: Claim, error: MissingKey) -> Outcome:
-    """It spends no attempt, since the fault is the node's, and another node may have the key."""
+    """Return an outcome that postpones the job without spending an attempt.
+
+    The missing key is this node's fault, and another node may have it.
+    """
     delay = SECONDS_WITHOUT_KEY
     logger.error("job %d (%s) is put off for %d s: %s", claim.id, claim.worker, delay, error)
     note = job_error.note("MissingKey", str(error))

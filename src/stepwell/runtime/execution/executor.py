@@ -55,16 +55,16 @@ class Executor:
         self.loop = asyncio.get_running_loop()
         self.pool = pool
         self.job_pool = job_pool
-        """For calls that workers make. Those may wait on a lock, and must starve no service."""
+        """The pool for workers' calls, which may wait on a lock and must not starve services."""
         self.enqueuer = enqueuer
         self.hooks = hooks
         self.transactions = transactions
         self.dead_letters = DeadLetters(hooks, job_pool)
         self.chart_recorder = ChartRecorder(pool)
         self.held: dict[int, Attempt] = {}
-        """By job id, until the outcome is committed."""
+        """The attempts whose outcome is not committed yet, by job id."""
         self.ready: deque[Attempt] = deque()
-        """Those whose outcome waits for an exchange."""
+        """The attempts whose outcome is waiting for an exchange."""
         self.in_slots: set[Attempt] = set()
         self.suspect: Attempt | None = None
         self.draining = False
@@ -81,7 +81,7 @@ class Executor:
         observers = providers.look_up()
         for claim in claims:
             if earlier := self.held.get(claim.id):
-                earlier.release()  # It was rescued or retried, and has come back to this node.
+                earlier.release()  # The job was rescued or retried, and this node claimed it again.
             worker = self._registry[claim.worker]
             gatherer = self._gatherer_of(worker) if isinstance(worker, ChunkWorker) else None
             attempt = self.held[claim.id] = Attempt(claim, worker, self, gatherer)
@@ -125,7 +125,7 @@ class Executor:
             attempt.release()
 
     def flush_chunks(self) -> None:
-        """No more jobs are coming, so no chunk need wait for them."""
+        """Stop chunks from waiting for more jobs, since no more will be claimed."""
         for gatherer in self._gatherers.values():
             gatherer.flush()
 

@@ -14,13 +14,14 @@ current_claim: ContextVar[Claim | None] = ContextVar("stepwell.claim", default=N
 
 @cache
 def install() -> None:
-    """Wraps the record factory once. Each attribute is None where there is no job or span."""
+    """Wrap the log record factory, once. An attribute is None if there is no job or span."""
     make = logging.getLogRecordFactory()
 
     def with_ids(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record = make(*args, **kwargs)
         claim, span = current_claim.get(), trace.get_current_span().get_span_context()
-        # Prefixed, because logging refuses an `extra` key that the record already has.
+        # The names are prefixed, because logging refuses an `extra` key that the record already
+        # has.
         vars(record).update(
             stepwell_job_id=claim and claim.id,
             stepwell_worker=claim and claim.worker,

@@ -84,7 +84,10 @@ def rescued(claim: Claim, reason: str) -> Outcome:
 
 
 def _refuse_undone_work(result: object) -> None:
-    """To take it for a result would complete the job, and drop what its worker meant to happen."""
+    """Raise if the worker returned something that it meant to enqueue, await or act on.
+
+    Storing such a value as the result would complete the job and silently drop that work.
+    """
     match result:
         case NewJob():
             slip = "a job: to enqueue it, return Next(job)"
@@ -112,8 +115,8 @@ def _result(claim: Claim, value: object, keyring: Keyring | None) -> dict[str, A
         text = json_text.encode(value, "the result")
         return {"result": keyring.encrypt(text) if keyring else text}
     except Exception as error:
-        # The work is done, and must not be done again for the sake of its result.
-        # A serializer's error can quote the value.
+        # The job still completes: its work must not be repeated just to get a result. An encrypted
+        # job's error is not logged, since a serializer's error can quote the value.
         problem = "its result was not stored" if keyring else error
         logger.warning("job %d (%s) completed, but %s", claim.id, claim.worker, problem)
         note = job_error.note("ResultNotStored", str(error))

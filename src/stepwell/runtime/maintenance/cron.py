@@ -1,6 +1,7 @@
 """Enqueueing cron entries' jobs as they fall due.
 
-Every node that declares an entry tries, since the leader may not have it. One of them wins.
+Every node that declares an entry tries to fire it, since the leader may not declare that entry.
+Only one node succeeds for each tick.
 """
 
 import logging
@@ -98,18 +99,21 @@ class Cron:
         return pause
 
     def _stored_name(self, entry: CronEntry, stored: Mapping[str, StoredCronEntry]) -> str:
-        """After a rename, old and new nodes must share one row, or both would fire each tick."""
+        """Return the name of the entry's row, which may be a former name of its worker.
+
+        After a rename, old and new nodes must share one row, or both would fire each tick.
+        """
         former = (name for name in entry.former_names if name not in self._entries)
         return next((name for name in (entry.name, *former) if name in stored), entry.name)
 
     async def _tend(
         self, entry: CronEntry, stored: StoredCronEntry | None, now: datetime
     ) -> datetime:
-        """Returns when to look again."""
+        """Fire the entry or store its schedule, as needed. Returns when to check it again."""
         if stored is not None and stored.next_at <= now:
             await self._fire(entry, stored, now)
             return now
-        # In a rolling deploy, older nodes follow the newest one's schedule while that node lives.
+        # In a rolling deploy, older nodes follow the newest node's schedule while that node lives.
         first_look = entry.name not in self._declared
         if stored is None or (
             stored.schedule != entry.schedule and (first_look or not stored.upheld)

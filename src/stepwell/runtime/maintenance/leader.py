@@ -1,4 +1,7 @@
-"""Electing one node to do the maintenance. That only saves work: no guarantee rests on it."""
+"""Electing one node to do the maintenance.
+
+The election only avoids duplicate work: no guarantee depends on there being one leader.
+"""
 
 import logging
 import time
@@ -24,7 +27,8 @@ class Leader:
         return time.monotonic() < self._until
 
     async def elect(self) -> float:
-        # Counted from before the statement, the lease ends here no later than in the database.
+        # Timed from before the statement, so that the lease ends here no later than in the
+        # database.
         began = time.monotonic()
         won = await self._runner.run(nodes.elect(self._node_id, self._settings.lease))
         if won and not self.leading:

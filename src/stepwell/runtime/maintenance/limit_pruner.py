@@ -1,4 +1,4 @@
-"""The leader's duty to limits: dropping spent rates, and what departed nodes have left behind."""
+"""Maintenance of limits: dropping spent rates, and what departed nodes have left behind."""
 
 from stepwell.queue.limits import queue_limits
 from stepwell.queue.storage import horizon

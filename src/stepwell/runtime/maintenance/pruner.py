@@ -25,15 +25,16 @@ class Pruner:
         self._reached: datetime | None = None
 
     async def prune(self) -> float:
-        """One bounded pass."""
+        """Prune one batch of each kind, and return the pause before the next pass."""
         began = time.time_ns()
         rows, reached = await self._runner.run(prune.default_partition(_BATCH, self._reached))
         self._reached = reached if rows == _BATCH else None
         attached = dropped = None
-        # A try for the lock holds finishes up for a moment, so a run of batches makes few.
+        # Trying for the partition lock briefly blocks finishing jobs, so it is tried only now and
+        # then while full batches follow each other.
         if rows < _BATCH or time.monotonic() >= self._partitions_due:
             self._partitions_due = time.monotonic() + _PAUSE
-            with suppress(LockNotAvailable):  # Someone is reading history: a later pass will do.
+            with suppress(LockNotAvailable):  # History is being read. A later pass tries again.
                 dropped = await self._runner.run(prune.drop_partition())
                 attached = await self._runner.run(prune.attach_partition())
         keys = await self._runner.run(prune.unique_keys(_BATCH))
@@ -45,11 +46,13 @@ class Pruner:
             return 0.01
         if dropped:
             return _PAUSE_WITH_WORK_LEFT
-        # Each attach holds finishes up, so partitions come only as fast as their width calls for.
+        # Each attach briefly blocks finishing jobs, so partitions are attached only as often as
+        # their width requires.
         return min(prune.width_of(attached) / 20, _PAUSE) if attached else _PAUSE
 
     async def _prune_wakeups(self) -> None:
-        # A wake-up's age counts from its commit, which only a snapshot of that time can tell.
+        # A wake-up's age counts from its commit. Only a snapshot from that time shows which
+        # wake-ups had committed.
         snapshot = await self._runner.run(prune.current_snapshot())
         self._snapshots.append((now := time.monotonic(), snapshot))
         old = None

@@ -1,4 +1,4 @@
-"""Putting the jobs of dead nodes back in line."""
+"""Returning the jobs of dead nodes to their queues."""
 
 import logging
 import time
@@ -57,7 +57,11 @@ class Rescuer:
         return 0 if rescued == _BATCH else self._settings.tick
 
     async def _rescue_orphans(self) -> int:
-        """Also runs when no node has expired: a claim can commit after its node is gone."""
+        """Rescue one batch of jobs whose node is gone, and return how many were rescued.
+
+        This also runs when no node has just expired, since a claim can commit after its node is
+        gone.
+        """
         orphans = await self._scan.run(claim.orphans(_BATCH))
         if not orphans:
             self._next_search = time.monotonic() + self._scan.pause
@@ -88,7 +92,7 @@ class Rescuer:
         return len(rescued)
 
     async def _trace_parent(self, orphan: claim.Claim) -> str | None:
-        """The span stands in for the one that died with its node, and belongs where that did."""
+        """Return the parent of the span that was lost with the node, for the rescue's span."""
         with suppress(KeyError, StepwellError):
             worker = self._registry[orphan.worker]
             if worker.trace_parent is not None and orphan.args is not None:

@@ -1,4 +1,4 @@
-"""Letting a sequence go on once the worker of its cancelled job has stopped."""
+"""Letting a sequence continue once the worker of its cancelled head has stopped."""
 
 import asyncio
 
@@ -18,7 +18,7 @@ class SequenceReleaser:
         executor: Executor,
         exchange_under_way: asyncio.Lock,
     ) -> None:
-        """`patient_runner` is for the release, which may wait for an open enqueue's lock."""
+        """`release_runner` runs the release, which may wait for an uncommitted enqueue's lock."""
         self._node_id = node_id
         self._settings = settings
         self._runner = runner
@@ -30,7 +30,8 @@ class SequenceReleaser:
         settings = self._settings
         if not (stopping := await self._runner.run(sequences.stopping(self._node_id))):
             return settings.poll
-        # Once that exchange is over, the node has started every one of them that it ever will.
+        # Wait for the exchange under way. After it, a head that has not started on this node never
+        # will.
         async with self._exchange_under_way:
             running = {
                 attempt.task: attempt.claim.id

@@ -1,4 +1,4 @@
-"""Vacuuming between autovacuum's visits, and rebuilding bloated indexes."""
+"""Vacuuming between autovacuum's passes, and rebuilding bloated indexes."""
 
 import asyncio
 import logging
@@ -19,14 +19,15 @@ logger = logging.getLogger("stepwell")
 _PAUSE = 5.0
 _PAUSE_FOR_HORIZON = 1.0
 _PATIENCE = 300.0
-# Before the same task is tried again. An index that each burst inflates may as well stay so.
+# The seconds before the same task may run again. An index that every burst of jobs bloats is not
+# worth rebuilding each time.
 _REST = {"drop": 0.0, "vacuum": 0.0, "reindex": 600.0}
 _REST_AFTER_FAILURE = 60.0
 
 
 class Vacuumer:
     def __init__(self, runner: Runner, conninfo: str, schema: Schema) -> None:
-        """`runner` only reads statistics. Each task opens a connection, for it may take long."""
+        """`runner` only reads statistics. A task can be slow, so it opens its own connection."""
         self._runner = runner
         self._conninfo = conninfo
         self._schema = schema
@@ -41,15 +42,17 @@ class Vacuumer:
             return _PAUSE
         seen = await self._runner.run(horizon.read())
         self._needed_since = {task: self._needed_since.get(task, seen.present) for task in needed}
-        # Until the horizon has passed the moment of need, a vacuum would have to leave the dead
-        # rows, and the other tasks would wait for whatever holds it.
+        # A task waits until the horizon has passed the point at which it became needed. Before
+        # then, a vacuum could not remove the dead rows, and the other tasks would wait for whatever
+        # holds the horizon back.
         ready = [task for task, xid in self._needed_since.items() if seen.has_passed(xid)]
         began = time.monotonic()
         for task in ready:
             if time.monotonic() >= self._resting_until.get(task, 0):
                 del self._needed_since[task]
                 await self._attempt(task)
-        # At most a tenth of the time goes on this, but a slow task puts no other off for long.
+        # Spend at most a tenth of the time on tasks, but cap the pause so that one slow task does
+        # not delay the others for long.
         return min(max(_PAUSE_FOR_HORIZON, 9 * (time.monotonic() - began)), 60)
 
     def _permitted(self, needed: list[VacuumTask]) -> list[VacuumTask]:
@@ -77,7 +80,8 @@ class Vacuumer:
         self._resting_until[task] = time.monotonic() + rest
 
     async def _do(self, task: VacuumTask) -> None:
-        # Cancelled from here, since a timeout set on the session would outlive it behind a pooler.
+        # The client enforces the timeout: behind a pooler, a session setting would outlive the
+        # task.
         conn = await connection.connect(self._conninfo)
         try:
             with connection.Deadline(conn, _PATIENCE + connection.DEADLINE):

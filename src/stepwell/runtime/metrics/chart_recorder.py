@@ -1,4 +1,4 @@
-"""What a node stores for the dashboard's charts. An attempt costs it a few additions."""
+"""The counts that a node stores for the dashboard's charts. An attempt costs a few additions."""
 
 import asyncio
 import time
@@ -45,7 +45,10 @@ class ChartRecorder:
         self._ended: list[tuple[Claim, Verdict]] = []
 
     def count(self, claim: Claim, verdict: Verdict) -> None:
-        """Called between two exchanges, when the database waits. So the sums are left for later."""
+        """Note an ended attempt.
+
+        The database is idle while this runs between two exchanges, so the summing is deferred.
+        """
         if not self._ended:
             asyncio.get_running_loop().call_soon(self._sum_up)
         self._ended.append((claim, verdict))
@@ -57,7 +60,7 @@ class ChartRecorder:
                 self._tallies[claim.queue, second].add(claim, verdict)
 
     async def record(self) -> float:
-        """If this fails, the counts are dropped: it may have committed all the same."""
+        """Store the counts. They are dropped on failure, since the write may have committed."""
         self._sum_up()
         tallies, self._tallies = self._tallies, defaultdict(_Tally)
         if tallies:
@@ -73,6 +76,6 @@ class ChartRecorder:
         return _SECONDS_BETWEEN_RECORDS
 
     async def sample(self, schema: Schema) -> float:
-        """The leader's duty."""
+        """Store a sample of the tables' statistics. Only the leader calls this."""
         await self._runner.run(charts.sample_storage(await self._runner.run(tables.read(schema))))
         return _SECONDS_BETWEEN_SAMPLES

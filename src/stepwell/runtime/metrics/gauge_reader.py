@@ -1,4 +1,4 @@
-"""Reading the state of the database for the gauges. Without a meter it reads nothing."""
+"""Reading the state of the database for the gauges. Nothing is read unless there is a meter."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -34,7 +34,7 @@ class GaugeReader:
             *_of_horizon(await run(horizon.read())),
             Reading(names.HISTORY_OVERDUE, await run(history.overdue()), {}),
             *_of_server(await run(server.budgets()), await run(ledger.applied())),
-            # Last, so that a failure elsewhere does not have it repeated.
+            # The costly scans come last, so that a failure of another read does not repeat them.
             *_of_queues(
                 await run(backlog.live_nodes()),
                 await self._judging.run(backlog.held_jobs()),

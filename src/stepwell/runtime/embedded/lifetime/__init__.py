@@ -1,7 +1,7 @@
-"""Who uses a server, whether it runs, and stopping it.
+"""Tracking who uses a server and whether it runs, and stopping the server.
 
-All of it rests on file locks, which the kernel releases however their holder ends.
+All of this relies on file locks, which the kernel releases no matter how their holder exits.
 
-The keeper runs this package on its own, to stay small and start fast. So it imports only the
-standard library, and its own modules by relative name.
+The keeper process runs this package without the rest of stepwell, to stay small and start fast. So
+the package imports only the standard library, and its own modules by relative name.
 """

@@ -1,6 +1,6 @@
-"""Processes that outlive their starter, and are known by the lock that they hold.
+"""Processes that outlive their parent, and are identified by the lock that they hold.
 
-A process id alone would not do: it may be a zombie's, or a stranger's after a reboot.
+A process id alone is not enough: it may belong to a zombie, or to another program after a reboot.
 """
 
 import os
@@ -20,9 +20,9 @@ STOP_TIMEOUT = 30
 
 
 def launch(command: Sequence[str | Path], lock: FileIO, log: Path, **options: Any) -> None:
-    """Hand `lock` to a new process and its children, and write its id there.
+    """Start a process that inherits `lock`, as do its children, and write its id to the lock file.
 
-    The shell leaves us no child to reap, and the new session keeps Ctrl-C away.
+    Starting it through a shell leaves no child to reap, and the new session shields it from Ctrl-C.
     """
     lock.truncate(0)
     with log.open("ab") as output:
@@ -39,7 +39,7 @@ def launch(command: Sequence[str | Path], lock: FileIO, log: Path, **options: An
 
 
 def stop_postgres(lock: FileIO, *, immediate: bool = False) -> None:
-    """Return once the server and all its backends are gone."""
+    """Stop the server, and return once it and all its backends are gone."""
     requests = [signal.SIGQUIT] if immediate else [signal.SIGINT, signal.SIGQUIT]
     if not any(_signal_until_gone(lock, request) for request in requests):
         raise TimeoutError(f"PostgreSQL (process {_process_id(lock)}) did not stop: kill it")
@@ -50,7 +50,7 @@ def _signal_until_gone(lock: FileIO, request: signal.Signals) -> bool:
     while is_held(lock):
         if time.monotonic() > deadline:
             return False
-        # Repeated, because a server that has only just been launched ignores it.
+        # The signal is repeated, because a server that has only just been launched ignores it.
         if process_id := _process_id(lock):
             with suppress(ProcessLookupError):
                 os.kill(process_id, request)

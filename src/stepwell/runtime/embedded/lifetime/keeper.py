@@ -21,10 +21,10 @@ def ensure_keeper(layout: Layout) -> None:
 
 
 def keep(layout: Layout, keeper_lock: FileIO) -> None:
-    # Both are opened now, so that the server is stopped even if its folder is deleted meanwhile.
+    # Open both files now, so that the server is stopped even if its folder is deleted meanwhile.
     with FileIO(layout.users_lock, "r+") as users, FileIO(layout.server_lock, "r+") as server:
         fcntl.flock(users, fcntl.LOCK_EX)
-        # Released before `users`, so that the next user knows to launch another keeper.
+        # The keeper's lock is released before `users`, so the next user launches another keeper.
         with keeper_lock:
             stop_postgres(server)
             layout.tidy()

@@ -1,4 +1,4 @@
-"""File locks. One belongs to the open file, so a child that inherits the file holds it too."""
+"""File locks. A lock belongs to the open file, so a child that inherits the file holds it too."""
 
 import fcntl
 import os

@@ -12,7 +12,10 @@ from .locks import open_lock, try_lock
 
 
 class ServerShare:
-    """While any process holds one, nobody stops the server. A forked child inherits it."""
+    """A hold on the server, which keeps running while any process has one.
+
+    A forked child inherits the share.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -21,7 +24,7 @@ class ServerShare:
 
     @contextmanager
     def starting(self) -> Iterator[None]:
-        """Wait out a stop that is under way, then be the only one to start the server."""
+        """Wait for any stop that is under way, then hold the start lock during the block."""
         fcntl.flock(self._users, fcntl.LOCK_SH)
         with open_lock(self._layout.start_lock) as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
@@ -33,7 +36,7 @@ class ServerShare:
                 fcntl.flock(turn, fcntl.LOCK_UN)
 
     def give_up(self) -> None:
-        """If this was the last share, return once the server has stopped."""
+        """Release the share. If it was the last one, return once the server has stopped."""
         try:
             users = FileIO(self._layout.users_lock, "r+")
         except FileNotFoundError:
@@ -42,7 +45,8 @@ class ServerShare:
             self._users.close()
         with users:
             if not try_lock(users):
-                # Either others still use the server, or the keeper was quicker: wait for it.
+                # Either others still use the server, or the keeper is already stopping it. In the
+                # second case, this waits for the keeper.
                 fcntl.flock(users, fcntl.LOCK_SH)
             elif self._layout.server_lock.exists():
                 with open_lock(self._layout.server_lock) as server:
