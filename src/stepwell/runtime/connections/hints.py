@@ -17,7 +17,7 @@ from stepwell.runtime.settings import NodeSettings
 
 logger = logging.getLogger("stepwell")
 
-_PATIENCE = 0.1
+_SECONDS_BEFORE_LISTENING = 0.1
 """A wait that ends sooner than this is not worth opening a connection for."""
 
 
@@ -67,7 +67,7 @@ class Hints:
             await asyncio.wait([self._task])
 
     async def _serve(self) -> None:
-        await asyncio.sleep(_PATIENCE)
+        await asyncio.sleep(_SECONDS_BEFORE_LISTENING)
         while self._wanted and not self._is_pooled:
             try:
                 await self._listen()

@@ -25,9 +25,9 @@ class Watcher(Generic[K, V]):
     Sending a NOTIFY whenever a job ends would slow every commit.
     """
 
-    def __init__(self, runner: Runner, look: PollQuery[K, V]) -> None:
+    def __init__(self, runner: Runner, query: PollQuery[K, V]) -> None:
         self._runner = runner
-        self._query = look
+        self._query = query
         self._waiting: dict[K, set[asyncio.Future[V]]] = {}
         self._newest = 0.0
         self._waker = Waker()

@@ -146,7 +146,7 @@ class Dispatcher:
         # A sweep misses no job only if the wake-up cursor is older than the sweep, so the first
         # exchange triggers another sweep.
         first = self._wakeup_cursor.snapshot is None
-        self._absorb(reply, requests)
+        self._apply_reply(reply, requests)
         if first or self._in_doubt or time.monotonic() - self.exchanged_at > WAKEUPS_KEPT / 2:
             self._in_doubt = False
             self._on_recovery()
@@ -184,7 +184,7 @@ class Dispatcher:
         claims = (attempt.claim for attempt in self._executor.in_slots)
         return Counter(claim.partition or NO_PARTITION for claim in claims if claim.queue == queue)
 
-    def _absorb(
+    def _apply_reply(
         self, reply: ExchangeResult, requests: list[ClaimRequest | FairClaimRequest]
     ) -> None:
         self._wakeup_cursor = reply.wakeup_cursor

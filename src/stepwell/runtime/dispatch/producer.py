@@ -40,7 +40,7 @@ class Producer:
         """Jobs may be waiting, so successors must queue up behind them."""
         self._hinted = False
         self._suspects = True
-        self._stager: asyncio.TimerHandle | None = None
+        self._due_timer: asyncio.TimerHandle | None = None
 
     @property
     def free(self) -> int:
@@ -152,9 +152,9 @@ class Producer:
 
     def _wake_in(self, seconds: float) -> None:
         """Claim again later. Scheduled jobs need only this timer, as a claim checks due times."""
-        if self._stager is not None:
-            self._stager.cancel()
-        self._stager = asyncio.get_running_loop().call_later(seconds, self.expect_jobs)
+        if self._due_timer is not None:
+            self._due_timer.cancel()
+        self._due_timer = asyncio.get_running_loop().call_later(seconds, self.expect_jobs)
 
 
 def _any_partition(ranges: Sequence[LaneRange]) -> bool:

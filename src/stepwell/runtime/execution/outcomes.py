@@ -90,21 +90,23 @@ def _refuse_undone_work(result: object) -> None:
     """
     match result:
         case NewJob():
-            slip = "a job: to enqueue it, return Next(job)"
+            mistake = "a job: to enqueue it, return Next(job)"
         case Workflow():
-            slip = "a workflow: to enqueue it, return Grow(workflow)"
+            mistake = "a workflow: to enqueue it, return Grow(workflow)"
         case CoroutineType():
             result.close()
-            slip = f"a coroutine: {result.__qualname__}(...) was never awaited"
+            mistake = f"a coroutine: {result.__qualname__}(...) was never awaited"
         case type() if issubclass(result, Next | Snooze | Cancel):
-            slip = f"a class: return {result.__name__}(...)"
+            mistake = f"a class: return {result.__name__}(...)"
         case [NewJob(), *_]:
-            slip = "jobs: to enqueue them, return Next(*jobs)"
+            mistake = "jobs: to enqueue them, return Next(*jobs)"
         case [Next() | Snooze() | Cancel() as first, *_]:
-            slip = f"{type(first).__name__} inside a {type(result).__name__}: return it by itself"
+            mistake = (
+                f"{type(first).__name__} inside a {type(result).__name__}: return it by itself"
+            )
         case _:
             return
-    raise InvalidInput(f"the worker returned {slip}")
+    raise InvalidInput(f"the worker returned {mistake}")
 
 
 def _result(claim: Claim, value: object, keyring: Keyring | None) -> dict[str, Any]:

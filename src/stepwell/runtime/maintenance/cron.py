@@ -90,7 +90,9 @@ class Cron:
         for entry in entries:
             name = self._stored_name(entry, stored)
             try:
-                next_at = await self._tend(replace(entry, name=name), stored.get(name), now)
+                next_at = await self._fire_or_declare(
+                    replace(entry, name=name), stored.get(name), now
+                )
             except Exception as error:  # One entry must not keep the others from firing.
                 logger.warning("cron entry %s will be tried again: %r", name, error)
                 pause = min(pause, self._poll)
@@ -106,7 +108,7 @@ class Cron:
         former = (name for name in entry.former_names if name not in self._entries)
         return next((name for name in (entry.name, *former) if name in stored), entry.name)
 
-    async def _tend(
+    async def _fire_or_declare(
         self, entry: CronEntry, stored: StoredCronEntry | None, now: datetime
     ) -> datetime:
         """Fire the entry or store its schedule, as needed. Returns when to check it again."""
@@ -114,9 +116,9 @@ class Cron:
             await self._fire(entry, stored, now)
             return now
         # In a rolling deploy, older nodes follow the newest node's schedule while that node lives.
-        first_look = entry.name not in self._declared
+        first_check = entry.name not in self._declared
         if stored is None or (
-            stored.schedule != entry.schedule and (first_look or not stored.upheld)
+            stored.schedule != entry.schedule and (first_check or not stored.upheld)
         ):
             first = entry.schedule.after(max(now, stored.last_at or now) if stored else now)
             await self._runner.run(

@@ -14,7 +14,7 @@ class SequenceReleaser:
         node_id: int,
         settings: NodeSettings,
         runner: Runner,
-        patient_runner: Runner,
+        release_runner: Runner,
         executor: Executor,
         exchange_under_way: asyncio.Lock,
     ) -> None:
@@ -22,7 +22,7 @@ class SequenceReleaser:
         self._node_id = node_id
         self._settings = settings
         self._runner = runner
-        self._patient_runner = patient_runner
+        self._release_runner = release_runner
         self._executor = executor
         self._exchange_under_way = exchange_under_way
 
@@ -40,7 +40,7 @@ class SequenceReleaser:
             }
         if stopped := list(stopping.difference(running.values())):
             release = sequences.release_stopped_heads(self._node_id, stopped, settings.notify)
-            await self._patient_runner.run(release)
+            await self._release_runner.run(release)
             self._executor.hint()
         else:
             await asyncio.wait(running, timeout=settings.poll, return_when=asyncio.FIRST_COMPLETED)

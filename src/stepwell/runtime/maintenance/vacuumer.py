@@ -18,11 +18,11 @@ logger = logging.getLogger("stepwell")
 
 _PAUSE = 5.0
 _PAUSE_FOR_HORIZON = 1.0
-_PATIENCE = 300.0
+_TASK_TIMEOUT = 300.0
 # The seconds before the same task may run again. An index that every burst of jobs bloats is not
 # worth rebuilding each time.
-_REST = {"drop": 0.0, "vacuum": 0.0, "reindex": 600.0}
-_REST_AFTER_FAILURE = 60.0
+_COOLDOWN = {"drop": 0.0, "vacuum": 0.0, "reindex": 600.0}
+_COOLDOWN_AFTER_FAILURE = 60.0
 
 
 class Vacuumer:
@@ -32,7 +32,7 @@ class Vacuumer:
         self._conninfo = conninfo
         self._schema = schema
         self._needed_since: dict[VacuumTask, int] = {}
-        self._resting_until: dict[VacuumTask, float] = {}
+        self._cooldown_until: dict[VacuumTask, float] = {}
         self._told_of_ownership = False
 
     async def tend(self) -> float:
@@ -48,7 +48,7 @@ class Vacuumer:
         ready = [task for task, xid in self._needed_since.items() if seen.has_passed(xid)]
         began = time.monotonic()
         for task in ready:
-            if time.monotonic() >= self._resting_until.get(task, 0):
+            if time.monotonic() >= self._cooldown_until.get(task, 0):
                 del self._needed_since[task]
                 await self._attempt(task)
         # Spend at most a tenth of the time on tasks, but cap the pause so that one slow task does
@@ -66,26 +66,26 @@ class Vacuumer:
         return [task for task in needed if task.owned]
 
     async def _attempt(self, task: VacuumTask) -> None:
-        began, rest = time.time_ns(), _REST[task.kind]
+        began, cooldown = time.time_ns(), _COOLDOWN[task.kind]
         try:
             await self._do(task)
         except (psycopg.Error, DatabaseUnavailable, TimeoutError) as error:
-            rest = max(rest, _REST_AFTER_FAILURE)
+            cooldown = max(cooldown, _COOLDOWN_AFTER_FAILURE)
             cause = str(error) or "it took too long"
             logger.warning(
                 "could not %s %s, and will try later: %s", task.kind, task.relation, cause
             )
         else:
             telemetry.service_did("vacuum", began, **{task.kind: 1})
-        self._resting_until[task] = time.monotonic() + rest
+        self._cooldown_until[task] = time.monotonic() + cooldown
 
     async def _do(self, task: VacuumTask) -> None:
         # The client enforces the timeout: behind a pooler, a session setting would outlive the
         # task.
         conn = await connection.connect(self._conninfo)
         try:
-            with connection.Deadline(conn, _PATIENCE + connection.DEADLINE):
-                async with asyncio.timeout(_PATIENCE):
+            with connection.Deadline(conn, _TASK_TIMEOUT + connection.DEADLINE):
+                async with asyncio.timeout(_TASK_TIMEOUT):
                     await connection.execute_on(conn, self._schema, task.statement())
         finally:
             await conn.close()

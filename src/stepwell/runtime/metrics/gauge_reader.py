@@ -21,8 +21,8 @@ class GaugeReader:
     ) -> None:
         self._runner = runner
         self._schema = schema
-        self._counting = CostlyScan(runner, deadline)
-        self._judging = CostlyScan(runner, deadline)
+        self._count_scan = CostlyScan(runner, deadline)
+        self._held_scan = CostlyScan(runner, deadline)
         self._gauges = GaugeSet(schema.name, leading)
 
     async def read(self) -> float:
@@ -37,12 +37,12 @@ class GaugeReader:
             # The costly scans come last, so that a failure of another read does not repeat them.
             *_of_queues(
                 await run(backlog.live_nodes()),
-                await self._judging.run(backlog.held_jobs()),
-                await self._counting.run(backlog.job_counts()),
+                await self._held_scan.run(backlog.held_jobs()),
+                await self._count_scan.run(backlog.job_counts()),
             ),
         ]
         self._gauges.show(meter, readings)
-        return max(_PAUSE, self._counting.pause + self._judging.pause)
+        return max(_PAUSE, self._count_scan.pause + self._held_scan.pause)
 
 
 def _of_queues(

@@ -26,14 +26,14 @@ class ServerShare:
     def starting(self) -> Iterator[None]:
         """Wait for any stop that is under way, then hold the start lock during the block."""
         fcntl.flock(self._users, fcntl.LOCK_SH)
-        with open_lock(self._layout.start_lock) as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with open_lock(self._layout.start_lock) as start_lock:
+            fcntl.flock(start_lock, fcntl.LOCK_EX)
             try:
                 # The keeper comes first, in case this process is killed while it starts the server.
                 ensure_keeper(self._layout)
                 yield
             finally:
-                fcntl.flock(turn, fcntl.LOCK_UN)
+                fcntl.flock(start_lock, fcntl.LOCK_UN)
 
     def give_up(self) -> None:
         """Release the share. If it was the last one, return once the server has stopped."""
