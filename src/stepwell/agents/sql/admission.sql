@@ -1,11 +1,11 @@
--- How a message becomes a run, and what it does to the run that is going on.
+-- How a message becomes a run, and how it affects the active run.
 
--- Whether that agent began the conversation or has been handed it. Null stands for any agent.
+-- Whether p_agent began the conversation or has been handed it. Null stands for any agent.
 create or replace function serves(p_conversation conversations, p_agent text) returns boolean
 language sql immutable
 return p_agent is null or (p_agent in (p_conversation.agent, p_conversation.handed_to ->> 'agent')) is true;
 
--- Whether a queued run wants this one to give way.
+-- Whether a later, queued run is steering p_run, which must then give way.
 create or replace function is_steered(p_run runs) returns boolean
 language sql stable
 return exists (
@@ -14,7 +14,7 @@ return exists (
       and steers and state = 'queued'
 );
 
--- How many runs are above this one.
+-- How many ancestors p_run has.
 create or replace function depth_of(p_run text) returns integer
 language plpgsql stable
 as $$
@@ -25,7 +25,8 @@ begin
 end
 $$;
 
--- Has the runs before a queued one, and their sub-agents, give way to it. Their family is locked.
+-- Makes the conversation's other unfinished runs, and their sub-agents, give way to the queued run
+-- p_run. The caller has called lock_family.
 create or replace function steer(p_conversation text, p_run text, p_notify boolean) returns void
 language plpgsql
 as $$
@@ -38,7 +39,7 @@ begin
 end
 $$;
 
--- What a new message does to the run that is going on. The conversation is locked.
+-- Applies a new message's `if_busy` to the active run. The caller has locked the conversation.
 create or replace function steer_or_interrupt(
     p_conversation conversations, p_run text, p_how text, p_notify boolean
 )
@@ -48,8 +49,8 @@ as $$
 declare
     job_ids bigint[];
 begin
-    -- An open approval makes any message steer: a model that is only told of the refusal may well
-    -- ask again.
+    -- While an approval is open, any message steers: a model that sees the refused call without the
+    -- new message may well ask again.
     if p_how is null and not exists (
         select from approvals where conversation_id = p_conversation.id and decided_as is null
     ) then
@@ -62,7 +63,8 @@ begin
         job_ids := (
             stop_run(p_conversation.active_run, 'interrupted by a new message', p_notify)
         ).job_ids;
-        -- No waiting for a lock out of order. A job that is locked is just ending or beginning.
+        -- Skip locked jobs, since waiting would break the lock order. A locked job is just ending
+        -- or beginning.
         perform cancel_jobs(
             array(select id from live_jobs where id = any(job_ids) for update skip locked), p_notify
         );
@@ -70,7 +72,7 @@ begin
 end
 $$;
 
--- A new conversation's run waits for none, so it is written once, as begin_next_run would leave it.
+-- A new conversation's run never queues, so it is inserted as begin_next_run would leave it.
 create or replace function begin_first_run(p_request jsonb, p_steered boolean) returns jsonb
 language plpgsql
 as $$
@@ -94,8 +96,8 @@ begin
 end
 $$;
 
--- Takes a message as a new run, and gives its root job if it begins now. It reports a refusal
--- instead of raising, which would abort the caller's transaction.
+-- Admits a message as a new run, and returns its root job if the run begins now. A refusal is
+-- returned, not raised, since an exception would abort the caller's transaction.
 create or replace function admit_run(p_request jsonb, out admission text, out root_jobs jsonb)
 language plpgsql
 as $$
@@ -116,7 +118,7 @@ begin
         parent_steered := (select steered from runs where id = p_request ->> 'parent_run');
     end if;
     if context is not null then
-        -- An existing row is locked in the same step, so the pruner cannot take it in between.
+        -- The same statement locks an existing row, so that pruning cannot delete it in between.
         insert into conversations (id, agent, context, options, active_run)
         values (p_request ->> 'conversation', p_request ->> 'agent', context,
                 p_request -> 'options', p_request ->> 'run')
@@ -197,7 +199,8 @@ begin
 end
 $$;
 
--- For several callers at once, none of whom should wait for a lock that another one needs.
+-- submit_runs for a batch of callers. The lock timeout keeps one caller's lock wait from blocking
+-- the others.
 create or replace function submit_runs_promptly(p_requests jsonb) returns text
 language plpgsql
 set lock_timeout = '50ms'

@@ -1,13 +1,14 @@
--- Tool calls that wait for a person. A sub-agent's belong to the conversation that a user began,
+-- Tool calls that wait for a person. A sub-agent's approvals belong to the top-level conversation,
 -- and every change is made and numbered under that conversation's lock.
 
--- Readers of events listen here for a conversation's id, apart from nodes. A plain step sends none.
+-- The channel on which readers of events listen for a conversation's id. It is separate from the
+-- nodes' channel. An ordinary step sends no notification on it.
 create or replace function events_channel() returns text
 language sql stable
 return channel() || '_events';
 
--- Notes that a job waits for something that must be withdrawn with it. False if its run no longer
--- awaits it.
+-- Records that a job waits for an approval or a child run, which must be withdrawn if the job is
+-- cancelled or fails. Returns false if the run no longer awaits the job.
 create or replace function add_waiter(p_run text, p_job bigint) returns boolean
 language plpgsql
 as $$
@@ -18,7 +19,7 @@ begin
 end
 $$;
 
--- The signal carries nothing: the job reads what happened from the tables.
+-- Wakes a waiting job. The signal has no payload: the job reads what happened from the tables.
 create or replace function wake_waiter(p_for text, p_job bigint, p_notify boolean) returns void
 language plpgsql
 as $$
@@ -50,7 +51,7 @@ begin
 end
 $$;
 
--- All of a conversation's open approvals, or one job's.
+-- Supersedes all of a conversation's open approvals, or only those of p_job if it is given.
 create or replace function supersede_approvals(p_conversation text, p_job bigint, p_notify boolean)
 returns void
 language plpgsql
@@ -66,8 +67,9 @@ begin
 end
 $$;
 
--- A tool call's question, as often as its job runs. With no `tool`, it only looks for an earlier
--- one. The state is null if there is none, and 'moved on' if the run no longer awaits the job.
+-- Requests approval for a tool call, and is safe to repeat each time that its job runs. Without
+-- `tool` in the request, it only looks up an earlier approval. The verdict is null if there is no
+-- approval, and 'moved on' if the run no longer awaits the job.
 create or replace function ask_approval(
     p_request jsonb, out verdict text, out why text, out seconds_left double precision
 )
@@ -108,7 +110,7 @@ begin
             perform pg_notify(events_channel(), top.conversation_id) where notify;
         end if;
 
-        -- No approval is open while a message is unread, whichever of the two came first.
+        -- No approval stays open while a message is queued, whichever of the two came first.
         select id into unread from runs
         where conversation_id = top.conversation_id and number > top.number and state = 'queued'
         order by number desc limit 1;
@@ -125,8 +127,8 @@ begin
 end
 $$;
 
--- What became of the decision, or null if there is no such approval. With p_agent, it must be
--- that agent's own, or in one of its conversations.
+-- Returns the outcome of the decision, or null if there is no such approval. With p_agent, the
+-- approval must be that agent's own, or belong to one of that agent's conversations.
 create or replace function decide_approval(
     p_id text, p_agent text, p_state text, p_by text, p_reason text, p_notify boolean
 ) returns text

@@ -1,10 +1,11 @@
 -- What runs with a budget have spent.
 --
--- A call is charged to its run's account and to that of each run above it. The chain is always
--- given from the top, and the top account's lock covers all of it.
+-- A call is charged to its run's account and to the account of each ancestor run. This chain of
+-- accounts always starts with the top-level run's, whose lock covers the whole chain.
 
--- Whether some of what the account has been charged may soon come back. A job that was claimed
--- again has a later start. The age bounds the wait for a settlement that was lost.
+-- Whether the account has reservations of calls in flight, which may soon be partly refunded. A job
+-- that was claimed again started after its old reservation, which therefore does not count. The age
+-- limit bounds the wait for a settlement that was lost.
 create or replace function has_calls_under_way(p_top_run text, p_run text) returns boolean
 language sql stable
 return exists (
@@ -14,8 +15,8 @@ return exists (
 );
 
 -- Charges a call's input and as much output as every account has room for, from p_least_output to
--- p_most_output. Without room it gives no output, but what is short and how much of that is left.
--- If calls under way are in the way of p_most_output, it says to wait for them.
+-- p_most_output. Without room, `output` is null, `short_of` names the limit and `remaining` is what
+-- is left of it. `wait` is true if p_most_output does not fit while other calls are in flight.
 create or replace function reserve_call(
     p_accounts json, p_id uuid, p_job bigint, p_input bigint, p_least_output bigint,
     p_most_output bigint, p_input_dollars numeric, p_dollars_per_output numeric,
@@ -106,7 +107,7 @@ begin
 end
 $$;
 
--- Until the first of the accounts runs out of time.
+-- The seconds until the first of the accounts runs out of time.
 create or replace function seconds_left(p_accounts json) returns double precision
 language plpgsql
 set search_path from current
@@ -123,7 +124,8 @@ begin
 end
 $$;
 
--- For a model call that is not a turn. A sender's open transaction may hold the run.
+-- Adds the usage of a model call that is not a turn. It has a lock timeout because a sender's open
+-- transaction may hold the run's lock.
 create or replace function count_usage(p_run text, p_usage bigint[]) returns void
 language plpgsql
 set lock_timeout = '250ms'

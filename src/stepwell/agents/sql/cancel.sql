@@ -1,6 +1,6 @@
 -- How a run is cancelled, with the approvals and child runs that its calls wait for.
 
--- The run itself, or for a sub-agent's, the one that a user began.
+-- The top-level run, which a user began: p_run itself, or a sub-agent run's highest ancestor.
 create or replace function top_run(p_run text) returns runs
 language plpgsql stable
 as $$
@@ -31,8 +31,9 @@ begin
 end
 $$;
 
--- Locks a conversation that a user began, then its sub-agents', then all their unfinished runs.
--- That is the order in which a group of steps commits, which comes to signals only afterwards.
+-- Locks a top-level conversation, then its sub-agents' conversations, then all their unfinished
+-- runs. A batch of steps takes its locks in the same order as it commits, and locks signals only
+-- afterwards.
 create or replace function lock_family(p_conversation text) returns void
 language plpgsql
 as $$
@@ -49,9 +50,10 @@ begin
 end
 $$;
 
--- Cancels a run, or the one that it gave way to, and its children. Its family is locked. Returns
--- the jobs that they awaited, for the caller to cancel afterwards: locking them here, after the
--- conversation, would be out of order. Their outcomes are refused in any case.
+-- Cancels a run, or the run that it gave way to, and its children. The caller has called
+-- lock_family. Returns the jobs that these runs awaited, for the caller to cancel afterwards:
+-- locking jobs here, after the conversation, would break the lock order. The jobs' outcomes are
+-- refused in any case.
 create or replace function stop_run(
     p_run text, p_detail text, p_notify boolean, out was text, out job_ids bigint[]
 )
@@ -87,7 +89,7 @@ begin
 end
 $$;
 
--- Withdraws what a tool call waited for. Returns the jobs to cancel, as stop_run does.
+-- Withdraws a tool call's approval and child run. Returns the jobs to cancel, as stop_run does.
 create or replace function stop_call(p_run text, p_job bigint, p_notify boolean) returns bigint[]
 language plpgsql
 as $$
@@ -98,7 +100,8 @@ begin
     perform supersede_approvals((top_run(p_run)).conversation_id, p_job, p_notify);
     for child in select id from runs where parent_run = p_run and parent_job = p_job loop
         job_ids := job_ids || (stop_run(child, 'its parent was cancelled', p_notify)).job_ids;
-        -- No result will bring the child's usage. It joins once, since the call waits no more.
+        -- The call will have no result to carry the child's usage, so the usage is added here.
+        -- Removing the job from `waiters` ensures that it is added only once.
         update runs
         set usage = add_usage(usage, (select usage from runs where id = child)),
             waiters = array_remove(waiters, p_job)

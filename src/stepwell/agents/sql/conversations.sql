@@ -1,6 +1,6 @@
 -- Listing, showing, forking and deleting conversations.
 
--- Newest first. Each comes with what a listing shows of it.
+-- A page of conversations, newest first, each as the JSON that a listing needs.
 create or replace function list_conversations(
     p_agent text, p_before timestamptz, p_id text, p_limit integer
 )
@@ -77,7 +77,7 @@ begin
 end
 $$;
 
--- Cancels the queued runs, and then the active one. Null if there is no such conversation.
+-- Cancels the queued runs, then the active run. `cancelled` is null for an unknown conversation.
 create or replace function cancel_conversation(
     p_id text, p_detail text, p_notify boolean, out cancelled integer, out job_ids bigint[]
 )
@@ -131,7 +131,8 @@ begin
     if not found then
         return 'missing';
     end if;
-    -- A hand-off is in force only if no message is left out, since it may have been among them.
+    -- The copy keeps a hand-off only if every message is copied, since the hand-off may be among
+    -- the messages that are left out.
     insert into conversations (id, agent, context, options, handed_to)
     select p_id, source.agent, source.context, source.options,
            case when max(position) < p_length then source.handed_to end

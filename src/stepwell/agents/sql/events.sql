@@ -1,6 +1,7 @@
 -- Events are not stored: readers derive them from runs, messages, approvals and drafts.
 
--- Each write adds or replaces one block, if its attempt still counts. One with no text retracts.
+-- Each write adds or replaces one block of a draft, if its attempt is current and its run awaits
+-- the job. A write without text deletes the blocks of its stream.
 create or replace function write_drafts(p_writes jsonb) returns void
 language plpgsql
 set search_path from current
@@ -37,7 +38,7 @@ begin
 end
 $$;
 
--- What a cancelled run had streamed joins the transcript, marked as partial.
+-- Adds the text that a cancelled run had streamed to the transcript, marked as partial.
 create or replace function keep_draft(p_run runs) returns void
 language plpgsql
 as $$
@@ -55,7 +56,7 @@ begin
 end
 $$;
 
--- The rows of one run that a reader has yet to see, from its message p_from.
+-- The rows of one run that a reader has yet to see, from the message at position p_from.
 create or replace function unread_of(
     run runs, p_from integer, p_change bigint, p_stream bigint, p_shown integer
 )
@@ -86,7 +87,7 @@ begin
               and starts_with(body::text, '{"role":"assistant"')
             order by position desc limit 1
         ),
-        -- The reply whose results the reader is among.
+        -- If the message at p_from is a tool result, the reply that made the call.
         'caller', (
             select json_build_array(position, body) from messages
             where conversation_id = run.conversation_id and position < p_from
@@ -112,8 +113,9 @@ begin
 end
 $$;
 
--- For each reader, in one snapshot: null if what it follows does not exist, or else the next runs.
--- A reader of one run starts no earlier than that, and is told which run it ends with.
+-- Returns a row for each reader, all from one snapshot: its next runs, or null if its conversation
+-- or run does not exist. A reader of one run starts no earlier than that run, and `last` is the
+-- number of the run that it ends with.
 create or replace function read_events(p_readers jsonb) returns setof text
 language plpgsql stable
 set search_path from current

@@ -1,4 +1,4 @@
--- Pruning conversations. They are walked in order of id, since an index on the time of the last
+-- Pruning conversations. They are scanned in order of id, since an index on the time of the last
 -- run would cost every run a write.
 
 create or replace function is_idle(p_conversation text, p_since timestamptz) returns boolean
@@ -9,7 +9,7 @@ return not exists (
       and (finished_at is null or finished_at > p_since or parent_run is not null)
 );
 
--- A sub-agent's conversation goes with its parent's, and never before.
+-- A sub-agent's conversation is deleted with its parent's conversation, and never before.
 create or replace function remove_conversations(p_ids text[]) returns void
 language plpgsql
 as $$
@@ -28,8 +28,8 @@ begin
 end
 $$;
 
--- Only a run under way reads its setup. A run that is beginning takes no lock on one that was used
--- within the hour, so those are left well alone.
+-- Deletes unused prompt snapshots. Only a running run reads its prompt snapshot. A run that is
+-- beginning does not lock one that was used within the hour, so two hours leave a safe margin.
 create or replace function prune_setups(p_limit integer) returns integer
 language plpgsql
 as $$
@@ -47,8 +47,8 @@ begin
 end
 $$;
 
--- Looks at the p_limit conversations after p_after, and deletes those of the agent whose runs all
--- ended p_keep seconds ago. `reached` is null once nothing is left to do.
+-- Looks at the p_limit conversations after p_after, and deletes p_agent's conversations whose runs
+-- all ended at least p_keep seconds ago. `reached` is null once nothing is left to do.
 create or replace function prune_conversations(
     p_agent text, p_keep double precision, p_after text, p_limit integer,
     out pruned integer, out reached text
@@ -69,7 +69,7 @@ begin
         order by id
         for update skip locked
     );
-    -- Again, in a snapshot that is newer than the locks: a message may have come in between.
+    -- Check again in a snapshot that is newer than the locks: a message may have come in between.
     idle := array(select id from unnest(idle) id where is_idle(id, since));
 
     perform remove_conversations(idle);

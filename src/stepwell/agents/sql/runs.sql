@@ -1,4 +1,4 @@
--- How a run begins, moves on and ends.
+-- How a run begins, advances and ends.
 
 -- Begins the first queued run after p_after, if there is one, and returns its root job in a list.
 create or replace function begin_next_run(p_conversation text, p_after bigint) returns jsonb
@@ -23,7 +23,7 @@ begin
         return '[]';
     end if;
 
-    -- The agent that the conversation was handed to sets the job. The sender's own trace stays.
+    -- After a hand-off, the new agent defines the root job, but the sender's trace is kept.
     root := case when root is null then run.root_job else
         (run.root_job - '{queue,priority,timeout,delay,tags}'::text[]) || root || jsonb_build_object(
             'args', ((root ->> 'args')::jsonb || jsonb_build_object('run', run.id))::text
@@ -100,7 +100,7 @@ begin
     root_jobs := begin_next_run(run.conversation_id, run.number);
 
     if run.state = 'continued' then
-        -- The message that it gave way to may have been cancelled just now.
+        -- The run that this run gave way to may have been cancelled just now.
         update runs
         set (continued_by, state, reason) = (
             select active_run, case when active_run is null then 'cancelled' else 'continued' end,
@@ -116,9 +116,10 @@ begin
 end
 $$;
 
--- Every step attaches its transition to its outcome, and the finish passes them here by job id. A
--- transition counts only if its run awaits that step. Its next jobs are enqueued only if the run
--- awaits no other step, so the last of parallel tool calls starts the next turn.
+-- Every step attaches its transition to its job's outcome. The commit of the outcomes passes the
+-- transitions here, keyed by job id. A transition applies only if its run awaits that step. Its
+-- next jobs are enqueued only if the run awaits no other step, so the last of several parallel tool
+-- calls starts the next turn.
 create or replace function advance_runs(p_transitions jsonb) returns jsonb
 language plpgsql
 as $$
@@ -135,7 +136,8 @@ declare
     replies jsonb;
     jobs jsonb[];
 begin
-    -- Only an ending or a hand-off needs its conversation, so an open `send` holds up no other step.
+    -- Only an ending or a hand-off locks its conversation, so the open transaction of a `send`
+    -- blocks no other step.
     if p_transitions @? '$.*.locks' then
         perform from conversations
         where id = any(array(select jsonb_path_query(p_transitions, '$.*.locks') #>> '{}'))
@@ -143,7 +145,7 @@ begin
         for no key update;
     end if;
 
-    -- By run, because each update takes its run's lock.
+    -- Go in order of run id, because each update takes its run's lock.
     foreach job_id in array array(
         select key from jsonb_object_keys(p_transitions) key
         order by p_transitions #>> array[key, 'run'] collate "C"
@@ -161,7 +163,7 @@ begin
             setup = coalesce(setup, transition.setup_hash), moved_at = now(),
             usage = case when transition.usage is null then usage
                          else add_usage(usage, transition.usage) end
-        -- Not the state, which would attract its partial index.
+        -- Test finished_at and not state, or the planner might use the partial index on state.
         where id = transition.run and finished_at is null and transition.step = any(awaiting)
         returning awaiting = next_ids, steered into was_last, must_queue;
         if not found then
@@ -211,7 +213,7 @@ begin
         end if;
     end loop;
 
-    -- Before any run ends, since the next one begins after them.
+    -- Insert the messages before any run ends, since the next run's messages come after them.
     insert into messages (conversation_id, position, run_id, withheld, body)
     select conversation_id, position, run_id, withheld, body from unnest(appended);
 
@@ -225,7 +227,8 @@ begin
 end
 $$;
 
--- All that a step needs, in one snapshot, for each pair of a run's id and the first message wanted.
+-- Loads all that a step needs, in one snapshot. p_wanted holds pairs of a run's id and the position
+-- of the first message wanted.
 create or replace function load_runs(p_wanted jsonb) returns setof text
 language plpgsql stable
 set search_path from current
@@ -256,7 +259,8 @@ begin
 end
 $$;
 
--- In any one snapshot, a job that a run awaits is live, or else its follow-up is.
+-- Finds the runs that have lost a job. In any one snapshot, each job that a healthy run awaits is
+-- live, or else that job's follow-up is.
 create or replace function stranded_runs(p_agent text, p_idle double precision) returns setof text
 language plpgsql stable
 set search_path from current
