@@ -53,23 +53,25 @@ _AGENTS: "WeakKeyDictionary[App, WeakValueDictionary[str, Agent[Any, Any]]]" = W
 
 
 class Agent(AgentClient[C, R]):
-    """Registers workers whose names start with `name` and a dot.
+    """An LLM agent whose model turns, tool calls and steps run as jobs of `app`.
+
+    It registers workers whose names start with `name` and a dot.
 
     Args:
-        model: A model, "openai:NAME", or a function of the context that gives either.
-        instructions: Text, or a function of the context. A run keeps those that it began with.
+        model: A model, "openai:NAME", or a function of the context that returns either.
+        instructions: Text, or a function of the context. They are fixed when a run begins.
         context: The type of the value that is stored with each conversation.
         output: The type of a run's result, such as a pydantic model; text by default.
         output_retries: How often the model is asked again for an answer that does not fit.
-        budget: For each run that is not given one.
-        prices: By model name. With these, even if empty, every run's cost is counted.
+        budget: The budget of each run that is not given its own.
+        prices: Prices by model name. If given, even if empty, every run's cost is counted.
         compaction: When a long conversation is summarised for the model; never by default.
         max_result_length: How many characters of a tool's result the model is shown.
         max_turns: The most model turns in a run.
         max_steps: The most steps of your own in a run.
-        queue: Where its jobs run; 100 at once on a node, unless the app sets a limit.
+        queue: The queue of the agent's jobs. A node runs 100 at once, unless the app sets a limit.
         deadline: For how long after its start a run waits out a provider's rate limits.
-        deploy_grace: How long a run waits for a node that has a tool or step that this one lacks.
+        deploy_grace: How long a run waits for a node with a tool or step that this node lacks.
         retention: How long a conversation is kept after its last run; for ever by default.
     """
 
@@ -161,10 +163,10 @@ class Agent(AgentClient[C, R]):
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> ToolDecorator[C]: ...
     def tool(self, function: Any = None, /, **options: Any) -> Any:
-        """Offer a function to the model, described by its signature and docstring.
+        """Offer a function to the model as a tool, described by its signature and docstring.
 
-        It may take a `Context` first. It gets 3 attempts unless `max_attempts` says otherwise,
-        and then the model is told of the failure.
+        The function may take a `Context` first. A call gets 3 attempts unless `max_attempts` says
+        otherwise, and then the model is told of the failure.
         """
 
         def register(function: F) -> F:
@@ -186,7 +188,7 @@ class Agent(AgentClient[C, R]):
     def delegate_to(
         self, agent: "Agent[C, Any] | Agent[None, Any]", /, **options: Unpack[ToolOptions]
     ) -> None:
-        """Offer another agent as a tool, under its name. Each call is a child run of this one's."""
+        """Offer another agent as a tool, under that agent's name. Each call starts a child run."""
         self._require_partner(agent)
         name = options.get("name") or agent.name
         self._offer(partial(delegate_tool, agent._sender), name, options)
@@ -194,7 +196,7 @@ class Agent(AgentClient[C, R]):
     def hand_off_to(
         self, agent: "Agent[C, R] | Agent[None, R]", /, **options: Unpack[ToolOptions]
     ) -> None:
-        """Offer the tool `transfer_to_NAME`, after which that agent has the conversation."""
+        """Offer the tool `transfer_to_NAME`, which hands the conversation over to `agent`."""
         self._require_partner(agent)
         name = options.get("name") or f"transfer_to_{agent.name}"
         self._offer(partial(hand_off_tool, self._config, agent._config), name, options)
@@ -209,8 +211,8 @@ class Agent(AgentClient[C, R]):
     def step(self, function: Any = None, /, *, on: str | None = None, **options: Any) -> Any:
         """Register a step, which takes a `Context` first and gets 3 attempts by default.
 
-        With `on="message"` it begins each run. With `on="answer"` it checks each reply that has
-        no tool calls. Any step also runs when another returns `Next(step.new(...))`.
+        With `on="message"` the step begins each run. With `on="answer"` it checks each reply that
+        has no tool calls. Any step also runs when another step returns `Next(step.new(...))`.
         """
         if on is not None:
             checks.one_of("value of on", on, ("message", "answer"))

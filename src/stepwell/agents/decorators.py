@@ -1,6 +1,6 @@
 """The types of `@agent.tool` and `@agent.step`. Nothing here has any effect at run time.
 
-A tool may take a `Context` first, and then that must fit the agent's context type. Python cannot
+A tool may take a `Context` first, which must then fit the agent's context type. Python cannot
 say "any first parameter but a Context", so the overloads of `ToolDecorator` list what is allowed.
 """
 
@@ -38,7 +38,7 @@ class Taking(Protocol[First, P, T]):
     def __call__(self, first: First, /, *args: Any, **kwargs: Any) -> Any: ...
 
 
-MYPY = False  # mypy takes this name for true.
+MYPY = False  # mypy treats this name as true.
 if MYPY:
 
     class KeywordsOnly(Protocol[Positional]):
@@ -49,7 +49,7 @@ if MYPY:
 else:
 
     class KeywordsOnly(Protocol[Positional]):
-        """Other checkers would refuse the form above for every function, so they take any."""
+        """Other checkers would reject every function under mypy's form, so this one accepts any."""
 
         def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 

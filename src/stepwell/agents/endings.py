@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 from stepwell.agents.models import Usage
 
 Reason = Literal["budget", "max_turns", "max_steps", "cancelled", "model", "output", "step"]
+"""Why a run ended without an answer. More reasons may be added."""
 R = TypeVar("R", default=Any, covariant=True)
 
 
@@ -18,12 +19,13 @@ class _Answer(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Finish:
-    """End the run with `output`, any JSON value. Without one, accept the model's answer."""
+    """End the run with `output`, any JSON value. Without `output`, accept the model's answer."""
 
     output: Any = _Answer.AS_GIVEN
 
     @property
     def accepts_answer(self) -> bool:
+        """Whether no `output` was given, so that the model's answer becomes the output."""
         return self.output is _Answer.AS_GIVEN
 
 
@@ -36,7 +38,9 @@ class Fail:
 
 @dataclass(frozen=True)
 class RunResult(Generic[R]):
+    """What `Run.result` returns for a completed run: its output, usage and number of turns."""
+
     output: R
     usage: Usage
-    """Of its turns, its calls through `ctx.complete`, and its sub-agents."""
+    """The usage of the run's turns, its calls through `ctx.complete`, and its sub-agents."""
     turns: int

@@ -1,4 +1,4 @@
-"""The exceptions of runs. A model's is `ModelError`."""
+"""The exceptions of runs. Models raise `ModelError`, which is defined with them."""
 
 from stepwell.agents.endings import Reason
 from stepwell.agents.models import Usage
@@ -20,7 +20,7 @@ class RunFailed(StepwellError):
 
 
 class ConversationBusy(StepwellError):
-    """A message with `if_busy="reject"` met a run that had not ended. Nothing was stored."""
+    """A message with `if_busy="reject"` was sent while a run was active. Nothing was stored."""
 
 
 class OverBudget(StepwellError):
@@ -30,7 +30,7 @@ class OverBudget(StepwellError):
 
 
 class ToolError(StepwellError):
-    """Raised in a tool: undo its writes and tell the model this, with no more attempts."""
+    """Raise this in a tool to roll back its writes and tell the model why, with no retry."""
 
 
 class ToolsetError(StepwellError):

@@ -1,6 +1,6 @@
 """The ids of conversations and runs.
 
-A run's id starts with its conversation's, so either one says where the rows are.
+A run's id starts with its conversation's id, so either id locates the conversation's rows.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ def conversation_id(given: object) -> str:
 
 
 def new_conversation_id(agent: str, key: str | None) -> str:
-    """The same key gives the same id, so a repeated request meets the first one's row."""
+    """Make an id. The same key gives the same id, so a repeated request finds the existing row."""
     return str(uuid.uuid4() if key is None else uuid.UUID(digest(agent, _checked(key))))
 
 

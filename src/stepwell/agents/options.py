@@ -34,7 +34,7 @@ class StepOptions(CommonOptions, total=False):
     Attributes:
         name: The step's name; by default the function's.
         aliases: The step's former names, whose jobs it also runs.
-        backoff: Says how long to wait after a failed attempt.
+        backoff: Decides how long to wait after a failed attempt.
     """
 
     name: str
@@ -46,7 +46,7 @@ class ToolsetOptions(CommonOptions, total=False):
     """What `tools_from` takes for all of a server's tools: `CommonOptions`, and these.
 
     Attributes:
-        backoff: Says how long to wait after a failed attempt.
+        backoff: Decides how long to wait after a failed attempt.
         approval: True, or a function of some of the arguments that says whether to ask a person.
         approval_timeout: How long an approval stays open; for ever by default.
     """

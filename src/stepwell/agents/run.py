@@ -24,7 +24,7 @@ from stepwell.runtime.connections.database import Database
 
 @dataclass(frozen=True)
 class Run(Generic[R]):
-    """The work from one user message to its answer."""
+    """The handle of a run, which is the work from one user message to its answer."""
 
     id: str
     conversation_id: str
@@ -32,7 +32,11 @@ class Run(Generic[R]):
     _read_output: Callable[[Any], R] = field(repr=False, compare=False)
 
     async def result(self, timeout: checks.Duration | None = None) -> RunResult[R]:
-        """Wait for the answer. Raises `RunFailed`, or `TimeoutError` while the run goes on."""
+        """Wait for the run's result.
+
+        Raises `RunFailed` if the run failed or was cancelled. Raises `TimeoutError` after
+        `timeout`, and the run then goes on.
+        """
         seconds = None if timeout is None else checks.seconds("timeout", timeout)
         began, run_id, parts = time.monotonic(), self.id, []
         while True:
@@ -56,11 +60,11 @@ class Run(Generic[R]):
         return RunResult(self._read_output(output), usage, sum(part.turns for part in parts))
 
     def events(self, after: str | None = None) -> AsyncIterator[Event]:
-        """Its events, from its start or from a cursor, until it and any successor have ended."""
+        """Yield the run's events, from its start or a cursor, until it and any successor end."""
         return aiter(EventReader(self._database, self.conversation_id, after, run_id=self.id))
 
     async def info(self) -> RunInfo:
-        """Its state, usage and steps so far."""
+        """Return the run's state, usage and steps so far."""
         conversation = await self._database.run(show(self.conversation_id))
         for run in conversation.runs if conversation else ():
             if run.id == self.id:
@@ -68,20 +72,25 @@ class Run(Generic[R]):
         raise self._not_found()
 
     async def spent(self) -> Spending | None:
-        """What it and its sub-agents have been charged so far. None without a budget or prices."""
+        """Return what the run and its sub-agents have been charged so far.
+
+        Returns None if the run has no budget and its agent has no `prices`.
+        """
         return await self._database.run(spending_of(self.id))
 
     async def cancel(self, detail: str = "") -> bool:
-        """End the run now, and interrupt its steps. False if it had already ended."""
+        """End the run now, and interrupt its steps. Returns False if the run had already ended."""
         detail = json_text.clean(str(detail), MAX_MESSAGE_LENGTH)
         if (was := await cancel_run(self._database, self.id, detail)) is None:
             raise self._not_found()
         return was in ("queued", "running")
 
     def events_sync(self, after: str | None = None) -> Iterator[Event]:
+        """The blocking form of `events`."""
         return iter(EventReader(self._database, self.conversation_id, after, run_id=self.id))
 
     def result_sync(self, timeout: checks.Duration | None = None) -> RunResult[R]:
+        """The blocking form of `result`."""
         self._database.refuse_to_block("result", timeout)
         return self._database.block_on(self.result(timeout))
 

@@ -13,16 +13,19 @@ from stepwell.queue.jobs.job_error import MAX_MESSAGE_LENGTH
 from stepwell.runtime.connections.database import Database
 
 ApprovalState = Literal["pending", "approved", "denied", "superseded", "expired"]
+"""The state of an approval. A new message or a cancelled call makes it "superseded"."""
 Decision = Literal["applied", "already_decided", "superseded", "expired"]
-"""What became of an `approve` or a `deny`."""
+"""The outcome of `approve` or `deny`. Only "applied" means that this decision took effect."""
 
 
 @dataclass(frozen=True, slots=True)
 class Approval:
+    """A request for a person to approve one tool call, and the decision once there is one."""
+
     id: str
     conversation_id: str
     run_id: str
-    """For a sub-agent's call, these two are of the run that a user began."""
+    """For a sub-agent's call, `conversation_id` and `run_id` are those of the top-level run."""
     agent: str
     tool: str
     arguments: dict[str, Any]
@@ -35,17 +38,19 @@ class Approval:
 
     @classmethod
     def read(cls, row: Mapping[str, Any]) -> "Approval":
+        """Build an approval from the JSON of a row of the `approvals` table."""
         times = {name: moment(value) for name, value in row.items() if name.endswith("_at")}
         given = {**row, **times, "by": row["decided_by"]}
         return cls(*(given[field.name] for field in fields(cls)))
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as plain JSON values, with times in ISO 8601 format."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {k: v.isoformat() if isinstance(v, datetime) else v for k, v in values.items()}
 
 
 def moment(text: str | None) -> Any:
-    """A time from the database's JSON, which may be null."""
+    """Parse a timestamp from the database's JSON as UTC. Returns None for null."""
     return text and datetime.fromisoformat(text).astimezone(UTC)
 
 

@@ -13,7 +13,11 @@ ApprovalRule = bool | Callable[..., bool | Awaitable[bool]]
 
 
 class ApprovalPolicy:
-    """A `rule` that is a function gets those of the tool's arguments that it names, and `ctx`."""
+    """A tool's approval rule and timeout.
+
+    If `rule` is a function, it is passed the tool arguments that it names, and `ctx` if it names
+    that.
+    """
 
     def __init__(self, rule: ApprovalRule = False, timeout: checks.Duration | None = None) -> None:
         if not (isinstance(rule, bool) or callable(rule)):
@@ -27,7 +31,7 @@ class ApprovalPolicy:
         self._defaults: dict[str, Any] = {}
 
     def fit_to(self, function: Callable[..., Any], tool: str) -> None:
-        """Learn the tool's defaults, and refuse a rule that names an argument which it lacks."""
+        """Record the tool's defaults, and reject a rule that names an argument the tool lacks."""
         parameters = inspect.signature(function).parameters
         self._defaults = {n: p.default for n, p in parameters.items() if p.default is not p.empty}
         for name, each in self._named.items():

@@ -1,1 +1,1 @@
-"""What a run may spend and how fast a model may be called, and the keeping of both."""
+"""Budgets for runs and rate limits for models, and the code that enforces both."""

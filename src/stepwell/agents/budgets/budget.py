@@ -11,13 +11,14 @@ from stepwell.queue import checks
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """Limits on a run and its sub-agents together. One with no limits only counts.
+    """Limits on a run and its sub-agents together. An empty budget only tracks spending.
 
     Attributes:
-        tokens: Input and output, over all model calls.
+        tokens: Input and output tokens, over all model calls.
         dollars: What those calls cost at the agent's prices.
         turns: Model calls that were answered or lost, whichever step made them.
-        time: From the start of the run, waits included. A step or tool that has begun may finish.
+        time: The time from the start of the run, waits included. A step or tool that has begun
+            may finish.
     """
 
     tokens: int | None = None
@@ -53,7 +54,7 @@ class Account(NamedTuple):
 
 
 def write_accounts(run_id: str, budget: Budget, parents: str | None) -> str:
-    """The run's own account, after those of the runs that it works for."""
+    """Return the JSON for `runs.budget`: the accounts of the run's ancestors, then its own."""
     dollars = None if budget.dollars is None else str(budget.dollars)
     seconds = None if budget.time is None else checks.seconds("time", budget.time)
     own = Account(run_id, budget.tokens, dollars, budget.turns, seconds)

@@ -10,22 +10,22 @@ _LOOKS_PER_SECOND = 50
 
 
 class HeldBack(ModelError):
-    """A ModelError, so that a Fallback goes on to its next model."""
+    """The call must wait. This is a ModelError so that a Fallback goes on to its next model."""
 
     def __init__(self, why: str, seconds: float) -> None:
-        # Spread out, so that those who wait for the same moment do not all come at once.
+        # Jitter, so that calls which wait for the same moment do not all retry at once.
         pause = seconds + random.uniform(0, 0.05 + seconds / 10)
         super().__init__(why, retryable=True, retry_after=pause, code=_CODE, sent=False)
 
 
 class Timetable:
-    """When the calls that one node snoozed look again. However many wait, few do so at once."""
+    """Spreads out the retries of a node's snoozed calls, so that few fall in any one second."""
 
     def __init__(self) -> None:
         self._looks: dict[int, int] = {}
 
     def book(self, pause: float) -> float:
-        """The pause, lengthened to the first second that has room."""
+        """Book a retry, and return `pause` lengthened to the first second that has room."""
         now = time.monotonic()
         second = wanted = int(now + pause)
         while self._looks.get(second, 0) >= _LOOKS_PER_SECOND:
@@ -37,5 +37,8 @@ class Timetable:
 
 
 def pause_for(error: ModelError) -> float | None:
-    """None unless the call was held back. By its code, which a Fallback's own error keeps."""
+    """Return how long to wait if the call was held back, and otherwise None.
+
+    It tests the error's code and not its class, because a Fallback's own error keeps the code.
+    """
     return error.retry_after if error.code == _CODE else None

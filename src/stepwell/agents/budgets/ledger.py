@@ -1,4 +1,4 @@
-"""Charges model calls to a run's accounts: the most that each can cost first, the truth after."""
+"""Charges a model call to a run's accounts: first its upper bound, and then its actual usage."""
 
 import uuid
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from stepwell.agents.models import Usage
 from stepwell.queue.db.statement import Statement, nothing
 from stepwell.runtime.connections.database import Database
 
-# Nothing announces a settlement, so a call that waits for one looks again this often.
+# A settlement sends no notification, so a call that waits for one polls at this interval.
 _PAUSE = 0.5
 
 
@@ -20,7 +20,7 @@ _PAUSE = 0.5
 class Reservation:
     id: uuid.UUID
     bound: Usage
-    """Its `output_tokens` is the limit that the call must be given."""
+    """The reserved usage. Its `output_tokens` is the limit that the call must be given."""
     dollars: Decimal | None
     tariff: Tariff | None
 
@@ -42,7 +42,10 @@ class Ledger:
     async def reserve(
         self, input_tokens: int, least_output: int, most_output: int, tariff: Tariff | None
     ) -> Reservation:
-        """Commits by itself, so that no crash can undo it. Raises OverBudget or HeldBack."""
+        """Reserve the most that a call can cost, or raise OverBudget or HeldBack.
+
+        The reservation commits in its own transaction, so that no crash can undo it.
+        """
         for_input, per_output = (
             at_worst(tariff, input_tokens, most_output) if tariff else (None, None)
         )
@@ -93,7 +96,7 @@ class Ledger:
         raise OverBudget("a run whose budget this one shares has been deleted")
 
     async def settle(self, reservation: Reservation, usage: Usage) -> Decimal | None:
-        """Gives what was charged. Without a reported usage, that is all that was reserved."""
+        """Charge the reported usage, or else the whole reservation. Returns the dollars charged."""
         if usage.reported and usage.total_tokens:
             tokens = usage.total_tokens
             dollars = reservation.tariff(usage) if reservation.tariff else None

@@ -1,4 +1,4 @@
-"""One call of one model, made only once its rates and its run's budget have room for it."""
+"""Metering of a model call, which is sent only once its rates and its budget have room for it."""
 
 import asyncio
 import logging
@@ -37,7 +37,7 @@ from stepwell.runtime.client.rates import Rates
 
 logger = logging.getLogger(__name__)
 
-# For a model that has no `max_tokens` of its own. No provider refuses a limit between the two.
+# The output limits for a model without `max_tokens`. No provider refuses a limit between the two.
 DEFAULT_OUTPUT = 4096
 LEAST_OUTPUT = 16
 
@@ -51,16 +51,16 @@ def has_rates(model: Model) -> bool:
 class Meter:
     def __init__(self, rates: Rates, ledger: Ledger | None, prices: Prices, size: PromptSize):
         self.marks: dict[str, Any] = {}
-        """What to store with the reply: its cost, and the prompt that its usage measures."""
+        """What to store with the reply: its cost, and the checksum of the measured prompt."""
         self.refusal: OverBudget | None = None
-        """Set if the budget cut the reply short. To be raised once its usage is counted."""
+        """Set if the budget cut the reply short. The caller counts the usage, then raises it."""
         self._rates = rates
         self._ledger = ledger
         self._prices = prices
         self._size = size
 
     def around(self, model: Model) -> Model:
-        """Each model of a Fallback is a call of its own, at its own price."""
+        """Wrap `model` to meter its calls. Each model of a Fallback is charged at its own price."""
         if isinstance(model, Fallback):
             return model.over(*map(self.around, model.models))
         return _Metered(self, model)
@@ -72,7 +72,8 @@ class Meter:
         tariff = await self._tariff(identity)
         permit = None
         if isinstance(model, RateLimited):
-            # Rates first: calls wait for those far more often, and then have nothing to give back.
+            # Rates come before the budget: calls wait for rates far more often, and then have no
+            # reservation to refund.
             permit = Permit(self._rates, model, bound.total_tokens)
             await permit.take()
         reservation = await self._reserve(bound, limit, tariff, permit)
@@ -87,7 +88,7 @@ class Meter:
         try:
             reply = await _send(model, messages, request, permit)
         except (Exception, asyncio.CancelledError) as error:
-            # Settled even at its bound, or other calls would wait for it.
+            # Settle even if the whole reservation is charged, or other calls would wait for it.
             await self._settle(reservation, None if _was_free(error) else UNREPORTED)
             if is_lowered and isinstance(error, ModelError) and error.code == "truncated_tool_call":
                 raise OverBudget(cut) from error
@@ -151,7 +152,8 @@ async def _send(
 ) -> Reply:
     if permit is None:
         return await traced_complete(model, messages, request)
-    await permit.renew_if_late()  # The last chance with a model that sends its own requests.
+    # Check here too, since a model that sends its own requests skips the `before_sending` check.
+    await permit.renew_if_late()
     try:
         with before_sending(permit.use):
             return await traced_complete(model, messages, request)
@@ -163,7 +165,7 @@ async def _send(
 
 
 def _was_free(error: BaseException) -> bool:
-    """Whether the provider cannot have billed it. A 500 or a timeout may come after the work."""
+    """Whether the call cannot have been billed. A 500 or a timeout may come after the work."""
     if not isinstance(error, ModelError) or error.code == "tool_use_failed":
         return False
     status = error.status or 0
@@ -172,7 +174,7 @@ def _was_free(error: BaseException) -> bool:
 
 @contextmanager
 def _at_best() -> Iterator[None]:
-    """A correction that fails leaves too much counted, which is better than losing the reply."""
+    """Log a failed correction and go on: counting too much is better than losing the reply."""
     try:
         yield
     except (psycopg.Error, DatabaseUnavailable) as error:

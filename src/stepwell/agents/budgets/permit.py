@@ -1,8 +1,8 @@
 """One model call's share of its model's rates.
 
-A provider counts a request as it arrives, which is some time after its share was taken. So each
-period is stretched by a margin. A request must leave within the first half of that margin, or take
-its share again, and has the second half to arrive.
+A provider counts a request when it arrives, which is some time after its share was taken. So each
+rate's period is lengthened by a margin. A request must be sent within the first half of that
+margin, or take its share again. That leaves the second half for the request to arrive.
 """
 
 import time
@@ -35,7 +35,7 @@ class Permit:
         self._is_used = False
 
     async def take(self) -> None:
-        """Raises HeldBack."""
+        """Take the call's share of the rates, or raise HeldBack."""
         self._grant, self._is_used = None, False
         self._leave_by = time.monotonic() + self._time_to_leave
         grant = await self._rates.take(*self._costs)
@@ -52,7 +52,7 @@ class Permit:
             raise HeldBack("this node is too slow to send a request in time", self._time_to_leave)
 
     async def use(self) -> None:
-        """Before each request. One that is sent again is another to the provider."""
+        """Called before each request. The provider counts a resend, so that takes a new share."""
         if self._is_used:
             await self.take()
         await self.renew_if_late()
@@ -65,13 +65,13 @@ class Permit:
                 await grant.correct(cost.name, 0)
 
     async def settle(self, usage: Usage, output_limit: int | None) -> None:
-        """OpenAI counts a call as at least its output limit, whatever it used."""
+        """Correct the token rate to the call's usage. OpenAI counts at least the output limit."""
         if self._grant and self._model.tokens and usage.reported and usage.total_tokens:
             floor = output_limit if self._model.identity.provider in _COUNT_THE_LIMIT else None
             await self._grant.correct(self._token_rate, max(usage.total_tokens, floor or 0))
 
     def _pause(self, wait: float) -> float:
-        """Tokens may come back before the period ends, as calls under way prove to use fewer."""
+        """Shorten a wait, since calls in flight may return tokens before the period ends."""
         tokens = self._model.tokens
         return min(wait, tokens.per / _LOOKS_PER_PERIOD) if tokens else wait
 

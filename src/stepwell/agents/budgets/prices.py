@@ -14,13 +14,14 @@ from stepwell.errors import ConfigError
 
 Tariff = Callable[[Usage], Decimal]
 
-# Where the list names a provider otherwise than spans do. With None it goes by the model's name.
+# The providers whose name in genai-prices differs from their name in spans. With None, the price is
+# looked up by the model's name alone.
 _LISTED_AS = {"x_ai": "x-ai", "custom": None, "scripted": None}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Price:
-    """Dollars for a million tokens. The cache's prices are the input's unless they are given."""
+    """A model's prices in dollars per million tokens. The cache prices default to `input`."""
 
     input: float | Decimal
     output: float | Decimal
@@ -60,12 +61,12 @@ async def tariff_for(model: Identity, prices: Prices) -> Tariff | None:
     if prices and model.name in prices:
         return prices[model.name].of
     if not _price_list.cache_info().currsize:
-        await asyncio.to_thread(_price_list)  # Reading it takes half a second.
+        await asyncio.to_thread(_price_list)  # Loading the list takes half a second.
     return _listed(model.provider, model.name)
 
 
 def at_worst(tariff: Tariff, input_tokens: int, output_tokens: int) -> tuple[Decimal, Decimal]:
-    """The most that the input can cost, however it is cached, and the cost of one output token."""
+    """Return the input's highest cost, however it is cached, and the cost of one output token."""
     plain = tariff(Usage(input_tokens))
     written = tariff(Usage(input_tokens, cache_write_tokens=input_tokens))
     read = tariff(Usage(input_tokens, cache_read_tokens=input_tokens))
@@ -75,7 +76,7 @@ def at_worst(tariff: Tariff, input_tokens: int, output_tokens: int) -> tuple[Dec
 
 @cache
 def _price_list() -> ModuleType | None:
-    """The package reaches the network only through its `UpdatePrices`, which is never started."""
+    """Load genai-prices, if installed. It stays offline, as `UpdatePrices` is never started."""
     try:
         package = importlib.import_module("genai_prices")
     except ImportError:

@@ -1,4 +1,4 @@
-"""A provider's limits on requests and tokens, kept by all nodes together."""
+"""A provider's limits on requests and tokens, enforced across all nodes."""
 
 from collections.abc import Sequence
 
@@ -21,13 +21,13 @@ _MAX_NAME_LENGTH = 110
 
 
 class RateLimited(SelfTraced):
-    """A model whose calls by an agent wait for these rates. Called by itself, it does not wait.
+    """A model with rate limits. An agent's calls wait for the rates, and direct calls do not.
 
     Args:
-        model: One model. In a Fallback, wrap each that has limits.
-        requests: Such as `Rate(500, per=60)`.
-        tokens: Input and output together.
-        name: Calls with the same name share the rates; by default it is the model's.
+        model: A single model. In a Fallback, wrap each model that has limits.
+        requests: The rate of requests, such as `Rate(500, per=60)`.
+        tokens: The rate of input and output tokens together.
+        name: Calls with the same name share the rates; by default the model's name.
     """
 
     def __init__(
@@ -53,9 +53,11 @@ class RateLimited(SelfTraced):
 
     @property
     def identity(self) -> Identity:
+        """The identity of the wrapped model."""
         return identities(self.model)[0]
 
     async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
+        """Call the wrapped model at once. The rates apply only to calls that an agent makes."""
         return await traced_complete(self.model, messages, request or Request())
 
     def __repr__(self) -> str:

@@ -12,7 +12,10 @@ from stepwell.queue.db.statement import Statement, nothing
 
 @dataclass(frozen=True, slots=True)
 class Spending:
-    """Of a run and its sub-agents. A call that is under way, or was lost, counts as reserved."""
+    """What a run and its sub-agents have been charged.
+
+    A call that is in flight, or whose reply was lost, counts at the amount reserved for it.
+    """
 
     tokens: int
     dollars: Decimal | None
@@ -21,7 +24,7 @@ class Spending:
 
 
 def spending_of(run_id: str) -> Statement[Spending | None]:
-    """None for a run that keeps no account."""
+    """Read a run's spending. The result is None for a run that has no account."""
     return Statement(
         """
         select coalesce(tokens, 0),

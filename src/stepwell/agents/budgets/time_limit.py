@@ -1,4 +1,7 @@
-"""A budget's time. Past it no step or tool begins, no wait goes on, and a model call is cut off."""
+"""A budget's time limit.
+
+Once the time is up, no step or tool begins, every wait ends, and a model call is cut off.
+"""
 
 import asyncio
 import time
@@ -23,7 +26,7 @@ class TimeLimit:
 
     @classmethod
     async def of(cls, database: Database, accounts: str) -> "TimeLimit | None":
-        """The earliest limit of a run and those above it, by the database's clock."""
+        """Return the earliest limit of a run and its ancestors, by the database's clock."""
         if all(each.max_seconds is None for each in read_accounts(accounts)):
             return None
         left = await database.run(
@@ -40,7 +43,7 @@ class TimeLimit:
 
     @asynccontextmanager
     async def cutting_off(self) -> AsyncIterator[None]:
-        """Around a model call. Raises OverBudget."""
+        """Cancel the enclosed model call when the time is up, and raise OverBudget."""
         if left := self.seconds_left:
             timer = asyncio.timeout(left)
             try:
@@ -48,7 +51,8 @@ class TimeLimit:
                     yield
                 return
             except ModelError as error:
-                if error.retry_after:  # So that the run fails on time, and for this reason.
+                # Retry no later than the limit, so that the run fails on time and for its budget.
+                if error.retry_after:
                     error.retry_after = min(error.retry_after, self.seconds_left + 0.001)
                 raise
             except TimeoutError:

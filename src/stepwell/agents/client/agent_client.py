@@ -1,4 +1,4 @@
-"""The half of an agent that its callers use: sending messages, and following what comes of them."""
+"""The methods of `Agent` that callers use: sending messages, and reading runs and events."""
 
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Generic, overload
@@ -73,11 +73,11 @@ class AgentClient(Generic[C, R]):
         budget: Budget | None = None,
         conn: AsyncConn | None = None,
     ) -> Run[R]:
-        """Begin a conversation, in the transaction of `conn` if that is given.
+        """Begin a conversation and return its first run, in the transaction of `conn` if given.
 
-        If `conversation_id` exists with the same context, this is `send`. A second call with the
-        same `key` changes nothing, and gives the first one's run. Every job of the conversation
-        is in `partition`.
+        If `conversation_id` exists with the same context, this acts as `send`. A second call with
+        the same `key` changes nothing, and returns the first call's run. Every job of the
+        conversation is in `partition`.
         """
         submission = Submission(self._sender, self._id(conversation_id, key), text, key, budget)
         return await submission.opening(context, partition).submit(conn)
@@ -92,51 +92,59 @@ class AgentClient(Generic[C, R]):
         budget: Budget | None = None,
         conn: AsyncConn | None = None,
     ) -> Run[R]:
-        """Continue a conversation, and supersede its open approvals.
+        """Send a message to a conversation, and return the new run. Supersedes open approvals.
 
-        If a run is going on, the message can `queue` behind it, `steer` it from its next turn,
-        `interrupt` it, or `reject` itself with `ConversationBusy`.
+        If a run is active, `if_busy` decides: "queue" waits for that run to end, "steer" takes over
+        from its next turn, "interrupt" cancels it, and "reject" raises `ConversationBusy`.
         """
         submission = Submission(self._sender, conversation_id, text, key, budget)
         return await submission.if_busy(if_busy).submit(conn)
 
     def run(self, run_id: str) -> Run[R]:
+        """Return the handle of the run with this id, without checking that the run exists."""
         return run_handle(self._database, run_id, self._config.read_output)
 
     async def resume(self, run_id: str, *, budget: Budget | None = None) -> Run[R]:
-        """Go on, as a new run, from where a conversation's last run failed or was cancelled."""
+        """Start a new run from where a conversation's last run failed or was cancelled."""
         return await resume(self._sender, run_id, budget)
 
     async def fork(
         self, conversation_id: str | UUID, *, at: int = -1, new_id: str | UUID | None = None
     ) -> str:
-        """Copy a conversation as far as `messages()[at]`, and give the copy's id."""
+        """Copy a conversation up to and including `messages()[at]`, and return the copy's id."""
         source, copy = ids.conversation_id(conversation_id), self._id(new_id, None)
         await fork(self._database, source, await self._transcript(source), at, copy)
         return copy
 
     async def messages(self, conversation_id: str | UUID) -> list[Message]:
-        """The transcript, less the answers that have not passed the agent's check."""
+        """Return the transcript, without the answers that have not passed the agent's check."""
         return list((await self._transcript(ids.conversation_id(conversation_id))).values())
 
     def events(self, conversation_id: str | UUID, after: str | None = None) -> AsyncIterator[Event]:
-        """From the start or from a cursor, and then as they happen. It never ends by itself."""
+        """Yield a conversation's events from its start or after a cursor, and then as they happen.
+
+        The iterator never ends by itself.
+        """
         return aiter(self._event_reader(conversation_id, after))
 
     async def approvals(
         self, conversation_id: str | UUID | None = None, *, limit: int = 100
     ) -> list[Approval]:
-        """Those that are open, its sub-agents' too, in one conversation or in all of its own."""
+        """Return the open approvals of this agent and its sub-agents, oldest first.
+
+        Without `conversation_id`, the list covers all of the agent's conversations.
+        """
         every = Conversations(self.app)
         return await every.approvals(conversation_id, agent=self.name, limit=limit)
 
     async def approve(self, approval_id: str, *, by: str | None = None) -> Decision:
+        """Let a tool call that awaits approval run. `by` is recorded, but not checked."""
         return await decide(self._database, approval_id, self.name, "approved", by, None)
 
     async def deny(
         self, approval_id: str, reason: str | None = None, *, by: str | None = None
     ) -> Decision:
-        """The model is told the reason."""
+        """Refuse a tool call that awaits approval. The model is told `reason`."""
         return await decide(self._database, approval_id, self.name, "denied", by, reason)
 
     @overload
@@ -174,6 +182,7 @@ class AgentClient(Generic[C, R]):
         budget: Budget | None = None,
         conn: SyncConn | None = None,
     ) -> Run[R]:
+        """The blocking form of `start`."""
         submission = Submission(self._sender, self._id(conversation_id, key), text, key, budget)
         return submission.opening(context, partition).submit_sync(conn)
 
@@ -187,10 +196,12 @@ class AgentClient(Generic[C, R]):
         budget: Budget | None = None,
         conn: SyncConn | None = None,
     ) -> Run[R]:
+        """The blocking form of `send`."""
         submission = Submission(self._sender, conversation_id, text, key, budget)
         return submission.if_busy(if_busy).submit_sync(conn)
 
     def events_sync(self, conversation_id: str | UUID, after: str | None = None) -> Iterator[Event]:
+        """The blocking form of `events`."""
         return iter(self._event_reader(conversation_id, after))
 
     resume_sync = blocking(resume)

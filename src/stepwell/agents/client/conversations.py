@@ -1,4 +1,4 @@
-"""Reading and governing conversations, for a program that need not have their agents."""
+"""Reading and managing conversations, from a program that need not define their agents."""
 
 import builtins
 import json
@@ -24,7 +24,7 @@ from stepwell.runtime.client.blocking import blocking
 
 
 class Conversations:
-    """Those of every agent in the app's schema."""
+    """A client for the conversations of every agent in the app's schema."""
 
     def __init__(self, app: App) -> None:
         self._database = core_of(app).database
@@ -32,17 +32,21 @@ class Conversations:
     async def list(
         self, *, agent: str | None = None, limit: int = 50, before: str | None = None
     ) -> list[ConversationInfo]:
-        """Newest first. For the next page, pass the last one's `cursor` as `before`."""
+        """List conversations, newest first.
+
+        For the next page, pass the last conversation's `cursor` as `before`.
+        """
         return await self._database.run(listing.page(_agent(agent), limit, before))
 
     async def get(self, conversation_id: str | UUID) -> Conversation:
+        """Return a conversation with its messages, runs and approvals, or raise `NotFound`."""
         known_as = ids.conversation_id(conversation_id)
         if (conversation := await self._database.run(records.show(known_as))) is None:
             raise _not_found(known_as)
         return conversation
 
     async def export(self, conversation_id: str | UUID) -> dict[str, Any]:
-        """What `get` gives, as plain JSON values. `Message.from_json` reads each message."""
+        """Return what `get` does, as plain JSON values. `Message.from_json` reads each message."""
         conversation = await self.get(conversation_id)
         exported = asdict(replace(conversation, entries=[]))
         del exported["entries"], exported["cursor"]
@@ -53,18 +57,22 @@ class Conversations:
         return dict(json.loads(json_text.dumps(exported)))
 
     def events(self, conversation_id: str | UUID, after: str | None = None) -> AsyncIterator[Event]:
-        """From the start or from a cursor, and then as they happen. It never ends by itself."""
+        """Yield a conversation's events from its start or after a cursor, and then as they happen.
+
+        The iterator never ends by itself.
+        """
         return aiter(EventReader(self._database, ids.conversation_id(conversation_id), after))
 
     def run(self, run_id: str) -> Run[Any]:
+        """Return the handle of the run with this id. The run's output is read as plain JSON."""
         return run_handle(self._database, run_id)
 
     async def cancel(self, conversation_id: str | UUID) -> int:
-        """Cancel the active run and the queued ones, and say how many there were."""
+        """Cancel the active run and the queued runs, and return how many there were."""
         return await self._end("cancel_conversation(%(id)s, '', %(notify)s)", conversation_id)
 
     async def delete(self, conversation_id: str | UUID) -> None:
-        """Cancel its runs, and delete it with its sub-agents' conversations."""
+        """Cancel a conversation's runs, and delete it along with its sub-agents' conversations."""
         await self._end("delete_conversation(%(id)s, %(notify)s)", conversation_id)
 
     async def approvals(
@@ -74,20 +82,22 @@ class Conversations:
         agent: str | None = None,
         limit: int = 100,
     ) -> builtins.list[Approval]:
-        """Those that are open, oldest first, in one conversation or in all."""
+        """Return the open approvals of one conversation or of all, oldest first."""
         known_as = None if conversation_id is None else ids.conversation_id(conversation_id)
         return await self._database.run(pending(known_as, _agent(agent), limit))
 
     async def approve(self, approval_id: str, *, by: str | None = None) -> Decision:
+        """Let a tool call that awaits approval run. `by` is recorded, but not checked."""
         return await decide(self._database, approval_id, None, "approved", by, None)
 
     async def deny(
         self, approval_id: str, reason: str | None = None, *, by: str | None = None
     ) -> Decision:
-        """The model is told the reason."""
+        """Refuse a tool call that awaits approval. The model is told `reason`."""
         return await decide(self._database, approval_id, None, "denied", by, reason)
 
     def events_sync(self, conversation_id: str | UUID, after: str | None = None) -> Iterator[Event]:
+        """The blocking form of `events`."""
         return iter(EventReader(self._database, ids.conversation_id(conversation_id), after))
 
     list_sync = blocking(list)

@@ -13,7 +13,7 @@ from stepwell.runtime.connections.database import Database
 async def fork(
     database: Database, source: str, visible: Mapping[int, Message], at: int, copy: str
 ) -> None:
-    """A copy that would end among a reply's calls and results gets all of those results."""
+    """Copy the messages up to `at`, extended so that no tool call is parted from its result."""
     positions = list(visible)
     last = positions[checks.integer("at", at, -len(positions), len(positions) - 1)]
     while visible[last].role == "tool":

@@ -1,4 +1,4 @@
-"""Going on from where a run failed or was cancelled."""
+"""Resuming a run that failed or was cancelled."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _NOT_FINAL = Message.note("That was not final. Answer again.")
 
 
 async def resume(sender: Sender, run_id: str, budget: Budget | None) -> Run[Any]:
-    """Its key is the failed run's id, so a second call gives the first one's run."""
+    """Start the new run. It is keyed by the failed run's id, so a repeat returns the same run."""
     database, conversation = sender.database, ids.conversation_of(run_id)
     run_id, summary = await _failed_run(database, run_id)
     budget = budget or await _budget_left(database, run_id, summary)
@@ -32,7 +32,7 @@ async def resume(sender: Sender, run_id: str, budget: Budget | None) -> Run[Any]
 
 
 async def _failed_run(database: Database, run_id: str) -> tuple[str, store.Summary]:
-    """That run, or like its `result()`, the last one that it gave way to."""
+    """Find the run to resume. Like `result()`, this follows `continued_by` to the last run."""
     while True:
         ended = await database.run(store.ended([run_id]))
         if run_id not in ended:
@@ -48,7 +48,7 @@ async def _failed_run(database: Database, run_id: str) -> tuple[str, store.Summa
 
 
 async def _budget_left(database: Database, run_id: str, summary: store.Summary) -> Budget | None:
-    """Not the same limits again, or a caller who resumes every failure would have no limit."""
+    """Return the unspent budget. With fresh limits, resuming every failure would have no limit."""
     if summary.reason == "budget":
         raise InvalidInput(f"run {run_id} failed for its budget: to resume it, pass budget=")
     limits = await database.run(budget_of(run_id))
@@ -59,7 +59,7 @@ async def _budget_left(database: Database, run_id: str, summary: store.Summary) 
 def _has_reply(messages: list[Message]) -> bool:
     """Whether the last user message has reached the model, and so has passed the agent's steps.
 
-    What a step appended in the assistant's name has neither calls nor marks.
+    An assistant message that a step appended is not a reply: it has neither calls nor marks.
     """
     for message in reversed(messages):
         if message.role == "user":

@@ -1,4 +1,4 @@
-"""A message on its way to becoming a run."""
+"""Submitting a message to the database as a new run."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,15 +22,16 @@ from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database
 
 IfBusy = Literal["queue", "steer", "interrupt", "reject"]
+"""What `send` does with a message if the conversation has an active run."""
 
 MAX_DEPTH = 8
-"""Of sub-agents below a user's run. Each has turns of its own, so no other limit ends a circle."""
+"""How deep sub-agents may nest. Each has its own `max_turns`, so no other limit ends a cycle."""
 
 _LARGEST_SHARED = 2**16
 
 
 class Sender(NamedTuple):
-    """What it takes to send a message to one agent."""
+    """The collaborators that are needed to send a message to one agent."""
 
     agent: AgentDefinition
     database: Database
@@ -38,7 +39,7 @@ class Sender(NamedTuple):
 
 
 class Submission:
-    """Checked as it is made, so that a refusal comes before the caller's transaction is touched."""
+    """A request for a new run, validated before the caller's transaction is touched."""
 
     def __init__(
         self,
@@ -77,7 +78,7 @@ class Submission:
         return self
 
     def under(self, parent: RunState, job_id: int) -> Self:
-        """Make it the child run of a tool call, with that run's context, partition and budget."""
+        """Make the run a tool call's child, with the parent's context, partition and budget."""
         config = self._agent.config
         context = "null" if config.context_type is None else parent.context
         self._request.update(context=context, parent_run=parent.id, parent_job=job_id)
@@ -90,7 +91,7 @@ class Submission:
         return self
 
     def resuming(self, run_id: str, prompt: Message | None, *, at_turn: bool) -> Self:
-        """Have it answer the transcript as a failed run has left it, with no user's message."""
+        """Make the run answer the transcript that a failed run left, with no new user message."""
         self._request.update(resumes=run_id, if_busy="reject")
         if at_turn:
             args = json_text.dumps({"run": self._run.id})
@@ -102,12 +103,12 @@ class Submission:
         return self
 
     async def submit(self, conn: AsyncConn | None, *, wait: bool = True) -> Run[Any]:
-        """Unless it may `wait`, it raises LockNotAvailable on meeting an open transaction."""
+        """Store the run. With `wait=False`, another transaction's lock raises LockNotAvailable."""
         database = self._database
         size = len(self._request.get("prompt", "")) + len(self._request.get("context", ""))
         with self._sending(hint=conn is None) as request:
             if conn is None and size <= _LARGEST_SHARED:
-                # If the shared commit is refused, each tries alone, and only its cause suffers.
+                # If the batch fails, each caller retries alone, so only the faulty request fails.
                 with suppress(psycopg.Error):
                     return self._admitted(await database.load_batched(store.submit, request))
             return self._admitted(*await database.run(store.submit([request], wait=wait), conn))

@@ -1,4 +1,4 @@
-"""An agent as another's tool. Each call is a child run, in a conversation of its own."""
+"""An agent as another agent's tool. Each call is a child run in its own conversation."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ _LONGEST_PART = 500
 def delegate_tool(
     sender: Sender, name: str, description: str | None, approval_policy: ApprovalPolicy
 ) -> Tool:
-    """`sender` sends to the child agent."""
+    """Make the tool that starts child runs. `sender` sends messages to the child agent."""
     child, database = sender.agent, sender.database
 
     async def delegate(ctx: Context[Any], request: str) -> Any:
@@ -36,7 +36,7 @@ def delegate_tool(
 
     async def attend(ctx: Context[Any], request: str) -> Any:
         step = ctx._step
-        # Both ids follow from the call, so another attempt meets the same child.
+        # Both ids are derived from the call, so another attempt finds the same child run.
         conversation = ids.new_conversation_id(child.name, ctx.idempotency_key)
         run_id = ids.new_run_id(conversation, ctx.idempotency_key)
         ended = await database.run(store.ended([run_id])) if step.has_waited else {run_id: None}
@@ -60,7 +60,7 @@ def delegate_tool(
 
 
 def _calls_made(messages: list[Message]) -> str:
-    """So that the parent does not have done again what a child did before it failed."""
+    """List a failed child's tool calls, so that the parent does not have the work repeated."""
     lines = [
         f"- {call.name} {json_text.clean(json_text.dumps(call.arguments), _LONGEST_PART)}: "
         + json_text.clean(result.text, _LONGEST_PART)

@@ -29,9 +29,10 @@ class Compaction:
 
     Attributes:
         above: The size of a prompt, in tokens, past which the next turn is preceded by a summary.
-        keep: About how many tokens of the newest messages stay as they are; a fifth of `above`.
-        instructions: For the call that writes the summary.
-        model: Writes the summary; by default the agent's own.
+        keep: About how many tokens of the newest messages are left unsummarised; by default a
+            fifth of `above`.
+        instructions: The instructions for the call that writes the summary.
+        model: The model that writes the summary; by default the agent's own.
     """
 
     above: int
@@ -50,10 +51,11 @@ class Compaction:
 def choose_cut(
     messages: Sequence[Message], keep: int, room: int, max_result_length: int | None
 ) -> int | None:
-    """The position before which to summarise: never at a result, and past the last summary's.
+    """Return the position before which messages are summarised, or None if there is no such cut.
 
-    It leaves about `keep` tokens, and at least the last request or reply. What it takes fits in
-    `room` if any cut allows that, so a very long transcript is summarised in several passes.
+    The cut is never at a tool result, and lies past what the last summary covers. It leaves about
+    `keep` tokens, and at least the last user message or reply. The summarised part fits in `room`
+    if any cut allows that, so a very long transcript is summarised in several passes.
     """
     start = summary.covers if (summary := last_summary(messages)) else 0
     sizes = [
@@ -62,7 +64,8 @@ def choose_cut(
     ]
     total, taken, gains, cut = sum(sizes), 0, False, None
     for at, (message, size) in enumerate(zip(messages[start:], sizes, strict=True), start):
-        # The request that a reply works on is shown anyway, so a cut must take more than that.
+        # The user message before a kept reply is shown anyway, so a cut at a reply helps only if it
+        # covers an earlier reply.
         if (message.role == "user" and taken) or (message.role == "assistant" and gains):
             if cut is not None and taken > room:
                 break
@@ -75,7 +78,10 @@ def choose_cut(
 
 
 def record_of(messages: Sequence[Message], covers: int, max_result_length: int | None) -> str:
-    """As plain text, which any model takes whatever tools and reasoning the messages hold."""
+    """Render the messages to summarise as plain text.
+
+    Any model accepts plain text, whatever tool calls and reasoning the messages hold.
+    """
     earlier = last_summary(messages)
     entries = [f"[earlier summary]\n{messages[earlier.position].text}"] if earlier else []
     for message in messages[earlier.covers if earlier else 0 : covers]:

@@ -11,13 +11,13 @@ _HANDED = " has handed the conversation to "
 def receipt(giver: str, successor: str) -> str:
     """The result of a hand-off's tool call.
 
-    It names the giver, so that the successor does not act on the same result and pass it on.
+    The text names the giver, so that the successor does not take it for a hand-off of its own.
     """
     return f"{giver}{_HANDED}{successor}."
 
 
 def as_taken_over(messages: Sequence[Message]) -> Sequence[Message]:
-    """Leave out the reasoning that was signed together with another agent's prompt."""
+    """Drop the signed reasoning from before the last hand-off: it belongs to another prompt."""
     for at in reversed(range(len(messages))):
         if messages[at].role == "tool" and _HANDED in messages[at].text[:100]:
             return [*map(unsigned, messages[:at]), *messages[at:]]

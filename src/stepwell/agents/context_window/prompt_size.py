@@ -1,7 +1,7 @@
-"""How many tokens a prompt has, known without a tokenizer.
+"""Estimating a prompt's size in tokens without a tokenizer.
 
-A reply is marked with the usage that was reported for it, and with a checksum of its prompt. While
-a later prompt begins the same way, only what was added since has to be judged by its bytes.
+A reply is marked with its reported usage and with a checksum of its prompt. If a later prompt has
+the same prefix, only the messages added since have to be estimated from their bytes.
 """
 
 import zlib
@@ -18,7 +18,7 @@ _PER_CALL = 32
 _FOR_TOOLS = 200
 _FOR_TOOLS_AT_ANTHROPIC = 700
 
-# Only the provider knows what it makes of these.
+# Allowances in tokens, since only the provider knows how it counts an attachment.
 _PER_ATTACHMENT = 5_000
 _PER_LINKED_FILE = 100_000
 
@@ -32,7 +32,7 @@ class PromptSize:
         schemas = [*map(asdict, request.tools), request.output_schema] if self._has_schemas else []
         self._preamble = _utf8(request.instructions or "") + _utf8(json_text.dumps(schemas))
         self._measured: list[tuple[int, str, int]] = []
-        """Each reply whose usage still holds: its position, its model and the tokens to its end."""
+        """For each reply whose usage still holds: its position, model and tokens to its end."""
         self.checksum = zlib.crc32(self._preamble)
         for at, message in enumerate(messages):
             if (marks := message.marks) and marks.get("prompt") == self.checksum:
@@ -41,7 +41,7 @@ class PromptSize:
                 self.checksum = zlib.crc32(part, self.checksum)
 
     def at_most(self, model: Identity) -> int:
-        """A bound for text, since no token is shorter than a byte."""
+        """Return an upper bound on the tokens. It holds for text, as no token is under a byte."""
         for at, name, tokens in reversed(self._measured):
             if name == model.name:
                 added = self._messages[at + 1 :]
@@ -67,7 +67,7 @@ def _most_tokens(message: Message) -> int:
 
 
 def _framing(message: Message) -> int:
-    """A note or a result is wrapped in some words or tags, as a call is."""
+    """Return a message's overhead in tokens. Calls, results and notes are wrapped in extra text."""
     wrapped = len(message.tool_calls) + (message.role in ("note", "tool") or message.partial)
     return _PER_MESSAGE + _PER_CALL * wrapped
 

@@ -13,7 +13,7 @@ _HEADING = "A summary of the earlier part of this conversation:\n\n"
 class SummaryPlace(NamedTuple):
     position: int
     covers: int
-    """It stands in for the messages before this position."""
+    """The summary replaces the messages before this position."""
 
 
 def summary_note(text: str, summary: SummaryPlace, marks: Mapping[str, Any]) -> Message:
@@ -25,7 +25,10 @@ def is_summary(message: Message) -> bool:
 
 
 def last_summary(messages: Sequence[Message]) -> SummaryPlace | None:
-    """None too if the summary is not at its own position, in messages that a step has picked."""
+    """Find the latest summary. Returns None if there is none, or if it has changed position.
+
+    A summary changes position when a step passes the model only some of the messages.
+    """
     for at in range(len(messages) - 1, 0, -1):
         if is_summary(note := messages[at]) and note.marks:
             summary = SummaryPlace(*note.marks["summary"])
@@ -49,7 +52,7 @@ def capped(message: Message, max_result_length: int | None) -> Message:
 
 
 def shortened(text: str, length: int) -> str:
-    """Keeps the start and the end, where a total or an error tends to be."""
+    """Cut the middle out of `text`, since a total or an error tends to be at the start or end."""
     tail = length // 4
     notice = f"\n[... {len(text) - length:,} of {len(text):,} characters are left out ...]\n"
     return text[: length - tail] + notice + text[len(text) - tail :]
@@ -58,13 +61,14 @@ def shortened(text: str, length: int) -> str:
 def _after(summary: SummaryPlace, messages: Sequence[Message]) -> list[Message]:
     kept = messages[summary.covers : summary.position]
     shown = [messages[summary.position]]
-    if kept[0].role != "user":  # What is kept is the work on this request, so it stays too.
+    # The kept messages work on an earlier user message, so that message is shown too.
+    if kept[0].role != "user":
         shown += [each for each in messages[: summary.covers] if each.role == "user"][-1:]
     shown += [unsigned(each) for each in kept if not is_summary(each)]
     return [*shown, *messages[summary.position + 1 :]]
 
 
 def unsigned(message: Message) -> Message:
-    """Anthropic signs thinking together with all that came before it, which has now changed."""
+    """Drop Anthropic's thinking: its signature covers the earlier prompt, which has changed."""
     bound = message.native is not None and message.native.provider.startswith("anthropic@")
     return replace(message, native=None) if bound else message

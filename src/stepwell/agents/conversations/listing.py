@@ -19,12 +19,14 @@ _LARGEST_PAGE = 1000
 
 @dataclass(frozen=True, slots=True)
 class ConversationInfo:
+    """One conversation in a page of `Conversations.list`, without its messages."""
+
     id: str
     agent: str
     title: str
-    """The start of its first message."""
+    """The start of the conversation's first message."""
     state: RunStatus
-    """Of the last run that began."""
+    """The state of the last run that began."""
     runs: int
     usage: Usage
     pending_approvals: int
@@ -34,7 +36,7 @@ class ConversationInfo:
 
     @property
     def cursor(self) -> str:
-        """Pass it as `before=` for the next page."""
+        """The value to pass as `before=` for the conversations after this one."""
         return f"{self.created_at:%Y%m%dT%H%M%S.%fZ}_{self.id}"
 
 
@@ -82,6 +84,6 @@ def _info(row: str) -> ConversationInfo:
 
 
 def _title(opening: str) -> str:
-    """From the start of a message's JSON, which may be cut anywhere."""
+    """Extract the text from the start of a message's JSON, which may be truncated anywhere."""
     text = _TEXT.match(opening)
     return str(json.loads(f'"{text[1]}"')) if text else ""

@@ -22,6 +22,8 @@ Row = Mapping[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """A message of a conversation, with its position, its run and the time that it was stored."""
+
     position: int
     run_id: str
     created_at: datetime
@@ -30,7 +32,10 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class StepInfo:
-    """From the commit before it to its own, so it includes waits and retries."""
+    """One model turn, tool call or other step of a run.
+
+    Its time runs from the previous commit to its own, so it includes waits and retries.
+    """
 
     kind: Literal["turn", "tool", "step"]
     name: str
@@ -38,12 +43,14 @@ class StepInfo:
     finished_at: datetime | None
     is_error: bool = False
     tokens: tuple[int, int] | None = None
-    """In and out, for a model call that reported them."""
+    """The input and output tokens, for a model call that reported them."""
     dollars: Decimal | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
+    """A run's state, output, usage and steps, at the time of reading."""
+
     id: str
     conversation_id: str
     state: RunStatus
@@ -64,7 +71,10 @@ class RunInfo:
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
-    """All of it, in one snapshot, less the answers that have not passed their check."""
+    """A whole conversation, read in one snapshot.
+
+    Answers that have not passed the agent's check are left out.
+    """
 
     id: str
     agent: str
@@ -75,10 +85,11 @@ class Conversation:
     runs: list[RunInfo]
     approvals: list[Approval]
     cursor: str
-    """The events after it are those that this snapshot lacks."""
+    """Pass this to `events` as `after=` to get the events that came after this snapshot."""
 
     @property
     def messages(self) -> list[Message]:
+        """The message of each entry, in order."""
         return [entry.message for entry in self.entries]
 
 
@@ -108,7 +119,7 @@ def _conversation(stored: Row) -> Conversation:
     if run := next((run for run in stored["runs"] if run["finished_at"] is None), None):
         replies = [e.position for e in by_run[run["id"]] if e.message.role == "assistant"]
         if replies and rows[replies[-1]]["withheld"]:
-            told = replies[-1]  # It may yet be released.
+            told = replies[-1]  # The answer check may still release this reply.
         cursor = EventCursor(run["number"], told - run["first_position"])
     approvals = stored["approvals"] or ()
     last_change = max((row["decided_as"] or row["asked_as"] for row in approvals), default=0)
@@ -148,7 +159,7 @@ def _run(run: Row, conversation_id: str, entries: list[Entry]) -> RunInfo:
 
 
 def _steps(entries: list[Entry], since: datetime) -> Iterator[StepInfo]:
-    """Read from when each message was committed, so they outlast the jobs' history."""
+    """Derive a run's steps from its messages' commit times, which outlast the jobs' history."""
     by_position = {entry.position: entry for entry in entries}
     for entry in entries:
         if entry.message.role in ("user", "tool"):

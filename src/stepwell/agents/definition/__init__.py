@@ -1,1 +1,1 @@
-"""What an agent is: its settings and the jobs that its runs are made of. It imports no step."""
+"""An agent's settings and the jobs that make up its runs. Nothing here imports `steps`."""

@@ -20,12 +20,12 @@ class BuiltInJobs(NamedTuple):
     compact: NewJob
     unknown_tool: NewJob
     missing_step: NewJob
-    """For a tool or a step that only other nodes have, during a deploy."""
+    """The job for a tool or a step that only other nodes have, during a deploy."""
 
 
 class OfferedTool(NamedTuple):
     describe: Callable[[], ToolSpec]
-    """It is called late, since a tool's annotations may name classes that are defined after it."""
+    """Called lazily, since a tool's annotations may name classes that are defined later."""
     job: NewJob
 
 
@@ -45,7 +45,7 @@ class AgentDefinition:
         self.may_take_over = False
         """Whether any agent can hand a conversation to this one."""
         self.successors: dict[str, AgentDefinition] = {}
-        """The agents that it may hand a conversation to, by the name of the tool that does so."""
+        """The agents that this one may hand a conversation to, by the hand-off tool's name."""
         self._tools: dict[str, OfferedTool] = {}
         self._toolsets: list[OfferedToolset] = []
         self._last_snapshot: PromptSnapshot | None = None
@@ -89,8 +89,8 @@ class AgentDefinition:
     def root_job(self, run_id: str) -> NewJob:
         """The first job of a run.
 
-        Its worker has one name whichever step it runs, so that a deploy may add or remove the
-        message step.
+        The job's worker has the same name whichever step comes first, so that a deploy may add or
+        remove the message step.
         """
         args: dict[str, object] = {"run": run_id}
         if (first := self.message_step) is not None:
@@ -110,7 +110,7 @@ class AgentDefinition:
         return self.job_elsewhere(worker, snapshot.tool_queues[tool_name])
 
     def answer_check(self, snapshot: PromptSnapshot) -> NewJob | None:
-        """The job that checks an answer, even if only the run's snapshot has such a step."""
+        """The job that checks an answer, even if only the run's prompt snapshot names the step."""
         if self.answer_step is None and snapshot.answer_step is not None:
             return self.job_elsewhere(*snapshot.answer_step)
         return self.answer_step
@@ -133,7 +133,10 @@ class AgentDefinition:
         return worker == self.jobs.turn.worker or starts_with_a_turn
 
     def is_step(self, job: NewJob) -> bool:
-        """Whether a step may pass the run on to this job. A duplicate would never run."""
+        """Whether a step may pass the run on to this job.
+
+        A unique job is refused, because it would never run if it were a duplicate.
+        """
         ours = job.worker == self.jobs.turn.worker or job.worker.startswith(f"{self.name}.step.")
         follow_up = self.jobs.turn.spec["follow_up"]["worker"]
         followed = job.spec.get("follow_up", {}).get("worker") == follow_up

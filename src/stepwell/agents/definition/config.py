@@ -24,7 +24,7 @@ _TYPING = ("types", "typing", "typing_extensions")
 
 @dataclass
 class AgentConfig:
-    """`Agent` describes each of these. Contexts pass as the JSON in which they are stored."""
+    """An agent's settings, which `Agent` documents. Methods take a context as its stored JSON."""
 
     name: str
     model: Model | str | Callable[[Any], Model | str]
@@ -66,7 +66,7 @@ class AgentConfig:
     def budget_for(
         self, run_id: str, given: Budget | None, parents: str | None = None
     ) -> str | None:
-        """What a new run stores as its `budget`. A sub-agent's run is given its parent's too."""
+        """Return a new run's `budget` as JSON. A child run's includes its parent's accounts."""
         require_budget(given)
         budget = given or self.budget
         if budget is None and parents is None and self.prices is None:

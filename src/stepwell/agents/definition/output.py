@@ -1,4 +1,4 @@
-"""A run's typed result: its schema for the model, and its way from an answer to the caller."""
+"""A run's typed result: its schema for the model, and its parsing and storage."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class Output:
-    """Each method raises InvalidInput for what does not fit, and names the wrong fields."""
+    """An agent's output type. A value that does not fit raises InvalidInput, naming the fields."""
 
     def __init__(self, kind: Any) -> None:
         self._kind = kind
@@ -34,7 +34,7 @@ class Output:
         self.schema = self._box.json_schema() if self._is_boxed else schema
 
     def from_answer(self, text: str) -> Any:
-        """Servers that do not enforce a schema often put the JSON in a code block."""
+        """Parse an answer. Servers that do not enforce a schema often put it in a code block."""
         text = fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text
         if self._is_boxed:
             return self._stored(_read(self._box, text).value)
@@ -47,11 +47,11 @@ class Output:
         return _read(self._adapter, json_text.dumps(stored))
 
     def _stored(self, value: object) -> Any:
-        """As plain JSON, which is known to read back."""
+        """Return `value` as plain JSON values, after checking that they can be read back."""
         stored = json.loads(json_text.encode(value, "the run's output"))
         try:
             self.from_stored(stored)
-        except InvalidInput as error:  # The type's fault, which no other answer would mend.
+        except InvalidInput as error:  # The type is at fault, so another answer would not help.
             raise StepMisuse(f"the output type does not read back its own JSON: {error}") from None
         return stored
 
@@ -70,7 +70,7 @@ def _read(adapter: TypeAdapter[Any], text: str) -> Any:
 
 
 def _with_root_inlined(schema: dict[str, Any]) -> dict[str, Any]:
-    """The schema of a recursive type is only a reference to its definition."""
+    """Inline the root definition, since a recursive type's schema is only a reference to it."""
     if "$ref" not in schema:
         return schema
     return {**schema["$defs"][schema["$ref"].rpartition("/")[2]], "$defs": schema["$defs"]}

@@ -1,1 +1,1 @@
-"""What readers of a conversation are told as it goes on."""
+"""The events that readers of a conversation receive as it goes on."""

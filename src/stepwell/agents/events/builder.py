@@ -23,11 +23,11 @@ from stepwell.agents.runs.store import Summary
 _EventClass = Callable[..., Event]
 
 Unread = Mapping[str, Any]
-"""One run, as the database's `unread_of` gives it."""
+"""One run, as the SQL function `unread_of` returns it."""
 
 
 class EventBuilder:
-    """The events after a cursor. Their order follows from the rows, not from when one looks."""
+    """Builds the events after a cursor, in an order that depends only on the rows."""
 
     def __init__(self, cursor: EventCursor) -> None:
         self.cursor = cursor
@@ -35,7 +35,7 @@ class EventBuilder:
         self._run_id = ""
 
     def add_run(self, run: Unread) -> bool:
-        """Go as far as the rows allow, and say whether that is past the run's end."""
+        """Add the run's events as far as its rows allow. Returns whether its end was reached."""
         self._run_id = run["id"]
         if run["number"] != self.cursor.run:
             self.cursor = EventCursor(run["number"], change=self.cursor.change)
@@ -103,7 +103,7 @@ class EventBuilder:
         more = ""
         for _, start, literal in blocks:
             reached = self.cursor.shown + len(more)
-            if start <= reached:  # Or else a crash has emptied the table in between.
+            if start <= reached:  # A gap means that a database crash has emptied `drafts`.
                 more += json.loads(literal)[reached - start :]
         if more:
             self._add_text(more, blocks[0][0])
@@ -135,7 +135,7 @@ def _changes(run: Unread, after: int) -> list[tuple[int, _EventClass, Mapping[st
 
 
 def _paired(message: Message, position: int, run: Unread) -> Message:
-    """The database writes a cancelled call's result without knowing the call."""
+    """Fill in the call of a cancelled call's result, which the database writes without it."""
     if message.role != "tool" or message.call_id is not None:
         return message
     reply_at = position

@@ -1,4 +1,4 @@
-"""How a reader of events says where it was."""
+"""The cursor that records a reader's position in a conversation's events."""
 
 import re
 import zlib
@@ -10,19 +10,19 @@ _CURSOR = re.compile(r"\d{1,18}-\d{1,9}-\d{1,9}-\d{1,18}-\d{1,10}-\d{1,9}-\d{1,1
 
 
 class EventCursor(NamedTuple):
-    """All that a reader has been told. Events are not stored, so this is their only number."""
+    """What a reader has received so far. Events are not stored, so the cursor is their only id."""
 
     run: int = 0
-    """The number of the first run whose end is yet to come."""
+    """The number of the first run whose end the reader has not received."""
     message: int = 0
-    """How many of that run's messages are behind."""
+    """How many of that run's messages the reader has passed."""
     part: int = 0
-    """How many events of the next message, apart from its text, are behind."""
+    """How many events of the next message the reader has received, not counting text events."""
     change: int = 0
-    """The number of the last change to an approval."""
+    """The number of the last change to an approval that the reader has received."""
     stream: int = 0
     shown: int = 0
-    """How many characters of the next message are on show."""
+    """How many characters of the next message the reader has received."""
     checksum: int = 0
 
     @classmethod

@@ -20,12 +20,12 @@ from stepwell.runtime.job import Job
 logger = logging.getLogger("stepwell")
 
 PAUSE = 0.1
-# A block is rewritten as it grows, and past this many characters the next one begins.
+# A block's row is rewritten as it grows. Past this many characters, a new block begins.
 BLOCK = 500
 
 
 class Draft:
-    """Listens to one model call. It writes nothing for a reply that comes whole, or at once."""
+    """Stores one model call's streamed text, unless the reply comes whole or very quickly."""
 
     def __init__(self, database: Database, job: Job, run_id: str, position: int) -> None:
         self._database = database
@@ -42,7 +42,7 @@ class Draft:
         self.written = False
 
     async def show(self, call: Awaitable[Reply]) -> Reply:
-        """Await the call. If it fails, what it streamed is taken back."""
+        """Await the call. If the call fails, the text that it streamed is retracted."""
         try:
             with Listening(self):
                 reply = await call
@@ -81,12 +81,13 @@ class Draft:
             await asyncio.sleep(PAUSE)
 
     async def _stop(self) -> None:
-        """A write that ended after the turn's commit would stay behind."""
+        """Stop, and await the write in flight, or its row could outlive the turn's commit."""
         if self._writer is not None:
             self._writer.cancel()
         if self._write_under_way is not None:
             await asyncio.shield(self._write_under_way)
-        self._writer = self._write_under_way = None  # Each refers back, and would keep the job.
+        # Both tasks refer back to this draft, and the cycle would keep the job in memory.
+        self._writer = self._write_under_way = None
 
     async def _write(self, stream: int, **block: Any) -> bool:
         write = {

@@ -16,7 +16,7 @@ class _Event:
     """Every event has every field, and those that its type does not use are empty."""
 
     cursor: str
-    """Pass it as `after=` to go on from here."""
+    """Pass this as `after=` to continue after this event."""
     type: str
     run_id: str
     text: str = ""
@@ -117,4 +117,4 @@ Event: TypeAlias = (
     | ApprovalDecidedEvent
     | RunEndedEvent
 )
-"""Any event. A test of `.type` tells a type checker which one. More types may be added."""
+"""Any event. Testing `.type` narrows it for a type checker. More types may be added."""

@@ -12,8 +12,9 @@ _DAY = 86_400
 def schedule_pruning(app: App, agent: str, queue: str, keep: float) -> None:
     name, database = f"{agent}.prune", core_of(app).database
 
-    # `keep` is no argument, so that a job from before a deploy cannot apply a shorter one.
-    # Each link takes over the unique key, so a tick begins no chain while one is under way.
+    # `keep` is not a job argument, so that a job from before a deploy cannot apply a shorter
+    # period. Each job passes the unique key to the next, so cron begins no chain while one is under
+    # way.
     @app.worker(name=name, queue=queue, max_attempts=3)
     async def prune(job: Job, after: str = "") -> Next | int:
         pruned, reached = await database.run(_prune(agent, keep, after))

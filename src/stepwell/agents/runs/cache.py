@@ -1,7 +1,7 @@
-"""What a node remembers of the runs that pass through it, so that most steps read nothing.
+"""A node's cache of the runs whose steps it has run, so that most steps read nothing.
 
-Only committed messages are added, and a transcript only grows, so an entry is never wrong:
-at worst it is short.
+Only committed messages are added, and a transcript only grows, so an entry is never wrong: at worst
+it lacks the latest messages.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from stepwell.agents.runs.prompt_snapshot import PromptSnapshot, read_snapshot
 from stepwell.agents.runs.transcript import Transcript
 from stepwell.runtime.connections.database import Database
 
-# Runs that end on other nodes stay until they are the least recently used.
+# A run that ends on another node stays cached until it is evicted as the least recently used.
 _MAX_CHARACTERS = 32 * 2**20
 _PER_RUN = 4000
 
@@ -29,23 +29,23 @@ class RunState:
         self.transcript = Transcript()
         self.loading = asyncio.Lock()
         self.number: int | None = None
-        """Once a run is deleted, its key can give another the same id, but not the same number."""
+        """Tells this run from a deleted one that had the same key, and therefore the same id."""
         self.first_position = 0
         self.started = 0.0
-        """On this node's monotonic clock."""
+        """When the run started, on this node's monotonic clock."""
         self.context = "null"
         self.budget: str | None = None
         self.snapshot: PromptSnapshot | None = None
         self.trace: str | None = None
         self.is_child = False
         self.options: Mapping[str, Any] = {}
-        """Laid over each job of the conversation."""
+        """The options that override those of each job of the conversation."""
         self.missing_since: dict[str, float] = {}
         """When this node found that no node has a worker which the run needs."""
         self.counted = 0
 
     def reaches(self, position: int | None) -> bool:
-        """Whether a step at `position` can do without reading. The root job's is None."""
+        """Whether the cache has all that a step at `position` needs. The root job passes None."""
         if position is None:
             return False
         return self.snapshot is not None and len(self.transcript.messages) >= position
@@ -65,7 +65,7 @@ class RunCache:
         return run
 
     async def refresh(self, run: RunState) -> store.StoredRun | None:
-        """Read what the state lacks. None if the run does not exist."""
+        """Load what the cached state lacks. Returns None if the run does not exist."""
         async with run.loading:  # So that parallel tool calls read the transcript once.
             stored = await self._load(run)
             if stored is not None and run.number not in (None, stored.number):
@@ -82,7 +82,7 @@ class RunCache:
             run.context = stored.context
             run.budget = stored.budget
             run.is_child, run.options = stored.is_child, stored.options
-            # A hand-off clears the stored snapshot, so that the next agent takes its own.
+            # A hand-off clears the stored prompt snapshot, so that the next agent takes its own.
             run.snapshot = None if stored.snapshot is None else read_snapshot(stored.snapshot)
             self.add_messages(run, stored.messages)
             return stored

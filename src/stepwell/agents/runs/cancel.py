@@ -14,6 +14,6 @@ async def cancel_run(database: Database, run_id: str, detail: str) -> str | None
 
 
 async def cancel_jobs(database: Database, job_ids: list[int]) -> None:
-    """This is a commit of its own, because jobs are locked before conversations, never after."""
+    """Cancel jobs in a separate commit, since jobs are locked before conversations, never after."""
     if job_ids:
         await database.run(job_admin.change("cancel", job_ids, database.notify))

@@ -1,4 +1,4 @@
-"""Why a run has not ended, for whoever has tired of waiting."""
+"""Explains why a run has not ended, for the error that `Run.result` raises on a timeout."""
 
 import asyncio
 from contextlib import suppress
@@ -21,7 +21,7 @@ _AWAITED = """
 
 
 async def explain_wait(database: Database, run_id: str) -> str | None:
-    """Say what the run is waiting for, or return None if that cannot be told at once."""
+    """Describe what the run is waiting for. Returns None if that is not known within a second."""
     with suppress(TimeoutError, DatabaseUnavailable, psycopg.Error):
         async with asyncio.timeout(1):
             match await database.run(Statement(_AWAITED, {"id": run_id}, list)):

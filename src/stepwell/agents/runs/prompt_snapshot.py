@@ -1,6 +1,6 @@
 """The instructions and tool schemas that a run begins with, and keeps across deploys.
 
-The database stores each snapshot once, in the table `setups`.
+The database stores each prompt snapshot once, in the table `setups`.
 """
 
 import json
@@ -29,7 +29,7 @@ def take_snapshot(
     tools: Sequence[tuple[ToolSpec, str]] = (),
     answer_step: tuple[str, str] | None = None,
 ) -> PromptSnapshot:
-    """Each tool comes with the queue that its calls run in."""
+    """Make a prompt snapshot. `tools` pairs each tool with the queue that its calls run in."""
     described = {
         "specs": [asdict(spec) for spec, _ in tools],
         "queues": {spec.name: queue for spec, queue in tools},

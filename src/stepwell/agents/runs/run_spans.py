@@ -1,7 +1,7 @@
 """A run's own spans.
 
-An open span dies with its node. So the run's span is ended at once and stored, every step is its
-child, and a closing child carries the duration and the totals.
+An open span is lost if its node dies. So the run's span is ended at once and stored, every step's
+span is its child, and a last child span carries the run's duration and totals.
 """
 
 from opentelemetry.context import Context
@@ -14,11 +14,11 @@ from stepwell.telemetry import genai, names, propagation, providers
 
 
 async def begin(database: Database, agent: str, run: RunState, caller: str | None) -> None:
-    """Give the run a span, unless another node has."""
+    """Give the run a span, unless another node has already done so."""
     if (tracer := providers.tracer()) is None:
         return
-    # The root of a trace of its own: the caller may start many runs, or export nothing.
-    # A sub-agent's stays under the tool call that began it.
+    # A top-level run gets its own trace, since the caller may start many runs or export no spans. A
+    # sub-agent's run stays under the tool call that began it.
     span = tracer.start_span(
         f"invoke_agent {agent}",
         propagation.to_context(caller) if run.is_child else Context(),
@@ -37,7 +37,7 @@ def close(agent: str, run: RunState, summary: store.Summary) -> None:
     genai.record_run_duration(agent, seconds, summary.reason)
     if run.trace is None or (tracer := providers.tracer()) is None:
         return
-    # The totals have names of their own, or a back end would add them to the model calls'.
+    # The totals have their own attribute names, or a back end would add them to the model calls'.
     span = tracer.start_span(
         f"close_run {agent}",
         propagation.to_context(run.trace),

@@ -1,4 +1,4 @@
-"""The statements that read and change conversations, but for a step's own transition."""
+"""The statements that read and change conversations, except for a step's transition."""
 
 import json
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from stepwell.agents.runs.transcript import Transcript
 from stepwell.queue.db.statement import Rows, Statement, column, scalar
 
 RunStatus = Literal["queued", "running", "completed", "failed", "cancelled", "continued"]
+"""The state of a run. "continued" means that it gave way to the run of a newer message."""
 Admission = Literal[
     "accepted",
     "missing",
@@ -29,7 +30,7 @@ Admission = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """As the database's `describe_run` has it."""
+    """A run's state and totals, as the SQL function `describe_run` returns them."""
 
     state: RunStatus
     reason: Reason | None
@@ -76,7 +77,7 @@ class StoredRun:
 
 
 def usage_row(usage: Usage) -> tuple[int, ...]:
-    """As the `usage` column has it."""
+    """Return `usage` in the layout of the column `runs.usage`."""
     return (
         usage.input_tokens,
         usage.output_tokens,
@@ -89,7 +90,7 @@ def usage_row(usage: Usage) -> tuple[int, ...]:
 
 
 def submit(requests: list[Mapping[str, Any]], *, wait: bool = False) -> Statement[list[Admission]]:
-    """Unless it may `wait`, it fails on meeting another transaction's lock."""
+    """Submit runs. Without `wait`, another transaction's lock fails the statement after 50 ms."""
     function = "submit_runs" if wait else "submit_runs_promptly"
     return Statement(
         f"select {{schema}}.{function}(cast(%(requests)s as jsonb))",
@@ -100,7 +101,7 @@ def submit(requests: list[Mapping[str, Any]], *, wait: bool = False) -> Statemen
 
 
 def cancel(run_id: str, notify: bool, detail: str = "") -> Statement[tuple[str | None, list[int]]]:
-    """The state that the run was in, and the jobs that it awaited."""
+    """Cancel a run. Returns the state that the run was in, and the jobs that it awaited."""
     return Statement(
         "select * from {schema}.cancel_run(%(run)s, %(detail)s, %(notify)s)",
         {"run": run_id, "detail": detail, "notify": notify},
@@ -109,7 +110,7 @@ def cancel(run_id: str, notify: bool, detail: str = "") -> Statement[tuple[str |
 
 
 def abandon_call(run_id: str, job_id: int, notify: bool) -> Statement[list[int]]:
-    """Closes the call's approval and cancels its child run. Gives the jobs that this awaited."""
+    """Close a call's approval and cancel its child run. Returns the jobs that the child awaited."""
     return Statement(
         "select {schema}.abandon_call(%(run)s, %(job)s, %(notify)s)",
         {"run": run_id, "job": job_id, "notify": notify},
@@ -126,14 +127,14 @@ def stranded(agent: str, idle: float) -> Statement[list[str]]:
 
 
 def load(wanted: list[tuple[str, int]]) -> Statement[list[str | None]]:
-    """Each run for `read_run`, given its id and how many of its messages are known."""
+    """Load runs for `read_run`, given each run's id and how many messages are already cached."""
     return Statement(
         "select * from {schema}.load_runs(%(wanted)s)", {"wanted": to_json(wanted).decode()}, column
     )
 
 
 def keep_first_trace(run_id: str, trace: str) -> Statement[str | None]:
-    """Stores the run's span unless it has one, and gives the one that counts."""
+    """Store the run's span unless the run already has one, and return the stored span."""
     return Statement(
         "update {schema}.runs set trace = coalesce(trace, %(trace)s) where id = %(run)s"
         " returning trace",
@@ -143,7 +144,7 @@ def keep_first_trace(run_id: str, trace: str) -> Statement[str | None]:
 
 
 def keep_first_traces(traces: list[tuple[str, str]]) -> Statement[list[str | None]]:
-    """`keep_first_trace` for many. It waits for no lock, and gives None for a run that has one."""
+    """The batched `keep_first_trace`. It skips a run that is locked, and returns None for it."""
     return Statement(
         """
         update {schema}.runs set trace = coalesce(trace, %(traces)s::jsonb ->> id)
@@ -182,7 +183,7 @@ def ended(run_ids: list[str]) -> Statement[dict[str, tuple[Summary, Any] | None]
 def transcript(
     agent: str | None, conversation_id: str, *, withheld_too: bool = False
 ) -> Statement[dict[int, Message] | None]:
-    """What a reader may see, by position, or None if the agent has no such conversation."""
+    """Read the visible messages by position, or None if the agent has no such conversation."""
     return Statement(
         """
         select position, withheld and not %(all)s, body::text from {schema}.messages

@@ -8,7 +8,7 @@ from stepwell.agents.models import Message
 class Transcript:
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        """Up to the first position that is still unknown."""
+        """The messages up to the first position that is still missing."""
         self.characters = 0
         self._ahead: dict[int, Message] = {}
 
@@ -23,7 +23,7 @@ class Transcript:
             self.characters += _size(message)
 
     def _paired(self, result: Message) -> Message:
-        """The database writes a cancelled call's result without knowing the call."""
+        """Fill in the call of a cancelled call's result, which the database writes without it."""
         earlier = next(n for n, other in enumerate(reversed(self.messages)) if other.role != "tool")
         call = self.messages[-1 - earlier].tool_calls[earlier]
         return Message.tool(call, result.text, is_error=result.is_error)

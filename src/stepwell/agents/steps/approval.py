@@ -31,7 +31,7 @@ class Refusal:
 async def await_approval(
     step: StepState, policy: ApprovalPolicy, call: ToolCall, arguments: Mapping[str, Any]
 ) -> Snooze | Cancel | Refusal | None:
-    """Returns None if the call may run. A request that was made stands, whatever today's rule."""
+    """Return None if the call may run. An existing request stands even if the rule has changed."""
     verdict = None
     if step.has_waited:
         verdict, reason, seconds_left = await _ask(step, {})
@@ -60,7 +60,7 @@ async def await_approval(
 async def _ask(
     step: StepState, question: Mapping[str, Any]
 ) -> tuple[str | None, str | None, float | None]:
-    """With an empty question, this only looks for the answer to an earlier one."""
+    """Request an approval. With an empty `question`, only look up an earlier request."""
     request = {
         "id": Context(step).idempotency_key,
         "run": step.run.id,

@@ -1,4 +1,4 @@
-"""The step that puts a summary in place of a long conversation's older part, for the model."""
+"""The compaction step, which summarises the older part of a long conversation for the model."""
 
 import logging
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _SHORTEST_RECORD = 500
 
 
 def compact_first(step: StepState, request: Request, *, overflowed: bool = False) -> bool:
-    """Hand the run to the compaction step, if its prompt is too long and that can shorten it."""
+    """Go to the compaction step if the prompt is too long and can be cut. Returns True if so."""
     config = step.config
     if (settings := config.compaction) is None:
         return False
@@ -28,7 +28,7 @@ def compact_first(step: StepState, request: Request, *, overflowed: bool = False
     size = PromptSize(window(messages, config.max_result_length), request).likely()
     if size <= settings.above and not overflowed:
         return False
-    # After an overflow the setting is evidently too high for this model.
+    # An overflow shows that `above` is too high for this model.
     room = min(settings.above, size // 2) if overflowed else settings.above
     keep = min(room // 5 if settings.keep is None else settings.keep, room // 2)
     if (cut := choose_cut(messages, keep, room, config.max_result_length)) is None:
@@ -39,7 +39,7 @@ def compact_first(step: StepState, request: Request, *, overflowed: bool = False
 
 async def compact(step: StepState, given: Mapping[str, Any] | None) -> None:
     config = step.config
-    if (settings := config.compaction) is not None:  # A deploy may have turned it off.
+    if (settings := config.compaction) is not None:  # A deploy may have turned compaction off.
         assert given is not None
         messages = step.messages()
         record = record_of(messages, given["covers"], config.max_result_length)
@@ -58,7 +58,10 @@ async def compact(step: StepState, given: Mapping[str, Any] | None) -> None:
 
 
 async def _summarise(step: StepState, settings: Compaction, record: str) -> Reply:
-    """One message that no model can read must not end the conversation for good."""
+    """Ask for a summary, and halve the record after each overflow.
+
+    Otherwise one message that is too long for any model would block the conversation for good.
+    """
     model = None if settings.model is None else step.config.as_model(settings.model)
     length = len(record)
     while True:

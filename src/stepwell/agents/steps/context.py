@@ -1,4 +1,4 @@
-"""What a step or a tool is handed."""
+"""The `Context` that is passed to a step or a tool."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -33,35 +33,38 @@ class Context(Generic[C]):
 
     @cached_property
     def context(self) -> C:
-        """What the conversation was started with."""
+        """The `context` value that the conversation was started with."""
         value: C = self._step.config.read_context(self._step.run.context)
         return value
 
     @property
     def attempt(self) -> int:
+        """The number of this attempt at the step or tool call, counted from 1."""
         return self.job.attempt
 
     @property
     def idempotency_key(self) -> str:
-        """The same on every attempt at this step or call, and on no other. For outside effects."""
+        """A key for outside effects, unique to this step or call and the same on each attempt."""
         step = self._step
         return ids.digest(self.run_id, step.at, step.steps, step.call)
 
     async def messages(self) -> list[Message]:
-        """The transcript up to this step, with what it has appended."""
+        """Return the transcript up to this step, followed by the messages that it has appended."""
         return self.messages_sync()
 
     def messages_sync(self) -> list[Message]:
+        """The blocking form of `messages`."""
         step = self._step
         messages = step.messages()
         if step.steps == step.turns == 0:
-            # The message step. If its run was resumed, earlier steps have left theirs after it.
+            # This is the message step. In a resumed run, hide the messages that earlier steps left
+            # after the user's message.
             asked = next(at for at in reversed(range(step.at)) if messages[at].role == "user")
             del messages[asked + 1 : step.at]
         return messages
 
     def append(self, message: Message) -> None:
-        """Add to the transcript, in the commit of this step's outcome."""
+        """Add a message to the transcript. It commits with this step's outcome."""
         if self._step.call is not None:
             raise StepMisuse(
                 "a tool cannot append: nothing may stand between a call and its result"
@@ -81,24 +84,30 @@ class Context(Generic[C]):
             raise StepMisuse("complete takes a list of messages, such as [Message.user(text)]")
         if not isinstance(request, Request | None):
             raise StepMisuse("complete takes a request second, such as Request(instructions=text)")
-        if step.call is not None:  # No provider takes the calls that still lack their results.
+        if step.call is not None:  # Providers reject tool calls that have no results yet.
             reply = step.run.transcript.messages[step.at - 1]
             messages = [Message.assistant(m.text) if m == reply else m for m in messages]
         return await step.ask_model(messages, request or Request())
 
     def complete_sync(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
+        """The blocking form of `complete`."""
         return self.job.block_on(self.complete(messages, request))
 
     async def signal(self, name: str, *, timeout: Duration) -> Signal | Wait:
-        """An outside answer, from `app.signals.send`. Until it comes, a `Wait` to be returned."""
+        """Return the signal `name`, once `app.signals.send` has sent it or `timeout` has passed.
+
+        Until then, this returns a `Wait`, which the step or tool must return.
+        """
         return await self.job.signal(name, timeout=timeout)
 
     def signal_sync(self, name: str, *, timeout: Duration) -> Signal | Wait:
+        """The blocking form of `signal`."""
         return self.job.signal_sync(name, timeout=timeout)
 
     async def transaction(self) -> psycopg.AsyncConnection[Any]:
-        """A connection whose writes commit with this step's outcome, exactly once."""
+        """Return a connection whose writes commit with this step's outcome, exactly once."""
         return await self.job.transaction()
 
     def transaction_sync(self) -> psycopg.Connection[Any]:
+        """The blocking form of `transaction`."""
         return self.job.transaction_sync()

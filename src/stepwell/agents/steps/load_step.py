@@ -1,4 +1,4 @@
-"""What every job of a run does first: load the run, and find out whether it still wants the job."""
+"""What every job of a run does first: load the run, and check that the run still awaits it."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
@@ -20,7 +20,7 @@ StepBody = Callable[[StepState, Mapping[str, Any] | None], Awaitable[Snooze | Ca
 """A turn, a tool call or a user's step. It sets the step's transition, or returns an outcome."""
 
 _just_read: ContextVar[StoredRun | None] = ContextVar("stepwell.run", default=None)
-"""The run as this attempt read it to begin its span, so that it need not be read again."""
+"""The run that `run_span` has just read in this attempt, so that `load_step` need not reread it."""
 
 
 async def run_step(
@@ -31,7 +31,7 @@ async def run_step(
     body: StepBody,
     given: Mapping[str, Any] | None,
 ) -> Snooze | Cancel | None:
-    """One attempt at any job of a run. `given` is what the previous step passed to this one."""
+    """Run one attempt at any job of a run. `given` is the input from the previous step."""
     try:
         step = await load_step(agent, services, job, args)
     except TRANSIENT_ERRORS:
@@ -54,11 +54,12 @@ async def load_step(
     runs = services.runs
     run = runs.get(args.run)
     stored = _just_read.get() if run.started else None
-    # A job that was born claimed needs no read. While any other waited, its run may have ended.
+    # A job that was born claimed needs no read. Any other job has waited in the queue, and its run
+    # may have ended meanwhile.
     if not (job.born_claimed and run.reaches(args.at)):
         stored = stored or await runs.refresh(run)
         if stored is None or not stored.awaits(job.id):
-            runs.drop(run)  # What was read may be another agent's, after a hand-off.
+            runs.drop(run)  # After a hand-off, the cached state may be another agent's.
             return None
     snapshot = run.snapshot or await agent.todays_snapshot(run.context)
     step = StepState(agent, services, job, run, args, snapshot, job.id)
@@ -72,7 +73,7 @@ async def load_step(
 async def run_span(
     agent_name: str, services: StepServices, caller: str | None, arguments: Mapping[str, Any]
 ) -> str | None:
-    """The run's span, which is the parent of each job's. The first job to want it begins it."""
+    """Return the run's span, the parent of each job's span. The first job to ask creates it."""
     if "run" not in arguments or providers.tracer() is None:
         return None
     run = services.runs.get(arguments["run"])
@@ -85,7 +86,8 @@ async def run_span(
 
 def _out_of_time(step: StepState) -> Cancel | None:
     if step.call is not None:
-        # The follow-up withdraws what the call waited for and answers it. The next turn fails.
+        # The follow-up withdraws the call's approval or child run, and stores an error result. The
+        # next turn then fails the run.
         return Cancel(f"{TIME_IS_UP}, and the call has no result")
     step.fail("budget", TIME_IS_UP)
     return None

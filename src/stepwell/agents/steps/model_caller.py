@@ -80,7 +80,8 @@ class ModelCaller:
         if usage.reported:
             marks["tokens"] = [usage.input_tokens, usage.output_tokens + usage.unlisted_tokens]
         self.marks = marks
-        # A turn commits at once. Any other step may yet fail, snooze or be killed.
+        # A turn commits its usage right after the call. Any other step may still fail, snooze or be
+        # killed, so its usage is stored now.
         if is_turn or not await self._store_usage(usage):
             count_at_commit(usage)
         if refusal:
@@ -90,7 +91,11 @@ class ModelCaller:
     async def _patiently(
         self, model: Model, messages: Sequence[Message], request: Request
     ) -> Reply:
-        """A step's only call waits by a snooze. With several, that could repeat them for ever."""
+        """Call the model, and sleep here if any call but the step's first is held back.
+
+        The first call waits by snoozing the job. A snooze at a later call would repeat the earlier
+        calls, possibly for ever.
+        """
         while True:
             try:
                 return await traced_complete(model, messages, request)
@@ -100,7 +105,7 @@ class ModelCaller:
             await asyncio.sleep(pause)
 
     async def _store_usage(self, usage: Usage) -> bool:
-        """Returns False after an error, since no outage or lock may cost the step its reply."""
+        """Return False on a database error, since an outage or a lock must not lose the reply."""
         try:
             await self._database.run(spending.add_usage(self._run.id, usage))
         except (psycopg.Error, DatabaseUnavailable):

@@ -17,8 +17,8 @@ _NOT_THE_MODELS = ("StepMisuse", "ToolsetError")
 async def on_step_failure(
     agent: AgentDefinition, services: StepServices, job: Job, ended: Ended
 ) -> Snooze | None:
-    """The follow-up of every step. `job` is the follow-up's own, and `ended` is the step's."""
-    if "run" not in ended.args:  # Someone enqueued a step by itself.
+    """The follow-up of every step. `job` is the follow-up, and `ended` is the step's job."""
+    if "run" not in ended.args:  # The step was enqueued directly, outside any run.
         return None
     database, runs = services.database, services.runs
     args = StepArgs(**{key: ended.args[key] for key in StepArgs._fields if key in ended.args})
@@ -32,7 +32,7 @@ async def on_step_failure(
                 await cancel_jobs(database, await database.run(abandon))
             except TRANSIENT_ERRORS:
                 return TRY_LATER
-        # It is not today's snapshot, because taking that may be what failed.
+        # Do not take a fresh prompt snapshot, because taking one may be what failed.
         snapshot = run.snapshot or take_snapshot(None)
         _stand_in_for(StepState(agent, services, job, run, args, snapshot, ended.id), ended)
     elif stored.summary.state == "cancelled" and stored.awaiting[:1] == [ended.id]:
@@ -43,7 +43,7 @@ async def on_step_failure(
 
 
 def _stand_in_for(step: StepState, ended: Ended) -> None:
-    """Make the transition that the step's job never will, so that the transcript stays valid."""
+    """Make the transition in place of the failed step, so that the transcript stays valid."""
     error = ended.error
     if step.call is not None:
         cause = error.message if ended.state == "cancelled" else str(error)

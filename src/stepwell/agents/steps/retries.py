@@ -1,4 +1,4 @@
-"""How long a step waits after an error. Someone is waiting for the answer."""
+"""How long a step waits after an error. The waits are short, since a user awaits the answer."""
 
 import time
 

@@ -40,11 +40,11 @@ class StepServices:
 
 
 class StepArgs(NamedTuple):
-    """All that a step's job carries, beside the arguments of a user's step."""
+    """The arguments of every step's job, apart from the input of a user's step."""
 
     run: str
     at: int | None = None
-    """The transcript's length as the step begins. The root job has None, and reads it."""
+    """The transcript's length as the step begins. The root job has None, and loads the value."""
     turns: int = 0
     steps: int = 0
     call: int | None = None
@@ -54,8 +54,9 @@ class StepArgs(NamedTuple):
 class StepState:
     """What a step's body works with.
 
-    The body ends by calling one of the methods from `go_to` on. Each attaches a transition to the
-    job's outcome, and the database's `advance_runs` applies it in the commit of that outcome.
+    The body ends by calling `go_to`, `go_to_calls`, `answer_call`, `finish`, `fail`, `give_way` or
+    `hand_to`. Each attaches a transition to the job's outcome, and the SQL function `advance_runs`
+    applies the transition in the commit of that outcome.
     """
 
     def __init__(
@@ -113,7 +114,7 @@ class StepState:
         model: Model | None = None,
         is_turn: bool = False,
     ) -> Reply:
-        """Readers see a turn's text as it streams, unless the agent checks its answers first."""
+        """Call the model. A turn's text streams to readers, unless the agent checks its answers."""
         if self.agent.may_take_over:
             messages = as_taken_over(messages)
         asking = self._model_caller.ask(messages, request, model, self.count, is_turn=is_turn)
@@ -151,7 +152,7 @@ class StepState:
         self._attach(length + len(tools), jobs, {})
 
     def answer_call(self, text: str, *, is_error: bool = False) -> None:
-        """Commit this call's result. The last call to commit one starts the next turn."""
+        """Commit this call's result. The last of a reply's calls to commit starts the next turn."""
         assert self.call is not None
         calls = self.tool_calls()
         self.append(Message.tool(calls[self.call], text, is_error=is_error))
@@ -169,14 +170,15 @@ class StepState:
         self._end({"state": state, "reason": reason, "detail": detail})
 
     def give_way(self) -> None:
-        """End the run, so that the next run answers its message too."""
+        """End the run as "continued", so that the next run also answers this run's message."""
         self._end({"state": "continued"})
 
     def hand_to(self, successor: AgentDefinition) -> None:
         """Let another agent take the next turn, and the conversation's later messages."""
         root, turn = successor.root_job(self.run.id), successor.jobs.turn
         handed_to = {"agent": successor.name, "root": root.spec, "turn": turn.spec}
-        # The turn must read the run: its agent may have a cached copy from an earlier hand-off.
+        # The next turn must not be born claimed, so that it reads the run: the successor may have a
+        # stale cached copy from an earlier hand-off.
         next_job = {**self._next_job(turn, self.at), "must_queue": True}
         self._attach(self.at, [next_job], {"hand_to": handed_to, "locks": self.run.conversation_id})
 
@@ -209,7 +211,8 @@ class StepState:
         spec = self._services.middleware.prepared([placed])[0].spec
         if self._trace is None:
             return spec
-        # With these, even a rescuer that lacks this agent keeps its span in the run's trace.
+        # With these fields, even a node that rescues the job and lacks this agent keeps the job's
+        # span in the run's trace.
         return {**spec, "trace": self._trace, "continue_trace": True}
 
     def _attach(
@@ -249,7 +252,7 @@ def _committed(
     added: Mapping[int, Message],
     summary: Mapping[str, Any] | None,
 ) -> None:
-    """Bring the cache up to date. The database gives a `summary` if the run has ended."""
+    """Update the cache after a commit. The database returns a `summary` if the run has ended."""
     if summary is None:
         run.snapshot = snapshot
         services.runs.add_messages(run, added)

@@ -30,7 +30,7 @@ _LONGEST_ESCAPE = len(r"\u0000")
 
 
 class ErrorResult(str):
-    """A result that tells the model of a failure, and commits like any other."""
+    """A tool result that reports a failure to the model, but commits like any other result."""
 
 
 class Tool:
@@ -67,7 +67,7 @@ class Tool:
                 arguments = self._checked(call)
             except InvalidInput as error:
                 operation.fail("invalid_arguments", str(error))
-                if step.has_waited:  # The follow-up closes its approval, and tells the model.
+                if step.has_waited:  # The follow-up closes the approval and reports the error.
                     return Cancel(str(error))
                 step.answer_call(f"Error: {error}", is_error=True)
                 return None
@@ -83,7 +83,8 @@ class Tool:
                 value = await self._user_function.call(*context, **arguments)
             except ToolError as error:
                 operation.fail("ToolError", str(error))
-                return Cancel(str(error))  # Which undoes its writes. The follow-up tells the model.
+                # Cancelling rolls back the tool's writes. The follow-up reports the error.
+                return Cancel(str(error))
             match value:
                 case Snooze() | Cancel():
                     return value
@@ -104,7 +105,7 @@ class Tool:
 
 
 async def answer_unknown(step: StepState, _: object) -> None:
-    """For a call of a tool that the model was not offered."""
+    """Answer a call of a tool that the model was not offered."""
     offered = ", ".join(sorted(step.snapshot.tool_queues)) or "none"
     name = call_of(step).name[:100]
     step.answer_call(f"Error: there is no tool {name!r}. The tools are: {offered}.", is_error=True)
@@ -116,7 +117,11 @@ def call_of(step: StepState) -> ToolCall:
 
 
 def _as_text(tool: str, value: object) -> tuple[str, bool]:
-    """The tool has done its work, so a result that cannot be kept must not make it run again."""
+    """Return a result's text, and whether it is an error.
+
+    A result that cannot be stored becomes an error text: the tool has done its work, and raising
+    would run it again.
+    """
     if isinstance(value, str) and len(value) * _LONGEST_ESCAPE < MAX_RESULT_BYTES:
         return str(value), isinstance(value, ErrorResult)
     try:
@@ -138,6 +143,7 @@ def _takes_context(function: Callable[..., Any], name: str) -> bool:
 def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
     try:
         hint = resolve_annotation(function, parameter)
-    except NameError:  # It names a type that is defined later, or only for type checkers.
+    # The annotation names a type that is defined later, or only for type checkers.
+    except NameError:
         return str(parameter.annotation).partition("[")[0].rpartition(".")[2] == "Context"
     return (get_origin(hint) or hint) is Context or (hint is Any and parameter.name == "ctx")

@@ -13,19 +13,19 @@ from stepwell.errors import InvalidInput
 class Toolset(Protocol):
     @property
     def prefix(self) -> str:
-        """Begins the name of each of its tools."""
+        """The prefix of the name of every tool in the set."""
 
     async def specs(self) -> list[ToolSpec]:
-        """Asked as each run begins."""
+        """List the tools. Called as each run begins."""
 
     async def call(self, ctx: Context[Any], tool: str, arguments: dict[str, Any]) -> str: ...
 
     async def close(self) -> None:
-        """Called as a node stops. It may be used again afterwards."""
+        """Called as a node stops. The toolset may be used again afterwards."""
 
 
 class ToolsetTool(Tool):
-    """Stands for every tool of a set. The source checks the arguments."""
+    """One `Tool` that serves every tool of a toolset. The toolset's source checks the arguments."""
 
     def __init__(self, toolset: Toolset, approval_policy: ApprovalPolicy) -> None:
         super().__init__(toolset.call, toolset.prefix, None, approval_policy)

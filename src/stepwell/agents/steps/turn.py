@@ -44,10 +44,11 @@ def _act_on(step: StepState, reply: Reply) -> None:
 
 
 async def _ask(step: StepState) -> Reply | None:
-    """None if the run has been sent elsewhere, or ended."""
+    """Call the model. Returns None if the run went to compaction or failed for its budget."""
     request = step.snapshot.request
     if output := step.config.output:
-        # Not the run's first schema, since it is today's type that will judge the answer.
+        # Use the current schema, not the one from the run's start: the current type validates the
+        # answer.
         request = replace(request, output_schema=output.schema)
     if compact_first(step, request):
         return None
@@ -62,7 +63,7 @@ async def _ask(step: StepState) -> Reply | None:
 
 
 def _refuse_cut(step: StepState, answer: Message, how: str) -> None:
-    # The transcript keeps what there is, unless that would show it unchecked.
+    # Keep the partial answer, unless that would show readers an answer that was not checked.
     if answer.text and step.answer_check() is None:
         step.append(replace(answer, native=None, partial=True))
     step.fail("model", f"the answer {how}")
@@ -93,7 +94,7 @@ def _ask_again(step: StepState, answer: Message, output: Output, problem: str) -
     if misfits >= step.config.output_retries:
         step.fail("output", f"none of {misfits + 1} answers fitted. The last: {problem}")
         return
-    # With the schema, for servers that ignore the one in the request.
+    # The note repeats the schema, for servers that ignore the schema in the request.
     schema = json_text.dumps(output.schema)
     advice = (
         f"That answer is not valid: {problem}\n"

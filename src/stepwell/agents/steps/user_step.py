@@ -21,11 +21,13 @@ from stepwell.runtime.worker import Worker, require_first_parameter
 C = TypeVar("C")
 P = ParamSpec("P")
 StepResult = Next | Snooze | Finish | Fail
+"""What a step returns: the next step, a wait, or the end of the run."""
 StepFunction = Callable[Concatenate[Context[C], P], StepResult | Awaitable[StepResult]]
+"""A step's function, sync or async. It takes a `Context` first, and returns a `StepResult`."""
 
 
 class Step(Generic[P]):
-    """What `@agent.step` makes of a function. Calling it calls the function."""
+    """A step, as `@agent.step` returns it. Calling the step calls its function directly."""
 
     def __init__(
         self, function: StepFunction[Any, P], arguments: Arguments, worker: Worker[..., Any]
@@ -36,7 +38,7 @@ class Step(Generic[P]):
         self._worker = worker
 
     def new(self, /, *args: P.args, **kwargs: P.kwargs) -> NewJob:
-        """This step with these arguments, for another step to return in `Next`."""
+        """Return a job for this step with these arguments, for another step to return in `Next`."""
         return self._worker.new_encoded(self._arguments.encode(args, kwargs))
 
     def __call__(
@@ -84,7 +86,7 @@ class Turn:
         self._job = job
 
     def new(self) -> NewJob:
-        """The next model turn, for a step to return in `Next`."""
+        """Return a job for the next model turn, for a step to return in `Next`."""
         return self._job
 
 

@@ -14,16 +14,18 @@ from stepwell.queue.jobs.returns import Cancel, Snooze, Wait
 MOVED_ON = Cancel("its run no longer awaits it")
 TRY_LATER = Snooze(0.5)
 TRANSIENT_ERRORS = (LockNotAvailable, DatabaseUnavailable)
-"""What a step's own statements may meet at no cost in attempts. A lock is a sender's open
-transaction, and to wait for it would take a connection from others."""
+"""Errors in a step's own statements that snooze the job without spending an attempt.
+
+The lock belongs to a sender's open transaction, and waiting for it would tie up a connection.
+"""
 
 _LONGEST_WAIT = 30 * 86_400
-"""After which a job that waits with no limit looks again."""
+"""A job that waits with no timeout wakes up and checks again after this many seconds."""
 _DEPLOY_PAUSE = 0.5
 
 
 def wait_for(what: Literal["approval", "child"], job_id: int, seconds: float | None = None) -> Wait:
-    """Until the database's `wake_waiter` sends this signal."""
+    """Return a wait for the signal that the SQL function `wake_waiter` sends to this job."""
     pause = _LONGEST_WAIT if seconds is None else max(seconds, 0)
     return Wait(pause, signal=f"{what} of job {job_id}")
 
@@ -31,7 +33,8 @@ def wait_for(what: Literal["approval", "child"], job_id: int, seconds: float | N
 async def wait_for_deploy(step: StepState, _: object) -> Snooze:
     """The body of a tool or step that this node lacks, as happens in a rolling deploy.
 
-    It leaves the job to another node, and gives up once none has had it for the grace period.
+    It snoozes so that another node can claim the job, and fails once no node has had the worker
+    for `deploy_grace`.
     """
     job, grace = step.job, step.config.deploy_grace
     missing_since = step.run.missing_since

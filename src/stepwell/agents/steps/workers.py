@@ -35,7 +35,7 @@ from stepwell.runtime.worker import Worker
 
 
 class StepWorkers:
-    """Registers each worker as `AGENT.ROLE`, and tells the agent's definition of its job."""
+    """Registers each worker as `AGENT.ROLE`, and adds its job to the agent's definition."""
 
     def __init__(self, app: App, config: AgentConfig, queue: str) -> None:
         self._app = app
@@ -83,7 +83,7 @@ class StepWorkers:
         if on is not None:
             if (definition.message_step if on == "message" else definition.answer_step) is not None:
                 raise ConfigError(f'{self._name} already has a step with on="{on}"')
-            step.arguments.encode((), {})  # Nothing will pass it any, so it must need none.
+            step.arguments.encode((), {})  # The step gets no arguments, so it must require none.
         self._core.registry.checks.append(step.arguments.check)
         worker = self._register(f"step.{name}", step.take, **options)
         if on == "message":
