@@ -6,7 +6,7 @@ import time
 from stepwell.agents.models import ModelError
 
 _CODE = "held_back"
-_LOOKS_PER_SECOND = 50
+_RETRIES_PER_SECOND = 50
 
 
 class HeldBack(ModelError):
@@ -22,17 +22,17 @@ class Timetable:
     """Spreads out the retries of a node's snoozed calls, so that few fall in any one second."""
 
     def __init__(self) -> None:
-        self._looks: dict[int, int] = {}
+        self._retries: dict[int, int] = {}
 
     def book(self, pause: float) -> float:
         """Book a retry, and return `pause` lengthened to the first second that has room."""
         now = time.monotonic()
         second = wanted = int(now + pause)
-        while self._looks.get(second, 0) >= _LOOKS_PER_SECOND:
+        while self._retries.get(second, 0) >= _RETRIES_PER_SECOND:
             second += 1
-        if second not in self._looks:
-            self._looks = {at: count for at, count in self._looks.items() if at + 1 > now}
-        self._looks[second] = self._looks.get(second, 0) + 1
+        if second not in self._retries:
+            self._retries = {at: count for at, count in self._retries.items() if at + 1 > now}
+        self._retries[second] = self._retries.get(second, 0) + 1
         return pause + (second - wanted)
 
 

@@ -98,7 +98,7 @@ class Meter:
         if reply.usage.reported and reply.usage.input_tokens:
             self.marks.update(prompt=self._size.checksum, model=identity.name)
         if permit:
-            with _at_best():
+            with _best_effort():
                 await permit.settle(reply.usage, limit)
         self.refusal = OverBudget(cut) if is_lowered and reply.truncated else None
         return reply
@@ -130,7 +130,7 @@ class Meter:
 
     async def _settle(self, reservation: Reservation | None, usage: Usage | None) -> Decimal | None:
         if reservation and self._ledger:
-            with _at_best():
+            with _best_effort():
                 if usage is not None:
                     return await self._ledger.settle(reservation, usage)
                 await self._ledger.refund(reservation)
@@ -159,7 +159,7 @@ async def _send(
             return await traced_complete(model, messages, request)
     except ModelError as error:
         if not error.sent:
-            with _at_best():
+            with _best_effort():
                 await permit.give_back()
         raise
 
@@ -173,7 +173,7 @@ def _was_free(error: BaseException) -> bool:
 
 
 @contextmanager
-def _at_best() -> Iterator[None]:
+def _best_effort() -> Iterator[None]:
     """Log a failed correction and go on: counting too much is better than losing the reply."""
     try:
         yield

@@ -13,8 +13,8 @@ from stepwell.agents.models import Usage
 from stepwell.queue.limits.rates import Cost, Rate
 from stepwell.runtime.client.rates import Grant, Rates
 
-_LEAST_TIME_TO_LEAVE = 0.5
-_LOOKS_PER_PERIOD = 12
+_LEAST_TIME_TO_SEND = 0.5
+_RETRIES_PER_PERIOD = 12
 _COUNT_THE_LIMIT = ("openai", "azure.ai.openai")
 
 
@@ -29,27 +29,27 @@ class Permit:
         )
         self._costs = [Cost(name, _stretched(rate), n) for name, rate, n in wanted if rate]
         margin = min(_margin(rate) for _, rate, _ in wanted if rate)
-        self._time_to_leave = max(margin / 2, _LEAST_TIME_TO_LEAVE)
+        self._time_to_send = max(margin / 2, _LEAST_TIME_TO_SEND)
         self._grant: Grant | None = None
-        self._leave_by = 0.0
+        self._send_by = 0.0
         self._is_used = False
 
     async def take(self) -> None:
         """Take the call's share of the rates, or raise HeldBack."""
         self._grant, self._is_used = None, False
-        self._leave_by = time.monotonic() + self._time_to_leave
+        self._send_by = time.monotonic() + self._time_to_send
         grant = await self._rates.take(*self._costs)
         if grant.wait:
             raise HeldBack(f"the rates of {self._model.name} are used up", self._pause(grant.wait))
         self._grant = grant
 
     async def renew_if_late(self) -> None:
-        if time.monotonic() > self._leave_by:
+        if time.monotonic() > self._send_by:
             await self.give_back()
             await self.take()
-        if time.monotonic() > self._leave_by:
+        if time.monotonic() > self._send_by:
             await self.give_back()
-            raise HeldBack("this node is too slow to send a request in time", self._time_to_leave)
+            raise HeldBack("this node is too slow to send a request in time", self._time_to_send)
 
     async def use(self) -> None:
         """Called before each request. The provider counts a resend, so that takes a new share."""
@@ -73,7 +73,7 @@ class Permit:
     def _pause(self, wait: float) -> float:
         """Shorten a wait, since calls in flight may return tokens before the period ends."""
         tokens = self._model.tokens
-        return min(wait, tokens.per / _LOOKS_PER_PERIOD) if tokens else wait
+        return min(wait, tokens.per / _RETRIES_PER_PERIOD) if tokens else wait
 
 
 def _stretched(rate: Rate) -> Rate:

@@ -30,11 +30,11 @@ def delegate_tool(
                 is passed on.
         """
         try:
-            return await attend(ctx, request)
+            return await run_child(ctx, request)
         except TRANSIENT_ERRORS:
             return TRY_LATER
 
-    async def attend(ctx: Context[Any], request: str) -> Any:
+    async def run_child(ctx: Context[Any], request: str) -> Any:
         step = ctx._step
         # Both ids are derived from the call, so another attempt finds the same child run.
         conversation = ids.new_conversation_id(child.name, ctx.idempotency_key)

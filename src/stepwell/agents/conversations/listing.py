@@ -41,7 +41,7 @@ class ConversationInfo:
 
 
 def page(agent: str | None, limit: int, before: str | None) -> Statement[list[ConversationInfo]]:
-    created_at, last_id = (None, "") if before is None else _place(before)
+    created_at, last_id = (None, "") if before is None else _parse_cursor(before)
     return Statement(
         "select * from {schema}.list_conversations("
         "%(agent)s, coalesce(cast(%(at)s as timestamptz), 'infinity'), %(id)s, %(limit)s)",
@@ -55,7 +55,7 @@ def page(agent: str | None, limit: int, before: str | None) -> Statement[list[Co
     )
 
 
-def _place(cursor: str) -> tuple[str, str]:
+def _parse_cursor(cursor: str) -> tuple[str, str]:
     time, _, last_id = str(cursor).partition("_")
     try:
         return checks.moment("before", datetime.fromisoformat(time)), ids.conversation_id(last_id)

@@ -115,12 +115,12 @@ def _conversation(stored: Row) -> Conversation:
     for entry in entries:
         by_run[entry.run_id].append(entry)
 
-    told, cursor = len(transcript.messages), EventCursor(stored["runs"][-1]["number"] + 1)
+    settled, cursor = len(transcript.messages), EventCursor(stored["runs"][-1]["number"] + 1)
     if run := next((run for run in stored["runs"] if run["finished_at"] is None), None):
         replies = [e.position for e in by_run[run["id"]] if e.message.role == "assistant"]
         if replies and rows[replies[-1]]["withheld"]:
-            told = replies[-1]  # The answer check may still release this reply.
-        cursor = EventCursor(run["number"], told - run["first_position"])
+            settled = replies[-1]  # The answer check may still release this reply.
+        cursor = EventCursor(run["number"], settled - run["first_position"])
     approvals = stored["approvals"] or ()
     last_change = max((row["decided_as"] or row["asked_as"] for row in approvals), default=0)
     return Conversation(
@@ -129,7 +129,7 @@ def _conversation(stored: Row) -> Conversation:
         stored["handed_to"],
         stored["context"],
         moment(stored["created_at"]),
-        [entry for entry in entries[:told] if not rows[entry.position]["withheld"]],
+        [entry for entry in entries[:settled] if not rows[entry.position]["withheld"]],
         [_run(run, stored["id"], by_run[run["id"]]) for run in stored["runs"]],
         [Approval.read(row) for row in approvals],
         str(cursor._replace(change=last_change)),

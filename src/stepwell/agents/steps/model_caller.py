@@ -73,7 +73,7 @@ class ModelCaller:
             ledger = None if accounts is None else Ledger(self._database, accounts, self._job_id)
             meter = Meter(self._rates, ledger, config.prices, PromptSize(messages, request))
             async with self._time_limit.cutting_off() if self._time_limit else nullcontext():
-                reply = await self._patiently(meter.around(model), messages, request)
+                reply = await self._call_or_wait(meter.around(model), messages, request)
             marks, refusal = meter.marks, meter.refusal
 
         usage = reply.usage
@@ -88,7 +88,7 @@ class ModelCaller:
             raise refusal
         return reply
 
-    async def _patiently(
+    async def _call_or_wait(
         self, model: Model, messages: Sequence[Message], request: Request
     ) -> Reply:
         """Call the model, and sleep here if any call but the step's first is held back.
