@@ -10,13 +10,13 @@ from stepwell.queue import checks
 from stepwell.runtime.concurrency.user_function import UserFunction
 
 ApprovalRule = bool | Callable[..., bool | Awaitable[bool]]
+"""Whether a tool's calls need approval: a bool, or a function that decides for each call."""
 
 
 class ApprovalPolicy:
     """A tool's approval rule and timeout.
 
-    If `rule` is a function, it is passed the tool arguments that it names, and `ctx` if it names
-    that.
+    A `rule` that is a function receives only what it names: any of the tool's arguments, and `ctx`.
     """
 
     def __init__(self, rule: ApprovalRule = False, timeout: checks.Duration | None = None) -> None:
