@@ -41,7 +41,7 @@ async def over_http(endpoint: ProviderEndpoint) -> AsyncIterator[Client]:
 
 @contextmanager
 def _keys_hidden_in_logs(endpoint: ProviderEndpoint) -> Iterator[None]:
-    """These libraries log the URL, whose path or query can hold a key."""
+    """Redacts keys in the logs of httpx2 and mcp, which print the URL with its path and query."""
 
     def hide(record: logging.LogRecord) -> bool:
         record.msg, record.args = endpoint.redact(record.getMessage()), ()
@@ -55,7 +55,10 @@ def _keys_hidden_in_logs(endpoint: ProviderEndpoint) -> Iterator[None]:
 
 
 def is_refusal(error: BaseException) -> bool:
-    """Whether the server said no. The client reports a gateway's 504 as an internal error."""
+    """Whether the server definitely refused the call.
+
+    An internal error does not count, since the client also reports a gateway's 504 as one.
+    """
     return (
         isinstance(error, MCPError)
         and not isinstance(error, ConnectionClosedError | SessionNotFoundError)
@@ -64,14 +67,14 @@ def is_refusal(error: BaseException) -> bool:
 
 
 class Link:
-    """A task of its own holds the client, which must be left by the task that entered it."""
+    """A connection held by its own task, since one task must both enter and exit the client."""
 
     def __init__(self, connect: Connect) -> None:
         self.listed: list[Tool] = []
-        """The last listing, or none once the connection is in doubt."""
+        """The tools as last listed. Emptied after a failure, when the connection may be dead."""
         self.open_calls = 0
         self._opened: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        # An empty context, or it would belong to the first job's trace for good.
+        # Without an empty context, the task would stay in the first job's trace for good.
         self.holder = asyncio.create_task(self._hold(connect), context=contextvars.Context())
 
     async def _client(self) -> Client:
@@ -83,7 +86,7 @@ class Link:
         raise failure or ConnectionError("the connection was closed")
 
     async def tools(self) -> list[Tool]:
-        """Always asks the server, and so shows that the connection still works."""
+        """Lists the tools without using a cache, which also proves that the connection works."""
         tools: list[Tool] = []
         cursor = None
         with self._doubted_on_failure():
@@ -108,7 +111,7 @@ class Link:
     def _doubted_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except BaseException:  # A job's timeout too: the server may hang.
+        except BaseException:  # This includes a job's timeout, since the server may be hanging.
             self.listed = []
             raise
 

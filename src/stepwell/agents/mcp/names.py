@@ -1,4 +1,4 @@
-"""MCP allows dots and 128 characters in a tool's name, and models' providers do not."""
+"""Maps MCP tool names, which may have dots and 128 characters, to names that providers accept."""
 
 import re
 
@@ -12,7 +12,10 @@ _DIGEST_LENGTH = 8
 
 
 def prefix_of(server: str) -> str:
-    """No server's prefix begins another's, since a name cannot hold two underscores in a row."""
+    """Returns the prefix for a server's tools.
+
+    No prefix starts with another, since a server's name cannot hold two underscores in a row.
+    """
     if not (isinstance(server, str) and _SERVER.fullmatch(server)):
         raise ConfigError(
             f"an MCP server's name is up to 24 ASCII letters and digits, with single underscores "
@@ -22,7 +25,7 @@ def prefix_of(server: str) -> str:
 
 
 def for_model(prefix: str, tool: str) -> str:
-    """The digest keeps apart names that would become the same."""
+    """Returns the tool's name for the model. A digest keeps altered names from colliding."""
     name = prefix + tool
     if len(name) <= _LONGEST and not _REFUSED.search(name):
         return name

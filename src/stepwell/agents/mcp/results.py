@@ -1,4 +1,4 @@
-"""What a model is told of an MCP tool's result."""
+"""Converts an MCP tool's result to the text that the model receives."""
 
 from mcp.types import (
     CallToolResult,

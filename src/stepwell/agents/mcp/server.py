@@ -38,9 +38,10 @@ class MCPServer:
     Args:
         name: The model sees each tool as `NAME__TOOL`.
         command: The program and its arguments, for a server on standard input and output.
-        env: Variables for that program, which inherits only a few such as PATH and HOME.
+        env: Environment variables for that program, which inherits only a few, such as PATH and
+            HOME.
         url: The endpoint of a Streamable HTTP server.
-        only: The tools to offer, by the server's names; all of them by default.
+        only: The tools to offer, as the server names them; all of them by default.
         repeatable: Tools that may be called again when a result is lost, beside those that the
             server marks as read-only or idempotent.
     """
@@ -66,7 +67,8 @@ class MCPServer:
         self._endpoint: ProviderEndpoint | None = None
         self._connect: Connect
         if url is not None and (command, env, cwd) == (None, None, None):
-            slash = "/" if url.partition("?")[0].endswith("/") else ""  # Servers mind it.
+            # Servers treat a trailing slash as significant.
+            slash = "/" if url.partition("?")[0].endswith("/") else ""
             self._endpoint = ProviderEndpoint(url, slash, headers or {})
             self._connect = partial(link.over_http, self._endpoint)
         elif command and not isinstance(command, str) and (url, headers) == (None, None):
@@ -82,6 +84,7 @@ class MCPServer:
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
 
     async def specs(self) -> list[ToolSpec]:
+        """Asks the server for its tools, and returns their specs as the model sees them."""
         _, tools = await self._listed()
         missing = {*(self._only or ())} - {tool.name for tool in tools.values()}
         if missing - self._reported_missing:
@@ -95,6 +98,11 @@ class MCPServer:
         ]
 
     async def call(self, ctx: Context[Any], tool: str, arguments: dict[str, Any]) -> str:
+        """Calls `tool`, named as the model sees it, and returns the result as text.
+
+        Raises ToolError if the tool fails, or if the result of a call that may not be repeated is
+        lost. An agent calls this method from the tool call's job.
+        """
         from stepwell.agents.mcp.link import is_refusal
         from stepwell.agents.mcp.results import as_text
 
@@ -117,7 +125,7 @@ class MCPServer:
         return as_text(result)
 
     async def close(self) -> None:
-        """End this event loop's connection, and the program if there is one."""
+        """Closes this event loop's connection, and stops the server's process if there is one."""
         if (link := self._links.pop(asyncio.get_running_loop(), None)) is not None:
             link.holder.cancel()
             await asyncio.wait([link.holder])
@@ -126,7 +134,7 @@ class MCPServer:
         return f"<MCPServer {self.name}>"
 
     async def _find(self, name: str) -> tuple["Link", "Tool"]:
-        """A call that has only one try is not spent on a connection that may be dead."""
+        """Finds the tool. For a call that may not be repeated, first checks the connection."""
         if link := self._links.get(asyncio.get_running_loop()):
             known = self._offered(link.listed).get(name)
             if known and self._may_repeat(known):
@@ -137,7 +145,7 @@ class MCPServer:
         return link, tools[name]
 
     async def _listed(self) -> tuple["Link", dict[str, "Tool"]]:
-        """The second try is for a connection that died while it was idle."""
+        """Lists the tools, with one retry in case the connection died while it was idle."""
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(ToolsetError), stop=stop_after_attempt(2), reraise=True
         )
@@ -156,7 +164,7 @@ class MCPServer:
         try:
             return link, await link.tools()
         except Exception as error:
-            # A server may be silent only because of a call, whose result closing would lose.
+            # The server may only be busy with an open call, and closing would lose its result.
             if self._links.get(loop) is link and not link.open_calls:
                 await self.close()
             raise self._failure(error) from None

@@ -38,38 +38,44 @@ class Attachment:
 
     @classmethod
     def from_bytes(cls, content: bytes, media_type: str, *, name: str | None = None) -> Self:
+        """Makes an attachment from bytes of the given media type, such as "image/png"."""
         if not content:
             raise InvalidInput(f"{name or 'the attachment'} is empty")
         return cls(media_type, base64.b64encode(content).decode(), name=name)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Self:
+        """Reads a file now. By default, the media type is guessed from the file's name."""
         file = Path(path)
         return cls.from_bytes(file.read_bytes(), media_type or _guess(file.name), name=file.name)
 
     @classmethod
     def from_url(cls, url: str, media_type: str | None = None) -> Self:
+        """Refers to a URL that the provider fetches. By default, its path gives the media type."""
         return cls(media_type or _guess(urlsplit(url).path), url=url)
 
     @property
     def content(self) -> bytes:
-        """Empty for one that has only a URL."""
+        """The decoded bytes. They are empty if the attachment has only a URL."""
         return base64.b64decode(self.data or "")
 
     @property
     def filename(self) -> str:
+        """The attachment's name, or else "file" with the extension of its media type."""
         return self.name or f"file{mimetypes.guess_extension(self.media_type) or ''}"
 
     @property
     def is_image(self) -> bool:
+        """Whether the media type starts with `image/`."""
         return self.media_type.startswith("image/")
 
     @property
     def location(self) -> str:
-        """Its URL, or else a `data:` URL that holds it."""
+        """The attachment's URL, or else a `data:` URL that holds its content."""
         return self.url or f"data:{self.media_type};base64,{self.data}"
 
     def to_json(self) -> dict[str, str]:
+        """Returns the form for storage, which leaves out the fields that are None."""
         fields = {name: getattr(self, name) for name in ("media_type", "data", "url", "name")}
         return {name: value for name, value in fields.items() if value is not None}
 

@@ -1,4 +1,4 @@
-"""A model made of several, of which each stands in when those before it fail."""
+"""A model that wraps several others, and asks the next whenever one fails."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -18,11 +18,11 @@ logger = logging.getLogger(__name__)
 
 
 class Fallback(SelfTraced):
-    """Asks each model in turn until one answers. Every call begins with the first.
+    """Asks its models in order until one answers. Every call begins with the first model.
 
     Args:
         models: Models, or strings such as "anthropic:NAME".
-        when: Says whether an error is a reason to ask the next model. By default each one is.
+        when: Says whether an error is a reason to ask the next model. By default every error is.
     """
 
     def __init__(
@@ -43,10 +43,15 @@ class Fallback(SelfTraced):
         return f"Fallback({', '.join(map(repr, self.models))})"
 
     def over(self, *models: Model) -> Self:
-        """The same rule over other models, such as wrappers of these."""
+        """Returns a Fallback with the same `when` and other models, such as wrapped versions."""
         return type(self)(*models, when=self._when)
 
     async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
+        """Returns the reply of the first model that answers.
+
+        Raises one ModelError that names every failure if no model answers. An error that `when`
+        rejects is raised at once.
+        """
         failures: list[tuple[str, ModelError]] = []
         for model in self.models:
             name = identities(model)[0].name
@@ -64,7 +69,7 @@ class Fallback(SelfTraced):
 
 
 def _all_failed(failures: list[tuple[str, ModelError]]) -> ModelError:
-    """Waiting helps if it helps with any model, and lasts until the first of them is back."""
+    """Merges the errors. The result is retryable if any of them is, after the shortest wait."""
     errors = [error for _, error in failures]
     best = min(errors, key=lambda error: (not error.retryable, error.retry_after or 0))
     return ModelError(

@@ -1,4 +1,4 @@
-"""Who a model is: what spans, prices and budgets go by."""
+"""A model's identity, which spans, prices and budgets use to tell models apart."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,18 +6,20 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """A model's provider, name and output limit, as spans, prices and budgets see them."""
+
     provider: str
-    """Its `gen_ai.provider.name`."""
+    """The model's value for `gen_ai.provider.name`."""
     name: str
     max_tokens: int | None = None
-    """The most that one reply may use, if the model has a limit."""
+    """The most tokens that one reply may use, if the model has a limit."""
     server: dict[str, Any] = field(default_factory=dict, compare=False)
     settings: dict[str, Any] = field(default_factory=dict, compare=False)
-    """Like `server`, attributes for the span of each call."""
+    """Attributes for the span of each call, as `server` also holds."""
 
 
 def identities(model: object) -> tuple[Identity, ...]:
-    """Every model that may answer a call of this one, the first choice first."""
+    """Returns the identity of every model that may answer a call to `model`, in order of choice."""
     if isinstance(own := getattr(model, "identity", None), Identity):
         return (own,)
     if isinstance(choices := getattr(model, "models", None), tuple) and choices:
@@ -26,7 +28,7 @@ def identities(model: object) -> tuple[Identity, ...]:
 
 
 def declared_by(model: object) -> Identity:
-    """What a user's own class says of itself, in attributes that are all optional."""
+    """Builds an identity from a custom model's optional `provider`, `name` and `max_tokens`."""
     provider, name, limit = (getattr(model, n, None) for n in ("provider", "name", "max_tokens"))
     return Identity(
         provider if isinstance(provider, str) else "custom",

@@ -8,6 +8,7 @@ from stepwell.agents.models.attachment import Attachment
 from stepwell.errors import InvalidInput
 
 Role = Literal["user", "assistant", "tool", "note"]
+"""Who a message is from. A "note" is text for the model that the end user did not write."""
 _ROLES = frozenset(get_args(Role))
 
 
@@ -29,6 +30,7 @@ class ToolCall:
         _require(str, self.id, "a tool call's id")
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the form for storage, which `from_json` reads."""
         stored = {"name": self.name, "arguments": self.arguments, "id": self.id}
         if self.raw_arguments is not None:
             stored["raw_arguments"] = self.raw_arguments
@@ -38,6 +40,7 @@ class ToolCall:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Rebuilds a call from the result of `to_json`."""
         return cls(
             stored["name"],
             stored["arguments"],
@@ -72,7 +75,7 @@ class Message:
     partial: bool = False
     """True for a reply that was stopped before its end."""
     marks: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
-    """The runtime's own remarks, which are stored and never sent."""
+    """The runtime's own annotations, which are stored but never sent to a model."""
 
     def __post_init__(self) -> None:
         if self.role not in _ROLES:
@@ -95,16 +98,19 @@ class Message:
 
     @classmethod
     def user(cls, text: str, attachments: Sequence[Attachment] = ()) -> Self:
+        """Makes a message from the end user."""
         return cls("user", text, attachments=attachments)
 
     @classmethod
     def assistant(
         cls, text: str, tool_calls: Sequence[ToolCall] = (), *, partial: bool = False
     ) -> Self:
+        """Makes a message from the model. `partial` marks a reply that was stopped early."""
         return cls("assistant", text, tool_calls, partial=partial)
 
     @classmethod
     def note(cls, text: str, attachments: Sequence[Attachment] = ()) -> Self:
+        """Makes a note: a message for the model that is not meant for the end user."""
         return cls("note", text, attachments=attachments)
 
     @classmethod
@@ -116,10 +122,11 @@ class Message:
         is_error: bool = False,
         attachments: Sequence[Attachment] = (),
     ) -> Self:
+        """Makes the result of `call`. Set `is_error` if `text` describes a failure."""
         return cls("tool", text, (), call.id, call.name, is_error, attachments=attachments)
 
     def to_json(self) -> dict[str, Any]:
-        """The form for storage, which leaves out every field that has its default."""
+        """Returns the form for storage, which leaves out every field that has its default."""
         stored: dict[str, Any] = {"role": self.role}
         if self.text:
             stored["text"] = self.text
@@ -147,6 +154,7 @@ class Message:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Rebuilds a message from the result of `to_json`."""
         calls, native = stored.get("tool_calls"), stored.get("native")
         attached = stored.get("attachments")
         return cls(

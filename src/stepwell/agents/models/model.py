@@ -1,4 +1,4 @@
-"""What stepwell asks of a model, and how a model says that a call failed."""
+"""The protocol that a model implements, and the error that it raises when a call fails."""
 
 from datetime import timedelta
 from typing import Protocol
@@ -12,9 +12,12 @@ RATE_LIMIT_CODES = frozenset({"rate_limit_exceeded", "rate_limit_error", "slow_d
 
 
 class Model(Protocol):
+    """Any object with an async `complete` method can serve as an agent's model."""
+
     # The narrowest form of the call, so that a class may name its parameters as it likes, take
     # any Sequence, and give `request` a default or not.
-    async def complete(self, messages: list[Message], request: Request, /) -> Reply: ...
+    async def complete(self, messages: list[Message], request: Request, /) -> Reply:
+        """Returns the model's next reply to `messages`. Raises ModelError if the call fails."""
 
 
 class ModelError(StepwellError):
@@ -38,14 +41,14 @@ class ModelError(StepwellError):
         self.status = status
         self.code = code
         self.sent = sent
-        """False if the request is known never to have left, so that it cannot be billed."""
+        """False if the request is known never to have been sent, so that it cannot be billed."""
 
     @property
     def rate_limited(self) -> bool:
-        """Whether the cure is to wait for a limit, so that the call need not count as a failure."""
+        """Whether the call hit a rate limit, so that it can wait without counting as a failure."""
         return self.retryable and (
             self.status == 429
             or self.code in RATE_LIMIT_CODES
-            # A failing server may send Retry-After for ever, and has to use up attempts.
+            # A failing server may send Retry-After for ever, so a 5xx must use up attempts.
             or (self.retry_after is not None and (self.status or 0) < 500)
         )

@@ -25,6 +25,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """All billed tokens: the input, the output and `unlisted_tokens`."""
         return self.input_tokens + self.output_tokens + self.unlisted_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -48,19 +49,19 @@ OUT_OF_TOKENS = frozenset(
 
 @dataclass(frozen=True, slots=True, init=False)
 class Reply:
-    """One whole answer of a model. Each of its tool calls has an id that no other of them has."""
+    """One complete answer from a model. The ids of its tool calls are unique within the reply."""
 
     text: str
     tool_calls: list[ToolCall]
     usage: Usage
     finish: str | None
-    """Why the model stopped, in the provider's own word."""
+    """Why the model stopped, as the provider names the reason."""
     id: str | None
     model: str | None
     """The model that answered, as the provider names it."""
     native: Native | None
     answered_by: Identity | None = field(compare=False, repr=False)
-    """The model that was asked, as it was set up. With a Fallback, the one that answered."""
+    """The configured identity of the model that was asked: in a Fallback, the one that answered."""
 
     def __init__(
         self,
@@ -90,12 +91,12 @@ class Reply:
 
     @property
     def truncated(self) -> bool:
-        """Whether the text was cut short, as a rule by the output limit."""
+        """Whether the text was cut short, usually by the output limit."""
         return self.finish in OUT_OF_TOKENS
 
     @property
     def message(self) -> Message:
-        """The entry to append to the transcript."""
+        """The reply as an assistant message, to append to the transcript."""
         return Message("assistant", self.text, tuple(self.tool_calls), native=self.native)
 
 

@@ -15,11 +15,14 @@ class Request:
     instructions: str | None
     tools: tuple[ToolSpec, ...]
     output_schema: dict[str, Any] | None
-    """A JSON schema of an object, for the reply's text. Not every server holds to it."""
+    """A JSON schema of an object, for the reply's text. Not every server enforces it."""
     max_tokens: int | None
-    """The most that this reply may use. If the model has a limit too, the lower one counts."""
+    """The most tokens that the reply may use. If the model has a limit too, the lower applies."""
     resend: bool
-    """Whether to send it again at once if the connection drops, though it may be billed twice."""
+    """Whether to resend the request at once if the connection drops.
+
+    It may then be billed twice.
+    """
 
     def __init__(
         self,
@@ -44,4 +47,5 @@ class Request:
         assign(self, "resend", resend)
 
     def output_limit(self, models_own: int | None) -> int | None:
+        """Returns the lower of `max_tokens` and the model's own limit. None means no limit."""
         return min(filter(None, (self.max_tokens, models_own)), default=None)

@@ -33,7 +33,10 @@ _BY_PREFIX: dict[str, Callable[..., Model]] = {
 
 
 def resolve_model(spec: str) -> Model:
-    """It streams, since a string has no way to ask for that, and a run's readers expect it."""
+    """Returns the model that a string such as "openai:NAME" names.
+
+    The model always streams: a string has no way to ask for that, and a run's readers expect it.
+    """
     prefix, _, name = spec.partition(":")
     if prefix not in _BY_PREFIX or not name.strip():
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""A last word before each request leaves, through any class that wraps the model."""
+"""A check that runs just before each HTTP request is sent, even inside a wrapped model."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,10 @@ current_check: ContextVar[Check | None] = ContextVar("stepwell_before_sending", 
 
 @contextmanager
 def before_sending(check: Check) -> Iterator[None]:
-    """`check` runs once the connection is ready. A ModelError from it keeps the request unsent."""
+    """Runs `check` before each request in the block, once the connection is ready.
+
+    If `check` raises ModelError, the request is not sent.
+    """
     token = current_check.set(check)
     try:
         yield

@@ -7,21 +7,21 @@ from stepwell.agents.models import wire
 
 
 class Listener(Protocol):
-    """Both methods are called on the event loop, and must not block."""
+    """Receives a reply's text as it streams. Both methods run on the event loop: do not block."""
 
     def text(self, delta: str, /) -> None:
-        """More of the reply's text."""
+        """Receives the next piece of the reply's text."""
 
     def reset(self) -> None:
-        """The text so far is void: the reply starts again."""
+        """Discards the text received so far, because the reply is starting again."""
 
 
 class Stream:
-    """What one listener has been shown."""
+    """Tracks the text that one listener has received."""
 
     def __init__(self, listener: Listener) -> None:
         self.speaker: object = None
-        """The one call that is heard. None stands for the user's class around the calls."""
+        """The one call whose text is forwarded. None means the custom model around the calls."""
         self._listener = listener
         self._shown: list[str] = []
         self._half = ""
@@ -29,7 +29,7 @@ class Stream:
     def add(self, delta: str) -> None:
         delta, self._half = self._half + delta, ""
         if not delta.isascii():
-            # An event may end between the two halves of a character.
+            # An event may end between the two halves of a surrogate pair.
             delta = wire.join([delta])
             if "\ud800" <= delta[-1] <= "\udbff":
                 delta, self._half = delta[:-1], delta[-1]
@@ -42,7 +42,7 @@ class Stream:
             self._listener.reset()
 
     def settle(self, text: str) -> None:
-        """Make what was shown equal the reply's text. A reply that never streamed stays silent."""
+        """Brings the listener's text in line with the final reply, unless nothing was streamed."""
         if not self._shown:
             return
         shown = "".join(self._shown)
@@ -59,7 +59,7 @@ class Stream:
 _voice: ContextVar[tuple[Stream | None, object]] = ContextVar(
     "stepwell.voice", default=(None, None)
 )
-"""Where text goes, and the call that it comes from."""
+"""The stream that text goes to, and the call that the text comes from."""
 
 
 _NOBODY = object()
@@ -71,19 +71,19 @@ def _heard() -> Stream | None:
 
 
 def stream_text(delta: str) -> None:
-    """Pass on a piece of the reply, from inside a model's `complete`."""
+    """Sends a piece of the reply to the listener. Call it inside a model's `complete`."""
     if stream := _heard():
         stream.add(delta)
 
 
 def restart_stream() -> None:
-    """Take back the pieces so far, from inside a model's `complete`."""
+    """Tells the listener to discard the pieces so far. Call it inside a model's `complete`."""
     if stream := _heard():
         stream.restart()
 
 
 class Listening:
-    """Around calls whose text goes to the listener."""
+    """A context in which the text of model calls goes to the listener."""
 
     def __init__(self, listener: Listener) -> None:
         self._stream = Stream(listener)
@@ -93,12 +93,16 @@ class Listening:
         return self._stream
 
     def __exit__(self, *_: object) -> None:
-        self._stream.speaker = _NOBODY  # A call that was left running is heard no more.
+        # A call that is still running may no longer reach the listener.
+        self._stream.speaker = _NOBODY
         _voice.reset(self._token)
 
 
 class Speaking:
-    """One call, which starts the text anew. Of calls made at once, only the first is heard."""
+    """The context of one model call, which restarts the streamed text.
+
+    If several calls run at once, only the text of the first reaches the listener.
+    """
 
     def __enter__(self) -> None:
         self._stream, self._outer = _voice.get()

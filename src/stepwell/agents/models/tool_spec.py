@@ -16,11 +16,13 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
+    """A tool as a model sees it: a name, a description and the JSON schema of its arguments."""
+
     name: str
     description: str = ""
     parameters: dict[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
     strict: bool | None = None
-    """Asks the provider to enforce the schema, which must then follow its rules for that."""
+    """Asks the provider to enforce the schema, which must then meet its strict rules."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)):
@@ -30,7 +32,7 @@ class ToolSpec:
             )
 
     def to_wire(self, schema_field: str) -> dict[str, Any]:
-        """The fields that every format has, with the schema under the format's name for it."""
+        """Returns the fields that all formats share, with the schema under `schema_field`."""
         fields = {
             "name": self.name,
             "description": self.description or None,
@@ -41,10 +43,14 @@ class ToolSpec:
 
 
 ToolLike = ToolSpec | Mapping[str, Any] | Callable[..., Any]
+"""A tool for a Request: a ToolSpec, a dict in a provider's format, or a function to describe."""
 
 
 def describe(function: Callable[..., Any], skip: int = 0, name: str | None = None) -> ToolSpec:
-    """Read a tool from a function's signature and docstring, less its first `skip` parameters."""
+    """Builds a spec from a function's signature and docstring.
+
+    It omits the first `skip` parameters.
+    """
     schema = Arguments(function, skip=skip).json_schema()
     docstring = docstring_parser.parse(inspect.getdoc(function) or "")
     explained = {parameter.arg_name: parameter.description for parameter in docstring.params}

@@ -22,7 +22,7 @@ _EMPTY_REQUEST = Request()
 class _Call:
     operation: genai.Operation
     open_to_adoption: bool
-    """True for the span of a user's class, until a built-in model inside it takes it over."""
+    """True for the span of a custom model, until a built-in model inside it takes the span over."""
     adopted: bool = False
 
 
@@ -30,7 +30,7 @@ _current: ContextVar[_Call | None] = ContextVar("stepwell.model_call", default=N
 
 
 class SelfTraced(ABC):
-    """A model that sees to its own spans, so that `traced_complete` adds none."""
+    """A model that creates its own spans, so that `traced_complete` adds none."""
 
     @abstractmethod
     async def complete(
@@ -51,8 +51,8 @@ class TracedModel(SelfTraced):
     async def _traced_answer(self, messages: Sequence[Message], request: Request) -> Reply:
         if not providers.enabled():
             return await self._answer(messages, request)
-        # A user's class that wraps this one already has a span for the call. A second call
-        # inside it (a fallback, say) gets a span of its own, so tokens are counted once each.
+        # A custom model that wraps this one already has a span for the call. A second call inside
+        # the wrapper (a fallback, say) gets its own span, so no tokens are counted twice.
         outer = _current.get()
         if outer and outer.open_to_adoption:
             outer.open_to_adoption, outer.adopted = False, True
@@ -71,9 +71,9 @@ class TracedModel(SelfTraced):
 async def traced_complete(
     model: Model, messages: Sequence[Message], request: Request, listener: Listener | None = None
 ) -> Reply:
-    """Call any model, and give a user's own class the span that a built-in one has.
+    """Call any model, and give a custom model the same span that a built-in one has.
 
-    If `listener` hears any text, then what it heard since its last reset is the reply's text.
+    If `listener` receives any text, the text since its last reset equals the reply's text.
     """
     if listener is not None:
         with Listening(listener) as stream:
@@ -96,7 +96,7 @@ async def traced_complete(
 
 
 def _traces_itself(model: Model) -> bool:
-    # A user's subclass with a `complete` of its own may answer without calling ours.
+    # A subclass that overrides `complete` may answer without calling the traced method.
     if isinstance(model, TracedModel):
         return type(model).complete is TracedModel.complete
     return isinstance(model, SelfTraced)

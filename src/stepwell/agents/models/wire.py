@@ -31,7 +31,7 @@ def as_count(value: object) -> int:
 
 
 def parse(text: str) -> Any:
-    """The value in `text`, or None if that is not JSON."""
+    """Returns the JSON value in `text`, or None if the text is not JSON."""
     try:
         return json.loads(text, strict=False, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
@@ -39,7 +39,7 @@ def parse(text: str) -> Any:
 
 
 def serialise(body: object) -> bytes:
-    """UTF-8 JSON. Lone surrogates become U+FFFD, since servers refuse them even when escaped."""
+    """Encodes JSON as UTF-8. Lone surrogates become U+FFFD: servers refuse them even if escaped."""
     text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
     try:
         return text.encode()
@@ -48,17 +48,17 @@ def serialise(body: object) -> bytes:
 
 
 def join(pieces: list[str]) -> str:
-    """Join a stream's pieces, which may part the two halves of a character."""
+    """Joins a stream's pieces, and repairs any surrogate pair that was split between two."""
     return _pair_surrogates("".join(pieces), lone="surrogatepass")
 
 
 def arguments_text(value: object) -> str:
-    """A call's arguments as text, whether they came as text or as an object."""
+    """Returns a call's arguments as text, whether they came as text or as an object."""
     return as_text(value) if isinstance(value, str | None) else json.dumps(value)
 
 
 def read_call(name: str, arguments: str, call_id: str) -> ToolCall:
-    """A call whose arguments came as text, which a model may have got wrong in any way."""
+    """Parses a call's arguments. If they are malformed, the call's `problem` says why."""
     if not name:
         return ToolCall("unnamed", {}, call_id, arguments, "the call names no tool")
     if arguments.strip() in ("", "null"):
@@ -73,7 +73,7 @@ def read_call(name: str, arguments: str, call_id: str) -> ToolCall:
 
 
 def arguments_to_send(call: ToolCall) -> str:
-    """The provider's own string, unless a server that parses it would refuse the request."""
+    """Returns the provider's original string, or re-encodes it if a server would refuse it."""
     raw = call.raw_arguments
     if raw and not call.problem and not ("\\u" in raw and _has_lone_surrogate(call.arguments)):
         return raw

@@ -1,4 +1,4 @@
-"""One block of a reply, whole or put together from a stream's deltas."""
+"""One content block of a reply, received whole or assembled from a stream's deltas."""
 
 from stepwell.agents.models import wire
 from stepwell.agents.models.message import ToolCall
@@ -32,7 +32,7 @@ class Block:
                 self._fields[whole] = delta[whole]
 
     def call(self) -> ToolCall:
-        # The opening input is a placeholder, which stands if no delta says otherwise.
+        # The input in the opening event is a placeholder. It is used only if no delta came.
         arguments = wire.join(self._input).strip() or wire.arguments_text(self._fields.get("input"))
         name, call_id = as_text(self._fields.get("name")), wire.as_id(self._fields.get("id"))
         return wire.read_call(name, arguments, call_id)

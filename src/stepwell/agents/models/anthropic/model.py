@@ -1,4 +1,4 @@
-"""The model class for Anthropic and every server that copies its Messages."""
+"""The model class for Anthropic and for any server that implements its Messages API."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
@@ -83,7 +83,7 @@ class Anthropic(HttpModel):
         return strict(schema, all_required=False) is not None
 
     async def _ask(self, body: Json, request: Request) -> Reply:
-        """A turn that the server paused, between tools that it runs itself, is taken up again."""
+        """Sends the request, and resumes a reply that the server paused between its own tools."""
         so_far: list[Json] = []
         spent = Usage()
         asked = body
@@ -98,7 +98,7 @@ class Anthropic(HttpModel):
                 "messages": [*body["messages"], {"role": "assistant", "content": so_far}]
             }
             if request.max_tokens:
-                # A caller's own limit is for the whole turn.
+                # The caller's limit covers the whole reply, across all of its pauses.
                 left = min(body["max_tokens"], request.max_tokens - spent.output_tokens)
                 if left <= body.get("thinking", {}).get("budget_tokens", 0):
                     break

@@ -77,10 +77,10 @@ class MessagesReader:
         )
 
     def content(self) -> list[Json]:
-        """The blocks, less those that the server would refuse to take back."""
+        """Returns the blocks, except those that the server would refuse in a later request."""
         blocks = [block.whole() for block in self._blocks]
         if self._finish in OUT_OF_TOKENS or self._finish == "refusal":
-            # The call of a tool that the server runs may have been parted from its result.
+            # The reply may have been cut between a server-side tool call and its result.
             blocks = [block for block in blocks if block.get("type") in _NEEDS_NO_PARTNER]
         return [block for block in blocks if not _is_void(block)]
 
@@ -106,7 +106,8 @@ class MessagesReader:
         block = self._by_index.get(str(event.get("index")))
         kind = _KIND_BY_DELTA.get(as_text(delta.get("type")))
         if kind and (block is None or block.kind != kind):
-            block = self._open(event, {"type": kind})  # Some servers announce no blocks of text.
+            # Some servers send text deltas without first opening a block.
+            block = self._open(event, {"type": kind})
         if block:
             block.extend(delta)
         elif delta.get("partial_json"):
@@ -119,7 +120,7 @@ class MessagesReader:
             self._refusal = explanation or self._refusal
 
     def _count(self, holder: Json) -> None:
-        # Counts are running totals. Some servers send 0 for those that they do not repeat.
+        # Counts are running totals. Some servers send 0 for a count that they do not repeat.
         self._counts |= {name: n for name, n in as_dict(holder.get("usage")).items() if n}
 
     def _usage(self) -> Usage:
@@ -145,7 +146,7 @@ def _is_void(block: Json) -> bool:
 
 
 def _is_plain(content: list[Json]) -> bool:
-    """Whether the neutral form says it all: a text, and then calls that the model made itself."""
+    """Whether a Message can hold the content in full: text, then the model's direct tool calls."""
     if content and content[0]["type"] == "text" and not content[0].get("citations"):
         content = content[1:]
     return all(

@@ -30,10 +30,10 @@ def write_messages(messages: Sequence[Message]) -> list[Json]:
 
 
 def mark_for_cache(body: Json, control: Json) -> None:
-    """Mark the end of what conversations share, of the last request, and of this one."""
+    """Sets cache marks after the shared prefix, the previous request and this request."""
     if body["system"]:
         body["system"] = _text(body["system"])
-    # The server looks only twenty blocks back from a mark, and one turn can add more.
+    # The server looks only twenty blocks back from a mark, and one model turn can add more.
     user_turns = [turn["content"] for turn in body["messages"] if turn["role"] == "user"]
     for blocks in filter(None, [body["system"] or body["tools"], *user_turns[-2:]]):
         blocks[-1]["cache_control"] = control

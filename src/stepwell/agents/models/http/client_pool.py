@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Generic, Protocol, TypeVar
 
-# httpx's own pool slows quadratically with its size, so no client gets more calls than this.
+# httpx's own pool slows quadratically with its size, so each client's open calls are capped.
 CALLS_PER_CLIENT = 16
 
 

@@ -11,7 +11,7 @@ from stepwell.errors import ConfigError
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[ -~]*")
 _CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)
-# Shorter keys are placeholders for local servers, and hiding them would garble messages.
+# Shorter keys are placeholders for local servers, and redacting them would garble error messages.
 _SHORTEST_SECRET = 4
 _SHORTEST_SECRET_IN_PATH = 20
 
@@ -58,7 +58,7 @@ def _basic_auth(base: SplitResult) -> dict[str, str]:
 
 
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:
-    # The HTTP library would refuse these too, but with the value in its message.
+    # httpx would refuse a bad header too, but its error would quote the value, which may be a key.
     for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name):
             raise ConfigError("a header's name may hold only ASCII letters, digits and hyphens")

@@ -25,7 +25,7 @@ _OUT_OF_MONEY = {
     "enforced_spend_limit_reached",
     "billing_error",
 }
-# For errors inside a 200, which often have no status to go by.
+# Classifies errors that come under status 200, which often have no status code of their own.
 _CALLER_AT_FAULT = re.compile(
     r"invalid|bad_?request|auth|permission|not_?found|content_filter|policy|unsupported"
     r"|too_large|image",
@@ -49,14 +49,14 @@ _CODE = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 
 
 def from_response(status: int, headers: Mapping[str, str], body: str) -> ModelError:
-    """The error for a status that is not a success. The body may be anything, HTML included."""
+    """Builds the error for a failed response. The body may be anything, HTML included."""
     document = parse(body)
     error = _error_in(document) if document else {"message": " ".join(body.split())}
     return _classify(error, status, _retry_after(headers), headers.get("x-should-retry"))
 
 
 def from_document(document: object) -> ModelError:
-    """The error for one that was reported under status 200, in a body or in an event."""
+    """Builds the error for a failure reported under status 200, in a body or in an event."""
     error = _error_in(document)
     numbers = (str(error.get(field)) for field in ("status_code", "code", "status"))
     status = next((int(n) for n in numbers if re.fullmatch(r"[45][0-9][0-9]", n)), None)
@@ -74,12 +74,12 @@ def is_error(document: Json, *, unless_it_has: str) -> bool:
 
 
 def read_event(name: str, data: str) -> object:
-    """The JSON in a server-sent event, or None for a keep-alive. Raises for an error event."""
+    """Returns an event's JSON, or None for a keep-alive. Raises ModelError for an error event."""
     value = parse(data)
     if name == "error":
         raise from_document(value or data)
     if value is None and (name == "message" or data.lstrip().startswith("{")):
-        # Skipping it would leave a hole in the text, or in a call's arguments.
+        # Skipping the event would leave a hole in the text, or in a call's arguments.
         raise unreadable("the stream was cut short, or an event in it is not JSON")
     return value
 
@@ -87,7 +87,8 @@ def read_event(name: str, data: str) -> object:
 def refuse_cut_calls(calls: list[ToolCall], finish: str, usage: Usage, limit: int | None) -> None:
     if not calls:
         return
-    # vLLM can call a cut reply finished, with broken or empty arguments in its last call.
+    # vLLM can report a truncated reply as finished, with broken or empty arguments in its last
+    # call.
     at_limit = limit is not None and limit <= usage.output_tokens
     if finish in CUT_SHORT or (at_limit and not calls[-1].arguments):
         filtered = finish in ("content_filter", "refusal")
@@ -121,7 +122,7 @@ def _classify(
     if spent := _OUT_OF_MONEY.intersection(codes):
         retryable, code = False, min(spent)
     elif limited and "request too large" in message.lower():
-        # It is bigger than a whole minute's allowance, so no wait makes room for it.
+        # The request exceeds a whole minute's allowance, so waiting cannot help.
         retryable, code = False, "request_too_large"
     elif not limited and _CONTEXT_OVERFLOW.search(" ".join([*codes, message])):
         retryable, code = False, "context_length_exceeded"
@@ -130,7 +131,7 @@ def _classify(
     elif should_retry in ("true", "false"):
         retryable = should_retry == "true"
     elif limited or code == "tool_use_failed":
-        # The second is the model's own slip, which another sample may not repeat.
+        # "tool_use_failed" is the model's own mistake, which a retry may not repeat.
         retryable, code = True, limit_code or code
     elif status is None:
         retryable = not any(map(_CALLER_AT_FAULT.search, codes))

@@ -1,4 +1,4 @@
-"""What the built-in models share: their settings, their server and the course of a call."""
+"""The base of the built-in HTTP models: their settings, their server and the steps of a call."""
 
 import json
 from abc import abstractmethod
@@ -59,14 +59,14 @@ class HttpModel(TracedModel):
 
         Args:
             name: The model, as the server names it.
-            base_url: By default OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or else the vendor's own.
-            api_key: By default the variable of the vendor whose host it is.
+            base_url: By default OPENAI_BASE_URL or ANTHROPIC_BASE_URL, or else the vendor's URL.
+            api_key: By default read from the environment variable of the host's vendor.
             stream: Have the reply streamed. `complete` still returns it whole.
             max_tokens: The most that one reply may use, reasoning included.
-            effort: How much the model reasons, in the provider's word: "low", "high" and so on.
+            effort: How much the model reasons, in the provider's terms: "low", "high" and so on.
             thinking: For Anthropic. True leaves the amount to the model; a number is a budget.
             cache: Ask for the prompt to be cached, where that is not automatic.
-            timeout: For one whole request.
+            timeout: The time limit for one whole request.
             headers: Added to each request.
             extra: Fields added to each request's body. A value of None removes that field.
         """
@@ -106,7 +106,7 @@ class HttpModel(TracedModel):
         return f"{type(self).__name__}({self.name!r} at {self._server.endpoint.address})"
 
     def body(self, messages: Sequence[Message], request: Request) -> dict[str, Any]:
-        """The JSON that a call would send."""
+        """Returns the JSON body that a call would send, without sending it."""
         if request.output_schema is not None and not self._enforces_schema(request):
             asked = (request.instructions, _ASK_FOR_JSON, json.dumps(request.output_schema))
             instructions = "\n\n".join(filter(None, asked))
@@ -121,11 +121,11 @@ class HttpModel(TracedModel):
 
     @abstractmethod
     def _fields(self, messages: list[Message], request: Request) -> Json:
-        """The format's part of the body. Those that are None are left out."""
+        """Returns the format's part of the body. Fields whose value is None are left out."""
 
     @abstractmethod
     def _enforces_schema(self, request: Request) -> bool:
-        """Whether the output schema has a field to go in. If not, it joins the instructions."""
+        """Whether the output schema is sent in a field. If not, it is added to the instructions."""
 
     @abstractmethod
     async def _ask(self, body: Json, request: Request) -> Reply: ...
@@ -137,7 +137,8 @@ class HttpModel(TracedModel):
         except ModelError as error:
             if error.code != failures.STALE_REASONING or not self._origin.made_any(messages):
                 raise
-            # New instructions, tools or keys, or a shortened transcript, void old signatures.
+            # Old signatures are invalid after a change of instructions, tools or keys, or once the
+            # transcript is shortened. Ask again without the signed blocks.
             restart_stream()
             bare = [replace(message, native=None) for message in messages]
             reply = self._origin.as_fresh_start(await self._ask(self.body(bare, request), request))
@@ -152,7 +153,7 @@ class HttpModel(TracedModel):
 
     def _require_key(self) -> None:
         if self._server.missing_key:
-            self._locate()  # The environment may have been loaded since this was constructed.
+            self._locate()  # The environment may have been loaded since the model was constructed.
         if variable := self._server.missing_key:
             raise ModelError(
                 f"there is no API key for {self._server.endpoint.host}: "

@@ -1,7 +1,8 @@
-"""Arranges any transcript so that a provider accepts it.
+"""Normalizes any transcript so that a provider accepts it.
 
-What becomes of a message depends only on those before it, so that a longer transcript begins
-with the same request. Prompt caches and signatures both rely on that.
+How a message is rewritten depends only on the messages before it, so the request for a longer
+transcript begins with the request for a shorter one. Prompt caches and signatures both rely on
+that.
 """
 
 import hashlib
@@ -25,13 +26,13 @@ _TEXT_TYPE = re.compile(r"text/.*|application/(.*\+)?(json|xml|yaml)")
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """What one server asks of a transcript, beyond what they all do."""
+    """What one server requires of a transcript, beyond what all servers require."""
 
     takes: Callable[[Attachment], bool]
     call_id: re.Pattern[str] | None = None
-    """If given, each call's id has this form, and no two turns share one."""
+    """If given, each call's id must match this pattern and be unique in the whole transcript."""
     answers_only: bool = False
-    """Each assistant turn, the one asked for included, must follow a turn of another role."""
+    """Each assistant message, including the requested reply, must follow another role's message."""
 
 
 def arranged(messages: Sequence[Message], rules: Rules) -> Iterator[Message]:
@@ -41,7 +42,7 @@ def arranged(messages: Sequence[Message], rules: Rules) -> Iterator[Message]:
 
 
 def user_text(message: Message) -> str:
-    """Many chat templates take a system message only at the start, so a note is user text."""
+    """Wraps a note as user text, since many chat templates take a system message only first."""
     if message.role == "note" and message.text:
         return f"{NOTE_OPENING}{message.text}{NOTE_CLOSING}"
     return message.text
@@ -80,7 +81,7 @@ def _with_readable_files(message: Message, rules: Rules, must_show: bool) -> Mes
                 sent=False,
             )
         else:
-            # Were this an error too, one file would end the conversation for good.
+            # Raising for these files too would let one file block the conversation for good.
             texts.append(f'<file name="{name}">This file cannot be shown to you.</file>')
     return replace(message, text=SEPARATOR.join(filter(None, texts)), attachments=kept)
 
@@ -130,7 +131,7 @@ def _valid(call: ToolCall, form: re.Pattern[str] | None, used: set[str], positio
     used.add(call_id)
     if call_id == call.id and _NAME.fullmatch(call.name):
         return call
-    # A model can invent a name that its own provider refuses to take back.
+    # A model can invent a tool name that its own provider refuses in a later request.
     return replace(call, id=call_id, name=_NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed")
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 
 
 class ModelOptions(TypedDict, total=False):
-    """The settings of `OpenAIResponses`, which the other formats have too."""
+    """The settings of `OpenAIResponses`. `OpenAIChat` and `Anthropic` take them too."""
 
     base_url: str | None
     api_key: str | None

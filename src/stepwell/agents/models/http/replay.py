@@ -1,4 +1,4 @@
-"""Decides which of a provider's own blocks, such as signed reasoning, go back to it."""
+"""Decides which of a provider's native blocks, such as signed reasoning, are sent back to it."""
 
 import zlib
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from stepwell.errors import InvalidInput
 
 
 class Origin(NamedTuple):
-    """A format at an address, and a model there. No other can read what it signed."""
+    """A format at an address, and a model there. Only this origin can read the blocks it signed."""
 
     provider: str
     model: str
@@ -21,14 +21,17 @@ class Origin(NamedTuple):
         return Native(self.provider, self.model, blocks) if blocks else None
 
     def verbatim(self, items: list[Json], text: str, calls: int) -> Native | None:
-        """Keep a whole reply as it came, for `verbatim_items`."""
+        """Stores a reply's items as they were received, for `verbatim_items` to read."""
         return self.native({"items": items, "of": _fingerprint(text, calls)})
 
     def made_any(self, messages: Sequence[Message]) -> bool:
         return any(message.native for message in self.own_only(messages))
 
     def own_only(self, messages: Sequence[Message]) -> list[Message]:
-        """The transcript with no blocks but those made here since the last fresh start."""
+        """Returns the transcript with only the blocks made by this origin since its fresh start.
+
+        A fresh start is a reply that `as_fresh_start` has marked. The latest one counts.
+        """
         kept: list[Message] = []
         is_stale = False
         for message in reversed(messages):
@@ -46,13 +49,13 @@ class Origin(NamedTuple):
         return kept[::-1]
 
     def as_fresh_start(self, reply: Reply) -> Reply:
-        """Note that this reply saw no earlier blocks. Its own are signed on that condition."""
+        """Marks a reply as made without earlier native blocks, which its signatures depend on."""
         blocks = reply.native.blocks if reply.native else {}
         return replace(reply, native=self.native(blocks | {"fresh_start": True}))
 
 
 def verbatim_items(message: Message) -> list[Json] | None:
-    """The reply as it came, unless its text or its calls have been changed since."""
+    """Returns the reply's original items, or None if none are stored or the message was edited."""
     blocks = message.native.blocks if message.native else {}
     if "items" in blocks and blocks["of"] == _fingerprint(message.text, len(message.tool_calls)):
         return list(blocks["items"])

@@ -31,7 +31,7 @@ class ProviderServer(NamedTuple):
 
 
 class Convention(NamedTuple):
-    """Where a format's users keep their settings, and what each of its requests carries."""
+    """A format's default URL, environment variables and request headers."""
 
     default_url: str
     url_variable: str
@@ -59,7 +59,10 @@ def find_server(
     api_key: str | None,
     headers: Mapping[str, str],
 ) -> ProviderServer:
-    """Fill in from the environment what was not given. A key there goes to its own host only."""
+    """Fills in missing arguments from the environment.
+
+    A key from the environment is sent only to the host that it belongs to.
+    """
     configured_url = _variable(convention.url_variable)
     url = base_url or configured_url or convention.default_url
     base = parse_base_url(url)

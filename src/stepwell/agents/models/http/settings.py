@@ -1,4 +1,4 @@
-"""Checks a model's settings at once, and lays the user's `extra` over a request."""
+"""Validates a model's settings at construction, and merges the user's `extra` into a request."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -60,7 +60,10 @@ def cache_control(cache: bool | str) -> wire.Json | None:
 
 
 class Extra:
-    """Fields for each request. None removes one, objects are merged, and tools are added."""
+    """Extra fields for each request.
+
+    None removes a field, objects merge, and tools are appended.
+    """
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
         self._fields = dict(fields)
@@ -76,7 +79,7 @@ class Extra:
     def over(self, body: wire.Json, request: Request) -> wire.Json:
         fields = dict(self._fields)
         if self.limit:
-            # The user's name for the limit stands alone, and a request may still lower it.
+            # Only the user's name for the limit is sent, and a request may still lower its value.
             lowered = request.output_limit(self.limit)
             fields |= {name: lowered if fields.get(name) else None for name in _LIMIT_FIELDS}
         if isinstance(fields.get("tools"), list):

@@ -14,7 +14,10 @@ class _TooOpen(Exception):
 
 
 def strict(schema: Json, *, all_required: bool) -> Json | None:
-    """None if it cannot be done. Bounds become descriptions, so the caller still validates."""
+    """Returns the schema in the strict subset, or None if the subset cannot express it.
+
+    Bounds move into descriptions, so the caller must still validate the output.
+    """
     try:
         rewritten = _rewrite(schema, all_required)
     except _TooOpen:
@@ -24,7 +27,8 @@ def strict(schema: Json, *, all_required: bool) -> Json | None:
 
 def is_recursive(schema: Json) -> bool:
     texts = {f'"#/$defs/{name}"': json.dumps(d) for name, d in as_dict(schema.get("$defs")).items()}
-    # Definitions that name none of the others fall away, and only a cycle remains.
+    # Removing the definitions that refer to no remaining one leaves something only if there is a
+    # cycle.
     while leaves := [ref for ref, text in texts.items() if not any(r in text for r in texts)]:
         texts = {ref: text for ref, text in texts.items() if ref not in leaves}
     return bool(texts) or '"$ref": "#"' in json.dumps(schema)
@@ -71,6 +75,6 @@ def _is_too_open(schema: Json) -> bool:
 
 
 def openai_format(schema: Json) -> Json:
-    """The fields that both of OpenAI's formats give an output schema."""
+    """Returns the fields that describe an output schema in both of OpenAI's formats."""
     enforced = strict(schema, all_required=True)
     return {"name": "answer", "schema": enforced or schema, "strict": enforced is not None}

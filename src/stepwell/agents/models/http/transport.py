@@ -33,7 +33,7 @@ _HEADERS = {
 
 
 class ReplyReader(Protocol):
-    """Makes a Reply of one format's body or events. Each method may raise ModelError."""
+    """Builds a Reply from one format's body or events. Each method may raise ModelError."""
 
     def read_document(self, document: wire.Json) -> None: ...
 
@@ -71,7 +71,7 @@ async def post(
             retryable=not _is_permanent(error),
             code="connection_failed",
         )
-    # Raised out here so that it has no context: the first error may quote a key.
+    # Raised outside `except` so that it has no `__context__`: the original error may quote a key.
     raise ModelError(
         _printable(f"{endpoint.address}: {endpoint.redact(str(failure))}"),
         retryable=failure.retryable,
@@ -83,7 +83,7 @@ async def post(
 
 
 class _DiscreetURL(httpx.URL):
-    """httpx logs the URL of each request, and a path or a query can hold a key."""
+    """A URL that prints redacted, since httpx logs each URL and a path or query can hold a key."""
 
     def __init__(self, endpoint: ProviderEndpoint) -> None:
         super().__init__(endpoint.url)
@@ -95,7 +95,7 @@ class _DiscreetURL(httpx.URL):
 
 def _request(endpoint: ProviderEndpoint, body: wire.Json) -> httpx.Request:
     url = _DiscreetURL(endpoint)
-    # Not built by the client, which is shared and would add cookies from other models' calls.
+    # The client is shared, so a request that it built would carry cookies from other models' calls.
     request = httpx.Request(
         "POST", url, headers=_HEADERS | endpoint.headers, content=wire.serialise(body)
     )
@@ -106,7 +106,7 @@ def _request(endpoint: ProviderEndpoint, body: wire.Json) -> httpx.Request:
 
 
 async def _check_on_sending(check: sending.Check, event: str, details: dict[str, Any]) -> None:
-    # A proxy's CONNECT passes here too.
+    # A proxy's CONNECT request fires this event too, hence the test for POST.
     if event.endswith("send_request_headers.started") and details["request"].method == b"POST":
         await check()
 
@@ -116,7 +116,10 @@ def _is_permanent(error: BaseException) -> bool:
 
 
 class _Delivery:
-    """Only these quick tries are made here. Longer waits are the caller's, who can free a slot."""
+    """Sends a request, with a few quick retries if the connection fails.
+
+    Longer waits are left to the caller, which can free its slot meanwhile.
+    """
 
     def __init__(self, resend: bool) -> None:
         self.sent = False
@@ -148,7 +151,7 @@ async def _read(response: httpx.Response, reader: ReplyReader) -> None:
     if not response.is_success:
         body = await _error_body(response)
         raise failures.from_response(response.status_code, response.headers, body)
-    # Neither what was asked for nor the content type says what a server sends: its opening does.
+    # Servers may ignore `stream` or mislabel the content type, so the body's first bytes decide.
     chunks, opening = response.aiter_bytes(), b""
     async for chunk in chunks:
         opening = (opening + chunk).removeprefix(codecs.BOM_UTF8).lstrip()

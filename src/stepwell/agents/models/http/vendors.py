@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 class Vendor(NamedTuple):
     name: str
-    """Its `gen_ai.provider.name`."""
+    """The vendor's value for `gen_ai.provider.name`."""
     key_variables: tuple[str, ...] = ()
 
 

@@ -45,7 +45,8 @@ class PartialCall:
         elif not self.pieces:
             self.name += fragment.name
         if fragment.opens_an_object and self.is_whole:
-            self.pieces.clear()  # That was a placeholder, or the call is being sent once more.
+            # The earlier arguments were a placeholder, or the call is being resent.
+            self.pieces.clear()
         self.pieces += fragment.pieces
         self.signatures = merge(self.signatures, fragment.signatures)
 
@@ -88,16 +89,16 @@ class Calls:
             # Some servers give every call of a reply the same id.
             another = fragment.name and (known[-1].is_whole or fragment.name != known[-1].name)
             return None if another else known[-1]
-        # A new id opens a call, unless it comes with nothing but the rest of some arguments.
+        # A new id starts a call, unless the fragment holds only the rest of unfinished arguments.
         is_rest = fragment.pieces and not fragment.name
         return in_place[-1] if is_rest and in_place and not in_place[-1].is_whole else None
 
 
 def _is_another_call(latest: PartialCall, fragment: PartialCall) -> bool:
-    """Calls may come with no id or all with the same, and at one index or at none."""
+    """Whether `fragment` starts a new call, given that ids and indexes may be absent or shared."""
     if not (fragment.name and latest.name):
         return False
     if fragment.name != latest.name:
         return bool(latest.pieces) or (fragment.index is None and not latest.id)
-    # A call that has an id is being sent once more, and must not run twice.
+    # If the call has an id, the server is only resending it, and it must not run twice.
     return not latest.id and fragment.opens_an_object and latest.is_whole

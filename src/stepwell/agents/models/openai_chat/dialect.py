@@ -1,4 +1,4 @@
-"""What one server and model want of a request, where servers disagree."""
+"""What a given server and model require of a request, on the points where servers disagree."""
 
 import re
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Dialect:
     takes_schema: bool
     takes_schema_with_tools: bool
     mistral_rules: bool
-    """No user message follows a tool result."""
+    """A user message may not directly follow a tool result."""
     needs_reasoning_content: bool
     needs_signed_calls: bool
 

@@ -1,4 +1,4 @@
-"""The model class for OpenAI and every server that copies its Chat Completions."""
+"""The model class for OpenAI and for any server that implements its Chat Completions API."""
 
 from typing import TYPE_CHECKING, Unpack
 

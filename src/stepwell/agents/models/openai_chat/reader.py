@@ -50,7 +50,7 @@ class ChatReader:
             message = f'the server gave up with finish reason "{self._finish}"'
             raise ModelError(message, retryable=True, code=self._finish)
         if "MALFORMED_FUNCTION_CALL" in self._finish.upper():
-            # Gemini drops a call that it cannot read, and what is left would pass for an answer.
+            # Gemini drops a call that it cannot parse, and the rest would look like a final answer.
             message = f'the model wrote a broken tool call: finish reason "{self._finish}"'
             raise ModelError(message, retryable=True, code="tool_use_failed")
         drafts = self._calls.drafts() or self._old_style_call.drafts()
@@ -78,7 +78,7 @@ class ChatReader:
         choice = next((c for c in choices if not c.get("index")), None)
         if choice is None and choices and not is_fragment:
             choice = choices[0]
-        # The last count stands: some servers repeat running totals.
+        # The last usage wins, since some servers repeat running totals.
         for holder in (as_dict(choice), as_dict(document.get("x_groq")), document):
             self._usage = read_usage(as_dict(holder.get("usage"))) or self._usage
         if choice is not None:

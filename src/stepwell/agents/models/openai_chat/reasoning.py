@@ -10,7 +10,7 @@ _GROWING_DETAILS = ("text", "summary")
 
 
 class Reasoning:
-    """Only known fields are kept: strict servers refuse a request that echoes their others."""
+    """Keeps only known fields, since strict servers refuse a request that echoes any other."""
 
     def __init__(self) -> None:
         self._texts: dict[str, list[str]] = {}

@@ -11,7 +11,7 @@ from stepwell.agents.models.tool_spec import ToolSpec
 from stepwell.agents.models.wire import Json, arguments_to_send
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
-# Gemini's word for a call that another model made, and that therefore has no signature.
+# Gemini's placeholder signature, for a call that another model made and that is therefore unsigned.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
@@ -55,7 +55,7 @@ def _add_user_turn(written: list[Json], message: Message, previous: str, dialect
     content: str | list[Json] = user_text(message)
     if message.attachments:
         content = [*map(_file, message.attachments), *_parts(content)]
-    # Many chat templates want turns to alternate, so a note shares the turn beside it.
+    # Many chat templates need roles to alternate, so a note merges with the adjacent user message.
     if previous == "note" or (previous == "user" and message.role == "note"):
         before = written[-1]["content"]
         if isinstance(before, str) and isinstance(content, str):
@@ -104,7 +104,7 @@ def _call(call: ToolCall) -> Json:
 
 
 def _fill_in_reasoning(written: list[Json], dialect: Dialect) -> None:
-    # A server that thinks in `reasoning_content` wants it on every turn once there are tools.
+    # With tools, a server that uses `reasoning_content` requires it on every assistant message.
     turns = [turn for turn in written if turn["role"] == "assistant"]
     if dialect.needs_reasoning_content or any("reasoning_content" in turn for turn in turns):
         for turn in turns:

@@ -14,7 +14,7 @@ class _Draft:
     is_done: bool = False
 
     def whole(self) -> Json:
-        """The item as it was sent when done. Deltas stand in for what that leaves out."""
+        """Returns the item from its `done` event, and uses the deltas for what that event lacks."""
         name = "arguments" if self.item.get("type") == "function_call" else "content"
         if not self.pieces or (self.is_done and self.item.get(name)):
             return self.item
@@ -46,7 +46,7 @@ class Items:
         draft.item, draft.is_done = item, True
 
     def whole(self, listed: list[Json]) -> list[Json]:
-        """`listed` is the output in the last event, which some servers leave empty."""
+        """Returns all the items. `listed` is the last event's output, which may be left empty."""
         drafts = self._drafts
         if listed and (len(listed) > len(drafts) or not all(d.is_done for d in drafts)):
             return listed

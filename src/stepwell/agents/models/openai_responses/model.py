@@ -1,4 +1,4 @@
-"""The model class for OpenAI's Responses and every server that copies it."""
+"""The model class for OpenAI's Responses API and for any server that implements it."""
 
 import re
 from typing import TYPE_CHECKING, Unpack
@@ -14,7 +14,7 @@ from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
 from stepwell.agents.models.wire import Json
 
-# These may refuse a request that asks for encrypted reasoning.
+# These models may refuse a request that asks for encrypted reasoning.
 _NEVER_REASONS = re.compile(r"(ft:)?(chat)?gpt-[34]")
 
 

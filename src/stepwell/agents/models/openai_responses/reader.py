@@ -64,7 +64,8 @@ class ResponseReader:
         calls = [_call(item) for item in items if item.get("type") == "function_call"]
         usage = read_usage(as_dict(response.get("usage"))) or UNREPORTED
         if usage.output_tokens == self._output_limit and "incomplete_details" not in response:
-            status = "incomplete"  # llama.cpp has no way to say so, and calls every reply complete.
+            # llama.cpp reports every reply as complete, even a truncated one.
+            status = "incomplete"
         why = as_text(as_dict(response.get("incomplete_details")).get("reason"))
         is_cut = status == "incomplete" or any(
             item.get("type") == "function_call" and item.get("status") == "incomplete"
@@ -103,10 +104,10 @@ def _call(item: Json) -> ToolCall:
 
 
 def _replayable(items: list[Json]) -> list[Json]:
-    """The items, less those that a server which stores nothing would refuse to take back."""
+    """Returns the items, except those that a stateless server would refuse in a later request."""
     kept = [item for item in items if item.get("type")]
     while kept and kept[-1]["type"] == "reasoning" and kept[-1].get("encrypted_content"):
-        kept.pop()  # It needs the item that followed it, and none did.
+        kept.pop()  # A reasoning item is valid only with the item after it, and there is none.
     reasoning = [item for item in kept if item["type"] == "reasoning"]
     if all(item.get("encrypted_content") or item.get("content") for item in reasoning):
         return kept
@@ -119,7 +120,7 @@ def _replayable(items: list[Json]) -> list[Json]:
 
 
 def _is_plain(items: list[Json]) -> bool:
-    """Whether the neutral form says it all: a text, and then calls."""
+    """Whether a Message can hold the items in full: text, then tool calls."""
     after_text = items[1:] if items and items[0]["type"] == "message" else items
     return all(item["type"] == "function_call" for item in after_text) and not any(
         value for item in items for name, value in item.items() if name not in _PLAIN_FIELDS

@@ -21,7 +21,7 @@ _OPENAI_RULES = Rules(_has_a_part, call_id=re.compile(r".{1,64}"))
 
 
 def write_tool(tool: ToolSpec) -> Json:
-    # Left unsaid, `strict` may be taken as true.
+    # If `strict` is left out, the server may treat it as true.
     return {"type": "function", "strict": False, **tool.to_wire("parameters")}
 
 
