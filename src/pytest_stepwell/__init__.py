@@ -1,6 +1,6 @@
 """Stepwell's pytest plugin.
 
-Every run of pytest loads it, so it stands outside the package and each fixture imports its needs.
+Every run of pytest loads this plugin, so it is outside the package and fixtures import lazily.
 """
 
 from __future__ import annotations

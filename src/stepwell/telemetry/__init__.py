@@ -1,1 +1,1 @@
-"""Span and metric names, context propagation and exporter set-up. Knows no database."""
+"""Span and metric names, context propagation and exporter set-up. Nothing here uses a database."""

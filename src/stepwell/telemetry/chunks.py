@@ -10,7 +10,10 @@ from stepwell.telemetry import names, providers
 
 @contextmanager
 def calling(worker: str, job_spans: Sequence[trace.Span]) -> Iterator[None]:
-    """It belongs to no one job, so it starts a trace, and links to the span of each."""
+    """Opens the span of a chunk's call.
+
+    The call belongs to no single job, so its span starts a new trace and links to each job's span.
+    """
     if (tracer := providers.tracer()) is None:
         yield
         return
@@ -19,7 +22,7 @@ def calling(worker: str, job_spans: Sequence[trace.Span]) -> Iterator[None]:
         context.Context(),
         attributes={names.WORKER: worker, names.BATCH_SIZE: len(job_spans)},
         links=[trace.Link(span.get_span_context()) for span in job_spans],
-        record_exception=False,  # Its message may quote a secret.
+        record_exception=False,  # An exception's message may quote a secret.
         set_status_on_exception=False,
     ) as span:
         try:

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def exporting(service_name: str = names.SYSTEM) -> Iterator[None]:
-    """`set_up_export()` on entry, and the flush on exit."""
+    """Calls `set_up_export()` on entry, and flushes on exit."""
     flush_export = set_up_export(service_name)
     try:
         yield
@@ -65,7 +65,7 @@ def flush() -> None:
 
 
 def _exporters_for(signal: str) -> list[str]:
-    """Each is "console" or an OTLP protocol."""
+    """Returns the exporters named in the environment: each is "console" or an OTLP protocol."""
     if _setting("OTEL_SDK_DISABLED") == "true":
         return []
     variable = f"OTEL_{signal}_EXPORTER"

@@ -13,7 +13,7 @@ from opentelemetry import context, metrics, trace
 from stepwell.telemetry import names, providers
 
 conversation_id: ContextVar[str | None] = ContextVar("stepwell.conversation_id", default=None)
-"""While it is set, each chat span names this conversation."""
+"""The conversation id that each chat span records while this variable is set."""
 
 _CALL_SECONDS = [0.01 * 2**n for n in range(14)]
 _HISTOGRAMS: dict[str, tuple[str, list[float]]] = {
@@ -39,7 +39,7 @@ class Operation:
         self._span.set_attributes(_exportable(attributes))
 
     def identify(self, provider: str, model: str, server: Mapping[str, Any]) -> None:
-        """Name the model of a chat span that began before it was known."""
+        """Name the model of a chat span that began before the model was known."""
         self.dimensions.update({names.PROVIDER: provider, names.REQUEST_MODEL: model, **server})
         self.set(self.dimensions)
         self._span.update_name(_encodable(f"chat {model}"))
@@ -56,7 +56,7 @@ class Operation:
         self.set_content(names.TOOL_RESULT, result)
 
     def fail(self, error_type: str, message: str = "") -> None:
-        """Mark the operation as failed. The first cause given is the one that stays."""
+        """Mark the operation as failed. Only the first cause is kept."""
         if self is _UNOBSERVED or names.ERROR_TYPE in self.dimensions:
             return
         self.dimensions[names.ERROR_TYPE] = error_type
@@ -99,7 +99,7 @@ def chat_span(
 def tool_span(
     name: str, call_id: str, description: str | None, agent: str, conversation_id: str | None
 ) -> AbstractContextManager[Operation]:
-    """Observe one tool call. Give what this yields the `.arguments()` and the `.result()`."""
+    """Observe one tool call. Call `.arguments()` and `.result()` on the yielded Operation."""
     if not providers.enabled():
         return nullcontext(_UNOBSERVED)
     dimensions = {

@@ -54,7 +54,7 @@ def _labels(operation: str, queue: str | None) -> dict[str, Any]:
 
 
 class Send:
-    """An enqueue under way. `trace` goes with its jobs."""
+    """An enqueue in progress. `trace` is the span's context, which is stored with the jobs."""
 
     def __init__(self, span: trace.Span) -> None:
         self._span = span
@@ -67,7 +67,7 @@ class Send:
 
 @contextmanager
 def sending(counts: Mapping[str, int], worker: str | None) -> Iterator[Send]:
-    """Around an enqueue of so many jobs to each queue."""
+    """Observes an enqueue. `counts` holds the number of jobs for each queue."""
     queue = next(iter(counts)) if len(counts) == 1 else None
     span: trace.Span = trace.INVALID_SPAN
     tracer, meter, _ = providers.current()
@@ -114,7 +114,10 @@ class Claimed(Protocol):
 
 
 class Processing:
-    """One attempt. Its span covers the worker, but is closed once the outcome is known to hold."""
+    """The span and metrics of one attempt.
+
+    The span times only the worker, but is not closed until the outcome is known to be final.
+    """
 
     def __init__(self, job: Claimed, node: str, parent: str | None = None) -> None:
         self._labels = {**_labels("process", job.queue), names.WORKER: job.worker}
@@ -140,7 +143,7 @@ class Processing:
                     propagation.links_to(job.trace),
                     self._began,
                 )
-            except Exception:  # The application's samplers and processors run in there.
+            except Exception:  # `start_span` runs the application's samplers and processors.
                 logger.exception("the span of job %d could not be started", job.id)
             self.trace = propagation.to_text(self._span)
 
@@ -185,7 +188,10 @@ def count_stuck(queue: str, change: int) -> None:
 
 
 def service_did(service: str, began: int, **counts: int) -> None:
-    """A span for a pass of a service that began at `time.time_ns()`, if it did anything."""
+    """Records a span for one pass of a service, unless all of its counts are zero.
+
+    `began` is a value of `time.time_ns()`.
+    """
     if any(counts.values()) and (tracer := providers.tracer()):
         attributes = {f"{names.SYSTEM}.{service}.{what}": n for what, n in counts.items()}
         tracer.start_span(service, context.Context(), attributes=attributes, start_time=began).end()

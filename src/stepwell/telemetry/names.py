@@ -1,4 +1,4 @@
-"""Every attribute and metric name. The conventions are still moving, so they stand only here."""
+"""Every attribute and metric name. The conventions still change, so names are defined only here."""
 
 SYSTEM = "stepwell"
 

@@ -1,6 +1,6 @@
 """A span's context as one line of text, to be stored with a job or a run.
 
-OpenTelemetry's propagator has the same text, but took a tenth of a traced step's time.
+OpenTelemetry's propagator writes the same text, but it costs a tenth of a traced step's time.
 """
 
 import re
@@ -13,7 +13,7 @@ _TEXT = re.compile(r"00-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(?: (.*))?")
 
 
 def to_text(span: trace.Span) -> str | None:
-    """W3C's `traceparent`, then a space and the `tracestate` if there is one."""
+    """Returns W3C's `traceparent`, then a space and the `tracestate` if there is one."""
     it = span.get_span_context()
     if not it.is_valid:
         return None
@@ -23,7 +23,10 @@ def to_text(span: trace.Span) -> str | None:
 
 @lru_cache(maxsize=2048)  # Every step of a run has the same parent.
 def to_context(text: str | None) -> Context:
-    """A context that holds only that span, or none if the text is missing or malformed."""
+    """Returns a context with only the span in `text`.
+
+    It is empty if `text` is None or malformed.
+    """
     if (parent := _read(text)) is None:
         return Context()
     return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())

@@ -26,7 +26,7 @@ class Observers(NamedTuple):
 NOBODY = Observers()
 
 pinned: ContextVar[Observers | None] = ContextVar("stepwell.observers", default=None)
-"""Those that an attempt began with, since each look-up reads the environment."""
+"""The current attempt's observers, cached since each look-up reads the environment."""
 
 
 def look_up() -> Observers:

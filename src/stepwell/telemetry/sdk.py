@@ -23,8 +23,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExport
 
 from stepwell.errors import ConfigError
 
-BATCH_DELAY_MILLISECONDS = 200  # What a killed process loses.
-QUEUED_SPANS = 65_536  # The SDK's 2,048 is less than a second of a busy node.
+BATCH_DELAY_MILLISECONDS = 200  # A killed process loses the spans of this last interval.
+QUEUED_SPANS = 65_536  # The SDK's default of 2,048 holds less than a second of a busy node's spans.
 
 
 def install(service_name: str, for_traces: list[str], for_metrics: list[str]) -> None:
@@ -61,7 +61,7 @@ def _batching(exporter: SpanExporter) -> BatchSpanProcessor:
 
 
 def _unless_set(variable: str, default: int) -> int | None:
-    """Given None, the SDK reads the variable itself."""
+    """Returns None if the variable is set, which makes the SDK read the variable itself."""
     return None if os.environ.get(variable) else default
 
 

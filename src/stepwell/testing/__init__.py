@@ -1,4 +1,4 @@
-"""Help for the tests of programs that use stepwell."""
+"""Tools for testing programs that use stepwell."""
 
 from stepwell.testing.expectation import Filters
 from stepwell.testing.outcomes import Attempted, Drained, Outcome

@@ -25,7 +25,10 @@ GZIP_OR_DEFLATE = zlib.MAX_WBITS | 32
 
 
 class Collector:
-    """Use it in a `with`, and give its `url` to processes as `OTEL_EXPORTER_OTLP_ENDPOINT`."""
+    """Receives spans and metrics while its `with` block lasts.
+
+    Give its `url` to processes as `OTEL_EXPORTER_OTLP_ENDPOINT`.
+    """
 
     url: str
 
@@ -46,13 +49,13 @@ class Collector:
 
     @property
     def spans(self) -> list[CollectedSpan]:
-        """Those received so far, in order of arrival."""
+        """The spans received so far, in order of arrival."""
         with self._lock:
             return list(self._spans)
 
     @property
     def metrics(self) -> dict[str, list[CollectedPoint]]:
-        """By name, the latest point of each series, so that a counter's points add up."""
+        """The latest point of each series, by metric name. A counter's points sum to its total."""
         with self._lock:
             return {name: list(series.values()) for name, series in self._points.items()}
 

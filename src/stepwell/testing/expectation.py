@@ -1,4 +1,4 @@
-"""Which jobs a test is looking for, and what to say when it is wrong."""
+"""Matches jobs against a test's filters, and writes the message for a failed assertion."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -22,14 +22,14 @@ _MOST_SHOWN = 10
 
 
 class Filters(TypedDict, total=False):
-    """A job must pass all that are given.
+    """The filters of `Sandbox.enqueued` and its assertions. A job must pass all that are given.
 
     Attributes:
-        args: Some of its arguments. Nested objects may be partial too, but lists may not.
-        tags: Some of its tags.
-        state: One state or several; by default those of a job that has yet to run.
-        delay: How long after it was enqueued it is due.
-        at: When it is due.
+        args: Some of the job's arguments. Nested objects may be partial too, but lists may not.
+        tags: Some of the job's tags.
+        state: One state or several; by default the states of a job that has yet to run.
+        delay: The time from when the job was enqueued until it is due.
+        at: When the job is due.
         within: How far off `delay` and `at` may be; 1 s by default.
     """
 
@@ -44,7 +44,10 @@ class Filters(TypedDict, total=False):
 
 
 class Expectation:
-    """Refuses a misspelt filter, with which `assert_not_enqueued` could never fail."""
+    """A worker and filters to match jobs against.
+
+    A misspelt filter is refused, since `assert_not_enqueued` could never fail with one.
+    """
 
     def __init__(
         self, workers: Registry, worker: Worker[..., Any] | str | None, filters: Filters
@@ -110,7 +113,7 @@ class Expectation:
         return [name for name, agreed in agrees.items() if not agreed]
 
     def _arguments(self, job: JobInfo) -> dict[str, Any]:
-        """With the worker's plain defaults, which are not stored."""
+        """Returns the job's arguments plus the worker's plain defaults, which are not stored."""
         if (worker := self._known(job.worker)) is None:
             return job.args
         defaults = {

@@ -1,4 +1,4 @@
-"""A node's executor, run on chosen jobs, with no lease and none of its services."""
+"""Runs chosen jobs on a node's executor, without a lease or any of a node's services."""
 
 import asyncio
 import secrets
@@ -53,7 +53,7 @@ class JobRunner:
         )
 
     async def run(self, jobs: Sequence[Candidate]) -> list[Attempted]:
-        """Run together those of the jobs that can be claimed, and commit their outcomes."""
+        """Claims as many of the jobs as it can, runs them together, and commits their outcomes."""
         claims = [claim for job in jobs for claim in await self._claim(job)]
         self._executor.start(claims)
         results = [(claim, AttemptResult()) for claim in claims]
@@ -88,7 +88,7 @@ class JobRunner:
                 "workers": workers.names,
                 "prefixes": workers.prefixes,
             },
-            queues=[],  # So that no queue's controls apply: the caller has chosen.
+            queues=[],  # The caller has chosen the job, so no queue's controls apply.
             outcomes=[],
             free_slots={},
             requests=[job.claim_request()],

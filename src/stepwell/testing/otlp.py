@@ -58,7 +58,7 @@ def read_spans(body: bytes) -> Iterator[CollectedSpan]:
 
 
 def read_points(body: bytes) -> Iterator[tuple[str, CollectedPoint]]:
-    """Each point, with the name of its metric."""
+    """Yields each point with the name of its metric."""
     for source in ExportMetricsServiceRequest.FromString(body).resource_metrics:
         resource = _attributes(source.resource.attributes)
         for metric in (metric for scope in source.scope_metrics for metric in scope.metrics):

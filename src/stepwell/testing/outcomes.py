@@ -1,4 +1,4 @@
-"""What became of the attempts that a test ran."""
+"""The outcomes of the attempts that a test ran."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import Any, Literal
 from stepwell.queue.lifecycle.finish import Verdict
 
 Outcome = Literal["completed", "retryable", "snoozed", "cancelled", "discarded"]
+"""How an attempt ended. After "retryable" or "snoozed", the job will run again."""
 
 OUTCOMES: dict[Verdict, Outcome] = {
     "completed": "completed",
@@ -16,14 +17,14 @@ OUTCOMES: dict[Verdict, Outcome] = {
     "released": "retryable",
     "snoozed": "snoozed",
     "cancelled": "cancelled",
-    "lost": "cancelled",  # With no rescuer about, only a cancel takes a claim away.
+    "lost": "cancelled",  # No rescuer runs here, so only a cancel can take a claim away.
     "discarded": "discarded",
 }
 
 
 @dataclass(frozen=True)
 class Attempted:
-    """One attempt at the job `id`. `value` is what its worker returned."""
+    """One attempt at the job `id`. `value` is what the worker returned."""
 
     id: int
     worker: str
@@ -35,7 +36,10 @@ class Attempted:
 
 @dataclass(frozen=True)
 class Drained:
-    """How many attempts ended in each way. `attempts` has them in order, and `==` ignores it."""
+    """How many attempts ended with each outcome.
+
+    `attempts` lists the attempts in order, and is ignored by `==`.
+    """
 
     completed: int = 0
     retryable: int = 0
@@ -46,5 +50,6 @@ class Drained:
 
     @classmethod
     def of(cls, attempts: Sequence[Attempted]) -> "Drained":
+        """Counts the outcomes of `attempts`."""
         counts: Counter[str] = Counter(attempt.outcome for attempt in attempts)
         return cls(**counts, attempts=attempts)

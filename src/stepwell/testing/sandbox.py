@@ -1,4 +1,4 @@
-"""What the `stepwell` fixture gives a test."""
+"""The Sandbox, which the `stepwell` fixture gives to a test."""
 
 import asyncio
 import contextvars
@@ -28,7 +28,10 @@ DEFAULT_LIMIT = 1000
 
 
 class Sandbox:
-    """During its `with` block, `app` uses `schema` at `url`, where jobs run only on request."""
+    """Points `app` at `schema` in the database at `url` while its `with` block lasts.
+
+    Jobs run only when the test asks, with `perform`, `perform_chunk` or `drain`.
+    """
 
     def __init__(self, app: App, url: str, schema: str) -> None:
         self.app = app
@@ -42,7 +45,7 @@ class Sandbox:
             stack.enter_context(self._core.database.redirected(address, Schema(self.schema)))
             stack.enter_context(self._core.keyring.temporary())
             self._core.load_imports()
-            # Not the client's loop, on which a worker's own `_sync` call would wait for itself.
+            # A separate loop: on the client's loop, a worker's `_sync` call would deadlock.
             self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
             stack.callback(self._runner.close)
             self._stack = stack.pop_all()
@@ -52,14 +55,15 @@ class Sandbox:
         self._stack.close()
 
     async def perform(self, job: NewJob, *, attempt: int = 1) -> Any:
-        """Run this job now, and no other. Gives what its worker returned, or raises its error.
+        """Run this job now, and no other. Returns the worker's result, or raises its error.
 
-        Its outcome commits as on a node. Its `delay`, `at`, `unique` and `sequence` are ignored.
+        The outcome commits as it would on a node. The job's `delay`, `at`, `unique` and `sequence`
+        are ignored.
         """
         return await perform(self.app, job, attempt)
 
     async def perform_chunk(self, jobs: Sequence[NewJob], *, attempt: int = 1) -> list[Any]:
-        """Run these jobs now, in one call. Gives each one's outcome, which may be an exception."""
+        """Run these jobs now, as one chunk. Returns each job's result, or its exception."""
         return await perform_chunk(self.app, jobs, attempt)
 
     async def drain(
@@ -73,7 +77,7 @@ class Sandbox:
         """Run jobs and their successors, one job or chunk at a time, until none is due.
 
         Args:
-            queues: By default all that a node of this app would serve.
+            queues: The queues to drain; by default all that a node of this app would serve.
             scheduled: Skip ahead to delayed, snoozed and retryable jobs, in order of due time:
                 to all if True, or to those that fall due within this duration.
             raise_errors: Stop at the first job that fails, and raise its error.
@@ -84,33 +88,37 @@ class Sandbox:
     async def enqueued(
         self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
     ) -> list[JobInfo]:
-        """The committed jobs that match, oldest first."""
+        """Returns the committed jobs that match, oldest first."""
         return self._expect(worker, filters).select(await self._jobs())
 
     async def assert_enqueued(
         self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
     ) -> JobInfo:
-        """The oldest job that matches. With none, the test fails and shows what there is."""
+        """Returns the oldest job that matches. If none does, fails and lists the closest jobs."""
         return self._expect(worker, filters).require_some(await self._jobs())
 
     async def assert_not_enqueued(
         self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
     ) -> None:
+        """Fails the test, and lists the matches, if any committed job matches."""
         self._expect(worker, filters).require_none(await self._jobs())
 
     def enqueued_sync(
         self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
     ) -> list[JobInfo]:
+        """The blocking form of `enqueued`."""
         return self._expect(worker, filters).select(self._jobs_sync())
 
     def assert_enqueued_sync(
         self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
     ) -> JobInfo:
+        """The blocking form of `assert_enqueued`."""
         return self._expect(worker, filters).require_some(self._jobs_sync())
 
     def assert_not_enqueued_sync(
         self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
     ) -> None:
+        """The blocking form of `assert_not_enqueued`."""
         self._expect(worker, filters).require_none(self._jobs_sync())
 
     async def _jobs(self) -> list[JobInfo]:
@@ -135,7 +143,7 @@ class Sandbox:
 
 
 async def _ending_of(call: Coroutine[Any, Any, T]) -> tuple[T] | Exception:
-    """An error is handed over as a value, so that asyncio's frames stay out of its traceback."""
+    """Returns an error as a value, so that asyncio's frames stay out of its traceback."""
     try:
         return (await call,)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""Statements that choose which job runs next, and that let time pass. Only tests may do that."""
+"""Statements, for tests only, that choose the next job to run and that simulate passing time."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class Candidate(NamedTuple):
     due_in: float
 
     def claim_request(self) -> FairClaimRequest:
-        """A claim whose range holds this job alone."""
+        """Returns a claim request whose range holds only this job."""
         position = (self.run_at, self.id)
         suspect = self.rescues >= SUSPECT_AFTER_RESCUES
         offer = LaneRequest(self.partition, [Range(self.priority, position, position)])
@@ -35,7 +35,7 @@ class Candidate(NamedTuple):
 
 
 def first(queues: Collection[str], workers: Registry) -> Statement[Candidate | None]:
-    """The due job that a node would claim first, or else the one that falls due first."""
+    """Selects the due job that a node would claim first, or else the next job to fall due."""
     return Statement(
         f"""
         select {_COLUMNS} from {{schema}}.live_jobs
@@ -53,7 +53,7 @@ def first(queues: Collection[str], workers: Registry) -> Statement[Candidate | N
 
 
 def companions(job: Candidate, most: int) -> Statement[list[Candidate]]:
-    """The due jobs that would share its chunk."""
+    """Selects the due jobs that would share a chunk with `job`."""
     return Statement(
         f"""
         select {_COLUMNS} from {{schema}}.live_jobs
@@ -82,7 +82,11 @@ def at_attempt(job_id: int, attempt: int) -> Statement[Candidate | None]:
 
 
 def pass_time(queues: Collection[str], seconds: float) -> Statement[None]:
-    """Jobs, waits, rates and unique keys move together, so later jobs fall in their true place."""
+    """Simulates `seconds` passing, by moving stored times back.
+
+    Jobs, waits, rates and unique keys all move together, so that jobs enqueued afterwards are
+    ordered as they would be in real time.
+    """
     return Statement(
         """
         with aged as (

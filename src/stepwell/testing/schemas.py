@@ -24,7 +24,10 @@ def temporary_server() -> Iterator[str]:
 
 
 class Schemas:
-    """A fixture's open transaction may outlast its test, so a locked schema is dropped later."""
+    """Creates and drops the tests' schemas.
+
+    A fixture's open transaction may outlast its test, so a schema that is locked is dropped later.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = url

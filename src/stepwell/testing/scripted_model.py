@@ -10,6 +10,7 @@ from stepwell.errors import ConfigError, InvalidInput
 Part = Reply | str
 Answer = Part | Awaitable[Part] | Iterator[Part] | AsyncIterator[Part]
 Script = Callable[[list[Message]], Answer] | Callable[[list[Message], Request], Answer]
+"""A function of the transcript, and optionally the Request, that produces a model's replies."""
 
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_ENTRY = 10
@@ -18,7 +19,7 @@ _MOST_PIECES = 200
 
 
 class ScriptedModel(TracedModel):
-    """Stands in for the HTTP call alone, so it is traced like a real model.
+    """A model whose replies come from a script. It is traced like a real model.
 
     The script is sync or async. It takes the transcript, and the Request if it has a second
     parameter; it returns a Reply or a str, or raises ModelError. A sync script runs on the
@@ -61,7 +62,7 @@ class ScriptedModel(TracedModel):
 
 
 def taking_request(script: Callable[..., Answer]) -> Callable[[list[Message], Request], Answer]:
-    """The script as a function of the transcript and the Request, whether it wants both or not."""
+    """Adapts a script to take the transcript and the Request, even if it wants only the former."""
     if not callable(script):
         raise ConfigError(f"a script is a function of the transcript, not {type(script).__name__}")
     positional = [
@@ -69,7 +70,7 @@ def taking_request(script: Callable[..., Answer]) -> Callable[[list[Message], Re
         for parameter in inspect.signature(script).parameters.values()
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
     ]
-    # In `lambda messages, n=n: ...` the second parameter binds a value, and is not for us.
+    # In `lambda messages, n=n: ...` the second parameter binds a value, and is not the Request.
     if len(positional) > 1 and positional[1].default in (inspect.Parameter.empty, None):
         return script
     return lambda messages, request: script(messages)
@@ -78,7 +79,7 @@ def taking_request(script: Callable[..., Answer]) -> Callable[[list[Message], Re
 def as_reply(
     parts: Sequence[Part], messages: Sequence[Message], identity: Identity | None = None
 ) -> Reply:
-    """Join a script's parts, and fill in what a provider would have sent and it left out."""
+    """Joins a script's parts into a Reply, and fills in a missing usage or finish reason."""
     text = "".join(map(text_of, parts))
     replies = [part for part in parts if isinstance(part, Reply)]
     last = replies[-1] if replies else Reply()

@@ -39,7 +39,7 @@ class ScriptedServer:
 
     def __init__(self, script: Script, *, port: int = 0) -> None:
         self.requests: list[Json] = []
-        """Every body received, refused or not."""
+        """The body of every request received, including those that were refused."""
         self.refusals: list[str] = []
         """What was wrong with each request that a real provider would have refused."""
         self._script = taking_request(script)
@@ -142,7 +142,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Listener
 
     def handle(self) -> None:
-        # Tests kill clients on purpose, and stop the server under waiting scripts.
+        # Tests kill clients on purpose, and stop the server while scripts are still waiting.
         with suppress(OSError, CancelledError):
             super().handle()
 

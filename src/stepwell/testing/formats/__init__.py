@@ -1,4 +1,4 @@
-"""The server's side of each model format: strict about requests, and writing replies."""
+"""The server's side of each model format: validates requests strictly, and writes replies."""
 
 from stepwell.testing.formats.anthropic import MessagesHandler
 from stepwell.testing.formats.handler import FormatHandler, ServerSentEvent

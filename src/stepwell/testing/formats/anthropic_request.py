@@ -1,4 +1,4 @@
-"""Reads a request in Anthropic's format, and refuses what Anthropic does."""
+"""Reads a request in Anthropic's format, and refuses what Anthropic would refuse."""
 
 import re
 
@@ -20,7 +20,7 @@ class MessagesRequest:
         self._call_ids: set[str] = set()
         self._cache_marks = 0
         self._prefix = ""
-        """A digest of all that has been read."""
+        """A digest of the part of the request that has been read so far."""
 
     def read(self) -> tuple[list[Message], Request]:
         body = self._body
@@ -46,7 +46,7 @@ class MessagesRequest:
         )
 
     def sign(self, thought: object) -> str:
-        """A signature holds for one thought, after exactly what has been read so far."""
+        """Signs a thought. The signature is valid only after exactly the prefix read so far."""
         return f"{signature(self._body['model'], thought)}.{self._prefix}"
 
     def _check_limits(self) -> None:
@@ -105,7 +105,7 @@ class MessagesRequest:
         return ToolCall(as_text(block.get("name")), block["input"], call_id)
 
     def _blocks(self, content: object) -> list[Json]:
-        """Without their cache marks, which may move without harm to a signature."""
+        """Returns the blocks without cache marks, which may move without breaking a signature."""
         if isinstance(content, str):
             return [{"type": "text", "text": content}]
         blocks = [dict(block) for block in as_dicts(content)]

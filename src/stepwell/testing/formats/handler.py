@@ -23,14 +23,14 @@ class ServerSentEvent(NamedTuple):
 
 
 class FormatHandler(ABC):
-    """One request. It is read first, and then answered with a document or with events."""
+    """Handles one request: reads it, then answers with a JSON document or with events."""
 
     def __init__(self, body: Json) -> None:
         self.body = body
 
     @abstractmethod
     def read(self) -> tuple[list[Message], Request]:
-        """Raises InvalidInput for what a provider refuses."""
+        """Parses the request. Raises InvalidInput if a real provider would refuse it."""
 
     @abstractmethod
     def document(self, reply: Reply) -> Json: ...
@@ -43,7 +43,7 @@ class FormatHandler(ABC):
 
     @abstractmethod
     def closing(self, reply: Reply) -> Iterator[ServerSentEvent]:
-        """All that follows the text."""
+        """Yields the events that follow the text."""
 
     def failure(self, error: ModelError) -> Json:
         return {"error": {"message": str(error), "code": error.code}}
@@ -65,7 +65,7 @@ def require(condition: object, problem: str) -> None:
 
 
 def signature(*signed: object) -> str:
-    """It needs no secret, so a transcript is still good after the server is started again."""
+    """Signs the values without a secret, so a transcript stays valid across server restarts."""
     return hashlib.sha256(json.dumps(signed, sort_keys=True).encode()).hexdigest()
 
 

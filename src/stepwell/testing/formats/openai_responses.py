@@ -1,4 +1,4 @@
-"""The server's side of OpenAI's Responses. It stores nothing."""
+"""The server's side of OpenAI's Responses API. The server stores nothing."""
 
 import itertools
 import secrets

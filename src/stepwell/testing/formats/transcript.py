@@ -22,7 +22,7 @@ class RequestTranscript:
         self._open: dict[str, ToolCall] = {}
 
     def user(self, parts: Iterable[Part]) -> None:
-        """Files belong to the text that follows them."""
+        """Adds a user's content. Each file is attached to the text that follows it."""
         self.require_results()
         files: list[Attachment] = []
         for part in parts:
@@ -71,7 +71,7 @@ def call_from_text(name: object, arguments: object, call_id: object) -> ToolCall
 
 
 def file_at(location: object, name: object = None, *, is_image: bool = False) -> Attachment:
-    """A URL tells no media type, so such a file has the usual one of its kind."""
+    """Reads a `data:` or remote URL. A remote URL has no media type, so PNG or PDF is assumed."""
     if inline := _DATA_URL.fullmatch(as_text(location)):
         return Attachment(inline[1], inline[2], name=as_text(name) or None)
     return Attachment("image/png" if is_image else "application/pdf", url=as_text(location))
