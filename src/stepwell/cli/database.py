@@ -34,12 +34,12 @@ class DatabaseFlags:
     schema: str | None
 
     def app(self, target: str | None) -> App:
-        """The app that `target` names, or else one without workers, on the chosen database."""
+        """Loads the app that `target` names, or else an empty App, and applies the flags."""
         self.announce()
         return self.apply(App() if target is None else load(target, App))
 
     def announce(self) -> None:
-        """Call this before importing a user's module, which may use its app at once."""
+        """Exports the URL. Call this before importing a user's module, which may use its app."""
         if self.url is not None:
             # An unset shell variable must not quietly select some other database.
             if not self.url.strip():

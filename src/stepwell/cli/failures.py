@@ -22,7 +22,7 @@ DEBUG_VARIABLE = "STEPWELL_DEBUG"
 
 
 class NothingChanged(StepwellError):
-    """A command was right, but found nothing to act on."""
+    """The command was valid, but found nothing to act on."""
 
 
 @runtime_checkable
@@ -44,7 +44,7 @@ def reporting() -> Iterator[None]:
         if os.environ.get(DEBUG_VARIABLE):
             terminal.err(traceback.format_exc(), end="")
         if isinstance(error, BrokenPipeError):
-            # Or Python would fail again, when it flushes at exit.
+            # Without this, Python would fail again when it flushes stdout at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         message, code = _explain(error)
         complain(message)
@@ -52,7 +52,7 @@ def reporting() -> Iterator[None]:
 
 
 def complain(message: str) -> None:
-    # A URL that was typed in the wrong place would be quoted back.
+    # The message may quote a URL, with its password, that was typed in the wrong place.
     with suppress(OSError):
         terminal.err("stepwell: " + terminal.one_line(without_passwords(message)))
 

@@ -57,7 +57,7 @@ def load_workers(app: App, target: str) -> Registry:
 
 @contextmanager
 def importing(what: str) -> Iterator[None]:
-    """Reports a failure of the user's code, with the last line of theirs that it passed."""
+    """Reports a failure in the user's code, with the last line of that code in the traceback."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -92,7 +92,7 @@ def _import_if_there(name: str) -> ModuleType | None:
 
 
 def _locate(file: Path) -> tuple[Path, str]:
-    """The folder to import a file from and its dotted name, so that it is loaded only once."""
+    """Returns the folder to import a file from, and its dotted name, so that it loads only once."""
     if not (file.suffix == ".py" and file.is_file()):
         raise ConfigError(f'there is no Python file "{file}"')
     path = file.resolve().with_suffix("")

@@ -52,7 +52,7 @@ class _TextFormatter(logging.Formatter):
         return f"{self.formatTime(record)} {record.levelname} {source}: {record.message}"
 
     def format(self, record: logging.LogRecord) -> str:
-        # Indented, so that no text inside a record can pass for a record of its own.
+        # Later lines are indented, so that text inside a record cannot look like a new record.
         return terminal.plain(without_passwords(super().format(record))).replace("\n", "\n  ")
 
 
@@ -71,7 +71,7 @@ class _JsonFormatter(logging.Formatter):
 
 
 def set_up_logs(level: Level, log_format: Format = Format.TEXT) -> None:
-    """Call it after importing the user's module, whose own handlers then stay the only ones."""
+    """Sets up logging. Call this after importing the user's module, so that its handlers win."""
     logging.getLogger("stepwell").setLevel(level.name)
     root = logging.getLogger()
     if not root.handlers:
@@ -82,7 +82,8 @@ def set_up_logs(level: Level, log_format: Format = Format.TEXT) -> None:
     if log_format is Format.JSON:
         logging.captureWarnings(True)
         for handler in root.handlers:
-            if type(handler) is logging.StreamHandler:  # Not a file's, nor a service's.
+            # Handlers for files and services keep their format.
+            if type(handler) is logging.StreamHandler:
                 handler.setFormatter(_JsonFormatter())
 
 
@@ -92,10 +93,10 @@ class _BriefFormatter(logging.Formatter):
 
 
 def set_up_brief_logs() -> None:
-    """Warnings, one line each, for a command that reports its runs itself."""
+    """Logs warnings on one line each, for a command that reports the outcome of its runs itself."""
     handler = logging.StreamHandler()
     handler.setFormatter(_BriefFormatter())
-    # A model's last error fails the run, and is reported with that.
+    # A model's final error fails the run, and is reported with the run's failure.
     handler.addFilter(
         lambda log: log.levelno < logging.ERROR or "ModelError" not in log.getMessage()
     )

@@ -20,7 +20,7 @@ BeforeOption = Annotated[
 
 @dataclass(frozen=True)
 class AppFlags:
-    """Where the jobs are."""
+    """The flags that choose the app, the database and the schema."""
 
     target: Annotated[
         str | None,
@@ -36,7 +36,7 @@ class AppFlags:
 
 
 def with_option_sets(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the fields of each parameter that is a dataclass, in that parameter's place."""
+    """Expands each dataclass parameter into its fields, so that typer sees them as options."""
     sets: dict[str, Any] = {}
     flat: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():

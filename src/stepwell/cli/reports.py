@@ -18,7 +18,7 @@ def listing(
     limit: int | None = None,
     if_full: Callable[[T], str] = lambda last: "there may be more: raise --limit",
 ) -> None:
-    """Remarks go to stderr, so that a pipe gets only the table."""
+    """Prints a listing. Remarks go to stderr, so that a pipe gets only the table."""
     if as_json:
         terminal.out_json(found)
     elif not found:

@@ -9,7 +9,7 @@ from stepwell.errors import InvalidInput
 
 
 def parse_object(text: str) -> dict[str, Any]:
-    """Raises `JSONDecodeError` for bad syntax, on which the caller knows best how to advise."""
+    """Parses a JSON object. Bad syntax raises `JSONDecodeError`, for the caller to explain."""
     try:
         text.encode()
         value = _decoder.decode(text)

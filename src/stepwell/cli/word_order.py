@@ -8,7 +8,10 @@ DEFAULT_COMMAND = "list"
 
 
 def commands_first(group: Any, words: Sequence[str]) -> list[str]:
-    """So one command gets every option, and a filter can never be dropped on the way to it."""
+    """Moves the command names to the front of `words`.
+
+    The final command then gets every option, so a filter can never be dropped by a parent command.
+    """
     commands = getattr(group, "commands", {})
     if not commands:
         return list(words)

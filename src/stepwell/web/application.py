@@ -32,20 +32,20 @@ def dashboard(
     """The dashboard and the JSON API, to be served alone or mounted under any prefix.
 
     Args:
-        app: Whose database to show. Its agents are those that can be sent messages.
+        app: The app whose database is shown. Only its agents can be sent messages.
         auth: A `Token`; a function of the request, sync or async, that returns True, a `Viewer`,
             False, or a response of its own; or "loopback", to serve this machine alone.
         read_only: Refuse every change.
-        hosts: The names that it is reached by, beside localhost, such as "*.example.com".
+        hosts: The dashboard's host names, besides localhost, such as "*.example.com".
         origins: Other sites whose pages may call the API, such as "https://app.example.com".
-        trace_url: Where a trace is shown, with `{trace_id}` in it.
+        trace_url: The URL of a trace in your trace viewer, with `{trace_id}` in it.
         max_body: The most bytes in a request's body.
     """
     if not isinstance(app, App):
         raise ConfigError(f"a dashboard's first argument is the App, not {type(app).__name__}")
     settings = Settings(auth, read_only, hosts, origins, trace_url, max_body)
     routed = Starlette(routes=routes(), exception_handlers={HTTPException: failures.explain})
-    routed.router.redirect_slashes = False  # Its redirect would be absolute.
+    routed.router.redirect_slashes = False  # Starlette would redirect to an absolute URL.
     guarded = Guard(routed, Site(app, settings))
     if not origins:
         return guarded

@@ -1,4 +1,4 @@
-"""The styles and scripts. Their path changes with their content, so a browser may keep them."""
+"""The styles and scripts. Their path changes with their content, so a browser may cache them."""
 
 import hashlib
 from pathlib import Path

@@ -63,7 +63,7 @@ class Endpoint:
             raise InvalidInput(f"{where:.100}: {problem['msg']}") from None
 
     def _query(self, request: Request) -> dict[str, Any]:
-        """A form sends its empty fields too, and those are left out."""
+        """Reads the query parameters, and drops empty values, which forms send for blank fields."""
         given: dict[str, Any] = {}
         for name, value in request.query_params.multi_items():
             field = self.takes.model_fields.get(name)
@@ -90,7 +90,8 @@ def _give_once(given: dict[str, Any], name: str, value: str) -> None:
 
 
 def _body(ctx: RequestContext) -> dict[str, Any]:
-    if misplaced := list(ctx.request.query_params):  # A filter left unread would widen a change.
+    # Ignoring a filter in the query would apply a change to more jobs than was meant.
+    if misplaced := list(ctx.request.query_params):
         raise InvalidInput(f"{misplaced[0]:.100}: send it in the JSON body, not in the query")
     try:
         value = json.loads(ctx.body or b"{}")

@@ -1,4 +1,4 @@
-"""Turns whatever ends a request into a status and one sentence, as JSON or as a page."""
+"""Turns any error in a request into a status and one sentence, as JSON or as a page."""
 
 import logging
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ def _judge(error: Exception) -> tuple[int, str]:
             return 404, str(error)
         case ConversationBusy():
             return 409, str(error)
-        case StepwellError():  # The database or its schema is not as it should be.
+        case StepwellError():  # The database or its schema has a problem.
             return 503, str(error)
     logger.error("the dashboard could not answer a request", exc_info=error)
     status = 503 if is_transient(error) else 500

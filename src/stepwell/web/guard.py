@@ -83,7 +83,7 @@ async def _examine(ctx: RequestContext) -> Response | None:
 
 
 def _check_host(request: Request, settings: Settings) -> None:
-    """Against DNS rebinding, which needs a name: an address cannot be another site's."""
+    """Guards against DNS rebinding. That attack needs a host name, so an IP address is safe."""
     found = HOST_HEADER.fullmatch(request.headers.get("host", "").lower())
     if found is None:
         raise HTTPException(400, "the Host header is missing or malformed")
@@ -97,7 +97,7 @@ def _check_host(request: Request, settings: Settings) -> None:
 
 
 def _check_origin(request: Request, settings: Settings) -> None:
-    """A browser says where a request comes from, and no page can make it say otherwise."""
+    """Guards against cross-site requests, using headers that a page cannot forge."""
     origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
     if site is not None:
         own = site in ("same-origin", "none")
@@ -105,7 +105,7 @@ def _check_origin(request: Request, settings: Settings) -> None:
         own = origin is None or origin.partition("://")[2] == request.headers["host"]
     if not own and origin not in settings.origins:
         raise HTTPException(403, "a page of another site may change nothing here")
-    # Which also stops a form in a browser so old that it sends neither header.
+    # Requiring JSON also stops a form in a browser so old that it sends neither header.
     kind = request.headers.get("content-type", "application/json").partition(";")[0]
     if kind.strip().lower() != "application/json":
         raise HTTPException(415, "send the body as Content-Type: application/json")

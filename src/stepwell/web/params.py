@@ -1,4 +1,4 @@
-"""What the input of every page and call is made of."""
+"""The parameter types that the pages and the API calls share."""
 
 from datetime import UTC, datetime
 from typing import Annotated

@@ -15,7 +15,10 @@ def path_to_route(scope: Scope) -> str:
 
 
 def _with_slashes_encoded(path: str, raw: str) -> str:
-    """A name may hold a slash, which the server has decoded. `Endpoint` decodes it instead."""
+    """Keeps `%2F` encoded, since a name may hold a slash.
+
+    The server has already decoded the path, so `raw` is used. `Endpoint` decodes after routing.
+    """
     if not (raw and path.endswith(unquote(raw))):
         return path.replace("%", "%25")
     return path.removesuffix(unquote(raw)) + unquote(re.sub("(?i)%(?=2f|25)", "%25", raw))

@@ -19,7 +19,7 @@ class RequestContext:
     site: Site
     request: Request
     viewer: Viewer | None = None
-    """None until they have been admitted."""
+    """None until the request has been authorized."""
     body: bytes = field(default=b"", repr=False)
 
     @staticmethod
@@ -33,7 +33,7 @@ class RequestContext:
         root: str = self.request.scope.get("root_path", "")
         self.prefix = quote(root.rstrip("/"))
         self.path: str = self.request.scope["path"].removeprefix(root.rstrip("/"))
-        """Within the dashboard, wherever that is mounted."""
+        """The request's path, without the prefix at which the dashboard is mounted."""
 
     @property
     def may_change(self) -> bool:
@@ -44,7 +44,7 @@ class RequestContext:
         return cookie_name(self.request) in self.request.cookies
 
     def link(self, /, *parts: object, **query: Any) -> str:
-        """Root-relative, so that it holds behind a proxy. Empty parameters are left out."""
+        """Builds a root-relative URL, which works behind a proxy. Empty parameters are left out."""
         path = "/".join(quote(str(part), safe="") for part in parts)
         given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
         return f"{self.prefix}/{path}{'?' if given else ''}{given}"

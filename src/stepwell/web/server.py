@@ -1,4 +1,4 @@
-"""Serving a dashboard by itself."""
+"""Serves a dashboard on its own server, without a host application."""
 
 import asyncio
 import signal
@@ -36,7 +36,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 class DashboardServer(uvicorn.Server):
-    """Leaves signals to its caller, who has more to close than the server."""
+    """A uvicorn server that leaves signals to its caller, which has other things to close too."""
 
     def __init__(self, dashboard: ASGIApp) -> None:
         super().__init__(
@@ -59,7 +59,7 @@ class DashboardServer(uvicorn.Server):
     async def serve_until_signalled(
         self, listener: socket.socket, announce: Callable[[str], None]
     ) -> None:
-        """`announce` is given the URL once a signal would end it in order."""
+        """Serves until SIGINT or SIGTERM. Calls `announce` with the URL once those are handled."""
         loop = asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, setattr, self, "should_exit", True)
@@ -68,7 +68,7 @@ class DashboardServer(uvicorn.Server):
         await self.serve([listener])
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        # A stream of events never ends by itself. Its reader comes back with the last id.
+        # An event stream would hold up the shutdown. Its client reconnects with the last id.
         for connection in list(self.server_state.connections):
             connection.transport.close()
         await super().shutdown(sockets)

@@ -1,4 +1,4 @@
-"""A dashboard's settings, checked at once."""
+"""A dashboard's settings, validated at construction."""
 
 import re
 from collections.abc import Collection
@@ -23,7 +23,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not (self.auth == "loopback" or isinstance(self.auth, Token) or callable(self.auth)):
-            # Without the value, which may be a secret that was meant for Token().
+            # The message omits the value, which may be a secret that was meant for Token().
             raise ConfigError(
                 'choose who may use the dashboard: auth=Token("..."), auth=a function of the '
                 'request, or auth="loopback" for this machine alone'

@@ -1,4 +1,4 @@
-"""What all requests share."""
+"""The state that all requests to one dashboard share."""
 
 from functools import partial
 

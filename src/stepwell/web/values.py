@@ -1,4 +1,4 @@
-"""Stored values on their way out. Ciphertext goes no further than here."""
+"""Serializes stored values for responses, and replaces any ciphertext with a placeholder."""
 
 import json
 import re
@@ -16,7 +16,8 @@ from stepwell.queue.jobs.job_error import JobError
 INTERNAL = ("native", "marks")
 """The fields of a message that only the runtime and the provider need."""
 
-# At any depth, as in a follow-up's arguments, and also where a preview has cut it short.
+# Matches an encrypted value at any depth, as in a follow-up's arguments, even if a preview has cut
+# it short.
 _ENVELOPE = re.compile(rf'\{{\s*"{re.escape(FIELD)}":\s*"{KEY_ID_PATTERN}[\w=-]*("\s*\}}|"?$)')
 
 
@@ -25,7 +26,7 @@ def conceal(json_text: str) -> str:
 
 
 def dumps(value: object, **options: Any) -> str:
-    """In ASCII unless told otherwise, so that even a lone surrogate arrives as it is."""
+    """Returns JSON, in ASCII by default so that even a lone surrogate arrives unchanged."""
     return conceal(json.dumps(value, default=_plain, allow_nan=False, **options))
 
 

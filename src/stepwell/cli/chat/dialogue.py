@@ -26,7 +26,7 @@ class Dialogue:
         self._prompt = Prompt()
 
     async def hold(self, text: str | None, *, node: bool) -> bool:
-        """Exchange `text`, or else each line of input. False if a run failed."""
+        """Sends `text`, or else each line of input, to the agent. Returns False if a run failed."""
         task, app = asyncio.current_task(), self._agent.app
         assert task is not None
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, task.cancel)
@@ -84,8 +84,8 @@ class Dialogue:
         return (await run.result()).output
 
     async def _settle(self, asked: Approval, run: Run, cursor: str) -> None:
-        """Wait for an answer here, or for the approval to be closed in some other way."""
-        self._prompt.drop_typed()  # A "y" from before the call was shown is no approval of it.
+        """Waits for an answer at the prompt, or for the approval to be closed in another way."""
+        self._prompt.drop_typed()  # A "y" typed before the call was shown must not approve it.
         terminal.err(f"  needs approval: {call_text(asked.tool, asked.arguments)}")
         answer = asyncio.create_task(self._prompt.ask("  approve? y, n, or your reason to deny: "))
         closed = asyncio.create_task(_closing_of(asked, run, cursor))

@@ -14,13 +14,17 @@ _SECONDS_TO_NOTICE = 1.5
 
 
 class Prompt:
-    """A read cannot be interrupted, so one that is given up serves the next question."""
+    """Reads lines from stdin.
+
+    A read cannot be interrupted, so a read that was abandoned supplies the answer to the next
+    question.
+    """
 
     def __init__(self) -> None:
         self._line: Future[bytes] | None = None
 
     async def ask(self, question: str) -> str | None:
-        """The next line that is not blank, or None at the end of the input."""
+        """Returns the next line that is not blank, or None at the end of the input."""
         while sys.stdin is not None:
             if sys.stdin.isatty():
                 terminal.err(question, end="")
@@ -33,7 +37,7 @@ class Prompt:
         return None
 
     async def drop_late_answer(self) -> None:
-        """What is being typed for a withdrawn question must not answer the next one."""
+        """Discards a late answer to a withdrawn question, so that it cannot answer the next."""
         if not os.isatty(0):
             return
         with suppress(TimeoutError):
@@ -42,7 +46,7 @@ class Prompt:
         self.drop_typed()
 
     def drop_typed(self) -> None:
-        """Forget what has been typed at a terminal so far. A pipe's lines are all meant."""
+        """Discards what has been typed at a terminal so far. Lines from a pipe are kept."""
         if os.isatty(0):
             termios.tcflush(0, termios.TCIFLUSH)
             if self._line is not None and self._line.done():
@@ -52,7 +56,8 @@ class Prompt:
         if self._line is None:
             self._line = Future()
             self._line.set_running_or_notify_cancel()
-            # A daemon, and unbuffered, so that a read that never returns cannot hold up the exit.
+            # The thread is a daemon and reads unbuffered, so a blocked read cannot hold up the
+            # exit.
             threading.Thread(target=_read_into, args=[self._line], daemon=True).start()
         read = await asyncio.wrap_future(self._line)
         self._line = None

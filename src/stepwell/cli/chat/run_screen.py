@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 
 class RunScreen:
-    """Unless it streams, stdout gets the answer alone: a pipe cannot take text back."""
+    """Prints a run's events.
+
+    Unless streaming is on, stdout gets only the final answer, since text that was written to a pipe
+    cannot be withdrawn.
+    """
 
     def __init__(self, streams: bool) -> None:
         self._streams = streams

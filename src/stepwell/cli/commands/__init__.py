@@ -1,1 +1,1 @@
-"""One module per command. Each imports what is slow to load only when it runs."""
+"""One module per command. A command defers its slow imports until it runs."""

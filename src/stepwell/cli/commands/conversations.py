@@ -84,7 +84,7 @@ def delete(*, ids: Ids, app_flags: AppFlags) -> None:
     for conversation_id in named:  # A mistyped id stops the command before it changes anything.
         client.get_sync(conversation_id)
     for conversation_id in named:
-        with suppress(NotFound):  # A sub-agent's goes with its parent's.
+        with suppress(NotFound):  # A sub-agent's conversation is deleted with its parent's.
             client.delete_sync(conversation_id)
     terminal.out(f"deleted {counted(len(named), 'conversation')}")
 
@@ -139,7 +139,7 @@ def deny(
 
 
 def _client(app_flags: AppFlags) -> "Conversations":
-    from stepwell.agents import Conversations  # Late, so that other commands start sooner.
+    from stepwell.agents import Conversations  # Imported late, so that other commands start sooner.
 
     return Conversations(app_flags.app())
 

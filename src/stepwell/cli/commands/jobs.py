@@ -123,7 +123,7 @@ def _changing(how: Change) -> Callable[..., None]:
 
 
 def _require_all(client: Jobs, ids: list[int]) -> None:
-    """A mistyped id stops the command before it has changed anything."""
+    """Raises NotFound for a mistyped id, before the command has changed anything."""
     if ids and client.count_sync(ids=ids) < len(ids):
         for job_id in ids:
             client.get_sync(job_id)

@@ -114,7 +114,8 @@ def _parse(limit: str, text: str) -> Any:
         return None
     if limit.endswith("rate"):
         return Rate.parse(text)
-    return int(text) if text.isdecimal() and len(text) < 20 else text  # Which the app refuses.
+    # Text that is not a number is passed on, for the app to refuse.
+    return int(text) if text.isdecimal() and len(text) < 20 else text
 
 
 def _report(app: App, name: str, setting: dict[str, object], outcome: str, as_json: bool) -> None:

@@ -40,7 +40,7 @@ class CrashReport:
 
 
 class Crash:
-    """Its three steps are called in order."""
+    """Stages the crash. Call its three public methods in order."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Crash:
             self._runs[question] = await self._agent.start(question)
 
     async def kill_a_worker(self) -> Kill | None:
-        """Kills whichever holds the most tool calls. None if the model made none."""
+        """Kills the worker that holds the most tool calls. Returns None if there are no calls."""
         await self._until(self._runs_are_at_gate, "the model to call a tool")
         await self._until(self._spans_have_arrived, "the workers' spans")
         nodes = await self._evidence.nodes_at_gate()
@@ -82,7 +82,7 @@ class Crash:
         await self._until(self._runs_have_ended, "the runs to end")
         answers = [await self._exchange(question, run) for question, run in self._runs.items()]
         rescues, refunds = await self._evidence.rescues(), await self._evidence.refunds()
-        for worker in self._alive:  # Which makes it flush its spans.
+        for worker in self._alive:  # Terminating a worker makes it flush its spans.
             worker.process.terminate()
             await asyncio.to_thread(worker.process.wait, 30)
         return CrashReport(answers, rescues, refunds)

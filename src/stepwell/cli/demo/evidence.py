@@ -56,7 +56,7 @@ class Evidence:
         return [Rescue(*row) async for row in rows]
 
     async def refunds(self) -> Refunds:
-        # A sequence is not rolled back, so it also counts the inserts that were.
+        # A sequence is not rolled back, so its value also counts the inserts that were rolled back.
         rows = await self._conn.execute(
             "select coalesce(pg_sequence_last_value('refunds_id_seq'), 0),"
             " count(*), count(distinct call) from refunds"

@@ -8,7 +8,7 @@ from stepwell.cli.demo.workers import BASE_URL_VARIABLE, MODEL_VARIABLE
 
 
 def _end_with_the_demo() -> None:
-    """The demo holds the other end of stdin, which closes however the demo ends."""
+    """Exits when stdin closes. The demo holds the other end, which closes however the demo ends."""
     os.read(0, 1)
     os._exit(1)
 

@@ -8,7 +8,7 @@ from stepwell.agents import Agent, Context, Message, OpenAIChat, Reply, ToolCall
 
 LEASE = 2
 GATE = 1
-"""An advisory lock. The demo holds it until the kill, which so always lands inside a tool."""
+"""An advisory lock. The demo holds it until the kill, so that the kill always hits a tool call."""
 
 PRICES = {7: 2400, 12: 1850, 31: 900, 44: 6200}
 QUESTIONS = (

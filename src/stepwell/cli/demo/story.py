@@ -31,7 +31,10 @@ from stepwell.testing.scripted_server import ScriptedServer
 def tell(
     real_model: str | None, base_url: str | None, afterwards: Callable[[str], None] | None = None
 ) -> list[DemoCheck]:
-    """`afterwards` is given the database's URL, before that is removed."""
+    """Runs the demo.
+
+    `afterwards` is called with the database's URL before the database is removed.
+    """
     _isolate(keep_provider=real_model is not None)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -51,7 +54,7 @@ def tell(
             "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
             "OTEL_METRICS_EXPORTER": "none",
         }
-        # First, so that they load while the server is being created.
+        # The workers start first, so that they load while the database server is being created.
         workers = [stack.enter_context(worker_process(label, variables)) for label in "AB"]
         server = stack.enter_context(EmbeddedServer.temporary())
         agent = shop.support_agent(server.url, shop.model_at(name, base_url))
@@ -103,7 +106,7 @@ def _isolate(*, keep_provider: bool) -> None:
 
 
 async def _try_out(model: OpenAIChat) -> None:
-    """A wrong key or address should fail now, and not after minutes of retries."""
+    """Makes one test call, so a wrong key or address fails now, not after minutes of retries."""
     try:
         await model.complete([Message.user("Reply with the word OK.")])
     except ModelError as error:

@@ -42,13 +42,13 @@ def worker_process(label: str, variables: Mapping[str, str]) -> Iterator[WorkerP
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
             [sys.executable, "-m", "stepwell", "worker", "stepwell.cli.demo.node:app"],
-            cwd="/",  # Where no file of the user's can hide a module.
+            cwd="/",  # Keeps a file in the user's folder from shadowing a module.
             bufsize=0,
             env={**os.environ, **variables},
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            start_new_session=True,  # Ctrl-C is for the demo, which then cleans up in order.
+            start_new_session=True,  # Only the demo gets Ctrl-C, and it then cleans up in order.
         ) as process,
     ):
         try:

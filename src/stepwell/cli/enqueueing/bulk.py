@@ -30,7 +30,8 @@ def enqueue_all(app: App, jobs: Iterable[NewJob]) -> Tally:
     database = core_of(app).database
     conninfo = database.block_on(database.checked())
     tally, total = Tally(), 0
-    # Set aside first: a transaction that waited on a slow pipe would hold up vacuum and keys.
+    # The jobs are spooled to a file first, since a transaction that waited on a slow pipe would
+    # hold back vacuum and keep unique keys locked.
     with tempfile.TemporaryFile() as spool:
         with progress_bar("checking", None) as advance:
             for batch in _batches(jobs):
@@ -62,7 +63,10 @@ def _batches(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
 
 @contextmanager
 def _transaction(conninfo: str) -> Iterator[psycopg.Connection[Any]]:
-    """Closing rolls back, and unlike a rollback it never waits for the server."""
+    """Opens a transaction.
+
+    On failure it closes the connection, which rolls back without waiting.
+    """
     with closing(psycopg.connect(conninfo, **CONNECT_OPTIONS)) as conn:
         outcome = "nothing was enqueued"
         try:
@@ -81,7 +85,7 @@ def _transaction(conninfo: str) -> Iterator[psycopg.Connection[Any]]:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Once the commit is on its way, Ctrl-C could only hide its outcome."""
+    """Ignores Ctrl-C, which could only hide the outcome of a commit that has been sent."""
     before = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         yield

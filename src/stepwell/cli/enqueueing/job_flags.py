@@ -52,7 +52,7 @@ class JobFlags:
     ] = None
 
     def options(self) -> dict[str, Any]:
-        """As a line of a file would give them."""
+        """Returns the options in the form that a line of a file would give them."""
         rule = {
             "key": self.unique_key,
             "args": self.unique_arg or None,

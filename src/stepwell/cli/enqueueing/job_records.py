@@ -25,9 +25,10 @@ class _NamedFollowUp:
 
 
 class JobRecords:
-    """A record's options override `defaults`, which override the worker's own.
+    """Makes jobs from records, whose options override `defaults`, which override the worker's.
 
-    With no `workers`, any name and any arguments pass. With `only`, a record is its arguments.
+    If `workers` is None, any name and any arguments are accepted. If `only` names a worker, each
+    record holds just the arguments for that worker.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class JobRecords:
         self._workers = workers
         self._only = only
         self._defaults = self._options(defaults)
-        # Checked now, so that no line gets the blame for the command's own mistake.
+        # Checked now, so that a mistake in the command is not reported as a line's error.
         apply_options({}, self._defaults)
         if only is not None:
             self._find(only)
@@ -64,10 +65,11 @@ class JobRecords:
             raise InvalidInput(f"args must be a JSON object, not {json_text.dumps(args):.60}")
         job = NewJob.named(name, args)
         if worker := self._find(name):
-            # Read as a node will read them, and stored as `worker.new` would store them.
+            # The arguments are decoded as a node will decode them, and stored as by `worker.new`.
             values = worker.arguments.decode(job.spec["args"])
             job = worker.new_encoded(json_text.encode(values, f"{name}: the set of arguments"))
-            if name not in (worker.name, *worker.aliases):  # It matched a name that ends in *.
+            # The name matched a worker whose name ends in *.
+            if name not in (worker.name, *worker.aliases):
                 job = replace(job, spec={**job.spec, "worker": name})
         return job.options(**self._defaults) if self._defaults else job
 
@@ -89,7 +91,7 @@ class JobRecords:
             case "priority" | "max_attempts" | "weight" if (
                 isinstance(value, float) and value.is_integer()
             ):
-                return int(value)  # As data frames write a column with gaps.
+                return int(value)  # Data frames write an integer column with gaps as floats.
             case "queue":
                 return _name(key, value)
             case "at":
@@ -104,7 +106,7 @@ class JobRecords:
 
 
 def _name(what: str, value: object) -> str:
-    """A stray space would be invisible, and no node would ever take the job."""
+    """Refuses a name with a stray space, which is invisible and would leave the job unclaimed."""
     if (name := checks.name(what, value)) != name.strip():
         raise InvalidInput(f"{what} {name!r} begins or ends with a space: remove it")
     return name

@@ -1,4 +1,4 @@
-"""Reads JSON Lines, one line at a time, and names the line of any refusal."""
+"""Reads JSON Lines, one line at a time, and adds the line number to any error."""
 
 import io
 import json
@@ -16,7 +16,7 @@ MAX_LINE_LENGTH = 2 * MAX_VALUE_BYTES
 
 
 def read(source: io.BufferedReader, convert: Callable[[dict[str, Any]], T]) -> Iterator[T]:
-    """What `convert` makes of each line that is not blank. Closes `source`."""
+    """Yields `convert` of each line that is not blank. Closes `source`."""
     encoding = json.detect_encoding(source.peek(4)[:4])
     with io.TextIOWrapper(source, encoding, errors="surrogateescape") as text:
         number = 1

@@ -1,4 +1,4 @@
-"""A child process: one node, with a line to its supervisor. `child.py` is the line's other end."""
+"""A child process: one node, with a socket to its supervisor. `child.py` is the other end."""
 
 import json
 import pickle
@@ -43,7 +43,9 @@ class Supervised:
             signal.raise_signal(signal.SIGTERM)
 
     def _begin_reports(self) -> None:
-        self._report()  # Before any job, or one that kills the process would look like a bad start.
+        # Report before any job runs, or a job that kills the process would look like a failed
+        # start.
+        self._report()
         threading.Thread(target=self._keep_reporting, daemon=True).start()
 
     def _keep_reporting(self) -> None:

@@ -1,4 +1,4 @@
-"""What a worker process is told to run, and running it."""
+"""The settings that a worker process is given, and how it loads and runs the app."""
 
 import asyncio
 from collections.abc import Callable

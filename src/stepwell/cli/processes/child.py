@@ -1,7 +1,7 @@
 """A child process, as its supervisor sees it.
 
-They share a socket. Down it go the assignment, which keeps passwords off the command line, and
-then a byte for each order to stop. Up it come reports of health, one to a line.
+The two share a socket. The supervisor sends the assignment, which keeps passwords off the command
+line, and then one byte for each order to stop. The child sends health reports, one to a line.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ class Child:
         with theirs:
             reader, writer = await asyncio.open_connection(sock=ours, limit=2**24)
             writer.write(pickle.dumps(assignment))
-            # The target is there for `ps`. A session of its own keeps Ctrl-C from the child.
+            # The target is passed only to show in `ps`. A new session keeps Ctrl-C from the child.
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", __package__, assignment.target, str(theirs.fileno())),
                 pass_fds=[theirs.fileno()],
@@ -73,7 +73,7 @@ class Child:
         return self._health
 
     async def started(self) -> bool:
-        """Wait until its node runs, or it ends without one."""
+        """Waits until the child's node runs or the child ends. Returns whether the node started."""
         await self._has_started_or_ended.wait()
         return self._health is not None
 
@@ -81,7 +81,7 @@ class Child:
         return await self._life
 
     def stop(self, times: int) -> None:
-        """Have it told to stop this often in all: once to drain, twice to release its jobs."""
+        """Sends stop orders until `times` have been sent: one to drain, two to release the jobs."""
         while self._orders < min(times, 2) and not self._writer.is_closing():
             self._orders += 1
             self._writer.write(b".")
@@ -97,7 +97,8 @@ class Child:
     async def _live(self, reader: asyncio.StreamReader) -> int:
         reading = asyncio.create_task(self._read_reports(reader))
         status = await self._process.wait()
-        # Its last words may be unread. But what it has forked can hold the line open for ever.
+        # The last reports may be unread. The wait is bounded, since a process that the child forked
+        # can hold the socket open for ever.
         await asyncio.wait([reading], timeout=REPORT_EVERY)
         reading.cancel()
         self._writer.close()

@@ -34,14 +34,14 @@ class ChildGroup:
         return [child.health() if child else waiting for child in self._children]
 
     def stop(self, times: int) -> None:
-        """Once lets running jobs finish, and twice releases them."""
+        """Stops the children. With `times` 1 their running jobs finish, and with 2 are released."""
         self._stops = max(self._stops, times)
         self._stopping.set()
         for child in filter(None, self._children):
             child.stop(self._stops)
 
     async def run(self) -> int:
-        """Returns when all have ended, with the exit status for the command."""
+        """Runs until all the children have ended, and returns the command's exit status."""
         await asyncio.gather(*map(self._keep_filled, range(len(self._children))))
         return self._status
 
@@ -63,7 +63,7 @@ class ChildGroup:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _spawn(self, app_flags: int) -> Child | None:
-        # While none serves, one tries alone, so that what keeps all from starting is said once.
+        # While no child is serving, they start one at a time, so a start-up error is printed once.
         async with self._turn:
             if self._stopping.is_set():
                 return None
@@ -78,7 +78,7 @@ class ChildGroup:
 
     def _give_up(self, status: int) -> None:
         if not self._stopping.is_set():
-            if status <= 0:  # Otherwise it has said why.
+            if status <= 0:  # With a positive status, the child has printed the reason itself.
                 complain(f"the worker process {ending(status)} before it could start")
             self._status = max(status, FAILED)
             self.stop(1)

@@ -10,11 +10,11 @@ from watchfiles import Change, awatch
 
 
 async def edits() -> AsyncIterator[list[str]]:
-    """The names of the files, after each burst of changes."""
+    """Yields the names of the changed files after each burst of changes."""
     async for changes in awatch(".", watch_filter=_is_source, ignore_permission_denied=True):
         paths = sorted({path for _, path in changes})
         for path in paths:
-            # Bytecode passes for fresh after an edit of the same length in the same second.
+            # Python takes cached bytecode for fresh after a same-size edit within one second.
             with suppress(OSError):
                 Path(cache_from_source(path)).unlink()
         yield [os.path.relpath(path) for path in paths]

@@ -1,4 +1,4 @@
-"""Running a node as a process's whole purpose."""
+"""Runs a node in the foreground of a process, until a signal stops it."""
 
 import asyncio
 import logging
@@ -26,11 +26,14 @@ class SignalledNode:
         self._obeyed = 0
 
     def health(self) -> Health | None:
-        """None until the node has started."""
+        """Returns the node's health, or None until the node has started."""
         return None if self._node is None else self._node.health()
 
     def request_stop(self, source: str) -> None:
-        """From any thread. Sources count apart, since one signal may come by several ways."""
+        """Asks the node to stop. Any thread may call this.
+
+        Requests are counted per source, since one signal may arrive by several routes.
+        """
         self._requests[source] += 1
         if self._task is not None:
             with suppress(RuntimeError):  # The loop has closed.
@@ -39,7 +42,7 @@ class SignalledNode:
     async def run(
         self, app: App, queues: Collection[str] | None, on_start: Callable[[], None]
     ) -> None:
-        """`on_start` is called before any job runs."""
+        """Runs the node until it stops. `on_start` is called before any job runs."""
         self._task = task = asyncio.create_task(self._serve(app, queues, on_start))
         for number in STOP_SIGNALS:
             task.get_loop().add_signal_handler(number, self.request_stop, "signal")

@@ -78,4 +78,4 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def log_message(self, format: str, *args: object) -> None:
-        """An orchestrator asks every few seconds."""
+        """Requests are not logged, since an orchestrator sends one every few seconds."""

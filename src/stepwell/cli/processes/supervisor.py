@@ -65,7 +65,7 @@ class Supervisor:
         self._news.wake()
 
     def _share_embedded_server(self, child: Child) -> None:
-        """Or it would stop whenever the last child is being replaced."""
+        """Holds the embedded server open, so that it keeps running while children are replaced."""
         if child.embedded is not None and self._server is None:
             self._server = EmbeddedServer(child.embedded)
             self._server.start()

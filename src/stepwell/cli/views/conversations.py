@@ -83,11 +83,11 @@ def _ending(run: RunInfo) -> str:
 
 
 def _labelled(label: str, text: str, style: str = "") -> Iterator[list[Cell]]:
-    """Indented, so that no line of a message can pass for a message of its own."""
+    """Yields indented text, so that no line of a message can look like a new message."""
     indented = textwrap.indent(terminal.plain(text), " " * _LABEL_WIDTH)
     yield [Cell(label.ljust(_LABEL_WIDTH), "bold"), Cell(indented.lstrip(" "), style)]
 
 
 def call_text(tool: str, arguments: Mapping[str, Any]) -> str:
-    """A tool call in full, since someone may approve it. JSON keeps each value on one line."""
+    """Formats a call in full, since someone may approve it. JSON keeps each value on one line."""
     return f"{tool}({json.dumps(arguments, ensure_ascii=False) if arguments else ''})"

@@ -79,7 +79,7 @@ def _details(job: JobInfo) -> Iterator[list[Cell]]:
         yield [Cell(f"\nattempt {error.attempt}", "bold"), Cell(f"  {_time(error.at)}", "dim")]
         in_full = error is job.errors[-1] and error.message != envelope.HIDDEN
         text = (error.traceback or str(error)) if in_full else terminal.one_line(str(error), 300)
-        # Indented, so that no line of a message can pass for a fact about the job.
+        # The text is indented, so that no line of an error can look like a field of the job.
         yield [Cell(textwrap.indent(terminal.plain(text), "  "))]
 
 

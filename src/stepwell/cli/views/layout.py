@@ -1,4 +1,4 @@
-"""Tables that fit the terminal. Every cell is text, whatever it holds."""
+"""Tables that fit the terminal. Cells are printed as plain text, never as markup."""
 
 import shutil
 import sys
@@ -18,7 +18,7 @@ class Cell(NamedTuple):
 
 
 def print_rows(rows: Iterable[Sequence[Cell]]) -> None:
-    """Each row as one line, in colour on a terminal."""
+    """Prints each row as one line, in colour on a terminal."""
     from rich.console import Console
     from rich.text import Text
 
@@ -39,7 +39,7 @@ def print_table(
     right: Collection[str],
     elastic: Collection[str],
 ) -> None:
-    """Only the `elastic` columns are ever cut, the widest first."""
+    """Prints a table. To make it fit, only the `elastic` columns are cut, the widest first."""
     from rich.cells import cell_len, set_cell_size
 
     table = [[Cell(title, "bold") for title in titles], *([*map(_cell, row)] for row in rows)]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress_bar(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Gives the function that counts jobs. The bar is erased at the end."""
+    """Yields a function that advances the bar by a number of jobs. The bar is erased at the end."""
     if sys.stderr is None or not sys.stderr.isatty():
         yield lambda jobs: None
         return

@@ -1,4 +1,4 @@
-"""Printing text that users and models wrote, so that a terminal shows it and never obeys it."""
+"""Prints text from users and models safely, so that a terminal never acts on control codes."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def plain(text: str) -> str:
-    """The text with each unsafe character spelled out."""
+    """Returns the text with each unsafe character escaped."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -22,13 +22,13 @@ def one_line(text: str, limit: int = 1000) -> str:
 
 
 def writable(text: str, stream: TextIO | None) -> str:
-    """Plain, and with whatever the stream's encoding lacks spelled out too."""
+    """Returns `plain(text)`, and also escapes the characters that the stream cannot encode."""
     encoding = getattr(stream, "encoding", None) or "utf-8"
     return plain(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def out_json(value: object) -> None:
-    """In ASCII, which leaves nothing to spell out, so that every string arrives as it is."""
+    """Prints JSON in ASCII, which needs no further escaping, so every string arrives unchanged."""
     out(json.dumps(value, allow_nan=False, default=_jsonable))
 
 
@@ -41,7 +41,7 @@ def err(text: str, end: str = "\n") -> None:
 
 
 def _write(stream: TextIO | None, text: str, end: str = "\n") -> None:
-    if stream is not None:  # It is None in a process that was started with it closed.
+    if stream is not None:  # A standard stream is None if it was closed when the process started.
         stream.write(writable(text, stream) + end)
         stream.flush()
 

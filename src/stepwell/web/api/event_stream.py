@@ -12,7 +12,10 @@ from stepwell.web import values
 
 HEARTBEAT = 15.0
 LIFETIME = 300.0
-"""The reader then comes back with its last id, and so has to be admitted again."""
+"""Seconds until a stream is closed.
+
+The client reconnects with its last id, and is authorized anew.
+"""
 
 
 class EventStream(Response):
@@ -21,7 +24,8 @@ class EventStream(Response):
     def __init__(self, events: AsyncIterator[Event]) -> None:
         self._events = events
         self.status_code = 200
-        self.init_headers({"x-accel-buffering": "no"})  # Or nginx would hold the events back.
+        # Without this header, nginx would buffer the events.
+        self.init_headers({"x-accel-buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(text: str) -> None:
@@ -32,9 +36,9 @@ class EventStream(Response):
                 async for event in self._events:
                     data = values.dumps(event)
                     await write(f"id: {event.cursor}\nevent: {event.type}\ndata: {data}\n\n")
-            except NotFound:  # It was deleted meanwhile.
+            except NotFound:  # The conversation was deleted meanwhile.
                 pass
-            except DatabaseUnavailable:  # The app is closing, and the reader will try again.
+            except DatabaseUnavailable:  # The app is closing, and the client will reconnect.
                 return
             await write("event: end\ndata: {}\n\n")
 

@@ -13,7 +13,7 @@ from stepwell.web.request_context import RequestContext
 endpoints = Endpoints()
 
 SPANS = dict(zip(("5m", "1h", "24h"), charts.WIDTHS, strict=True))
-"""The seconds that a point covers."""
+"""For each time span, the seconds that one point of a chart covers."""
 
 
 class ActivitySpan(Params):

@@ -1,4 +1,4 @@
-"""Finding and steering jobs."""
+"""Finding, retrying, cancelling and deleting jobs."""
 
 import json
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class JobFilter(Params):
     created_before: Moment | None = None
 
     def filter(self) -> Filter:
-        """An empty list that was given stays, and so matches nothing."""
+        """Returns the fields that were given. An empty list is kept, and so matches nothing."""
         parts = [name for name in JobFilter.model_fields if name in self.model_fields_set]
         return cast(Filter, {name: getattr(self, name) for name in parts})
 

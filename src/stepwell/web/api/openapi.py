@@ -67,7 +67,7 @@ def _document() -> Json:
 
 
 def _answers(calls: Sequence[Endpoint]) -> tuple[Json, Json]:
-    """Each endpoint's schema, and the named ones that they share."""
+    """Returns each endpoint's response schema, and the named schemas that they share."""
     fields: Json = {
         each.function.__name__: (_AnyEvent if each.gives is EventStream else each.gives, ...)
         for each in calls

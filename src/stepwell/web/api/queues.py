@@ -1,4 +1,4 @@
-"""Seeing and steering queues."""
+"""Listing, pausing, scaling and limiting queues."""
 
 from typing import cast
 

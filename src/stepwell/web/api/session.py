@@ -1,4 +1,4 @@
-"""A browser trades the token for a cookie."""
+"""Signing in and out: a browser trades the token for a session cookie."""
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response

@@ -14,7 +14,7 @@ from stepwell.web.request_context import RequestContext
 endpoints = Endpoints()
 
 SPANS = {"1h": 60, "24h": 1440, "7d": 10_080}
-"""The seconds that a point covers."""
+"""For each time span, the seconds that one point of a chart covers."""
 
 
 class StorageSpan(Params):

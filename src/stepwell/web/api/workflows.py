@@ -1,4 +1,4 @@
-"""Seeing and steering workflows and batches."""
+"""Listing, retrying and cancelling workflows and batches."""
 
 from stepwell.queue.flows.workflows import WorkflowInfo, WorkflowJob, WorkflowState
 from stepwell.web.api.jobs import Changed

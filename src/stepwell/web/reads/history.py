@@ -16,7 +16,11 @@ class History:
 
 
 async def count(database: Database) -> History:
-    """The short partitions are mostly completed jobs, so when large they are taken for that."""
+    """Counts the ended jobs by state.
+
+    The short partitions hold mostly completed jobs. When they are large, their estimated rows are
+    all counted as completed.
+    """
     estimate = await database.run(_rows_in_short_partitions(database.schema.quoted))
     exact = estimate <= MOST_COUNTED
     tables = ["finished_jobs"] if exact else ["finished_jobs_default", "finished_jobs_held"]

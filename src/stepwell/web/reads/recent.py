@@ -1,4 +1,4 @@
-"""A reading that may be slow: shared by all viewers, and never waited for long."""
+"""A cache for a query that may be slow. All viewers share it, and a page waits only briefly."""
 
 import asyncio
 import logging
@@ -12,7 +12,10 @@ logger = logging.getLogger("stepwell")
 
 _PATIENCE = 0.08
 _SPACING = 20
-"""Keeps it to 5% of the time, and only while someone is looking."""
+"""The pause after a query, as a multiple of its duration, so that it runs about 5% of the time.
+
+A query runs only while someone is viewing a page.
+"""
 _STALE = 60
 
 
@@ -26,20 +29,20 @@ class Recent(Generic[T]):
         self._task: asyncio.Task[T] | None = None
 
     async def get(self) -> T | None:
-        """None while there is no recent value. A page asks again as it refreshes."""
+        """Returns a recent value, or None if there is none yet. A page asks again on refresh."""
         if time.monotonic() >= self._due:
             reading = self._reading()
             await asyncio.wait([reading], timeout=self._began + _PATIENCE - time.monotonic())
         return self._value
 
     async def wait(self) -> T:
-        """A recent value, however long it takes."""
+        """Returns a recent value, however long the query takes."""
         if self._value is None or time.monotonic() >= self._due:
             return await asyncio.shield(self._reading())
         return self._value
 
     def _reading(self) -> asyncio.Task[T]:
-        """The one that is under way, or else a new one."""
+        """Returns the refresh that is in progress, or else starts one."""
         if self._task is None or self._task.done():
             self._began = time.monotonic()
             if self._began > self._due + _STALE:

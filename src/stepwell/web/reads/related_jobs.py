@@ -1,4 +1,4 @@
-"""A job's trace, and the jobs that it enqueued, though `parent_id` has no index."""
+"""Finds a job's trace, and the jobs that it enqueued, without an index on `parent_id`."""
 
 from stepwell.queue.admin.job_admin import JobInfo
 from stepwell.queue.db.statement import Statement, column
@@ -8,8 +8,11 @@ _REACH = 5000
 
 
 def successors(job: JobInfo) -> Statement[list[int]]:
-    """Ids grow with time. So bisection finds the ids given out as the job began and as it ended,
-    and its successors lie near those. One enqueued in the middle of a long attempt may be missed.
+    """Selects the ids of the jobs that `job` enqueued.
+
+    Ids grow with time, so bisection finds the ids that were issued when the job began and when it
+    ended, and only the ids near those two are searched. A job that was enqueued in the middle of a
+    long attempt may be missed.
     """
     return Statement(
         f"""

@@ -26,7 +26,7 @@ def conversation_of(run_id: str) -> Statement[str | None]:
 
 
 def dollars(run_ids: list[str]) -> Statement[dict[str, Decimal]]:
-    """Of those whose cost is known, with their sub-agents'."""
+    """Selects each run's cost, including its sub-agents. Runs of unknown cost are left out."""
     return Statement(
         """
         select run_id, dollars from {schema}.accounts

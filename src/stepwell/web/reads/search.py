@@ -1,8 +1,8 @@
-"""Finding jobs by any filter, for a bounded time.
+"""Finds jobs by any filter, within a time limit.
 
-History has no index but on id, so that finishing stays cheap. A search therefore walks each source
-down by id, a slice at a time, and stops when it has a page or its time is up. Its cursor says how
-far it got in each, so that going on skips nothing and repeats nothing.
+History is indexed only by id, so that finishing a job stays cheap. A search therefore walks each
+table by descending id, a slice at a time, and stops when it has a page or its time is up. The
+cursor records the position in each table, so that the next page skips nothing and repeats nothing.
 """
 
 import re
@@ -19,7 +19,7 @@ from stepwell.web import values
 
 SECONDS = 0.08
 SLICE = 10_000
-_SLICE_OF_ARGS = 1000  # Each row's JSON is parsed.
+_SLICE_OF_ARGS = 1000  # A filter on arguments parses each row's JSON, so its slices are smaller.
 _PREVIEW = 160
 _TOP = 2**63 - 1
 _CLAIMED = "id = any(array(select id from {schema}.live_jobs where node is not null))"
@@ -53,9 +53,9 @@ class Found:
 class _Walk:
     table: str
     below: int
-    """Every job from this id up has been looked at; 0 when all have."""
+    """Every job from this id up has been examined. The value is 0 once the walk is complete."""
     among: str = "true"
-    """A condition that an index answers."""
+    """An SQL condition that an index can answer."""
     also: str = "true"
     ids: list[int] = field(default_factory=list)
 
@@ -76,7 +76,7 @@ async def search(database: Database, chosen: Selection, limit: int, cursor: str 
 
 
 def summaries(ids: list[int]) -> Statement[list[JobSummary]]:
-    """The newest first. Large arguments are left where they lie."""
+    """Selects summaries of the jobs, newest first. Large arguments are not fetched."""
     return Statement(
         f"""
         select id, worker, queue, state, attempt, max_attempts,
@@ -101,8 +101,9 @@ def _walks(chosen: Selection, cursor: str | None) -> list[_Walk]:
         live = 0
     if not states & set(ENDED):
         kept = held = recent = 0
-    # Failed jobs are kept long, and so lie in the default partition, or with their workflow. Walked
-    # apart, they are found at once, however many jobs have completed since.
+    # Failed jobs are kept for long, so they are in the default partition, or held with their
+    # workflow. Walking those partitions separately finds them at once, however many jobs have
+    # completed since.
     return [
         _Walk("live_jobs", live, among=_CLAIMED if states == {"executing"} else "true"),
         _Walk("finished_jobs_default", kept),
@@ -124,7 +125,7 @@ def _newest(walks: list[_Walk], limit: int) -> list[int]:
 
 
 def _worth_going_on(walks: list[_Walk], limit: int) -> list[_Walk]:
-    """Those that may still hold a job for this page."""
+    """Returns the walks that may still find a job for this page."""
     page = _newest(walks, limit)
     oldest = page[-1] if len(page) == limit else 0
     return [walk for walk in walks if walk.below > oldest]
@@ -133,8 +134,10 @@ def _worth_going_on(walks: list[_Walk], limit: int) -> list[_Walk]:
 def _slice(
     schema: Schema, walk: _Walk, chosen: Selection, limit: int
 ) -> Statement[tuple[list[int], int]]:
-    """The matches, and how far it got. The filter is no condition of the scan, which so is the
-    same walk down the index whatever the statistics say.
+    """Scans one slice, and gives the matching ids and the id at which the scan stopped.
+
+    The filter is a selected column and not a condition of the scan, so the plan is the same walk
+    down the index whatever the statistics say.
     """
     size = _SLICE_OF_ARGS if "args" in chosen.params else SLICE
     apart = [f"{schema.quoted}.finished_jobs_{name}" for name in ("default", "held")]

@@ -1,1 +1,1 @@
-"""Who may come in. `web/guard.py` applies these checks to every request."""
+"""Authentication. `web/guard.py` applies these checks to every request."""

@@ -1,4 +1,4 @@
-"""Who may come in: this machine alone, whoever has a token, or whomever the host admits."""
+"""The three kinds of authentication: loopback only, a token, or the host application's hook."""
 
 import hmac
 import inspect
@@ -26,8 +26,8 @@ class Viewer:
     """Someone whom an `auth` hook admits.
 
     Args:
-        name: Recorded with the approvals that they decide.
-        read_only: They may look, and change nothing.
+        name: The name that is recorded with the approvals that this viewer decides.
+        read_only: If true, the viewer may look but may change nothing.
     """
 
     name: str | None = None
@@ -46,13 +46,18 @@ class Token:
         self._secret = secret
 
     def is_secret(self, given: str) -> bool:
+        """Whether `given` equals the secret. The comparison takes constant time."""
         return _equal(given, self._secret)
 
     def new_session(self) -> str:
-        """It holds no secret, and ends early if the token is changed."""
+        """Returns a signed cookie value that is valid for 12 hours.
+
+        The value does not contain the secret, and becomes invalid if the token is changed.
+        """
         return self._signed(str(int(time.time()) + SESSION_SECONDS))
 
     def admits(self, request: Request) -> bool:
+        """Whether the request carries the bearer token, or else a valid session cookie."""
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return self.is_secret(given.strip())
@@ -67,10 +72,14 @@ class Token:
 
 Admission = bool | Viewer | Response | None
 Auth = Literal["loopback"] | Token | Callable[[Request], Admission | Awaitable[Admission]]
+"""Who may use a dashboard: "loopback", a Token, or a function that checks each request."""
 
 
 async def admit(auth: Auth, request: Request) -> Viewer | Response:
-    """The viewer, or a hook's own answer, such as a redirect. Raises for anyone else."""
+    """Returns the viewer, or a hook's own response, such as a redirect.
+
+    Raises if access is denied.
+    """
     if isinstance(auth, str):
         proxied = any(name in request.headers for name in _PROXY_HEADERS)
         if proxied or request.client is None or not is_loopback(request.client.host):
@@ -80,18 +89,18 @@ async def admit(auth: Auth, request: Request) -> Viewer | Response:
         if not auth.admits(request):
             raise unauthorized("send the token as Authorization: Bearer TOKEN")
         return Viewer()
-    # A plain function may block. An async one only makes its coroutine in the thread.
+    # A sync hook may block, hence the thread. An async hook only creates its coroutine there.
     answer = await run_in_threadpool(auth, request)
     admission = await answer if inspect.isawaitable(answer) else answer
     if isinstance(admission, Viewer | Response):
         return admission
-    if admission is not True:  # Nothing gets in by being truthy.
+    if admission is not True:  # Only True admits: a value that is merely truthy does not.
         raise HTTPException(403, "you may not use this dashboard")
     return Viewer()
 
 
 def cookie_name(request: Request) -> str:
-    """A host's ports share their cookies, so two dashboards would sign each other out."""
+    """Names the cookie by port. A host's ports share cookies, so two dashboards would collide."""
     port = request.headers["host"].rpartition(":")[2]
     return f"stepwell_session_{port}" if port.isdecimal() else "stepwell_session"
 

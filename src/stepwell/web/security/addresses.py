@@ -1,4 +1,4 @@
-"""Telling addresses from names, and this machine from others."""
+"""Tells IP addresses from host names, and loopback from other hosts."""
 
 import ipaddress
 

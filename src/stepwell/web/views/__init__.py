@@ -1,1 +1,1 @@
-"""What the templates print with: formats, and the geometry of the drawings."""
+"""What the templates use to render: formatting filters, and the geometry of the drawings."""

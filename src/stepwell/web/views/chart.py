@@ -17,7 +17,7 @@ class Series:
 
 
 class Chart:
-    """Series are stacked as bars, or else drawn over each other as lines."""
+    """A chart whose series are stacked as bars, or else drawn over each other as lines."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Chart:
         ]
 
     def outline(self, index: int) -> str:
-        """The bars of one series, or the area under its line."""
+        """Returns the SVG path of one series' bars, or of the area under its line."""
         if not self.bars:
             return "".join(f"M{run[0][0]},100L{_join(run)}V100Z" for run in self._runs(index))
         return "".join(
@@ -64,7 +64,10 @@ class Chart:
         return "".join(f"M{_join(run)}" for run in self._runs(index))
 
     def _runs(self, index: int) -> list[list[tuple[float, float]]]:
-        """A line breaks where nothing was measured. Its ends are level, so one point shows."""
+        """Splits a series into segments at the points where nothing was measured.
+
+        Each segment is extended by half a step at both ends, so that a single point is visible.
+        """
         runs = []
         numbered = enumerate(self.series[index].values)
         for measured, group in groupby(numbered, key=lambda pair: pair[1] is not None):
@@ -84,7 +87,7 @@ def _join(points: list[tuple[float, float]]) -> str:
 
 
 def _round_up(peak: float) -> float:
-    """To a figure whose half is round too."""
+    """Rounds up to a number whose half is also round, since the axis labels both."""
     if peak <= 0:
         return 2
     power = 10.0 ** math.floor(math.log10(peak))

@@ -15,8 +15,8 @@ from stepwell.web import values
 NOTHING = "\N{EN DASH}"
 _LONGEST_TEXT = 20_000
 
-# Controls, overrides of the writing direction and invisible characters could make text read as
-# what it is not. conversation.js has the same list, for a reply that is still streaming.
+# Control characters, overrides of the writing direction and invisible characters could disguise
+# text. conversation.js has the same list, for a reply that is still streaming.
 _DECEPTIVE = re.compile(
     r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff"
     r"\U000e0000-\U000e007f]"
@@ -24,14 +24,14 @@ _DECEPTIVE = re.compile(
 
 
 def finalize(value: object) -> object:
-    """Applied to all that a template prints."""
+    """Escapes deceptive characters, and shows None as a dash, in all that a template prints."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return _DECEPTIVE.sub(_spell_out, value)
     return NOTHING if value is None else value
 
 
 def _spell_out(found: re.Match[str]) -> str:
-    """As JSON escapes it, so that JSON still means the same."""
+    """Escapes a character as JSON does, so that printed JSON keeps its meaning."""
     return "\\u" + found[0].encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")
 
 
@@ -83,7 +83,7 @@ def cut(text: str) -> str:
 def json(value: object, indent: int | None = 2) -> str:
     try:
         text = values.dumps(value, ensure_ascii=False)
-        # Indenting is done in Python, and so is slow.
+        # `json` indents in pure Python, which is too slow for long texts.
         if indent and len(text) < _LONGEST_TEXT:
             return values.dumps(value, ensure_ascii=False, indent=indent)
     except RecursionError:

@@ -1,4 +1,4 @@
-"""Where a workflow's jobs go in its drawing: each in a column after all that it waits for."""
+"""Lays out a workflow's graph. Each job goes in a column after all the jobs that it waits for."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _IN_VIEW = 480
 """Columns are centred within this height, or a tall graph would open on empty space."""
 
 Place = tuple[int, int]
-"""A job and a column: the job's own, or a later one that its lines pass through."""
+"""A job and a column: either the job's own column, or a later one that its edges pass through."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class GraphLayout:
             Box(job, _left(depths[job.id]), middles[job.id, depths[job.id]] - HEIGHT / 2)
             for job in members
         ]
-        # Each ends across its column, where a box covers it unless it only passes through.
+        # Each edge runs on across its target column, where the target's box, if any, covers it.
         self.edges = [
             _curve(_left(place[1]), middles[source], middles[place])
             for place in sources
@@ -50,7 +50,10 @@ class GraphLayout:
 
 
 def _predecessors(members: Sequence[WorkflowJob]) -> dict[int, set[int]]:
-    """Among these members. A callback waits for the whole workflow, and so follows its ends."""
+    """Maps each member to its predecessors among `members`.
+
+    A callback waits for the whole workflow, so it follows the jobs that nothing else follows.
+    """
     shown = {member.id for member in members}
     callbacks = {job.id for job in members if job.callback and job.parent_id not in shown}
     before = {job.id: set() if job.id in callbacks else shown & {*job.needs} for job in members}
@@ -66,7 +69,10 @@ def _predecessors(members: Sequence[WorkflowJob]) -> dict[int, set[int]]:
 
 
 def _sources(before: dict[int, set[int]], depths: dict[int, int]) -> dict[Place, set[Place]]:
-    """A line takes a place in each column that it crosses, so that no box hides it."""
+    """Maps each place to the places whose edges lead to it.
+
+    An edge takes up a place in each column that it crosses, so that no box hides it.
+    """
     sources: dict[Place, set[Place]] = {place: set() for place in depths.items()}
     for job, needs in before.items():
         for need in needs:
@@ -77,7 +83,10 @@ def _sources(before: dict[int, set[int]], depths: dict[int, int]) -> dict[Place,
 
 
 def _middles(sources: dict[Place, set[Place]], depths: dict[int, int]) -> dict[Place, float]:
-    """Each column is centred, and ordered by where its lines come from, so that few cross."""
+    """Returns the vertical centre of each place.
+
+    Each column is centred, and is ordered by where its edges come from, so that few edges cross.
+    """
     columns: dict[int, dict[Place, int]] = defaultdict(dict)
     for job, depth in sorted(sources):
         columns[depth][job, depth] = _PADDING + (HEIGHT if depths[job] == depth else 0)

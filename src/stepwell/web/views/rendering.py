@@ -1,4 +1,4 @@
-"""Templates. Everything that they print is escaped."""
+"""Renders the templates, which escape everything that they print."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ _templates.filters.update(formats.FILTERS, traceback=values.traceback_of)
 
 
 def compile_templates() -> None:
-    """Or each is compiled while its first visitor waits."""
+    """Compiles every template now, so that no visitor has to wait for one."""
     for name in _templates.list_templates():
         _templates.get_template(name)
 

@@ -1,4 +1,4 @@
-"""After the story: the same database, kept busy and served until Ctrl-C."""
+"""Keeps the demo's database busy after the crash, and serves its dashboard until Ctrl-C."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from stepwell.web import dashboard, server
 
 
 def serve(listener: socket.socket, url: str) -> None:
-    # Its jobs fail on purpose, and the dashboard shows why.
+    # The shop's jobs fail on purpose. The dashboard shows the errors, so they are not logged.
     logging.getLogger("stepwell").addHandler(logging.NullHandler())
     asyncio.run(_serve(listener, App(url, queues=QUEUES, grace=0)))
 
