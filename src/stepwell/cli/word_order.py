@@ -16,11 +16,11 @@ def commands_first(group: Any, words: Sequence[str]) -> list[str]:
     if not commands:
         return list(words)
     take_a_value = set(_options_with_values(group))
-    app_flags = 0
-    while app_flags < len(words) and words[app_flags].startswith("-"):
-        app_flags += 2 if words[app_flags] in take_a_value else 1
-    if app_flags < len(words):
-        name, rest = words[app_flags], [*words[:app_flags], *words[app_flags + 1 :]]
+    index = 0
+    while index < len(words) and words[index].startswith("-"):
+        index += 2 if words[index] in take_a_value else 1
+    if index < len(words):
+        name, rest = words[index], [*words[:index], *words[index + 1 :]]
         return [name, *commands_first(commands.get(name), rest)]
     if DEFAULT_COMMAND in commands and set(words).isdisjoint(HELP_OPTIONS):
         return [DEFAULT_COMMAND, *words]

@@ -46,7 +46,7 @@ class GaugeSet:
 
     def show(self, meter: metrics.Meter, readings: Iterable[Reading]) -> None:
         self._readings = list(readings)
-        _boards_of(meter).add(self)
+        _gauge_sets_of(meter).add(self)
 
     def observations(self, gauge: str) -> list[metrics.Observation]:
         return [
@@ -57,13 +57,13 @@ class GaugeSet:
 
 
 @lru_cache(maxsize=1)
-def _boards_of(meter: metrics.Meter) -> WeakSet[GaugeSet]:
+def _gauge_sets_of(meter: metrics.Meter) -> WeakSet[GaugeSet]:
     # A meter keeps only the first callback for a name, and a process may run several nodes.
-    boards: WeakSet[GaugeSet] = WeakSet()
+    gauge_sets: WeakSet[GaugeSet] = WeakSet()
 
     def observe(gauge: str, options: metrics.CallbackOptions) -> list[metrics.Observation]:
-        return [each for gauges in list(boards) for each in gauges.observations(gauge)]
+        return [each for gauges in list(gauge_sets) for each in gauges.observations(gauge)]
 
     for gauge, (unit, description) in _GAUGES.items():
         meter.create_observable_gauge(gauge, [partial(observe, gauge)], unit, description)
-    return boards
+    return gauge_sets

@@ -30,8 +30,8 @@ class Candidate(NamedTuple):
         """Returns a claim request whose range holds only this job."""
         position = (self.run_at, self.id)
         suspect = self.rescues >= SUSPECT_AFTER_RESCUES
-        offer = LaneRequest(self.partition, [Range(self.priority, position, position)])
-        return FairClaimRequest(self.queue, 1, [offer], None, suspect)
+        lane = LaneRequest(self.partition, [Range(self.priority, position, position)])
+        return FairClaimRequest(self.queue, 1, [lane], None, suspect)
 
 
 def first(queues: Collection[str], workers: Registry) -> Statement[Candidate | None]:

@@ -34,7 +34,7 @@ class Dialogue:
             async with app.running() if node else app:
                 if self._conversation is not None:  # A wrong id is refused before any typing.
                     await self._agent.messages(self._conversation)
-                return await (self._prompt_loop(task) if text is None else self._exchange(text))
+                return await (self._prompt_loop(task) if text is None else self._run_message(text))
         except asyncio.CancelledError:
             raise InterruptedError("interrupted") from None
 
@@ -42,7 +42,7 @@ class Dialogue:
         all_answered = True
         while (text := await self._prompt.ask("> ")) is not None:
             try:
-                all_answered &= await self._exchange(text)
+                all_answered &= await self._run_message(text)
             except asyncio.CancelledError:
                 if not os.isatty(0):
                     raise
@@ -50,7 +50,7 @@ class Dialogue:
                 terminal.err(" the run is cancelled")
         return all_answered
 
-    async def _exchange(self, text: str) -> bool:
+    async def _run_message(self, text: str) -> bool:
         # Shielded, so that Ctrl-C cannot leave behind a run whose id was never learned.
         submission = asyncio.ensure_future(self._submit(text))
         try:

@@ -80,14 +80,14 @@ class Crash:
 
     async def await_recovery(self) -> CrashReport:
         await self._until(self._runs_have_ended, "the runs to end")
-        answers = [await self._exchange(question, run) for question, run in self._runs.items()]
+        answers = [await self._answer_to(question, run) for question, run in self._runs.items()]
         rescues, refunds = await self._evidence.rescues(), await self._evidence.refunds()
         for worker in self._alive:  # Terminating a worker makes it flush its spans.
             worker.process.terminate()
             await asyncio.to_thread(worker.process.wait, 30)
         return CrashReport(answers, rescues, refunds)
 
-    async def _exchange(self, question: str, run: Run) -> AnsweredQuestion:
+    async def _answer_to(self, question: str, run: Run) -> AnsweredQuestion:
         answer: str | RunFailed
         try:
             answer = str((await run.result(timeout=0)).output)

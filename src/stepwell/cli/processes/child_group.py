@@ -24,7 +24,7 @@ class ChildGroup:
         self._assignment = assignment
         self._on_start = on_start
         self._children: list[Child | None] = [None] * size
-        self._turn = asyncio.Lock()
+        self._spawn_lock = asyncio.Lock()
         self._stopping = asyncio.Event()
         self._stops = 0
         self._status = 0
@@ -45,9 +45,9 @@ class ChildGroup:
         await asyncio.gather(*map(self._keep_filled, range(len(self._children))))
         return self._status
 
-    async def _keep_filled(self, app_flags: int) -> None:
+    async def _keep_filled(self, index: int) -> None:
         pause = _FIRST_PAUSE
-        while child := await self._spawn(app_flags):
+        while child := await self._spawn(index):
             began = time.monotonic()
             if await child.started():
                 self._on_start(child)
@@ -62,12 +62,12 @@ class ChildGroup:
             await self._rest(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    async def _spawn(self, app_flags: int) -> Child | None:
+    async def _spawn(self, index: int) -> Child | None:
         # While no child is serving, they start one at a time, so a start-up error is printed once.
-        async with self._turn:
+        async with self._spawn_lock:
             if self._stopping.is_set():
                 return None
-            child = self._children[app_flags] = await Child.spawn(self._assignment)
+            child = self._children[index] = await Child.spawn(self._assignment)
             child.stop(self._stops)
             if not (self._any_serving() or await child.started() or self._any_serving()):
                 self._give_up(await child.ended())

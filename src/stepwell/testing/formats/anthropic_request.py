@@ -24,17 +24,17 @@ class MessagesRequest:
 
     def read(self) -> tuple[list[Message], Request]:
         body = self._body
-        turns = as_dicts(body.get("messages"))
-        require(turns and body.get("model"), "a request needs a model and at least one message")
+        messages = as_dicts(body.get("messages"))
+        require(messages and body.get("model"), "a request needs a model and at least one message")
         self._check_limits()
         system, tools = self._blocks(body.get("system") or []), self._blocks(body.get("tools", []))
         tools = [tool for tool in tools if tool.get("type") in (None, "custom")]
         require(all("input_schema" in tool for tool in tools), "a tool needs an input_schema")
         self._prefix = signature(system, tools)
-        for turn in turns:
-            self._read_turn(turn)
+        for message in messages:
+            self._read_message(message)
         self._transcript.require_results()
-        require(turns[-1]["role"] == "user", "the conversation must end with a user message")
+        require(messages[-1]["role"] == "user", "the conversation must end with a user message")
         require(self._cache_marks <= _MOST_CACHE_MARKS, "too many blocks have cache_control")
         schema = as_dict(as_dict(body.get("output_config")).get("format")).get("schema")
         check_strict(schema, all_required=False)
@@ -57,8 +57,8 @@ class MessagesRequest:
             fits = LEAST_THINKING <= as_count(thinking.get("budget_tokens")) < limit
             require(fits, f"budget_tokens must be at least {LEAST_THINKING}, and below max_tokens")
 
-    def _read_turn(self, turn: Json) -> None:
-        role, blocks = turn.get("role"), self._blocks(turn.get("content"))
+    def _read_message(self, message: Json) -> None:
+        role, blocks = message.get("role"), self._blocks(message.get("content"))
         require(role in ("user", "assistant"), f"unknown role {role!r}")
         require(blocks, "each message needs content that is not empty")
         if role == "user":

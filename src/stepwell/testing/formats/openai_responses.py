@@ -44,7 +44,7 @@ class ResponsesHandler(FormatHandler):
         require(items and body.get("model"), "a request needs a model and some input")
         for is_models, run in itertools.groupby(items, _is_the_models):
             if is_models:
-                self._read_turn(list(run), transcript)
+                self._read_assistant(list(run), transcript)
             else:
                 for item in run:
                     _read_item(item, transcript)
@@ -102,7 +102,7 @@ class ResponsesHandler(FormatHandler):
         said = {"code": error.code, "message": str(error), "status_code": status_of(error)}
         return ServerSentEvent("error", {"type": "error", **said})
 
-    def _read_turn(self, items: list[Json], transcript: RequestTranscript) -> None:
+    def _read_assistant(self, items: list[Json], transcript: RequestTranscript) -> None:
         for item, follower in zip(items, [*items[1:], {}], strict=True):
             if item.get("type") == "reasoning":
                 self._check_reasoning(item, follower)

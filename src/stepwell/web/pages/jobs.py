@@ -35,8 +35,8 @@ async def jobs(ctx: RequestContext, params: JobSearch) -> Response:
         found=found,
         counts=counts | (history.counts if history else {}),
         estimated=["completed"] if history and not history.exact else [],
-        queues=sorted({name for offer in live_nodes for name in offer.queues}),
-        workers=sorted({name for offer in live_nodes for name in offer.workers if "*" not in name}),
+        queues=sorted({name for node in live_nodes for name in node.queues}),
+        workers=sorted({name for node in live_nodes for name in node.workers if "*" not in name}),
     )
 
 

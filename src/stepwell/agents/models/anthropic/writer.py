@@ -34,8 +34,8 @@ def mark_for_cache(body: Json, control: Json) -> None:
     if body["system"]:
         body["system"] = _text(body["system"])
     # The server looks only twenty blocks back from a mark, and one model turn can add more.
-    user_turns = [turn["content"] for turn in body["messages"] if turn["role"] == "user"]
-    for blocks in filter(None, [body["system"] or body["tools"], *user_turns[-2:]]):
+    user_contents = [each["content"] for each in body["messages"] if each["role"] == "user"]
+    for blocks in filter(None, [body["system"] or body["tools"], *user_contents[-2:]]):
         blocks[-1]["cache_control"] = control
 
 

@@ -37,8 +37,8 @@ class Rules:
 
 def arranged(messages: Sequence[Message], rules: Rules) -> Iterator[Message]:
     said = _with_notes_after_results(_with_content(messages, rules))
-    turns = _with_valid_calls(said, rules.call_id)
-    return _with_prompts(turns) if rules.answers_only else turns
+    valid = _with_valid_calls(said, rules.call_id)
+    return _with_prompts(valid) if rules.answers_only else valid
 
 
 def user_text(message: Message) -> str:

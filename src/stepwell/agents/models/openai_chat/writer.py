@@ -31,7 +31,7 @@ def write_messages(messages: Sequence[Message], request: Request, dialect: Diale
         elif message.role == "assistant":
             written.append(_assistant(message, dialect))
         else:
-            _add_user_turn(written, message, previous, dialect)
+            _add_user_message(written, message, previous, dialect)
         previous = message.role
     if request.tools:
         _fill_in_reasoning(written, dialect)
@@ -51,7 +51,9 @@ def _with_files_after_results(messages: Iterable[Message]) -> Iterator[Message]:
     yield from held
 
 
-def _add_user_turn(written: list[Json], message: Message, previous: str, dialect: Dialect) -> None:
+def _add_user_message(
+    written: list[Json], message: Message, previous: str, dialect: Dialect
+) -> None:
     content: str | list[Json] = user_text(message)
     if message.attachments:
         content = [*map(_file, message.attachments), *_parts(content)]
@@ -105,7 +107,7 @@ def _call(call: ToolCall) -> Json:
 
 def _fill_in_reasoning(written: list[Json], dialect: Dialect) -> None:
     # With tools, a server that uses `reasoning_content` requires it on every assistant message.
-    turns = [turn for turn in written if turn["role"] == "assistant"]
-    if dialect.needs_reasoning_content or any("reasoning_content" in turn for turn in turns):
-        for turn in turns:
-            turn.setdefault("reasoning_content", "")
+    replies = [reply for reply in written if reply["role"] == "assistant"]
+    if dialect.needs_reasoning_content or any("reasoning_content" in reply for reply in replies):
+        for reply in replies:
+            reply.setdefault("reasoning_content", "")
