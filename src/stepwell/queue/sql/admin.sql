@@ -1,6 +1,6 @@
 -- What operators do to jobs.
 
--- Ends jobs at once. One that is executing loses its claim, so nothing of that attempt commits.
+-- Cancels jobs at once. An executing job loses its claim, so nothing from that attempt commits.
 create or replace function cancel_jobs(
     p_ids bigint[], p_notify boolean, p_reason text default 'cancelled on request'
 ) returns bigint[]
@@ -35,9 +35,12 @@ begin
 end
 $$;
 
--- Makes jobs due now, with at least one attempt left. Those that are executing or wait on others
--- are left alone. An ended job takes its unique key back. If another job has that, it stays ended,
--- unless its rule lets two run at once anyway. It also takes a place in its workflow and sequence.
+-- Makes jobs due now, with at least one attempt left. Jobs that are executing or waiting for other
+-- jobs are left alone.
+--
+-- An ended job takes its unique key back. If another job holds the key, the ended job stays ended,
+-- unless its rule lets two such jobs run at once anyway. A revived job also rejoins its workflow
+-- and its sequence.
 create or replace function retry_jobs(p_ids bigint[], p_notify boolean) returns bigint[]
 language plpgsql
 set search_path from current
@@ -63,7 +66,8 @@ begin
     ) job;
 
     if joins is not null then
-        -- Locked, so that none of them can end without seeing the job that waits for it again.
+        -- Lock the jobs that these waiters wait for, so that none of them can end without seeing
+        -- its revived waiter.
         parts := occurrences(array(
             select join_ids[1] from live_jobs where join_ids[1] = any(joins) order by id for update
         ));
@@ -151,7 +155,8 @@ begin
 end
 $$;
 
--- Locks any jobs in the order that a finish would: a waiting one only after what can release it.
+-- Locks jobs in the same order as a finish. A waiting job is locked only after the jobs, workflows
+-- and sequences that can release it.
 create or replace function lock_jobs(p_ids bigint[]) returns void
 language plpgsql
 as $$

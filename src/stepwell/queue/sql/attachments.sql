@@ -1,4 +1,5 @@
--- Attachments: SQL functions that a job has called in the commit that completes it.
+-- Attachments: calls to SQL functions that a job attaches to its outcome. They run in the commit
+-- that completes the job.
 
 create or replace function is_attachment_answer(p_answer jsonb) returns boolean
 language sql immutable
@@ -9,8 +10,9 @@ return case when jsonb_typeof(p_answer) = 'object' then
     and coalesce(jsonb_typeof(p_answer -> 'jobs'), 'null') in ('array', 'null')
 else coalesce(p_answer, 'null') = 'null' end;
 
--- Calls each function once, with the payloads by job id that p_attached has for it. It returns
--- null or one object, since a query over its rows would be planned anew at every call.
+-- Calls each function in p_attached once, with its payloads keyed by job id. A function returns
+-- null or one object, and not rows, because a query over its rows would be planned again at every
+-- call.
 create or replace function apply_attachments(
     p_attached jsonb, p_lost bigint[], out replies jsonb, out jobs jsonb, out refused bigint[]
 )

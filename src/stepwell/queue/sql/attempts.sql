@@ -1,6 +1,6 @@
 -- Claims that nodes hold: finding them, and what an attempt reads and saves under its claim.
 
--- Claims whose node is not registered.
+-- Returns the claims whose node is not registered.
 create or replace function orphans(p_limit integer) returns table (job_token bigint, claim json)
 language plpgsql stable
 set search_path from current
@@ -37,7 +37,7 @@ begin
 end
 $$;
 
--- What describe_claim leaves out. No row if the claim is lost.
+-- Returns the values that describe_claim leaves out, or no row if the claim no longer holds.
 create or replace function bulky_values(p_id bigint, p_token bigint)
 returns table (args text, checkpoint text)
 language plpgsql stable
@@ -52,7 +52,8 @@ begin
 end
 $$;
 
--- Sets whichever of the two is given, if the claim holds.
+-- Saves the checkpoint or the progress, whichever is given. Returns false if the claim no longer
+-- holds.
 create or replace function save_on_job(
     p_id bigint, p_token bigint, p_checkpoint json default null, p_progress json default null
 ) returns boolean

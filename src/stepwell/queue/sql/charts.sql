@@ -19,7 +19,7 @@ begin
         attempts bigint, completed bigint, retried bigint, discarded bigint
     )
     group by width, 1, queue
-    order by width, 1, queue  -- The order of the locks.
+    order by width, 1, queue  -- Every node locks rows in this order, to avoid deadlocks.
     on conflict (width, at, queue) do update
     set waited = stored.waited + excluded.waited,
         longest_wait = greatest(stored.longest_wait, excluded.longest_wait),
@@ -30,7 +30,7 @@ begin
 end
 $$;
 
--- Adds this minute's sample, and drops whatever has passed out of every chart.
+-- Adds this minute's sample, and deletes the samples and activity that are too old for any chart.
 create or replace function sample_storage(p_tables jsonb, p_widths integer[], p_points integer)
 returns void
 language plpgsql

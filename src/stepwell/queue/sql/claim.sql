@@ -3,13 +3,13 @@
 -- The functions that scan for claimable jobs turn enable_sort off. With the statistics of an empty
 -- table, reading the whole primary key and sorting it looks as cheap as using live_jobs_ready.
 
--- Whether the claimant has this worker, by its name or by the start of its name.
+-- Returns whether the claimant can run this worker, matched by full name or by prefix.
 create or replace function knows(claimant claimant, worker text) returns boolean
 language sql immutable
 return worker = any(claimant.workers) or worker ^@ any(claimant.prefixes);
 
--- What a node needs to run a job. Bulky values are left out, and fetched by the attempt itself,
--- so that they do not delay the rest of the claim.
+-- Returns what a node needs to run a job. Large arguments and checkpoints are left out, so that
+-- they do not delay the other claimed jobs. The attempt fetches them with bulky_values.
 create or replace function describe_claim(job live_jobs) returns json
 language sql stable
 return json_build_array(
@@ -36,9 +36,9 @@ begin
 end
 $$;
 
--- For jobs of no partition, in a queue with no limits. Scans the ranges in the order given until
--- the limit is reached. A claim that comes up short also reports when the next job falls due, if
--- given a horizon to look as far as.
+-- Claims jobs that have no partition, in a queue that has no limits. Scans the ranges in the order
+-- given until it has p_limit jobs. If it finds fewer and p_horizon is given, it also reports when
+-- the next job falls due within p_horizon seconds.
 create or replace function claim(
     p_queue text, p_limit integer, p_ranges jsonb, p_claimant claimant, p_horizon double precision
 ) returns json
@@ -96,7 +96,8 @@ begin
 end
 $$;
 
--- A job that was rescued twice running may be what kills nodes. Each node takes one at a time.
+-- Claims one suspect: a job that was rescued twice in a row, and so may be what crashes nodes. Each
+-- node takes only one suspect at a time.
 create or replace function claim_suspect(p_queue text, p_claimant claimant) returns json
 language plpgsql
 set enable_sort = off
@@ -114,7 +115,8 @@ begin
 end
 $$;
 
--- The safety net: the first claimable job of each priority behind a cursor, where none should be.
+-- Finds jobs that claims have missed. For each priority, returns the first claimable job behind the
+-- cursor. Normally there is none.
 create or replace function sweep(p_queue text, p_cursors jsonb, p_claimant jsonb)
 returns table (level integer, at bigint, job_id bigint)
 language plpgsql

@@ -5,7 +5,8 @@ returns timestamptz
 language sql stable
 return greatest(coalesce(p_at, p_now + make_interval(secs => p_delay), p_now), 'epoch');
 
--- The positions of the jobs that get no free slot, because others of the same call come first.
+-- Returns the positions in p_jobs of the jobs that get no free slot, because other jobs of the same
+-- call rank ahead of them.
 create or replace function crowded_out(p_jobs jsonb, p_free_slots jsonb) returns bigint[]
 language plpgsql immutable
 as $$
@@ -26,13 +27,14 @@ begin
 end
 $$;
 
--- A job's arguments come as a string of JSON, which jsonb can carry whatever it holds.
+-- Each job's arguments arrive as a string of JSON text, so that p_jobs can carry values that jsonb
+-- itself refuses.
 --
--- p_room gives the free slots of the claimant p_taker, by queue. A due job that gets one is born
--- claimed, unless it says `must_queue`.
+-- p_taker is the claimant, and p_room gives its free slots by queue. A due job that gets a slot is
+-- born claimed, unless the job has `must_queue` set.
 --
--- Enqueues that meet a migration's locks wait inside this function. They fail if that migration
--- renames one of its parameters, or drops a function that it calls.
+-- An enqueue that meets a migration's locks waits inside this function. It then fails if the
+-- migration renames a parameter of this function, or drops a function that this one calls.
 create or replace function insert_jobs(
     p_jobs jsonb, p_notify boolean, p_taker claimant default null, p_room jsonb default null,
     out ids bigint[], out duplicates boolean[], out claimed json
@@ -119,8 +121,9 @@ begin
 end
 $$;
 
--- What clients call: one JSON array of jobs a line, so that a batch of any size is one statement.
--- As bytes, because the caller's connection may have any encoding.
+-- The entry point for clients. p_lines has one JSON array of jobs on each line, so that a batch of
+-- any size is one statement. It is UTF-8 bytes, because the caller's connection may have any
+-- encoding.
 create or replace function enqueue_batches(p_lines bytea, p_notify boolean) returns text
 language plpgsql
 set search_path from current
@@ -136,7 +139,8 @@ begin
 end
 $$;
 
--- Enqueues p_job unless this position in the handler already has. Null if the claim is lost.
+-- Enqueues p_job, unless the running job p_id has already enqueued a job at this position in its
+-- handler. Returns nulls if the claim no longer holds.
 create or replace function enqueue_once(
     p_id bigint, p_token bigint, p_position text, p_job jsonb, p_notify boolean,
     out job_id bigint, out duplicate boolean
@@ -161,8 +165,8 @@ begin
 end
 $$;
 
--- For SQL and triggers. args is json, jsonb or a literal. Returns the job's id, or that of the
--- job that it duplicates.
+-- The entry point for SQL and triggers. args is json, jsonb or a literal. Returns the new job's id,
+-- or the existing job's id if the new job is a duplicate.
 create or replace function enqueue(
     worker text,
     args anycompatible default '{}'::text,

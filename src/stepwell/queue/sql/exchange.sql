@@ -29,7 +29,8 @@ declare
     rounds json[];
     claims json[];
 begin
-    -- Aggregates are costly to start, and as a rule there is nothing to sum up, here or below.
+    -- Aggregates are costly to start and usually have no input, so this one and the one below run
+    -- only if there are rows.
     if cardinality(controlled) > 0 then
         select jsonb_object_agg(name, jsonb_build_array(queue.paused, node_limit, limits)),
                coalesce(array_agg(name) filter (where queue.paused), '{}'),
@@ -63,9 +64,10 @@ begin
         select * into wanted from jsonb_to_record(request.claims -> i)
             as (queue text, free integer, busy integer, ranges jsonb, suspects boolean,
                 staging boolean, lanes jsonb, share jsonb);
-        -- A node that has not heard of the limits yet asks again, with a fair claim.
+        -- Skip a plain claim on a paused or limited queue. The node learns of the controls from the
+        -- reply, and asks again with a fair claim.
         continue when wanted.lanes is null and wanted.queue = any(gated);
-        -- The node may not have heard of a stored limit yet.
+        -- The node may not know yet of a node_limit that an operator has set.
         free := least(wanted.free, (controls -> wanted.queue ->> 1)::integer - wanted.busy) - (
             select count(*) from json_array_elements(finished -> 'claimed') job
             where job ->> 1 = wanted.queue

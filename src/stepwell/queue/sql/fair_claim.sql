@@ -48,8 +48,9 @@ begin
 end
 $$;
 
--- For each lane that it came to, it reports how many jobs passed, where the next one is, and
--- until when that must wait.
+-- Claims jobs from the given lanes, within the queue's limits. For each lane that it reached, it
+-- reports how many jobs the gate admitted, the position of the next job, and until when that job
+-- must wait.
 create or replace function claim_fairly(
     p_queue text, p_free integer, p_lanes jsonb, p_share jsonb, p_suspects boolean, p_limits jsonb,
     p_claimant claimant, p_notify boolean
@@ -64,7 +65,7 @@ declare
     waiting candidate[];
     admitted record;
     next candidate;
-    unserved smallint;  -- a priority that has more to give
+    unserved smallint;  -- a priority with jobs left, which lower priorities must not overtake
     ids bigint[] := '{}';
     reports json[];
     closed record;
@@ -94,7 +95,7 @@ begin
             as (partition text, priority smallint, peers integer, ranges jsonb)
     loop
         exit when gate.unmet is not null or gate.is_shut_out or lane.priority > unserved;
-        -- With no slot left, it looks on only to learn whether it is shut out.
+        -- With no slot left, the loop continues only to learn whether this node is shut out.
         exit when gate.slots <= 0 and (gate.has_rivals and cardinality(ids) < p_free) is not true;
         most := ceil(greatest(gate.slots, 0)::float8 / lane.peers);
         waiting := candidates(
@@ -115,7 +116,7 @@ begin
     end loop;
 
     if ids <> '{}' then
-        -- With no limits there is no lock, so another node may have been first.
+        -- A queue with no limits is not locked, so another node may have claimed these jobs first.
         ids := array(
             select id from live_jobs
             where id = any(ids) and token is null and waiting_for = 0
@@ -134,7 +135,8 @@ begin
 end
 $$;
 
--- The first job of each lane from p_from's on, at one descent of the index each.
+-- Returns the first job of each lane, starting at partition p_from. Each lane costs one descent of
+-- the index.
 create or replace function sweep_lanes(p_queue text, p_from text, p_claimant jsonb, p_limit integer)
 returns table (lane_partition text, level integer, at bigint, job_id bigint)
 language plpgsql

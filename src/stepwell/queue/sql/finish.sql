@@ -1,18 +1,19 @@
 -- Finishing: every attempt's outcome and every ending goes through finish.
 --
--- Outcomes are a JSON object keyed by job id, so rows are addressed by id = any(...) and nothing
--- is joined. Locks are taken in one order: the jobs by id, what attachments lock, signals,
--- unique keys, workflows, sequences, then the jobs that wait on these. Each step is a statement of
--- its own, whose snapshot is newer than the lock waits before it.
+-- Outcomes are a JSON object keyed by job id, so rows are addressed by id = any(...) and nothing is
+-- joined. Locks are always taken in this order: the jobs by id, the rows that attachments lock,
+-- signals, unique keys, workflows, sequences, and then the jobs that wait for any of these. Each
+-- stage is a separate statement, so that its snapshot is newer than the lock waits before it.
 --
--- A statement pays at every start for all its expressions, used or not. So what few jobs need is
--- in functions of its own.
+-- Each execution of a statement sets up all of its expressions, even the unused ones. So logic that
+-- few jobs need is kept in separate functions.
 
 create or replace function kept_until(by_scope jsonb, state text, queue text) returns timestamptz
 language sql stable
 return coalesce(by_scope ->> (state || ' ' || queue), by_scope ->> state)::timestamptz;
 
--- Records errors, and puts jobs that go on back in line. Returns those rescued once too often.
+-- Records errors, and requeues the jobs that will run again. Returns the ids of the jobs that have
+-- been rescued too often and must be discarded.
 create or replace function record_attempts(p_ids bigint[], p_outcomes jsonb, p_notify boolean)
 returns bigint[]
 language plpgsql
@@ -62,7 +63,7 @@ begin
 end
 $$;
 
--- How many jobs an outcome adds to its job's workflow.
+-- Returns how many jobs an outcome adds to its job's workflow.
 create or replace function added_to(p_workflow bigint, p_outcome jsonb) returns integer
 language plpgsql immutable
 as $$
@@ -87,7 +88,7 @@ begin
 end
 $$;
 
--- Moves jobs to history. Returns the follow-ups of those that did not complete.
+-- Moves jobs to history. Returns the follow-ups of the jobs that did not complete.
 create or replace function end_jobs(p_ids bigint[], p_outcomes jsonb, p_notify boolean)
 returns jsonb
 language plpgsql
@@ -95,7 +96,7 @@ as $$
 declare
     moment timestamptz := clock_timestamp();
     keep jsonb := (select jsonb_object_agg(scope, moment + retention.keep) from retention);
-    -- Null if any queue has a retention of its own.
+    -- This is null if any queue has a retention of its own.
     completed_until timestamptz := case
         when keep - '{completed,cancelled,discarded}'::text[] = '{}' then keep ->> 'completed'
     end;
@@ -151,7 +152,8 @@ begin
 end
 $$;
 
--- The jobs that outcomes name in Next, each with_dependents to its `then` job if there is one.
+-- Returns the jobs that outcomes enqueue with Next. If an outcome has a `then` job, that job is
+-- returned too, and waits for the outcome's other jobs.
 create or replace function successors_of(p_ids bigint[], p_outcomes jsonb) returns jsonb
 language plpgsql
 as $$
@@ -183,8 +185,9 @@ begin
 end
 $$;
 
--- Commits the outcomes whose token still holds, and no others. p_attached is a list of
--- {function, payloads}, in order of name. It is apart from the outcomes, which are read many times.
+-- Commits the outcomes whose token still holds, and no others. p_attached is a list of {function,
+-- payloads}, sorted by function name. It is a separate parameter because p_outcomes is read many
+-- times.
 create or replace function finish(
     p_outcomes jsonb, p_notify boolean, p_attached jsonb default null,
     p_claimant claimant default null, p_free_slots jsonb default null
@@ -207,7 +210,7 @@ declare
     successors jsonb := '[]';
     claimed json;
 begin
-    -- Tests the token and not the state, which would attract a partial index.
+    -- This tests the token and not the state, which would lead the planner to a partial index.
     held := array(
         select id from live_jobs
         where id = any(given)
@@ -274,7 +277,8 @@ begin
 end
 $$;
 
--- A finish that gives way at once to anyone's lock, so that the node can retry it apart.
+-- Calls finish, but fails almost at once on another transaction's lock, so that the node can retry
+-- the blocked outcomes separately.
 create or replace function finish_promptly(p_outcomes jsonb, p_notify boolean, p_attached jsonb)
 returns json
 language plpgsql

@@ -1,11 +1,13 @@
 -- The gate: a queue's limits as one claim sees them, from opening it to closing it.
 --
--- Executing jobs are never counted. Each node holds a share, which is what it says that it runs,
--- by partition, plus what it has just claimed. It gives slots back by reporting fewer, and loses
--- them all with its registration. A share that stays the same is not written.
+-- Claims never count the executing jobs. Instead each node holds a share: the jobs that it reports
+-- running, by partition, plus the jobs that it has just claimed. A node gives slots back by
+-- reporting fewer jobs, and loses its share when its registration ends. A share that has not
+-- changed is not written.
 --
--- A node fills the slots that it frees, so one that has other workers could wait for ever. That
--- one notes since when it has been shut out, and nodes that began to wait later leave it a slot.
+-- A node refills the slots that it frees, so under a global limit a node with different workers (a
+-- rival) could wait for ever. A node that is shut out in this way records when it began to wait,
+-- and rivals that began to wait later leave a slot for it.
 
 create or replace function running_in(p_shares jsonb) returns jsonb
 language plpgsql immutable
@@ -22,7 +24,7 @@ begin
 end
 $$;
 
--- The partitions that are at their limit, and '' if the whole queue is.
+-- Returns the partitions that are at their limit, plus '' if the whole queue is at its limit.
 create or replace function saturated(p_gate gate, p_shares jsonb, p_reserved integer default 0)
 returns text[]
 language plpgsql immutable
@@ -40,8 +42,9 @@ begin
 end
 $$;
 
--- Null if its lock is not to be had, if it needs a report and has none, or if the report is from a
--- node or an epoch that is past.
+-- Locks the queue if it has limits, and returns its gate. Returns null if the lock times out, if
+-- the limits need the node's share and p_share is null, or if p_share comes from an earlier epoch
+-- or from a node that is no longer registered.
 create or replace function open_gate(
     p_queue text, p_limits jsonb, p_free integer, p_claimant claimant, p_share jsonb
 )
@@ -95,9 +98,10 @@ begin
 end
 $$;
 
--- Lets through as many of one partition's candidates as may pass, in order. After the first, they
--- get only their part of the queue's rate, which p_peers partitions are to share. If the next one
--- waits for its time or for its partition's rate, `until` says how long.
+-- Admits as many of one partition's candidates as the limits allow, in order. After the first
+-- candidate, the partition may use only its part of the queue's rate, which p_peers partitions
+-- share. If the next candidate is not due yet or must wait for its partition's rate, `until` is the
+-- time when that wait ends.
 create or replace function admit(
     inout gate gate, p_partition text, p_candidates candidate[], p_most integer, p_peers integer,
     out passed integer, out until bigint
@@ -157,7 +161,8 @@ begin
 end
 $$;
 
--- Stores what has passed. Says what is saturated, and until when the queue's rate holds it back.
+-- Charges the admitted jobs to the queue's rate, and stores the node's share. Returns the saturated
+-- partitions, and the time until which the queue's rate holds jobs back.
 create or replace function close_gate(
     p_gate gate, p_node bigint, p_share jsonb, p_served boolean, p_notify boolean,
     out saturated text[], out until bigint

@@ -1,8 +1,8 @@
 -- Pruning history: completed jobs fall into short partitions, which are dropped whole.
 --
--- Partition DDL waits for anyone who has read the table, as pg_dump does, and every finish would
--- wait behind it. So it gives up almost at once, and is tried again later. These functions run as
--- the schema's owner, so that nodes need not be.
+-- Partition DDL waits for any transaction that has read the table, such as pg_dump's, and every
+-- finish would queue behind the DDL. So the DDL gives up almost at once, and is tried again later.
+-- These functions run as the schema's owner, so that nodes need not own the schema.
 
 -- A partition's name holds its bounds, in seconds since the epoch.
 create or replace view history_partitions as
@@ -12,8 +12,8 @@ select relname::text as name,
 from pg_inherits join pg_class on pg_class.oid = inhrelid
 where inhparent = 'finished_jobs'::regclass and relname ~ '^finished_jobs_[0-9]+_[0-9]+$';
 
--- Partitions suit the shortest retention of completed jobs, so that none stays much too long.
--- There is no row if they all keep no history.
+-- Partitions are sized for the shortest retention of completed jobs, so that no job stays much too
+-- long. The view has no row if every retention of completed jobs is zero.
 create or replace view partition_plan as
 select keep, greatest(extract(epoch from keep) / 4, 5)::bigint as width
 from retention
@@ -46,8 +46,9 @@ begin
             select from history_partitions where starts_at < upper and ends_at > lower
         );
 
-        -- Rows that were kept long fall due in almost every range. A few are moved over; a
-        -- range with many stays in the default partition.
+        -- Rows with a long retention sit in the default partition, and expire in almost every
+        -- range. If a range has few such rows, they are moved. If it has many, it gets no
+        -- partition.
         continue when exists (
             select from finished_jobs_default
             where expires_at >= lower and expires_at < upper
@@ -79,8 +80,8 @@ begin
 end
 $$;
 
--- Drops the oldest partition that has expired, or that was made for another retention and is
--- empty. Returns its name, if there is one.
+-- Drops the oldest partition that has expired, or that was made for another retention and is empty.
+-- Returns the partition's name, or null if it dropped none.
 create or replace function drop_partition() returns text
 language plpgsql
 security definer
@@ -101,11 +102,12 @@ begin
             continue when pg_relation_size(to_regclass(partition.name)) is distinct from 0;
             lock table finished_jobs in access exclusive mode;
             used := pg_relation_size(to_regclass(partition.name)) > 0;
-            exit when used;  -- A finish came before the lock.
+            exit when used;  -- A finish wrote to the partition before the lock was taken.
         end if;
         execute format('drop table if exists %I', partition.name);
-        -- pg_dump lists the tables before it locks them, and fails if one has gone by then.
-        -- This comes last, so that only the commit lies between the look and the drop.
+        -- pg_dump lists the tables before it locks them, and fails if one has gone by then. This
+        -- check comes last, so that only the commit lies between the check and the drop taking
+        -- effect.
         if exists (
             select from pg_stat_activity
             where application_name = 'pg_dump' and datname = current_database()
@@ -118,8 +120,8 @@ begin
 end
 $$;
 
--- A batch begins where the last one `reached`, or under an old snapshot each would walk the dead
--- rows of all before it.
+-- Deletes one batch of expired rows. Pass the previous batch's `reached` as p_from. Otherwise,
+-- under an old snapshot, each batch would walk the dead rows of all earlier batches.
 create or replace function prune_default_partition(
     p_limit integer, p_from timestamptz, out pruned bigint, out reached timestamptz
 )

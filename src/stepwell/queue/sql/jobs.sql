@@ -12,8 +12,9 @@ return case
     else 'scheduled'
 end;
 
--- Arguments as jsonb, for comparing. NUL and lone surrogates, which jsonb refuses, are spelled
--- out after U+0001, and so is U+0001 itself. Backslashes go first, so that each starts an escape.
+-- Converts arguments to jsonb so that they can be compared. jsonb refuses NUL and lone surrogates,
+-- so each is written as U+0001 and its hex code, and so is U+0001 itself. Escaped backslashes are
+-- rewritten first, so that every backslash that remains starts an escape.
 create or replace function comparable(value json) returns jsonb
 language sql immutable
 return regexp_replace(

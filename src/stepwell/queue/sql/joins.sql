@@ -1,11 +1,13 @@
 -- Joins: a job waits until a number of others have ended, each of which names it in join_ids.
 --
--- Under an old snapshot, a row that every ending updated would grow a chain that every ending
--- walks. So a waiter's row changes only when it is released. Until then it is locked, and what
--- remains of its waiting_for is appended here, where the newest entry is the first one read.
+-- If every ending updated the waiter's row, an old snapshot would keep a chain of row versions that
+-- every ending had to walk. So a waiter's row changes only when the waiter is released. Until then
+-- each ending only locks the row, and appends the remaining count to `countdowns`, where the newest
+-- entry is read first.
 
--- p_ended gives, by waiter, how many fewer jobs it waits for, and p_initial what each began with.
--- Returns those that wait no more. The caller has locked them all.
+-- Lowers the waiters' counts, and returns the waiters that have nothing left to wait for. p_ended
+-- gives the amount to subtract for each waiter, and p_initial gives each waiter's starting count.
+-- The caller has locked all the waiters.
 create or replace function count_down(p_waiters bigint[], p_initial integer[], p_ended jsonb)
 returns bigint[]
 language plpgsql
@@ -33,7 +35,7 @@ begin
 end
 $$;
 
--- As count_down, for jobs: those that wait no more become claimable.
+-- Calls count_down for waiting jobs, and makes the jobs that reach zero claimable.
 create or replace function release_joins(p_ended jsonb, p_notify boolean) returns void
 language plpgsql
 as $$
@@ -61,7 +63,8 @@ begin
 end
 $$;
 
--- How often each id occurs, times p_each, as the two functions above take it.
+-- Maps each id to the number of times that it occurs, multiplied by p_each. This is the form of
+-- p_ended in count_down and release_joins.
 create or replace function occurrences(p_ids bigint[], p_each integer default 1) returns jsonb
 language sql immutable
 begin atomic
@@ -69,7 +72,8 @@ begin atomic
     from (select id, count(*) * p_each as total from unnest(p_ids) id group by id) totals;
 end;
 
--- Everything that jobs' endings mean for other rows, in the order of the locks.
+-- Updates everything that depends on the ended jobs: unique keys, sequences, waits for signals,
+-- workflows and joins. It follows the lock order that finish.sql gives.
 create or replace function release_dependents(p_endings ending[], p_notify boolean) returns void
 language plpgsql
 as $$
@@ -87,7 +91,7 @@ begin
         perform release_unique_key(keyed.id, keyed.uniqueness, keyed.state, keyed.expires_at);
     end loop;
 
-    -- A job that adds others to its workflow hands its place in each count to them.
+    -- When a job adds jobs to its workflow, the new jobs replace it in each countdown.
     select bool_or(sequence is not null), array_agg(id) filter (where has_waits),
            array_agg(id) filter (where was_waiting),
            (select jsonb_object_agg(workflow_id, total) from (

@@ -1,11 +1,12 @@
--- Which limits a queue has: those that its nodes declare, under those that operators have set.
+-- A queue's limits: the limits that its nodes declare, overridden by any that operators have set.
 
--- Null if it has none.
+-- Returns the limits in force, or null if the queue has none.
 create or replace function limits_of(queue queues) returns jsonb
 language sql immutable
 return nullif(jsonb_strip_nulls(queue.declared || queue.overrides), '{}');
 
--- One lock guards all of a queue's tallies. False if the wait passed lock_timeout.
+-- Takes the one lock that guards all of a queue's tallies. Returns false if the wait exceeds
+-- lock_timeout.
 create or replace function lock_queue(p_queue text) returns boolean
 language plpgsql
 as $$
@@ -17,21 +18,24 @@ exception when lock_not_available then
 end
 $$;
 
--- Names hold no line break, so no two of these are alike.
+-- Returns the name of a rate's tally. Queue and partition names cannot contain a line break, so
+-- tally names cannot collide.
 create or replace function rate_tally(p_queue text, p_partition text default '') returns text
 language sql immutable
 return 'queue rate ' || p_queue || E'\n' || p_partition;
 
--- Those of the limits that count running jobs.
+-- Returns the names of the limits in p_limits that count running jobs.
 create or replace function counting(p_limits jsonb) returns text[]
 language sql immutable
 return array(
     select name from unnest(array['global_limit', 'partition_limit']) name where p_limits ? name
 );
 
--- Sets whichever of the two is given. The caller holds the queue's lock.
+-- Stores the declared limits or the overrides, whichever is given. The caller holds the queue's
+-- lock.
 --
--- Nodes report only what a limit needs, so for a new limit their jobs are counted, this once.
+-- Nodes report only the counts that the current limits need. So when a limit is added, their
+-- running jobs are counted here, once.
 create or replace function store_limits(p_queue text, p_declared jsonb, p_overrides jsonb)
 returns void
 language plpgsql
@@ -67,7 +71,8 @@ begin
 end
 $$;
 
--- With null, it goes back to what the nodes declare.
+-- Merges p_changes into the queue's overrides. If p_changes is null, clears the overrides, so that
+-- the declared limits apply again.
 create or replace function override_limits(p_queue text, p_changes jsonb, p_notify boolean)
 returns void
 language plpgsql
@@ -87,8 +92,9 @@ begin
 end
 $$;
 
--- For when nodes have come or gone. A limit holds while any node declares it, at the newest one's
--- value, and stays as it is while there is no node. Departed nodes lose their shares.
+-- Recomputes the declared limits after nodes have joined or left. A limit holds while any node
+-- declares it, with the value from the newest such node. While no node serves a queue, its limits
+-- stay unchanged. Nodes that have left lose their shares.
 create or replace function review_limits(p_queues text[]) returns void
 language plpgsql
 as $$
@@ -122,7 +128,8 @@ begin
 end
 $$;
 
--- It skips a queue whose lock a frozen node holds. The leader comes round again.
+-- Reviews every queue that has limits. A queue whose lock a frozen node holds is skipped, and the
+-- leader's next review tries it again.
 create or replace function review_all_limits() returns void
 language plpgsql
 set lock_timeout = '200ms'
@@ -135,7 +142,8 @@ begin
 end
 $$;
 
--- Changes what a running job was charged when it was claimed. False if the claim is lost.
+-- Adjusts the weight that a running job was charged when it was claimed. Returns false if the claim
+-- no longer holds.
 create or replace function correct_weight(
     p_id bigint, p_token bigint, p_change bigint, p_notify boolean
 )
@@ -171,7 +179,7 @@ begin
         );
     end loop;
 
-    if found and p_change < 0 then  -- Nodes that wait for the rate look again.
+    if found and p_change < 0 then  -- Wake the nodes that are waiting for the rate.
         perform wake(
             array[(job.queue, job.priority, job.run_at, p_id, job.partition)::place], p_notify
         );
@@ -180,8 +188,9 @@ begin
 end
 $$;
 
--- For each queue that is paused or limited: how many available jobs wait for that reason, and for
--- how many seconds the oldest of the others has been due. It takes no lock, and reads them all.
+-- For each paused or limited queue, returns how many available jobs the pause or a limit holds
+-- back, and for how many seconds the oldest job that is not held back has been due. It takes no
+-- lock, and reads every available job of these queues.
 create or replace function held_jobs()
 returns table (queue_name text, held bigint, age double precision)
 language plpgsql
@@ -205,7 +214,8 @@ begin
         at_limit := saturated(gate, read_tally('shares ' || queue_name));
         spent := slices(rate_tally(queue_name), gate.rate, micros);
 
-        -- Light jobs wait behind heavy ones, so a rate holds all if the heaviest does not fit.
+        -- Light jobs wait behind heavy ones, so a rate holds back every job if the heaviest job
+        -- does not fit.
         with partitions as materialized (
             select partition, count(*) as jobs, min(run_at) as oldest, max(weight) as heaviest
             from live_jobs

@@ -33,12 +33,13 @@ begin
 end
 $$;
 
--- A node beats five times in a lease, so this allows for one beat that is missed.
+-- A node sends five heartbeats in each lease, so this test allows for one missed heartbeat.
 create or replace function is_beating(node nodes) returns boolean
 language sql stable
 return node.expires_at - node.lease / 2 > now();
 
--- Renews the caller's own lease, or takes one that has run out.
+-- Renews the leader's lease if p_node holds it, or takes the lease if it has expired. Returns
+-- whether p_node is now the leader.
 create or replace function elect(p_node bigint, p_lease double precision) returns boolean
 language plpgsql
 set search_path from current
@@ -58,9 +59,9 @@ begin
 end
 $$;
 
--- Ends the registrations that have run out. After an outage every node gets one whole lease to
--- come back: the leader's own heartbeat must have been steady for that long. That is read here, so
--- it makes no difference how long the call was on its way.
+-- Ends the registrations whose lease has expired. After an outage every node gets one whole lease
+-- to reconnect: the leader's own heartbeat must have been steady for that long. The database checks
+-- this condition itself, so it does not matter how long the call was delayed.
 create or replace function expire_nodes(p_leader bigint) returns setof text
 language plpgsql
 set search_path from current
@@ -80,7 +81,8 @@ begin
         returning *
     loop
         begin
-            -- A frozen node keeps its locks. Idle backends hold none, and may be a pooler's.
+            -- A frozen node keeps its locks, so end its sessions. Idle backends are spared: they
+            -- hold no locks, and may belong to a pooler.
             perform pg_terminate_backend(pid) from pg_stat_activity
             where application_name = 'stepwell node ' || expired.id
               and state is distinct from 'idle';

@@ -1,8 +1,8 @@
 -- Rates: at most an amount in any period.
 --
--- A rate's tally lists what was spent in the last period, in slices of a twentieth of it. A slice
--- counts until a whole period after its last charge, so the error is always on the safe side.
--- Times are in microseconds, and the caller holds the lock that guards the tally.
+-- A rate's tally lists what was spent in the last period, in slices of a twentieth of the period. A
+-- slice counts until a whole period after its last charge, so any error is on the side of admitting
+-- too little. Times are in microseconds, and the caller holds the lock that guards the tally.
 
 create or replace function slices(p_tally text, p_rate rate, p_now bigint) returns slice[]
 language plpgsql
@@ -29,7 +29,7 @@ begin
 end
 $$;
 
--- What may still be spent. Null for no rate.
+-- Returns the amount that may still be spent, or null if there is no rate.
 create or replace function unspent(p_slices slice[], p_rate rate) returns bigint
 language plpgsql immutable
 as $$
@@ -43,7 +43,8 @@ begin
 end
 $$;
 
--- When a weight will fit, or null if it does now. One above the whole amount needs all of it.
+-- Returns the time when p_weight will fit in the rate, or null if it fits now. A weight above the
+-- rate's amount fits once the whole amount is unspent.
 create or replace function fits_at(p_slices slice[], p_rate rate, p_weight bigint) returns bigint
 language plpgsql immutable
 as $$
@@ -79,7 +80,8 @@ begin
 end
 $$;
 
--- Changes a charge where it stands. Once its period has passed, only a rise still counts.
+-- Adjusts an earlier charge in the slice that recorded it. If that slice has expired, an increase
+-- is charged now and a decrease is ignored.
 create or replace function amend(p_tally text, p_rate rate, p_charged_at bigint, p_change bigint)
 returns void
 language plpgsql
@@ -104,7 +106,8 @@ begin
 end
 $$;
 
--- Takes every weight from its named rate, or none. The wait is null if it took them.
+-- Charges every weight to its named rate, or charges none. `wait` is null if the weights were
+-- charged, and otherwise says how long to wait.
 create or replace function take_rates(p_costs jsonb, out taken_at bigint, out wait bigint)
 language plpgsql
 set search_path from current

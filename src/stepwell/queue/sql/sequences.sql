@@ -1,11 +1,11 @@
--- Sequences: of the jobs with one key, only the first, its head, can be claimed. The others are
--- waiting, so claims never meet them.
+-- Sequences: among the jobs with the same key, only the first (the head) can be claimed. The other
+-- jobs are in the state `waiting`, so claims never scan them.
 --
--- A key has a row in `sequences` exactly while it has a head. Whoever adds or removes one of its
--- jobs locks that row.
+-- A key has a row in `sequences` exactly while it has a head. Any transaction that adds a job to a
+-- sequence or removes one locks that row.
 
--- Puts jobs at the end of their sequences, in the order given. Returns those that must wait. A job
--- that stayed the head when it ended is still the head.
+-- Appends jobs to their sequences, in the order given. Returns the ids of the jobs that must wait.
+-- A retried job that remained the head when it ended keeps its place as the head.
 create or replace function append_to_sequences(p_ids bigint[], p_keys text[]) returns bigint[]
 language plpgsql
 as $$
@@ -36,7 +36,8 @@ begin
 end
 $$;
 
--- New jobs as insert_jobs takes them, with all but the heads made to wait.
+-- Appends new jobs to their sequences. Returns p_jobs for insert_jobs, with every job that is
+-- behind a head marked as waiting.
 create or replace function resolve_sequences(p_jobs jsonb) returns jsonb
 language plpgsql
 as $$
@@ -61,7 +62,8 @@ begin
 end
 $$;
 
--- Takes jobs out of their sequences. For each of p_heads among them, the next job is released.
+-- Removes jobs from their sequences. p_heads lists the removed jobs that were heads, and the job
+-- after each head is released.
 create or replace function remove_from_sequences(p_ids bigint[], p_heads bigint[], p_notify boolean)
 returns void
 language plpgsql
@@ -73,7 +75,7 @@ declare
 begin
     delete from sequence_jobs where job_id = any(p_ids);
 
-    -- Starting from the head's position keeps this off the dead rows of earlier jobs.
+    -- Starting from the head's position keeps the scan off the dead rows of earlier jobs.
     select array_agg(next.job_id) filter (where next.job_id is not null),
            array_agg(head.key) filter (where next.job_id is null)
     into following, emptied
@@ -127,7 +129,8 @@ begin
 end
 $$;
 
--- Has the sequences that these jobs halted go on without them. Returns how many there were.
+-- Resumes the sequences that these jobs halted, by removing the jobs from them. Returns how many
+-- sequences it resumed.
 create or replace function resume_sequences(p_ids bigint[], p_notify boolean) returns integer
 language plpgsql
 set search_path from current
@@ -144,8 +147,9 @@ begin
 end
 $$;
 
--- For jobs that are about to be cancelled: the next must not start beside a worker that has yet to
--- hear of it. The caller has locked them and their sequences.
+-- Keeps executing jobs that are about to be cancelled at the head of their sequences. The next job
+-- must not start while the cancelled job's worker, which has not been told yet, is still running.
+-- The caller has locked the jobs and their sequences.
 create or replace function keep_heads_until_stopped(p_ids bigint[]) returns void
 language plpgsql
 as $$
@@ -159,7 +163,8 @@ begin
 end
 $$;
 
--- The cancelled heads that p_node may release: its own, and those of nodes that are gone.
+-- Returns the cancelled heads that p_node may release: the heads that it was running, and the heads
+-- whose node is no longer registered.
 create or replace function stopping_heads(p_node bigint) returns bigint[]
 language plpgsql stable
 set search_path from current
@@ -174,7 +179,8 @@ begin
 end
 $$;
 
--- Releases those of p_ids, which p_node no longer runs. Returns how many it released.
+-- Releases the cancelled heads in p_ids, which p_node is no longer running. Returns how many it
+-- released.
 create or replace function release_stopped_heads(p_node bigint, p_ids bigint[], p_notify boolean)
 returns integer
 language plpgsql

@@ -1,10 +1,11 @@
--- Signals. A job that waits for one is snoozed until its timeout, and sending makes it due.
+-- Signals. A job that waits for a signal is parked: it is snoozed until its timeout, and sending
+-- the signal makes it due.
 --
--- A name's row is where a sender and a job that parks meet. Both write it, so whichever comes
--- second sees the first, or at a stricter isolation level fails to serialize.
+-- A sender and a job that is being parked both write the signal's row. So whichever comes second
+-- sees the other's write or, at a stricter isolation level, fails to serialize.
 
--- Makes due those of the jobs that are parked on one of the names. It never waits for a job
--- that is executing, so a sender may hold locks that a finish needs.
+-- Makes the jobs in p_ids due if they are parked on one of p_names. It never waits for an executing
+-- job, so a sender may hold locks that a finish needs.
 create or replace function unpark(p_ids bigint[], p_names text[], p_notify boolean) returns void
 language plpgsql
 as $$
@@ -30,7 +31,8 @@ begin
 end
 $$;
 
--- For jobs that have just been snoozed to await a signal, which may have been sent meanwhile.
+-- Parks jobs that have just been snoozed to wait for a signal. If the signal was sent in the
+-- meantime, the jobs become due at once.
 create or replace function park(p_ids bigint[], p_notify boolean) returns void
 language plpgsql
 as $$
@@ -53,7 +55,8 @@ begin
 end
 $$;
 
--- What a running job is told of a signal. No row if its claim is lost.
+-- Tells a running job whether a signal is 'sent', 'pending' or 'timed out'. Returns no row if the
+-- claim no longer holds.
 create or replace function ask_signal(
     p_id bigint, p_token bigint, p_name text, p_timeout double precision
 )
@@ -94,8 +97,8 @@ begin
 end
 $$;
 
--- For clients, SQL and triggers. payload is json, jsonb or a literal. False if the signal had
--- been sent already, in which case nothing changes.
+-- Sends a signal from a client, SQL or a trigger. payload is json, jsonb or a literal. Returns
+-- false, and changes nothing, if the signal has already been sent.
 create or replace function send_signal(
     name text, payload anycompatible default null::text, keep interval default '7 days',
     notify boolean default true
@@ -133,7 +136,8 @@ begin
 end
 $$;
 
--- What the client calls. As bytes, because the caller's connection may have any encoding.
+-- The entry point for the Python client. The name and the payload are UTF-8 bytes, because the
+-- caller's connection may have any encoding.
 create or replace function send_encoded_signal(
     p_name bytea, p_payload bytea, p_keep double precision, p_notify boolean
 ) returns boolean
@@ -150,7 +154,8 @@ begin
 end
 $$;
 
--- A signal that a live job has asked for is kept, and looked at again later.
+-- Deletes expired signals. A signal that a live job has asked for is kept, and checked again an
+-- hour later.
 create or replace function prune_signals(p_limit integer) returns integer
 language plpgsql
 set search_path from current

@@ -1,6 +1,6 @@
 -- Reading and writing tallies. migrations/014_tallies.sql says why each write is a new row.
 
--- Held to the end of the transaction. Take several in the order of their names.
+-- The lock is held until the transaction ends. Lock several tallies in the order of their names.
 create or replace function lock_tally(p_name text) returns void
 language plpgsql
 as $$
@@ -31,8 +31,9 @@ begin
 end
 $$;
 
--- Reads the whole table, dead rows too. A tally that was written in the last p_held transactions
--- stays: without it, each read would walk all the versions that an old snapshot keeps.
+-- Deletes expired tallies. It scans the whole table, including dead rows. A tally that was written
+-- in the last p_held transactions is kept: with no live row to stop at, each read would walk all
+-- the versions that an old snapshot keeps.
 create or replace function prune_tallies(p_limit integer, p_held integer) returns integer
 language plpgsql
 set search_path from current

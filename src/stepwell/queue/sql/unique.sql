@@ -19,7 +19,8 @@ begin
 end
 $$;
 
--- Whether the job that holds a key makes a new one a duplicate.
+-- Returns whether the job that holds a key (the holder) makes p_job a duplicate. For a debounce or
+-- a throttle, it also updates the holder.
 create or replace function holder_blocks(p_held unique_keys, p_job jsonb, p_notify boolean)
 returns boolean
 language plpgsql
@@ -34,7 +35,7 @@ begin
     elsif p_held.ended_as is not null then
         return states ? p_held.ended_as;
     elsif exists (
-        -- A finish changes the job and its key together, so this job was deleted by hand.
+        -- A finish changes a job and its key together, so the holder was deleted by hand.
         select from unique_keys
         where key = p_held.key and job_id = p_held.job_id and ended_as is null
           and not exists (select from live_jobs where id = p_held.job_id)
@@ -43,8 +44,9 @@ begin
     end if;
 
     if conflict <> 'ignore' or not states ? 'executing' then
-        -- The caller counts on the holder starting after its commit, so hold claims off until
-        -- then. Never wait here: a finish locks the job first and the key second.
+        -- The caller relies on the holder starting after the caller commits, so lock the holder
+        -- against claims until then. Never wait for this lock: a finish locks the job first and the
+        -- key second.
         select * into holder from live_jobs where id = p_held.job_id and token is null
         for update skip locked;
         if holder.id is null then
@@ -54,7 +56,7 @@ begin
         end if;
         if conflict <> 'ignore' and holder.worker = p_job ->> 'worker' then
             update live_jobs
-            -- It is new work now, so what the old arguments did or used up goes with them.
+            -- The holder is new work now, so reset what its earlier attempts saved or used up.
             set args = (p_job ->> 'args')::json, meta = (p_job ->> 'meta')::json,
                 tags = nullif(array(
                     select jsonb_array_elements_text(nullif(p_job -> 'tags', 'null'))
@@ -75,13 +77,14 @@ begin
         return true;
     end if;
 
-    -- No row means that it has just ended, and was executing when its key was read.
+    -- If there is no row, the holder has just ended, and was executing when its key was read.
     select * into holder from live_jobs where id = p_held.job_id;
     return holder.id is null or states ? state_of(holder);
 end
 $$;
 
--- Gives the key to the new job and returns its id, or returns the id of the job that it duplicates.
+-- Gives the key to the new job and returns the new job's id. If the new job is a duplicate, returns
+-- the holder's id instead.
 create or replace function take_unique_key(p_key bytea, p_job jsonb, p_notify boolean)
 returns bigint
 language plpgsql
@@ -93,7 +96,8 @@ declare
     held unique_keys;
 begin
     loop
-        -- Waits for a transaction that is inserting the same key, and raises in neither case.
+        -- This waits for any transaction that is inserting the same key, and raises no error
+        -- whether that transaction commits or rolls back.
         insert into unique_keys (key, job_id, expires_at) values (p_key, new_id, expiry)
         on conflict do nothing;
         exit when found;
@@ -117,7 +121,7 @@ begin
 end
 $$;
 
--- A job as a later one with the same key leaves it.
+-- Returns `job` as it is after `later`, a job with the same key, has debounced or throttled it.
 create or replace function with_duplicate(job jsonb, later jsonb) returns jsonb
 language sql stable
 return case
@@ -132,8 +136,9 @@ return case
     end
 end;
 
--- Gives every job its id, and marks the duplicates. Keys are taken in one order, so that two
--- batches cannot deadlock. Among jobs with one key the first wins, as if they came one by one.
+-- Gives every job its id, and marks the duplicates. Keys are taken in sorted order, so that two
+-- batches cannot deadlock. Among jobs with the same key the first wins, as if they had been
+-- enqueued one by one.
 create or replace function resolve_unique(p_jobs jsonb, p_notify boolean) returns jsonb
 language plpgsql
 as $$
@@ -177,7 +182,7 @@ begin
 end
 $$;
 
--- Frees an ended job's key, or keeps it if its rule covers that ending.
+-- Frees an ended job's key, or keeps the key if the job's rule lists the state that it ended in.
 create or replace function release_unique_key(
     p_id bigint, p_uniqueness jsonb, p_state text, p_kept_until timestamptz
 ) returns void

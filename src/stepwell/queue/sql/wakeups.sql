@@ -1,4 +1,4 @@
--- Wake-ups: recording where jobs have become claimable, and reading that in order of commit.
+-- Wake-ups: recording where jobs have become claimable, and reading the records in commit order.
 
 -- Nodes keep times as whole microseconds, which compare exactly.
 create or replace function to_micros(moment timestamptz) returns bigint
@@ -9,7 +9,7 @@ create or replace function from_micros(micros bigint) returns timestamptz
 language sql stable
 return timestamptz 'epoch' + micros * interval '1 microsecond';
 
--- A schema's name may be too long to add to, so the channel is named by its hash.
+-- A schema's name may be too long to take a prefix, so the channel is named after the name's hash.
 create or replace function channel() returns text
 language sql stable
 set search_path from current
@@ -19,7 +19,8 @@ create or replace function wake(p_places place[], p_notify boolean) returns void
 language plpgsql
 as $$
 begin
-    -- Old places are kept apart, or their range would span every dead row from then to now.
+    -- Jobs that fell due over a second ago get a separate wake-up. Otherwise one range would span
+    -- every dead row from their run time to now.
     insert into wakeups (queue, priority, partition, first_at, first_id, last_at, last_id)
     select queue, priority, partition, min(run_at), min(id), max(run_at), max(id)
     from unnest(p_places)
@@ -31,7 +32,7 @@ begin
 end
 $$;
 
--- The entries of transactions that had not ended in the snapshot.
+-- Returns the wake-ups of the transactions that had not ended when p_snapshot was taken.
 create or replace function wakeups_since(p_snapshot pg_snapshot) returns setof wakeup
 language sql stable
 begin atomic
@@ -42,7 +43,8 @@ begin atomic
     from wakeups where xid = any(array(select pg_snapshot_xip(p_snapshot)));
 end;
 
--- The previous exchange saw its own entries, though its snapshot does not say so.
+-- Returns the wake-ups that the node has not read yet. The previous exchange (request.xid) has read
+-- the wake-ups that it wrote itself, although its snapshot does not include them.
 create or replace function unread(request exchange_request) returns setof wakeup
 language sql stable
 begin atomic
@@ -51,8 +53,9 @@ begin atomic
     where queue = any(request.queues) and xid is distinct from request.xid;
 end;
 
--- Deletes the entries that ended between two snapshots. Bounding both sides keeps it off the
--- dead rows of earlier passes. A first pass also clears ids restored from another cluster.
+-- Deletes the wake-ups whose transactions ended between two snapshots. The lower bound keeps the
+-- scan off the dead rows of earlier passes. The first pass (p_from is null) also deletes wake-ups
+-- with future transaction ids, which a restore from another cluster leaves behind.
 create or replace function prune_wakeups(p_from pg_snapshot, p_to pg_snapshot) returns bigint
 language plpgsql
 set search_path from current

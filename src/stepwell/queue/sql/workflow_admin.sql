@@ -1,6 +1,7 @@
--- Reading, steering and pruning whole workflows.
+-- Reading, cancelling, retrying and pruning whole workflows.
 
--- One statement sees each job either live or ended. One that was deleted is left out.
+-- Returns a workflow's jobs. It is one statement, so it sees each job exactly once, either live or
+-- ended. Deleted jobs are left out.
 create or replace function members_of(
     p_workflow bigint, p_after bigint default 0, p_limit integer default null
 )
@@ -42,7 +43,8 @@ begin
 end
 $$;
 
--- The ended jobs that a job depends on, or with p_name, that one job of its workflow.
+-- Returns the ended jobs that job p_id depends on. If p_name is given, returns instead the ended
+-- job of that name in the same workflow.
 create or replace function upstream_of(p_id bigint, p_name text, p_after bigint, p_limit integer)
 returns table (id bigint, name text, worker text, state text, result text)
 language plpgsql stable
@@ -71,7 +73,8 @@ begin
 end
 $$;
 
--- It spares the on_end callbacks, and goes round again for jobs that were added meanwhile.
+-- Cancels a workflow's live jobs, except its on_end callbacks. It loops to catch jobs that were
+-- added in the meantime.
 create or replace function cancel_workflow(p_id bigint, p_notify boolean) returns integer
 language plpgsql
 set search_path from current
@@ -108,7 +111,8 @@ begin
 end
 $$;
 
--- How many of the jobs that one depends on are live, or are keys of p_revived.
+-- Counts the jobs that p_waiter depends on and that are live or about to be revived (the keys of
+-- p_revived).
 create or replace function open_needs(p_waiter bigint, p_revived jsonb) returns integer
 language plpgsql stable
 as $$
@@ -120,9 +124,10 @@ begin
 end
 $$;
 
--- Counts ended members back in, just before retry_jobs revives them. It refuses those whose
--- workflow has expired, or that need a job which stays failed. `parts` is how many jobs each of
--- the others is to wait for. The caller has locked their workflows.
+-- Adds ended jobs back to their workflows' countdowns, just before retry_jobs revives them.
+-- `refused` lists the jobs whose workflow has expired, or that need a failed job which is not being
+-- revived. `parts` gives, for each of the other jobs, how many jobs it must wait for. The caller
+-- has locked the workflows.
 create or replace function reopen_workflows(p_ids bigint[], out refused bigint[], out parts jsonb)
 language plpgsql
 as $$
@@ -168,8 +173,8 @@ begin
         select unnest(join_ids) from finished_jobs where id = any(revived) and expires_at = 'infinity'
     );
     perform release_joins(occurrences(waiters, -1), false);
-    -- One that was released and never started waits again. If it is locked, it is being claimed
-    -- or cancelled, and waiting for it here would be against the order of the locks.
+    -- A waiter that was released but never started must wait again. A locked waiter is skipped: it
+    -- is being claimed or cancelled, and waiting for it here would break the lock order.
     update live_jobs set waiting_for = open_needs(id, retried)
     where id = any(array(
         select id from live_jobs where id = any(waiters) and waiting_for = 0 and started_at is null
@@ -189,8 +194,8 @@ begin
 end
 $$;
 
--- Removes up to p_limit jobs of expired workflows, and each workflow after its last. Returns how
--- much of the limit it used.
+-- Removes up to p_limit jobs of expired workflows, and removes each workflow after its last job.
+-- Returns how much of the limit it used.
 create or replace function prune_workflows(p_limit integer) returns integer
 language plpgsql
 set search_path from current

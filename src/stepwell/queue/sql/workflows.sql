@@ -1,5 +1,6 @@
--- Workflows: named sets of jobs and the joins between them. A batch is one whose only joins are
--- its callbacks. Every ending in a workflow locks its row, and only a few write it.
+-- Workflows: named sets of jobs and the joins between them. A batch is a workflow whose only joins
+-- are its callbacks. Whenever a job of a workflow ends, the workflow's row is locked, but the row
+-- is rarely written.
 
 create or replace function lock_workflows(p_ids bigint[]) returns void
 language plpgsql
@@ -9,7 +10,8 @@ begin
 end
 $$;
 
--- Counts ended jobs off their workflows, and finishes those that have no live job left.
+-- Subtracts ended jobs from their workflows' countdowns, and finishes the workflows that have no
+-- live job left.
 create or replace function advance_workflows(p_ended jsonb) returns void
 language plpgsql
 as $$
@@ -26,8 +28,9 @@ begin
 end
 $$;
 
--- Notes the endings that are not completions, and cancels all that needed those to complete.
--- It finds them at any depth first, so that the cancel has nothing left to spread.
+-- Records cancelled and discarded jobs in their workflow's `ending`, and cancels every job that
+-- needed them to complete. It first finds the dependents at every depth, so that the cancel has no
+-- failures left to spread.
 create or replace function spread_failures(p_endings ending[], p_notify boolean) returns void
 language plpgsql
 as $$
@@ -65,8 +68,9 @@ begin
 end
 $$;
 
--- Records jobs as members, and returns them as insert_jobs takes them. Each names those that wait
--- for it by their positions, in `feeds`. p_join_ids wait for them all.
+-- Records jobs as members of a workflow, and returns them in the form that insert_jobs takes. A
+-- job's `feeds` lists the positions in p_jobs of the jobs that wait for it. The jobs in p_join_ids
+-- wait for all of the new jobs.
 create or replace function add_to_workflow(p_workflow bigint, p_jobs jsonb, p_join_ids bigint[])
 returns jsonb
 language plpgsql
@@ -78,7 +82,8 @@ declare
     jobs jsonb;
     taken text;
 begin
-    -- Only the database knows how many wait for the job that grows.
+    -- This limit is checked here because only the database knows how many jobs wait for the job
+    -- that returned Grow.
     if cardinality(ids)::bigint * cardinality(p_join_ids) > 500000 then
         raise invalid_parameter_value using message = format(
             'stepwell: %s jobs would each wait for %s more, past the limit of 500,000 '
@@ -129,7 +134,8 @@ begin
 end
 $$;
 
--- What clients call. As bytes, because the caller's connection may have any encoding.
+-- The entry point for clients. p_graph is UTF-8 bytes, because the caller's connection may have any
+-- encoding.
 create or replace function enqueue_workflow(p_graph bytea, p_notify boolean) returns text
 language plpgsql
 set search_path from current
@@ -143,8 +149,8 @@ begin
 end
 $$;
 
--- The jobs that outcomes add with Grow, which release_dependents has counted already. A job
--- that is in no workflow starts one.
+-- Returns the jobs that outcomes add with Grow. release_dependents has already added them to the
+-- countdowns. If the job that returned Grow is in no workflow, a new workflow is started.
 create or replace function growth_of(p_ids bigint[], p_outcomes jsonb) returns jsonb
 language plpgsql
 as $$
