@@ -17,7 +17,7 @@ class InvalidInput(StepwellError, ValueError, TypeError):
 
 
 class NotFound(StepwellError, LookupError):
-    """No such job, run or conversation: it never existed, or has been pruned."""
+    """A job, workflow, run or other record does not exist: it never did, or has been pruned."""
 
 
 class DatabaseUnavailable(StepwellError, ConnectionError):
@@ -29,4 +29,4 @@ class SchemaError(StepwellError):
 
 
 class ClaimLost(StepwellError):
-    """The job was cancelled, or has passed to another node, so this attempt can change nothing."""
+    """The job was cancelled or passed to another node, so this attempt can change nothing."""

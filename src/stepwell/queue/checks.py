@@ -1,4 +1,4 @@
-"""Checks for the values that options and settings take. Each names what it refuses."""
+"""Checks for the values of options and settings. Each error names the value that was refused."""
 
 import difflib
 from collections.abc import Collection, Iterable
@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from stepwell.errors import InvalidInput
 
 Duration = float | timedelta
+"""A length of time: a number of seconds, or a `timedelta`."""
 
 MAX_NAME_LENGTH = 128
 MAX_SECONDS = 100 * 365 * 86_400

@@ -10,7 +10,7 @@ from stepwell.queue.storage.tables import Table
 
 POINTS = 60
 WIDTHS = (5, 60, 1440)
-"""The seconds that one point of activity covers, so five minutes, an hour and a day in all."""
+"""The seconds that one point covers, in the charts of five minutes, an hour and a day."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Activity:
 
 @dataclass(frozen=True)
 class Sizes:
-    """All None where no node was running."""
+    """Table sizes at one point on a chart. The sizes are None if no node was running then."""
 
     at: datetime
     table_bytes: int | None
@@ -77,7 +77,7 @@ def activity(width: int, queue: str | None) -> Statement[list[Activity]]:
 
 
 def sizes(width: int, table: str | None) -> Statement[list[Sizes]]:
-    """The last sample in each stretch of `width` seconds."""
+    """Returns the last sample in each interval of `width` seconds."""
     return Statement(
         f"""
         select moment, totals.* from {_MOMENTS}, lateral (

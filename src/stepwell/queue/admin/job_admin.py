@@ -41,13 +41,14 @@ class JobInfo:
     workflow_id: int | None
     sequence: str | None
     awaiting: str | None
-    """The signal that it is waiting for."""
+    """The signal that the job is waiting for."""
 
 
 _NAMES = [column.name for column in fields(JobInfo)]
 _JSON = ("args", "result", "errors", "meta", "progress")
 
-# As text, because the application may have given psycopg a JSON parser that refuses surrogates.
+# JSON columns are read as text, because the application may have given psycopg a JSON parser that
+# refuses surrogates.
 JOB_COLUMNS = ", ".join(f"{name}::text" if name in _JSON else name for name in _NAMES)
 
 
@@ -71,7 +72,7 @@ def get(job_id: int) -> Statement[list[JobInfo]]:
 
 
 def ended(job_ids: list[int]) -> Statement[dict[int, JobInfo | None]]:
-    """The jobs that are no longer live, with None for those that do not exist."""
+    """Returns the jobs that are no longer live, by id. A job that does not exist maps to None."""
     return Statement(
         f"""
         select wanted, job.*
@@ -88,7 +89,7 @@ def ended(job_ids: list[int]) -> Statement[dict[int, JobInfo | None]]:
 
 
 def change(how: Change, job_ids: list[int], notify: bool) -> Statement[list[int]]:
-    """Gives the ids of the jobs that it changed."""
+    """Cancels, retries or deletes jobs, and returns the ids of the jobs that it changed."""
     return Statement(
         f"select {{schema}}.{how}_jobs(%(ids)s::bigint[], %(notify)s)",
         {"ids": job_ids, "notify": notify},
@@ -97,7 +98,10 @@ def change(how: Change, job_ids: list[int], notify: bool) -> Statement[list[int]
 
 
 def _shown(text: str) -> Any:
-    """SQL can enqueue JSON that Python cannot hold, and such a job is the one to look into."""
+    """Parse stored JSON, or return it as `{"$unreadable": text}` if Python cannot hold it.
+
+    SQL can enqueue such JSON, and an operator needs to be able to inspect that job.
+    """
     try:
         return _decoder.decode(text)
     except (ValueError, RecursionError):

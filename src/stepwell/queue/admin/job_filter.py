@@ -1,4 +1,4 @@
-"""Choosing jobs by what they are, and changing all that are chosen."""
+"""Selecting jobs with a filter, and changing all the selected jobs."""
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
@@ -16,15 +16,17 @@ _BATCH = 1000
 
 
 class Filter(TypedDict, total=False):
-    """A job must meet every part. A part that is None is left out.
+    """Conditions that select jobs. A job must meet all of them, and None means no condition.
 
     Attributes:
-        ids: Any of these.
-        state: This one, or any of these; so too `queue` and `worker`.
-        tags: All of these.
-        args: At least these arguments, with these values.
-        created_after: From this time on.
-        created_before: Up to this time, but not at it.
+        ids: The job has one of these ids.
+        state: The job is in this state, or in one of these states.
+        queue: The job is in this queue, or in one of these queues.
+        worker: The job is for this worker, or for one of these workers.
+        tags: The job has all of these tags.
+        args: The job has at least these arguments, with these values.
+        created_after: The job was created at or after this time.
+        created_before: The job was created strictly before this time.
     """
 
     ids: Collection[int] | None
@@ -49,7 +51,8 @@ _CONDITIONS = {
     "created_before": "created_at < %(created_before)s::timestamptz",
 }
 
-# A cancel follows a chain that moves on meanwhile, but spares the follow-ups that it causes.
+# A bulk cancel also covers successors that are inserted while it runs, so that a chain of jobs
+# cannot outrun it. It spares the follow-ups that it causes itself.
 _SUCCESSOR = """parent_id is not null and not exists (
     select from {schema}.finished_jobs parent
     where parent.id = job.parent_id and parent.state <> 'completed'
@@ -57,7 +60,7 @@ _SUCCESSOR = """parent_id is not null and not exists (
 
 
 class StartingPoint(NamedTuple):
-    """Where things stood as a change began."""
+    """The newest job id and the database's time when a bulk change began."""
 
     newest_id: int
     time: datetime
@@ -66,17 +69,17 @@ class StartingPoint(NamedTuple):
 class ChangedBatch(NamedTuple):
     changed: int
     after: int | None
-    """Where the next one starts; None when there are no more."""
+    """The id after which the next batch starts, or None if there are no more batches."""
 
 
 class Selection:
-    """A checked filter."""
+    """A validated `Filter`, and the statements that use it."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.params: dict[str, Any] = {}
         for part, value in given.items():
             checks.one_of("filter", part, _CONDITIONS)
-            # Every job has all of no tags, while none has one of no ids.
+            # Empty `tags` or `args` match every job and are dropped. Empty `ids` match no job.
             if value is not None and (value or value == "" or part not in ("tags", "args")):
                 self.params[part] = _checked(part, value)
 
@@ -85,7 +88,7 @@ class Selection:
         return not self.params
 
     def page(self, limit: int, before: int | None) -> Statement[list[JobInfo]]:
-        """The newest first."""
+        """Returns one page of the matching jobs, newest first."""
         return Statement(
             f"select {JOB_COLUMNS} from {{schema}}.jobs where {self.where('state')}"
             " and id < coalesce(%(before)s::bigint, 9223372036854775807)"
@@ -99,7 +102,10 @@ class Selection:
         return Statement(query, self.params, scalar)
 
     def tables(self, change: Change) -> list[Table]:
-        """Live jobs first, or one that is revived from history would be met twice."""
+        """Return the tables that the change must visit.
+
+        Live jobs come first. Otherwise a job that is revived from history would be changed twice.
+        """
         states = set(self.params.get("state", STATES))
         live: list[Table] = ["live_jobs"] if states - set(ENDED) else []
         return [*live, "finished_jobs"] if states & set(ENDED) and change != "cancel" else live
@@ -107,9 +113,13 @@ class Selection:
     def change(
         self, change: Change, table: Table, after: int, starting_point: StartingPoint, notify: bool
     ) -> Statement[ChangedBatch]:
-        """One batch. Locking checks the filter again, so a job that has moved on is left alone."""
+        """Changes one batch of the matching jobs.
+
+        Locking a row checks the filter again, so a job that no longer matches is left alone.
+        """
         if table == "finished_jobs":
-            # Not those that the pass over live jobs hurried, and that have ended since.
+            # Skip jobs that ended after the change began, such as jobs that the pass over live jobs
+            # made due.
             where = f"{self.where('state')} and finished_at <= %(time)s"
         else:
             successors = _SUCCESSOR if change == "cancel" else "false"
@@ -131,7 +141,7 @@ class Selection:
         )
 
     def where(self, state: str) -> str:
-        """The condition, given the expression for a job's state. It needs `params`."""
+        """Return the SQL condition, given the expression for a job's state. It needs `params`."""
         conditions = [_CONDITIONS[part].replace("{state}", state) for part in self.params]
         return " and ".join(conditions) or "true"
 

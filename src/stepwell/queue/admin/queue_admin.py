@@ -1,4 +1,4 @@
-"""Queues as operators see and steer them. Nodes read the settings in every exchange."""
+"""Reading and changing queues' settings. Nodes read the settings in every exchange."""
 
 import json
 from collections.abc import Mapping
@@ -17,18 +17,18 @@ class QueueInfo:
     name: str
     paused: bool
     limit: int | None
-    """Per node, if `scale` has set one."""
+    """How many jobs each node may run at once, if `scale` has set a limit."""
     nodes: int
     slots: int
-    """How many jobs those nodes together run at once."""
+    """How many jobs the queue's nodes can run at once, in total."""
     counts: dict[State, int]
-    """Of ended jobs, those still in history."""
+    """The number of jobs in each state. Ended jobs count only while they are in history."""
     oldest_wait: float | None
     """For how many seconds the oldest available job has been due."""
     limits: Limits
-    """Those in force across all nodes."""
+    """The limits that are in force across all nodes."""
     overridden: tuple[str, ...]
-    """Which of them `set_limits` has set or lifted."""
+    """The names of the limits that `set_limits` has set or removed."""
 
 
 def set_paused(queue: str, paused: bool, notify: bool) -> Statement[None]:
@@ -56,7 +56,11 @@ def limits_of(queue: str) -> Statement[Limits]:
 
 
 def describe(counted: bool = True) -> Statement[list[QueueInfo]]:
-    """Unless `counted`, it reads no job, and leaves out queues that have only jobs."""
+    """Describes every queue.
+
+    If `counted` is false, it reads no jobs, and so leaves out queues that have jobs but no node or
+    setting.
+    """
     return Statement(
         """
         with counted as (

@@ -12,11 +12,12 @@ from stepwell.queue.db.statement import Rows, Statement, nothing
 from stepwell.queue.jobs.new_job import NewJob
 
 Missed = Literal["skip", "latest", "backfill"]
+"""Which ticks get a job after a time when no node ran: none, the latest, or the last few."""
 
 
 @dataclass(frozen=True)
 class CronEntry:
-    """As `App.cron` declares it."""
+    """A cron entry as `App.cron` declares it."""
 
     name: str
     schedule: Schedule
@@ -25,10 +26,10 @@ class CronEntry:
     backfill: int
     tolerance: float
     former_names: Sequence[str] = ()
-    """Its worker's aliases, if it is named after its worker."""
+    """The worker's aliases, if the entry is named after its worker."""
 
     def to_fire(self, due: Sequence[datetime], now: datetime) -> Sequence[datetime]:
-        """Which of the latest ticks that are due get a job."""
+        """Return the ticks in `due` that get a job."""
         if self.missed == "skip" and (now - due[-1]).total_seconds() > self.tolerance:
             return []
         return due
@@ -44,7 +45,7 @@ class StoredCronEntry:
 
 
 def read(names: list[str]) -> Statement[tuple[datetime, dict[str, StoredCronEntry]]]:
-    """The database's time, and those of the entries that are stored."""
+    """Returns the database's time, and the stored entries that have these names."""
     return Statement(
         """
         select now, name, expression, zone, next_at, last_at,
@@ -57,7 +58,10 @@ def read(names: list[str]) -> Statement[tuple[datetime, dict[str, StoredCronEntr
 
 
 def declare(name: str, schedule: Schedule, next_at: datetime, node: int) -> Statement[None]:
-    """Keeps the stored next time unless the schedule has changed, so deploys miss no tick."""
+    """Stores an entry.
+
+    The stored next time is kept unless the schedule has changed, so that a deploy misses no tick.
+    """
     return Statement(
         """
         insert into {schema}.cron_entries as entry (name, expression, zone, next_at, node)
@@ -80,7 +84,7 @@ def fire(
     notify: bool,
     specs: Sequence[Mapping[str, Any]],
 ) -> Statement[list[int]]:
-    """The new jobs' ids: none, if another node was first."""
+    """Enqueues the ticks' jobs and returns their ids, or no ids if another node fired first."""
     as_read = {"name": name, **vars(stored.schedule), "next_at": stored.next_at}
     return Statement(
         "select {schema}.fire_cron(%(read)s, %(last_at)s, %(next_at)s, %(jobs)s, %(notify)s)",
@@ -96,7 +100,7 @@ def fire(
 
 
 def forget_abandoned() -> Statement[None]:
-    """An entry that stays overdue while nodes run is one that none of them declares."""
+    """Deletes entries that stay overdue while nodes run, since no node declares them."""
     return Statement(
         """
         delete from {schema}.cron_entries
@@ -121,5 +125,5 @@ def _read_entries(rows: Rows) -> tuple[datetime, dict[str, StoredCronEntry]]:
 
 
 def _utc(moment: datetime) -> datetime:
-    # Python compares two times in one zone by their wall clocks.
+    # Python compares two times in the same zone by wall clock, which is wrong when clocks change.
     return moment.astimezone(UTC)

@@ -22,7 +22,10 @@ _NICKNAMES = {
 
 @dataclass(frozen=True)
 class Schedule:
-    """Five fields, or six with seconds first, read in an IANA time zone. Ticks are in UTC."""
+    """A cron expression of five fields, or six with seconds first, read in an IANA time zone.
+
+    Ticks are returned in UTC.
+    """
 
     expression: str
     zone: str
@@ -45,8 +48,8 @@ class Schedule:
         return next(self._ticks_after(moment))
 
     def latest(self, count: int, since: datetime, until: datetime) -> list[datetime]:
-        """The last `count` ticks from `since`, itself a tick, to `until`."""
-        # Starting a little further back than needed keeps a long outage cheap.
+        """Return the last `count` ticks from `since` to `until`. `since` must be a tick."""
+        # Walk back from `until` only a little further than needed, so that a long outage is cheap.
         back = (tick.astimezone(UTC) for tick in self._simulate(until, reverse=True))
         start = next(islice(takewhile(lambda tick: tick > since, back), count, None), since)
         ticks = takewhile(

@@ -1,1 +1,1 @@
-"""Jobs that wait for other jobs or for the outside: workflows, sequences and signals."""
+"""Jobs that wait for other jobs or for outside events: workflows, sequences and signals."""

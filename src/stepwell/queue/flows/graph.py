@@ -14,23 +14,31 @@ MAX_DEPENDENCIES = 500_000
 MAX_ARGUMENT_BYTES = 64 * 2**20
 
 IfFailed = Literal["cancel", "run"]
+"""Whether to cancel a job or run it anyway if a job that it depends on does not complete."""
 
 
 class Graph(NamedTuple):
-    """A workflow that has been checked. Each job's `ties` are as the database's `enlist` reads."""
+    """A validated workflow.
+
+    `graph_fields` has each job's name and dependencies, as the SQL function `add_to_workflow` reads
+    them.
+    """
 
     name: str
     jobs: list[NewJob]
-    ties: list[dict[str, Any]]
+    graph_fields: list[dict[str, Any]]
 
     def wire(self, specs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """`specs` are those of its jobs, as middleware and encryption have left them."""
+        """Return the workflow in the form that the database reads.
+
+        `specs` are the specs of `jobs`, after middleware and encryption have been applied.
+        """
         if (size := sum(len(spec["args"]) for spec in specs)) > MAX_ARGUMENT_BYTES:
             raise InvalidInput(
                 f'the arguments in workflow "{self.name}" take {size:,} bytes, past the limit of '
                 f"{MAX_ARGUMENT_BYTES:,}: have a job add the rest with Grow"
             )
-        jobs = [{**spec, **ties} for spec, ties in zip(specs, self.ties, strict=True)]
+        jobs = [{**spec, **more} for spec, more in zip(specs, self.graph_fields, strict=True)]
         for job in jobs:
             if "unique" in job:
                 raise InvalidInput(
@@ -55,7 +63,7 @@ class Workflow:
     """A graph of jobs, to be enqueued all at once by `app.workflows.enqueue`.
 
     Args:
-        name: What listings call it. It need not be unique.
+        name: The name that listings show. It need not be unique.
         on_success: A job that runs once all the others have completed.
         on_end: A job that runs once all the others have ended, in whatever way.
     """
@@ -80,10 +88,11 @@ class Workflow:
         after: str | Iterable[str] = (),
         if_failed: IfFailed = "cancel",
     ) -> None:
-        """Add a job that starts once those named in `after` have ended; they may be added later.
+        """Add a job that starts once the jobs named in `after` have ended.
 
-        If one of them is cancelled or discarded, `if_failed` says whether to `cancel` this job or
-        to `run` it all the same. A job that no other names needs no name.
+        The jobs in `after` may be added later. If one of them is cancelled or discarded,
+        `if_failed` says whether to `cancel` this job or to `run` it anyway. `name` may be None if
+        no other job refers to this job.
         """
         if len(self._added) == MAX_JOBS:
             raise InvalidInput(
@@ -108,18 +117,18 @@ class Workflow:
         ]
         needs += [everyone] * len(self._callbacks)
         members = self._added + self._callbacks
-        ties: list[dict[str, Any]] = [
+        graph_fields: list[dict[str, Any]] = [
             {"name": member.name, "feeds": [], "needs_success": member.if_failed == "cancel"}
             for member in members
         ]
         for position, needed in enumerate(needs):
             if needed:
-                ties[position]["waiting_for"] = len(needed)
+                graph_fields[position]["waiting_for"] = len(needed)
             if position not in everyone:
-                ties[position]["callback"] = True
+                graph_fields[position]["callback"] = True
             for need in needed:
-                ties[need]["feeds"].append(position)
-        return Graph(self.name, [member.job for member in members], ties)
+                graph_fields[need]["feeds"].append(position)
+        return Graph(self.name, [member.job for member in members], graph_fields)
 
     def _refuse_bad_edges(self) -> None:
         if (edges := sum(len(added.after) for added in self._added)) > MAX_DEPENDENCIES:
@@ -162,7 +171,8 @@ class Batch(Workflow):
 class Grow(Next):
     """Complete this job with `result`, and add the jobs of `more` to its workflow in that commit.
 
-    Whatever waits for this job then waits for them too. A job that is in no workflow starts one.
+    Whatever waits for this job then waits for the new jobs too. If this job is in no workflow, a
+    new workflow is started.
     """
 
     __slots__ = ("graph",)

@@ -1,4 +1,4 @@
-"""The statements that find the sequences that an ended job holds up, and let them go on."""
+"""The statements that find sequences that an ended job blocks, and that resume them."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from stepwell.queue.db.statement import Statement, scalar
 
 @dataclass(frozen=True, slots=True)
 class HaltedSequence:
-    """A sequence that the discarded job `job_id` holds up, with `waiting` jobs behind it."""
+    """A sequence that the discarded job `job_id` has halted, with `waiting` jobs behind it."""
 
     key: str
     job_id: int
@@ -42,7 +42,7 @@ def resume(key: str, notify: bool) -> Statement[bool]:
 
 
 def stopping(node_id: int) -> Statement[set[int]]:
-    """The cancelled jobs that keep their turns for this node, or for one that is gone."""
+    """Returns the cancelled heads that were running on this node, or on a node that is gone."""
     return Statement(
         "select {schema}.stopping_heads(%(node)s)", {"node": node_id}, lambda rows: set(rows[0][0])
     )

@@ -37,7 +37,10 @@ def send(
 
 
 def ask(claim: Claim, name: str, timeout: checks.Duration) -> Statement[Signal | Wait | None]:
-    """None if the claim no longer holds."""
+    """Returns the `Signal` if it was sent or has timed out, and a `Wait` if it is pending.
+
+    Returns None if the claim no longer holds.
+    """
 
     def read(rows: Rows) -> Signal | Wait | None:
         if not rows:

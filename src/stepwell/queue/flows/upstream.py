@@ -1,4 +1,4 @@
-"""What a job can read of the others in its workflow."""
+"""What a job can read about the other jobs in its workflow."""
 
 import json
 from dataclasses import dataclass
@@ -35,7 +35,8 @@ def _read(
     job_id: int, name: str | None, after: int, keyring: Keyring | None
 ) -> Statement[list[Upstream]]:
     def opened(result: str | None) -> Any:
-        # Only an encrypted job has a keyring: a plain one would copy the secret into its own row.
+        # Only an encrypted job is given a keyring. An unencrypted job could copy the decrypted
+        # result into its own row.
         value = json.loads(result or "null")
         return keyring.reveal(value) if keyring else value
 

@@ -1,4 +1,4 @@
-"""The statements that enqueue, read and steer whole workflows."""
+"""The statements that enqueue, read, cancel and retry whole workflows."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -13,11 +13,12 @@ from stepwell.queue.flows.graph import Graph, IfFailed
 from stepwell.queue.jobs.states import State
 
 WorkflowState = Literal["running", "completed", "cancelled", "discarded"]
+"""A workflow's state: `running` until all its jobs have ended, then the worst of their states."""
 
 
 @dataclass(frozen=True, slots=True)
 class WorkflowRef:
-    """An enqueued workflow. `job_ids` are in the order of adding, and the callbacks' come last."""
+    """An enqueued workflow. `job_ids` lists the jobs in the order added, then the callbacks."""
 
     id: int
     job_ids: list[int]
@@ -25,7 +26,11 @@ class WorkflowRef:
 
 @dataclass(frozen=True)
 class WorkflowInfo:
-    """A workflow is `running` while any of its jobs lives, and then takes their worst ending."""
+    """A workflow as it stood when it was read.
+
+    Its `state` is `running` until all its jobs have ended. It is then `discarded` if any job was
+    discarded, otherwise `cancelled` if any job was cancelled, and otherwise `completed`.
+    """
 
     id: int
     name: str
@@ -37,7 +42,7 @@ class WorkflowInfo:
 
 @dataclass(frozen=True)
 class WorkflowJob:
-    """A job as its workflow sees it. `needs` are the ids of the jobs that it runs after."""
+    """A job and its place in a workflow. `needs` has the ids of the jobs that it runs after."""
 
     id: int
     name: str | None
@@ -86,7 +91,7 @@ def page(limit: int, before: int | None, state: str | None) -> Statement[list[Wo
 
 
 def ended(workflow_ids: list[int]) -> Statement[dict[int, None]]:
-    """Those that are not running, whether they have finished or do not exist."""
+    """Returns the ids of the workflows that have finished or do not exist."""
     return Statement(
         """
         select unnest(%(ids)s::bigint[]) except
@@ -110,7 +115,7 @@ def members(workflow_id: int, limit: int, after: int) -> Statement[list[Workflow
 
 
 def change(how: Literal["cancel", "retry"], workflow_id: int, notify: bool) -> Statement[int]:
-    """Gives how many jobs it changed."""
+    """Cancels or retries a workflow, and returns how many jobs it changed."""
     return Statement(
         f"select {{schema}}.{how}_workflow(%(id)s, %(notify)s)",
         {"id": workflow_id, "notify": notify},

@@ -1,4 +1,4 @@
-"""A function's parameters as a schema, which checks arguments going in and coming out."""
+"""A function's parameters as a schema, which validates arguments when they are stored and read."""
 
 import inspect
 import json
@@ -66,7 +66,7 @@ class Arguments:
                 json_text.encode(value, f'{self._name}: argument "{name}"')
             raise
         if not flat:
-            self.decode(text)  # Not every value comes back from JSON: refuse it now, not later.
+            self.decode(text)  # Refuse now a value that could not be read back from JSON later.
         return text
 
     def check(self) -> None:
@@ -126,7 +126,10 @@ class Arguments:
 
 
 def read_back(adapter: TypeAdapter[T], text: str) -> T:
-    """Fields are stored by name, while a model or SQL may give their aliases."""
+    """Validate JSON text, accepting each field by its name or by its alias.
+
+    Stepwell stores fields by name, but a model or an SQL caller may give their aliases.
+    """
     validator = adapter.validator
     try:
         value: T = validator.validate_json(text, by_name=True)
@@ -142,7 +145,10 @@ def read_back(adapter: TypeAdapter[T], text: str) -> T:
 
 
 def resolve_annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
-    """One parameter's type. The others may be importable only while type checking."""
+    """Resolve the type of one parameter only.
+
+    The other parameters' types may be importable only while type checking.
+    """
     if parameter.annotation is parameter.empty:
         return Any
     module = sys.modules.get(function.__module__)

@@ -27,7 +27,7 @@ class JobError:
 
 @dataclass(frozen=True)
 class Ended:
-    """What a follow-up worker is told of the job that did not complete."""
+    """The cancelled or discarded job that a follow-up worker receives as its `ended` argument."""
 
     id: int
     worker: str

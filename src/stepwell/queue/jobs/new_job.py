@@ -18,7 +18,9 @@ MAX_META_BYTES = 2**14
 class FollowUp(Protocol):
     """A worker that takes one argument, `ended: Ended`."""
 
-    def as_follow_up(self) -> Mapping[str, Any]: ...
+    def as_follow_up(self) -> Mapping[str, Any]:
+        """Return the worker's name and default options, which are stored for the follow-up."""
+        ...
 
 
 class CommonOptions(TypedDict, total=False):
@@ -34,9 +36,9 @@ class CommonOptions(TypedDict, total=False):
         tags: Names to find the job by.
         meta: A small JSON object that travels with the job, for middleware to use.
         trace: `link` starts a new trace with a link back; `continue` stays in the enqueuer's.
-        partition: Whose share of the queue's limits the job uses: a tenant, say.
-        weight: What each attempt takes from the queue's rate limit; 1 by default.
-        sequence: A key. Jobs with the same one run one at a time, in the order of enqueueing.
+        partition: The group, such as a tenant, whose share of the queue's limits the job uses.
+        weight: How much each attempt takes from the queue's rate limit; 1 by default.
+        sequence: A key. Jobs with the same key run one at a time, in the order of enqueueing.
         sequence_failure: Whether the sequence is to `continue` (the default) or `halt` if this
             job is discarded.
     """
@@ -57,10 +59,12 @@ class CommonOptions(TypedDict, total=False):
 
 
 class Options(CommonOptions, total=False):
-    """What a worker sets for all its jobs, and `.options()` for one: `CommonOptions`, and these.
+    """A job's options: all of `CommonOptions`, plus the two below.
+
+    A worker sets options for all its jobs, and `.options()` sets them for one job.
 
     Attributes:
-        unique: A key, True for the worker and all its arguments, or a `Unique`.
+        unique: A key, a `Unique`, or True to use the worker and all its arguments as the key.
         follow_up: A worker that is enqueued if the job is cancelled or discarded.
     """
 
@@ -70,10 +74,13 @@ class Options(CommonOptions, total=False):
 
 @dataclass(frozen=True, slots=True)
 class NewJob:
-    """A request to run a worker, from its `.new()`. Immutable, so it can be enqueued again."""
+    """A job that is not enqueued yet, made by a worker's `.new()`.
+
+    It is immutable, so it can be enqueued more than once.
+    """
 
     spec: Mapping[str, Any]
-    """As the database's `insert_jobs` reads it."""
+    """The job in the form that the SQL function `insert_jobs` reads."""
     parameters: Collection[str] | None = field(default=None, compare=False, repr=False)
     """The names of its worker's arguments, if they are known."""
 
@@ -81,7 +88,10 @@ class NewJob:
     def named(
         cls, worker: str, args: Mapping[str, Any] | None = None, /, **options: Unpack[Options]
     ) -> "NewJob":
-        """A job for a worker that this program does not import. Its node checks the arguments."""
+        """Make a job for a worker that this program does not import.
+
+        The arguments are validated only by the node that runs the job.
+        """
         checks.name("a worker's name", worker)
         if not isinstance(args, Mapping | None):
             raise InvalidInput(f"{worker}: arguments must be an object, not {type(args).__name__}")
@@ -90,10 +100,12 @@ class NewJob:
 
     @property
     def worker(self) -> str:
+        """The name of the worker that will run the job."""
         return str(self.spec["worker"])
 
     @property
     def queue(self) -> str:
+        """The name of the job's queue, which is `default` unless an option sets it."""
         return str(self.spec.get("queue", DEFAULT_QUEUE))
 
     @property
@@ -103,14 +115,16 @@ class NewJob:
 
     @property
     def tags(self) -> list[str]:
+        """A copy of the job's tags. To change them, use `.options(tags=...)`."""
         return list(self.spec.get("tags", ()))
 
     @property
     def meta(self) -> dict[str, Any]:
+        """A copy of the job's metadata. To change it, use `.options(meta=...)`."""
         return dict(json.loads(self.spec.get("meta", "{}")))
 
     def options(self, **options: Unpack[Options]) -> "NewJob":
-        """A copy with these options."""
+        """Return a copy of the job with these options changed."""
         return NewJob(apply_options(self.spec, options, self.parameters), self.parameters)
 
 

@@ -10,7 +10,7 @@ from stepwell.queue.jobs.new_job import NewJob, require_job
 
 @dataclass(frozen=True, slots=True)
 class Snooze:
-    """Run this job again after `delay`. It spends no attempt."""
+    """Run this job again after `delay`. A snooze does not use up an attempt."""
 
     delay: checks.Duration
 
@@ -20,7 +20,10 @@ class Snooze:
 
 @dataclass(frozen=True, slots=True)
 class Wait(Snooze):
-    """A snooze that ends as soon as `signal` has been sent. `job.signal()` gives one."""
+    """A snooze that ends as soon as `signal` is sent.
+
+    `job.signal()` returns a `Wait` while the signal is pending, for the worker to return.
+    """
 
     signal: str = field(kw_only=True)
 

@@ -12,6 +12,7 @@ State = Literal[
     "cancelled",
     "discarded",
 ]
+"""The state of a job. A job that is `completed`, `cancelled` or `discarded` has ended."""
 
 STATES: tuple[State, ...] = get_args(State)
 UNSTARTED: tuple[State, ...] = ("scheduled", "available", "retryable", "waiting")

@@ -13,16 +13,17 @@ MAX_KEY_LENGTH = 4096
 
 @dataclass(frozen=True)
 class Unique:
-    """Makes a job a duplicate while another one holds the same key.
+    """Makes a job a duplicate while another job holds the same key.
 
     Attributes:
-        key: Shared by all workers. Without it, the key is the worker's name and its arguments.
-        args: The arguments that count; all by default.
+        key: An explicit key, which is shared by all workers. By default the key is the worker's
+            name and the job's arguments.
+        args: The names of the arguments that make up the key; all by default.
         period: The key is held for this long at most, from when its job was enqueued.
-        states: In which states a job holds its key. By default until it ends; with a `period`,
-            also once it has completed; when debouncing or throttling, until it starts.
-            Once a newer job has taken the key it keeps it, even if the older one is retried;
-            then both run.
+        states: The states in which a job holds its key. By default a job holds it until the job
+            ends. With a `period`, a completed job holds it too. When debouncing or throttling, a
+            job holds it until the job starts. A newer job that has taken the key keeps it even
+            if the older job is retried, and then both jobs run.
         on_conflict: `ignore` drops the new job. `debounce` gives the waiting job the new one's
             arguments and run time, and `throttle` only its arguments. Neither changes a job of
             another worker.
@@ -39,6 +40,7 @@ class Unique:
         self.to_json()
 
     def to_json(self) -> dict[str, Any]:
+        """Return the rule as the database reads it. Raises `InvalidInput` if it is invalid."""
         conflict = checks.one_of(
             "on_conflict", self.on_conflict, ("ignore", "debounce", "throttle")
         )

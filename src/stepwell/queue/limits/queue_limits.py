@@ -12,7 +12,7 @@ from stepwell.queue.limits.rates import Rate
 
 
 class LimitChanges(TypedDict, total=False):
-    """Some of `Limits`. None lifts one."""
+    """Changes to some of a queue's `Limits`. A value of None removes that limit."""
 
     global_limit: int | None
     rate: Rate | None
@@ -25,12 +25,12 @@ NAMES = tuple(LimitChanges.__annotations__)
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """What holds a queue back across all nodes.
+    """The limits on a queue that hold across all nodes.
 
     Attributes:
-        global_limit: How many of its jobs run at once.
+        global_limit: How many of the queue's jobs may run at once.
         rate: How much weight may start in a period. A job weighs 1 unless it says otherwise.
-        partition_limit: How many jobs of any one partition run at once.
+        partition_limit: How many jobs of any one partition may run at once.
         partition_rate: How much weight each partition may start in a period.
     """
 
@@ -43,12 +43,13 @@ class Limits:
         self.stored()
 
     def stored(self) -> dict[str, Any]:
-        """Those that are set, as the database keeps them."""
+        """Return the limits that are set, in the form that the database stores."""
         values = {name: getattr(self, name) for name in NAMES}
         return encode({name: value for name, value in values.items() if value is not None})
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
+        """Build `Limits` from the form that `stored()` returns. Unknown names are ignored."""
         values: dict[str, Any] = {
             name: Rate(value["amount"], value["per"] / 1e6) if isinstance(value, dict) else value
             for name, value in stored.items()
@@ -72,7 +73,10 @@ def _encode(name: str, value: object) -> object:
 
 
 def correct_weight(claim: Claim, weight: int, notify: bool) -> Statement[bool]:
-    """Replaces the claim's weight in its queue's rates. False if the claim no longer holds."""
+    """Replaces the weight that the claim was charged in its queue's rates.
+
+    Returns False if the claim no longer holds.
+    """
     change = checks.integer("a weight", weight, 0) - claim.weight
     return Statement(
         "select {schema}.correct_weight(%(id)s, %(token)s, %(change)s, %(notify)s)",
@@ -82,12 +86,12 @@ def correct_weight(claim: Claim, weight: int, notify: bool) -> Statement[bool]:
 
 
 def review() -> Statement[None]:
-    """Drops the shares and the declarations of nodes that have gone."""
+    """Drops the shares and the declared limits of nodes that are no longer registered."""
     return Statement("select {schema}.review_all_limits()", {}, nothing)
 
 
 def prune_tallies(limit: int, held: int) -> Statement[int]:
-    """`held` is how many transactions back the horizon is."""
+    """Deletes expired tallies. `held` is how many transactions the vacuum horizon lags by."""
     return Statement(
         "select {schema}.prune_tallies(%(limit)s, %(held)s)", {"limit": limit, "held": held}, scalar
     )

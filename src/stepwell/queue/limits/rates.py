@@ -1,4 +1,4 @@
-"""Rates, and the statements that spend from a named one."""
+"""Rates, and the statements that spend from a named rate."""
 
 import json
 import re
@@ -32,14 +32,14 @@ class Rate:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From "100/60s", "100/m" or "5000/1d"."""
+        """Parse a rate that is written like "100/60s", "100/m" or "5000/1d"."""
         if not (match := _WRITTEN.fullmatch(text)):
             raise InvalidInput(f"a rate is written like 100/60s or 100/m, not {text[:60]!r}")
         return cls(int(match[1]), per=float(match[2] or 1) * checks.UNIT_SECONDS[match[3]])
 
     @property
     def stored(self) -> dict[str, int]:
-        """As the database's type `rate` has it."""
+        """The rate in the form of the SQL type `rate`, with the period in microseconds."""
         return {"amount": self.amount, "per": round(self.per * 1e6)}
 
     def __str__(self) -> str:
@@ -48,7 +48,7 @@ class Rate:
 
 @dataclass(frozen=True)
 class Cost:
-    """A weight to take from the rate of this name. Give one name the same period everywhere."""
+    """A weight to take from the rate called `name`. Use the same period for a name everywhere."""
 
     name: str
     rate: Rate
@@ -62,7 +62,10 @@ class Cost:
 
 
 def take(costs: Sequence[Cost]) -> Statement[tuple[int, float]]:
-    """The database's time, and the seconds to wait: 0 if all the costs were taken."""
+    """Takes all of the costs or none of them.
+
+    Returns the database's time and the seconds to wait. The wait is 0 if the costs were taken.
+    """
     by_name = {cost.name: {**cost.rate.stored, "weight": cost.weight} for cost in costs}
     if len(by_name) < len(costs):
         raise InvalidInput("two costs name the same rate: add their weights up")
