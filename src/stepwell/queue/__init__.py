@@ -1,1 +1,1 @@
-"""Jobs in PostgreSQL: their types, and the statements that move them. Starts no task."""
+"""Jobs in PostgreSQL: their types and the statements that change them. Nothing here runs tasks."""

@@ -13,7 +13,7 @@ from stepwell.errors import InvalidInput
 MAX_VALUE_BYTES = 16 * 2**20
 
 _MASK = '"**********"'
-_SHORT = 4096  # Too short for an integer that Python would refuse to read back.
+_SHORT = 4096  # JSON this short cannot hold an integer too long for Python to read back.
 
 
 def _plain(value: object) -> Any:
@@ -40,10 +40,10 @@ _encoder = json.JSONEncoder(
 
 
 def dumps(value: object) -> str:
-    """Write JSON that a `json` column takes and gives back whole, NUL and surrogates included."""
+    """Write JSON that a `json` column stores without loss, including NUL and lone surrogates."""
     try:
         text = _encoder.encode(value)
-    except TypeError:  # A key such as a UUID, which only pydantic can write.
+    except TypeError:  # Only pydantic can write a dict key such as a UUID.
         text = _encoder.encode(_plain(value))
     if _MASK in text and _holds_secret(value):
         raise ValueError("a secret would be stored as asterisks; pass its name instead")
@@ -63,22 +63,26 @@ def encode(value: object, what: str, limit: int = MAX_VALUE_BYTES) -> str:
 
 
 def encode_quickly(value: object, what: str) -> str:
-    """`encode`, several times as fast for a short value, but not for keys or comparisons.
+    """Like `encode`, but several times as fast for a short value.
 
-    What JSON has no form for, such as a set, may be written another way.
+    Do not use the result in keys or comparisons: a value that JSON has no form for, such as a set,
+    may be written differently.
     """
     try:
         text = to_json(value, by_alias=False, round_trip=True).decode()
     except ValueError:
         return encode(value, what)
-    # pydantic writes these, where `encode` may have to refuse.
+    # pydantic accepts huge integers, NaN, infinity and secrets, which `encode` may have to refuse.
     if len(text) > _SHORT or "NaN" in text or "Infinity" in text or _MASK in text:
         return encode(value, what)
     return text
 
 
 def clean(text: str, limit: int) -> str:
-    """Fit text for a `text` or `jsonb` column: spell out odd characters, and cut the middle."""
+    """Make text safe for a `text` or `jsonb` column.
+
+    NUL and lone surrogates are escaped. Text longer than `limit` has its middle cut out.
+    """
     if len(text) > limit:
         half = limit // 2
         text = f"{text[:half]} [... {len(text) - 2 * half:,} characters cut ...] {text[-half:]}"

@@ -8,7 +8,7 @@ from stepwell.queue.limits.queue_limits import Limits
 
 
 def application_name(node_id: int) -> str:
-    """By this the rescuer finds a frozen node's sessions."""
+    """The `application_name` by which the rescuer finds a frozen node's sessions."""
     return f"stepwell node {node_id}"
 
 
@@ -41,7 +41,7 @@ def register(
 
 
 def beat(node_id: int) -> Statement[bool]:
-    """Renews the lease. False once the rescuer has ended the registration."""
+    """Renews the node's lease. Returns False if the rescuer has ended the registration."""
     return Statement(
         """
         update {schema}.nodes node
@@ -66,12 +66,12 @@ def elect(node_id: int, lease: float) -> Statement[bool]:
 
 
 def expire(leader_id: int) -> Statement[list[str]]:
-    """Ends the registrations that have run out, and gives their nodes' names."""
+    """Ends the registrations whose lease has expired, and returns the names of their nodes."""
     return Statement("select {schema}.expire_nodes(%(id)s)", {"id": leader_id}, column)
 
 
 def serving(worker: str, queue: str) -> Statement[bool]:
-    """Whether a registered node has this very worker, and serves the queue."""
+    """Whether a registered node serves the queue and has this worker by its exact name."""
     return Statement(
         "select 1 from {schema}.nodes where %(worker)s = any(workers) and queues ? %(queue)s",
         {"worker": worker, "queue": queue},

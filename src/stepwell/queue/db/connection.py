@@ -21,8 +21,8 @@ Connection = psycopg.AsyncConnection[Any]
 DEADLINE = 30.0
 _SECONDS_TO_SET_UP = 5
 
-# The hot statements are functions, whose plans the server keeps anyway. Preparing nothing
-# lets every connection go through a transaction pooler.
+# The hot statements call SQL functions, whose plans the server caches anyway. With no prepared
+# statements, every connection can go through a transaction pooler.
 CONNECT_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
 
 _DEFAULTS = {
@@ -35,7 +35,7 @@ _DEFAULTS = {
 
 
 def conninfo_of(url: str, what: str = "database") -> str:
-    """Check a URL and add stepwell's defaults. No error repeats it, since it holds a password."""
+    """Check a URL and add stepwell's defaults. Errors omit the URL, which may hold a password."""
     # SQLAlchemy's URLs name a driver, and applications share DATABASE_URL with it.
     url = re.sub(r"^postgres(ql)?\+\w+://", "postgresql://", url.strip())
     try:
@@ -89,12 +89,12 @@ async def execute(conn: Connection, schema: Schema, statement: Statement[T], sec
     with Deadline(conn, seconds):
         if conn.isolation_level is None:
             return await execute_on(conn, schema, statement)
-        async with conn.transaction():  # Behind a pooler, only BEGIN can name the level.
+        async with conn.transaction():  # Behind a pooler, only BEGIN can set the isolation level.
             return await execute_on(conn, schema, statement)
 
 
 async def execute_on(conn: Connection, schema: Schema, statement: Statement[T]) -> T:
-    # A cursor of our own, whatever factories the connection's owner has chosen.
+    # Make the cursor here, so that the factories that the connection's owner has set do not apply.
     cursor = psycopg.AsyncCursor(conn, row_factory=psycopg.rows.tuple_row)
     await cursor.execute(schema.render(statement).encode(), statement.params, prepare=False)
     return statement.read(await cursor.fetchall() if _has_rows(cursor, statement) else [])
@@ -118,13 +118,16 @@ def execute_on_sync(conn: psycopg.Connection[Any], schema: Schema, statement: St
 def _has_rows(
     cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any], statement: Statement[Any]
 ) -> bool:
-    # In a pipeline nothing has arrived until it is fetched.
+    # In pipeline mode no result arrives before the fetch, so the cursor cannot say if it has rows.
     piped = cursor.connection.pgconn.pipeline_status
     return statement.read is not nothing if piped else cursor.rownumber is not None
 
 
 class Deadline:
-    """Cuts the connection when time is up. Cancelling would wait on a server that may be gone."""
+    """Aborts the connection when time is up.
+
+    Cancelling the query instead would wait for a server that may be gone.
+    """
 
     def __init__(self, conn: psycopg.BaseConnection[Any], seconds: float) -> None:
         self._conn = conn
@@ -151,12 +154,15 @@ class Deadline:
 
 def abort(conn: psycopg.BaseConnection[Any]) -> None:
     """Break a connection that a task or thread may be using, which then gets an error."""
-    with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(conn.fileno())) as twin:
-        twin.shutdown(socket.SHUT_RDWR)
+    with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(conn.fileno())) as copy:
+        copy.shutdown(socket.SHUT_RDWR)
 
 
 def has_input(conn: psycopg.BaseConnection[Any]) -> bool:
-    """On an idle connection, input is the server's goodbye. Looking costs no round trip."""
+    """Whether the connection is closed or has unread input. The check costs no round trip.
+
+    On an idle connection, input means that the server is closing the connection.
+    """
     if conn.closed:
         return True
     poller = select.poll()
@@ -166,11 +172,13 @@ def has_input(conn: psycopg.BaseConnection[Any]) -> bool:
 
 def is_transient(error: BaseException) -> bool:
     """Whether the same statement may well succeed later."""
-    # By class: connection, rollback, resources, operator; then a lock timeout and a standby.
+    # The SQLSTATE classes for connection errors, rollbacks, lack of resources and operator
+    # intervention, and then the codes for a lock timeout and for a write on a standby.
     passing = ("08", "40", "53", "57", "55P03", "25006")
     code = getattr(error, "sqlstate", None) or ""
     if isinstance(error, psycopg.errors.FeatureNotSupported):
-        # A standby refuses to read an unlogged table. Unlike its message, this is never translated.
+        # A standby refuses to read an unlogged table. Match the source function, because the
+        # error's message may be translated.
         return error.diag.source_function == "get_relation_info"
     return isinstance(error, DatabaseUnavailable) or code.startswith(passing)
 

@@ -76,7 +76,7 @@ end"""
 
 
 def definitions() -> list[str]:
-    """Each function and view with the comment above it, in the order of installation."""
+    """Return each function and view with the comment above it, in the order of installation."""
     return [
         definition
         for file in source_files("sql")

@@ -37,7 +37,7 @@ def versions(done: Applied) -> dict[str, int]:
 
 
 def pending(schema: Schema, steps: Sequence[Migration]) -> Routine[list[Migration]]:
-    """The steps that the schema lacks. Raises `SchemaError` if it is too new for those steps."""
+    """Returns the steps that the schema lacks. Raises `SchemaError` if the schema is too new."""
     # Reading a ledger that does not exist would abort the caller's transaction.
     server_version, has_ledger = yield Statement(
         """

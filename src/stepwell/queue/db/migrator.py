@@ -11,7 +11,7 @@ from stepwell.queue.db.migration import Migration
 from stepwell.queue.db.statement import Routine, Schema, Statement, dollar_quoted, nothing
 
 PATIENCE = 60
-"""For how many seconds it tries for its locks, unless it is told otherwise."""
+"""For how many seconds the migrator keeps trying to take its locks, by default."""
 
 _BLOCK = """\
 declare
@@ -49,7 +49,7 @@ begin
     perform set_config('lock_timeout', callers_lock_timeout, true);
 end"""
 
-# A layer never goes down: an older release leaves a newer one's functions as they are.
+# A layer's version never goes down, so an older release leaves a newer release's functions alone.
 _STEP = """\
             if not exists (
                 select from migrations where layer = '{step.layer}' and version >= {step.version}
@@ -61,7 +61,7 @@ _STEP = """\
 
 
 def script(schema: Schema, steps: Sequence[Migration]) -> str:
-    """The statement as text, for a tool that runs SQL."""
+    """Return the migrator's statement as text, for another tool to run."""
     return _block(schema, steps, PATIENCE).replace("{schema}", schema.quoted)
 
 
@@ -71,7 +71,8 @@ def apply(
     """Apply the steps that the schema lacks, and return them."""
     if not (yield from ledger.pending(schema, steps)):
         return []
-    # The block takes this lock too. Taking it first tells which steps are left to this call.
+    # The DO block takes this lock too. Taking it first shows which steps are still missing once any
+    # concurrent migration has finished.
     yield Statement(
         "select 1 from pg_advisory_xact_lock(hashtextextended(%(key)s, 0))",
         {"key": f"stepwell {schema.name}"},

@@ -1,9 +1,10 @@
-"""What stepwell needs of a server session, which a pooler may lend to others afterwards.
+"""The settings that stepwell needs in a server session, which a pooler may later give to others.
 
-Directly, settings are made once. Behind a pooler, two of them go with each transaction instead:
+On a direct connection they are set once. Behind a pooler, two are set in each transaction instead:
 
-- An isolation level would stay on one server connection, and be missing from the rest.
-- A node's name would pass to the next client that has none, which the rescuer would then end.
+- The isolation level, which would otherwise be set on only one of the server connections.
+- A node's `application_name`, which would otherwise pass to the next client that sets none. The
+  rescuer would then end that client's session.
 """
 
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -15,8 +16,9 @@ from psycopg import sql
 
 _NODE_NAME = "stepwell node "
 
-# Each step of a finish needs a snapshot of its own, and psycopg reads only ISO times.
-# A pooler greets its clients with a process id that it has made up. It keeps a datestyle for each.
+# Read committed gives each statement of a finish its own snapshot, and psycopg reads only ISO
+# times. A pooler is recognised by the made-up process id that it reports. It tracks datestyle for
+# each client, so that setting is safe to make once.
 _SET_UP = """
 select pooled, strict,
     case when not starts_with(current_setting('datestyle'), 'ISO')

@@ -11,7 +11,10 @@ class SourceFile(NamedTuple):
 
 
 def source_files(folder: Literal["migrations", "sql"]) -> list[SourceFile]:
-    """The queue's files come first, since every other layer builds on it. Then they go by name."""
+    """Return the SQL files in each layer's `folder`, sorted by layer and then by name.
+
+    The queue's files come first, since every other layer builds on the queue.
+    """
     found = [
         SourceFile(layer.name, file.name.removesuffix(".sql"), file.read_text("utf-8"))
         for layer in files("stepwell").iterdir()

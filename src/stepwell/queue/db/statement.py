@@ -20,7 +20,7 @@ class Statement(Generic[T]):
 
 
 Routine = Generator[Statement[Any], Any, T]
-"""Statements that depend on each other: each one yielded is answered with what it read."""
+"""A generator of statements that depend on each other. It is sent each statement's result."""
 
 
 def scalar(rows: Rows) -> Any:
@@ -36,7 +36,7 @@ def nothing(rows: Rows) -> None:
 
 
 def dollar_quoted(content: str, tag: str, avoiding: str = "") -> str:
-    """`content` as an SQL literal, under a tag that occurs neither in it nor in `avoiding`."""
+    """Quote `content` as an SQL literal, with a tag found in neither `content` nor `avoiding`."""
     while f"${tag}" in content or f"${tag}" in avoiding:
         tag += "_"
     return f"${tag}${content}${tag}$"

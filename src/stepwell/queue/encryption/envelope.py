@@ -7,10 +7,10 @@ from stepwell.queue import json_text
 
 FIELD = "$encrypted"
 HIDDEN = "(encrypted)"
-"""What is shown in place of an encrypted value, and stored as an encrypted error's message."""
+"""The text shown in place of an encrypted value, and stored as an encrypted error's message."""
 
 KEY_ID_PATTERN = r"([0-9a-f]{8})\.gAAAAA"
-"""A key's id and the start of a Fernet token. Python and PostgreSQL read it alike."""
+"""Matches a key's id and the start of a Fernet token, in both Python and PostgreSQL."""
 SEALED = re.compile(KEY_ID_PATTERN + "[A-Za-z0-9_=-]+")
 
 _OPENING = f'{{"{FIELD}":'
@@ -31,7 +31,7 @@ def is_encrypted(value: object) -> TypeGuard[dict[str, Any]]:
 
 
 def sealed_in(text: str) -> str | None:
-    """The content of an envelope that is still JSON text; None for any other value."""
+    """Return the sealed content if the JSON text is an envelope, and otherwise None."""
     if not text.startswith(_OPENING):
         return None
     sealed = text[len(_OPENING) :].strip(' "}')

@@ -1,4 +1,4 @@
-"""The application's encryption keys, and what is done to a job's values with them."""
+"""The application's encryption keys, and encrypting and decrypting a job's values with them."""
 
 import base64
 import hashlib
@@ -25,13 +25,19 @@ _WHERE = f"App(encryption_keys=) or {KEYS_VARIABLE}"
 
 
 class MissingKey(ConfigError):
-    """This process lacks an encryption key. A job that meets this waits, and spends no attempt."""
+    """This process lacks an encryption key.
+
+    A job that meets this error waits, and does not use up an attempt.
+    """
 
 
 class Keyring:
-    """The first key encrypts, and each decrypts. What is not given is read from the environment.
+    """The encryption keys. The first key encrypts, and any of them can decrypt.
 
-    It cannot be written as JSON, so a job that names one cannot be stored without `seal_job`.
+    If the keys or the unique secret are not given, they are read from the environment.
+
+    A keyring cannot be written as JSON, so a job whose spec holds one cannot be stored until
+    `seal_job` has encrypted the job.
     """
 
     def __init__(
@@ -45,7 +51,7 @@ class Keyring:
 
     @contextmanager
     def temporary(self) -> Iterator[None]:
-        """For tests: during the block, a key and a secret of its own stand in for the real ones."""
+        """For tests: replace the keys and the unique secret with random ones inside the block."""
         before = self._keys, self._unique_secret, self._loaded
         self._keys, self._unique_secret, self._loaded = [new_key()], new_key(), None
         try:
@@ -54,7 +60,7 @@ class Keyring:
             self._keys, self._unique_secret, self._loaded = before
 
     def ids(self) -> list[str]:
-        """Raises if a key is malformed."""
+        """Return the ids of the keys. Raises `MissingKey` if a key is malformed."""
         return list(self._ciphers)
 
     def current(self) -> str:
@@ -64,16 +70,16 @@ class Keyring:
         raise MissingKey(f"there is no key to encrypt with: give one in {_WHERE}")
 
     def encrypt(self, text: str) -> str:
-        """JSON text, as an envelope."""
+        """Encrypt JSON text, and return the envelope as JSON text."""
         return envelope.wrap(self.seal(text))
 
     def decrypt(self, text: str) -> str:
-        """The JSON text in an envelope. Any other text is given back as it is."""
+        """Decrypt an envelope to the JSON text that it holds. Other text is returned unchanged."""
         sealed = envelope.sealed_in(text)
         return text if sealed is None else self.unseal(sealed)
 
     def reveal(self, value: Any) -> Any:
-        """As `decrypt`, for a value that has been parsed."""
+        """Like `decrypt`, but for a value that has already been parsed."""
         if envelope.is_encrypted(value):
             return json.loads(self.unseal(value[envelope.FIELD]))
         return value
@@ -98,7 +104,10 @@ class Keyring:
             raise InvalidInput(f"a value under the key {key_id} was altered or damaged") from None
 
     def seal_job(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        """The database would hash a unique key with no secret, so it is given a fingerprint."""
+        """Encrypt a job's arguments, and replace its unique key with a fingerprint.
+
+        Without the fingerprint, the database would hash the unique key with no secret.
+        """
         sealed = {**spec, "args": self.encrypt(spec["args"])}
         del sealed["keyring"]
         if rule := spec.get("unique"):
@@ -107,7 +116,10 @@ class Keyring:
         return sealed
 
     def seal_error(self, error: Mapping[str, str]) -> dict[str, str]:
-        """An error may quote the arguments, so only its type stays readable."""
+        """Encrypt an error's message and traceback, which may quote the arguments.
+
+        Only the error's type stays readable.
+        """
         sealed = self.seal(json_text.dumps([error["message"], error.get("traceback", "")]))
         return {"type": error["type"], "message": envelope.HIDDEN, "traceback": sealed}
 
@@ -118,7 +130,11 @@ class Keyring:
         return {**error, "message": message, "traceback": traceback}
 
     def decrypt_arguments(self, text: str) -> str:
-        """A follow-up's are plain, but the database has copied encrypted values into them."""
+        """Decrypt a job's arguments.
+
+        A follow-up's arguments are not an envelope, but the database has copied the ended job's
+        encrypted arguments and error into them. Those values are decrypted too.
+        """
         if (sealed := envelope.sealed_in(text)) is not None:
             return self.unseal(sealed)
         args = json.loads(text)
@@ -129,7 +145,10 @@ class Keyring:
         return text
 
     def _fingerprint(self, spec: Mapping[str, Any], rule: Mapping[str, Any]) -> str:
-        """Under a secret of its own, since a rotation must not make a duplicate look new."""
+        """Return an HMAC of the job's unique key.
+
+        It uses a separate secret, so that rotating the keys does not make a duplicate look new.
+        """
         secret = self._unique_secret or os.environ.get(SECRET_VARIABLE, "")
         if len(secret) < _SHORTEST_SECRET:
             raise MissingKey(

@@ -1,4 +1,4 @@
-"""The statements that find which keys stored values are under, and that replace those values."""
+"""The statements for key rotation: finding each stored value's key, and replacing the values."""
 
 import json
 from collections.abc import Sequence
@@ -11,7 +11,10 @@ Table = Literal["live_jobs", "finished_jobs", "signals"]
 RowId = int | str
 
 SCANS: list[tuple[list[Table], RowId]] = [(["live_jobs", "finished_jobs"], 0), (["signals"], "")]
-"""Tables that are read in one snapshot, since rows move between them, and where to begin."""
+"""Groups of tables to scan, each with the id to start after.
+
+The tables of a group are read in one snapshot, because rows move between them.
+"""
 
 _PAGE = 1000
 
@@ -20,7 +23,7 @@ class _Layout(NamedTuple):
     id: str
     id_type: str
     columns: dict[str, str]
-    """Those that may hold an encrypted value, at any depth, with their types."""
+    """The columns that may hold an encrypted value, at any depth, with their types."""
 
     @property
     def as_text(self) -> str:
@@ -83,7 +86,10 @@ def read(table: Table, ids: list[RowId]) -> Statement[dict[RowId, Sequence[str |
 
 
 def replace(table: Table, rewrites: Sequence[Rewrite]) -> Statement[int]:
-    """Skips a row that is locked or has changed since it was read, and so waits for no node."""
+    """Stores the rewritten values, and returns how many rows it changed.
+
+    It skips a row that is locked or has changed since it was read, so it never waits for a node.
+    """
     layout = _LAYOUTS[table]
     changes = ", ".join(
         f"{name} = after[{i}]::{kind}" for i, (name, kind) in enumerate(layout.columns.items(), 1)

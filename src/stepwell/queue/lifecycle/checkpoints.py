@@ -16,7 +16,7 @@ def encode(slot: Slot, value: object) -> str:
 
 
 def save(claim: Claim, slot: Slot, encoded: str) -> Statement[bool]:
-    """False if the claim no longer holds."""
+    """Saves the checkpoint or the progress. Returns False if the claim no longer holds."""
     return Statement(
         f"select {{schema}}.save_on_job(%(id)s, %(token)s, p_{slot} => %(value)s)",
         {"id": claim.id, "token": claim.token, "value": encoded},

@@ -1,4 +1,4 @@
-"""Claims: what a node gets for each job, and the statements that look after them."""
+"""Claims: what a node receives for each job, and the statements that find and check claims."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -45,12 +45,12 @@ _DESCRIBED = len(Claim._fields) - Claim._fields.index("id")
 def read_claims(
     token: int, described: Sequence[Sequence[Any]] | None, *, born_claimed: bool = False
 ) -> list[Claim]:
-    # A newer schema may describe more.
+    # A newer schema may return extra fields, which are ignored.
     return [Claim(token, born_claimed, *fields[:_DESCRIBED]) for fields in described or ()]
 
 
 def bulky_values(claim: Claim) -> Statement[tuple[str, str | None] | None]:
-    """The arguments and the checkpoint, or None if the claim no longer holds."""
+    """Returns the arguments and the checkpoint, or None if the claim no longer holds."""
     return Statement(
         "select args, checkpoint from {schema}.bulky_values(%(id)s, %(token)s)",
         {"id": claim.id, "token": claim.token},
@@ -67,7 +67,7 @@ def tokens_of(job_ids: list[int]) -> Statement[dict[int, int | None]]:
 
 
 def claims_of(node_id: int) -> Statement[list[tuple[int, int]]]:
-    """The job id and token of every row that the node owns."""
+    """Returns the job id and token of every claim that the node holds."""
     return Statement(
         "select * from {schema}.claims_of(%(node)s)",
         {"node": node_id},
@@ -89,9 +89,11 @@ def sweep(
     claimant: Mapping[str, Any],
     start: str = NO_PARTITION,
 ) -> Statement[list[LaneRange]]:
-    """Where claimable jobs are, but for those ahead of a cursor. It reads every dead row there.
+    """Finds the first claimable job of each lane, reading every dead row on the way.
 
-    With `SWEPT_LANES` or more, there may be others: `start` again from the last one's partition.
+    For jobs with no partition, it looks only behind the cursor's `positions`, if any are given. A
+    result of `SWEPT_LANES` lanes or more may be incomplete: sweep again with `start` set to the
+    last lane's partition.
     """
     cursors = [[priority, *position] for priority, position in positions.items()]
     return Statement(
@@ -112,5 +114,5 @@ def sweep(
 
 
 def channel() -> Statement[str]:
-    """Where hints of new and cancelled jobs are sent."""
+    """Returns the name of the NOTIFY channel that announces new and cancelled jobs."""
     return Statement("select {schema}.channel()", {}, scalar)

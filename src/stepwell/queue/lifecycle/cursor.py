@@ -12,7 +12,7 @@ _LAST_ID = 2**63 - 1
 START: Position = (0, 0)
 END: Position = (2**58, _LAST_ID)
 
-# Beyond this many for one priority, the closest are joined, at the cost of rescanning a gap.
+# If a priority has more ranges than this, the closest are merged, and the gap is scanned again.
 _MAX_RANGES = 32
 
 
@@ -25,7 +25,11 @@ class Range(NamedTuple):
 
 
 class Cursor:
-    """For each priority, an open range that only moves forward, and closed ones behind it."""
+    """The ranges that claims still have to scan.
+
+    Each priority has one open-ended range, whose start only moves forward, and any number of closed
+    ranges behind it.
+    """
 
     def __init__(self) -> None:
         self._ranges = [Range(priority, START, END) for priority in PRIORITIES]
@@ -36,9 +40,10 @@ class Cursor:
         return {priority: first for priority, first, last in self._ranges if last == END}
 
     def add(self, ranges: Iterable[Range]) -> bool:
-        """Note where jobs have appeared, and say whether any are behind the cursor.
+        """Record where jobs have appeared, and return whether any are behind the cursor.
 
-        They join the ranges at the next claim, since one under way has not looked there.
+        The new ranges take effect at the next claim, because a claim that is already under way has
+        not scanned them.
         """
         positions = self.positions()
         behind = [
@@ -50,14 +55,17 @@ class Cursor:
         return bool(behind)
 
     def ranges(self) -> list[Range]:
-        """What the next claim should scan, in order."""
+        """Return the ranges that the next claim should scan, in order."""
         if self._added:
             self._ranges = merged(self._ranges + self._added)
             self._added = []
         return self._ranges
 
     def advance(self, now: int, reached: tuple[int, Position] | None) -> None:
-        """Drop what a claim of `ranges()` has scanned: all that was due, up to where it stopped."""
+        """Drop the positions that a claim of `ranges()` has scanned.
+
+        The claim has scanned everything that was due at `now`, up to `reached` if it stopped there.
+        """
         remaining = []
         for priority, first, last in self._ranges:
             if reached is None or (priority, last) < reached:
@@ -70,7 +78,7 @@ class Cursor:
 
 
 def merged(ranges: list[Range], most: int = _MAX_RANGES) -> list[Range]:
-    """Sorted, with no overlap, and at most `most` to a priority."""
+    """Sort the ranges and merge overlaps, leaving at most `most` ranges for each priority."""
     result = []
     for priority in sorted({each.priority for each in ranges}):
         spans: list[Range] = []

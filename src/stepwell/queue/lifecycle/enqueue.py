@@ -28,7 +28,7 @@ def spec_of(job: NewJob, trace: str | None, parent_id: int | None = None) -> Map
 
 
 def insert(specs: Sequence[Mapping[str, Any]], notify: bool) -> Statement[list[JobRef]]:
-    """One statement whatever the size, so that it is atomic on any connection."""
+    """Inserts any number of jobs in one statement, which is atomic on any connection."""
     lines = b"\n".join(map(to_json, _lines(specs)))
     if len(lines) > MAX_BATCH_BYTES:
         raise InvalidInput(
@@ -45,7 +45,10 @@ def insert(specs: Sequence[Mapping[str, Any]], notify: bool) -> Statement[list[J
 def insert_once(
     job_id: int, token: int, position: int, spec: Mapping[str, Any], notify: bool
 ) -> Statement[JobRef | None]:
-    """None if the claim no longer holds."""
+    """Inserts a job, unless the running job has already enqueued one at this `position`.
+
+    Returns None if the claim no longer holds.
+    """
     return Statement(
         "select * from {schema}.enqueue_once(%(id)s, %(token)s, %(position)s, %(job)s, %(notify)s)",
         {
@@ -60,7 +63,7 @@ def insert_once(
 
 
 def _lines(specs: Sequence[Mapping[str, Any]]) -> Iterator[Sequence[Mapping[str, Any]]]:
-    # Keys are locked in order only within a line, so those lines are as long as can be.
+    # Keys are locked in order only within a line, so jobs with keys get the longest possible lines.
     keyed = any("unique" in spec or "sequence" in spec for spec in specs)
     longest = _KEYED_LINE_SIZE if keyed else _LINE_SIZE
     start = size = 0

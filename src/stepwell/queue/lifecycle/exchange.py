@@ -1,4 +1,4 @@
-"""A node's one round trip: finish a group, read the wake-ups, and claim."""
+"""The exchange: one round trip that commits a group of outcomes, reads wake-ups, and claims."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class WakeupCursor(NamedTuple):
 
 
 class ClaimRequest(NamedTuple):
-    """A claim to make. Successors that are born claimed come out of `free` first."""
+    """A request to claim up to `free` jobs. Successors that are born claimed count against it."""
 
     queue: str
     free: int
@@ -33,7 +33,10 @@ class ClaimRequest(NamedTuple):
 
 
 class FairClaimRequest(NamedTuple):
-    """A claim from lanes, which passes the queue's limits. With none free, it only reports."""
+    """A request to claim jobs from lanes, within the queue's limits.
+
+    If `free` is 0, the request only reports the node's share.
+    """
 
     queue: str
     free: int
@@ -45,7 +48,7 @@ class FairClaimRequest(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """How far a claim got. It came up short if it `reached` nothing."""
+    """How far a claim scanned. `reached` is None if it found fewer jobs than it asked for."""
 
     now: int
     reached: tuple[int, Position] | None
@@ -58,7 +61,7 @@ class Control(NamedTuple):
     paused: bool = False
     limit: int | None = None
     limits: Mapping[str, Any] | None = None
-    """Those across all nodes, as they are stored."""
+    """The limits that hold across all nodes, in their stored form."""
 
 
 @dataclass(slots=True)
@@ -88,8 +91,8 @@ def exchange(
 
     Args:
         free_slots: For each queue, how many successors may be born claimed.
-        node_limits: The limits that those free slots were counted under. If an operator has
-            since set a lower one, no successor is born claimed in that queue.
+        node_limits: The per-node limits that `free_slots` was computed from. If an operator has
+            since set a lower limit, no successor is born claimed in that queue.
     """
     body = to_json(
         {

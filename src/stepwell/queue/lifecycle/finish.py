@@ -12,11 +12,13 @@ from stepwell.queue.db.statement import Rows, Statement
 
 Kind = Literal["completed", "retry", "snoozed", "cancelled", "discarded", "rescued", "released"]
 Verdict = Kind | Literal["lost"]
-"""What the database made of an outcome. `lost` means that its token no longer held."""
+"""The outcome as the database recorded it. `lost` means that the claim no longer held."""
 
 
 class Outcome:
-    """How an attempt ended. Written as JSON at once, so that a group is only joined together.
+    """How an attempt ended.
+
+    An outcome is encoded as JSON at once, so that sending a group only has to concatenate bytes.
 
     The details are `result`, `error`, `delay`, `signal`, `next`, `then` and `grow`. `attached` is
     an SQL function's name and its payload.
@@ -70,7 +72,7 @@ def encode_group(outcomes: Sequence[Outcome]) -> dict[str, str | None]:
             payloads[outcome.function].append(outcome.payload)
     calls = [
         b'{"function":%b,"payloads":{%b}}' % (function, b",".join(payloads[function]))
-        for function in sorted(payloads)  # One order, for the locks that they take.
+        for function in sorted(payloads)  # A fixed order keeps their locks from deadlocking.
     ]
     return {
         "outcomes": (b"{%b}" % b",".join([outcome.encoded for outcome in outcomes])).decode(),
@@ -79,7 +81,7 @@ def encode_group(outcomes: Sequence[Outcome]) -> dict[str, str | None]:
 
 
 def finish(outcomes: Sequence[Outcome], notify: bool, *, wait: bool) -> Statement[Finished]:
-    """Unless it may `wait`, it fails on meeting another transaction's lock."""
+    """Commits outcomes. Unless `wait` is true, it fails if another transaction's lock blocks it."""
     function = "finish" if wait else "finish_promptly"
     return Statement(
         f"select {{schema}}.{function}(%(outcomes)s, %(notify)s, %(attached)s)::text",

@@ -29,24 +29,24 @@ class LaneRequest(NamedTuple):
 
 
 class Share(NamedTuple):
-    """What a node runs, by partition."""
+    """How many jobs a node is running, by partition."""
 
     epoch: int
-    """It rises after a report that got no answer, and so may yet arrive, to be ignored."""
+    """Rises after a report that got no answer, so that the report is ignored if it arrives late."""
     running: Mapping[str, int]
 
 
 class LaneResult(NamedTuple):
-    """What came of one `LaneRequest`."""
+    """The result of one `LaneRequest`."""
 
     passed: int
     next: Position | None
     until: int | None
-    """When the next job falls due, or its partition's rate has room for it."""
+    """When the next job falls due, or when its partition's rate will allow it."""
 
 
 class FairClaimResult(NamedTuple):
-    """What came of a fair claim. `lanes` has a result for each of the first few requests."""
+    """The result of a fair claim. `lanes` has a result for each request that the claim reached."""
 
     now: int
     lanes: list[LaneResult]
@@ -55,7 +55,7 @@ class FairClaimResult(NamedTuple):
     until: int | None
     """When it is worth trying the queue again."""
     cleared: bool
-    """Whether it looked for a suspect, and there was none."""
+    """Whether the claim looked for a suspect and found none."""
 
     @classmethod
     def read(cls, reply: Mapping[str, Any]) -> Self:

@@ -1,1 +1,1 @@
-"""What the catalogs say of the tables and the server, and the statements that tend them."""
+"""Statistics on the tables and the server, and the statements that vacuum and prune the tables."""

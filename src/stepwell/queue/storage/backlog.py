@@ -1,4 +1,4 @@
-"""The live jobs, counted, and whether any node would run them."""
+"""Counts of the live jobs, and whether any node would run them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class JobCount:
     state: State
     jobs: int
     age: float
-    """Seconds since the first of them fell due."""
+    """Seconds since the oldest of these jobs fell due."""
 
     def is_served(self, live_nodes: Sequence[LiveNode]) -> bool:
         return any(self.queue in node.queues and node.handles(self.worker) for node in live_nodes)
@@ -34,12 +34,12 @@ class JobCount:
 
 @dataclass(frozen=True)
 class HeldJobs:
-    """A queue that is paused or limited."""
+    """The available jobs of a queue that is paused or limited."""
 
     held: int
-    """How many available jobs wait for that reason."""
+    """How many available jobs the pause or a limit holds back."""
     age: float
-    """Seconds since the first of the others fell due."""
+    """Seconds since the oldest job that is not held back fell due."""
 
 
 def held_jobs() -> Statement[dict[str, HeldJobs]]:
@@ -62,7 +62,7 @@ def live_nodes() -> Statement[list[LiveNode]]:
 
 
 def job_counts() -> Statement[list[JobCount]]:
-    """Reads every live job, and no history."""
+    """Counts the jobs by queue, worker and state. It reads every live job, and no history."""
     return Statement(
         """
         select queue, worker, {schema}.state_of(job), count(*),

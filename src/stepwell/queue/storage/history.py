@@ -1,4 +1,4 @@
-"""Whether history's partitions are dropped when they expire, and who is in the way."""
+"""Whether history's partitions are dropped when they expire, and which sessions prevent that."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,11 @@ class HistoryReader:
     pid: int
     application: str | None
     seconds: float | None
-    """Unknown for other roles' sessions without pg_read_all_stats."""
+    """The transaction's age, or None for another role's session without pg_read_all_stats."""
 
 
 def overdue() -> Statement[float]:
-    """Seconds since the oldest partition expired, or 0."""
+    """Returns the seconds since the oldest partition expired, or 0 if none has expired."""
     return Statement(
         """
         select greatest(date_part('epoch', clock_timestamp() - min(ends_at)), 0)
@@ -26,7 +26,11 @@ def overdue() -> Statement[float]:
 
 
 def readers(schema_name: str) -> Statement[list[HistoryReader]]:
-    """Sessions that put a drop off. One that is idle in its transaction may hold no snapshot."""
+    """Returns the sessions that keep a partition from being dropped.
+
+    A session that is idle in its transaction may hold a lock but no snapshot, so the horizon's
+    holders need not include it.
+    """
     return Statement(
         """
         select pid, nullif(application_name, ''), date_part('epoch', clock_timestamp() - xact_start)

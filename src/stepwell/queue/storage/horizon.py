@@ -13,12 +13,15 @@ KINDS: tuple[Kind, ...] = ("transaction", "standby", "replication slot", "prepar
 class Holder:
     kind: Kind
     name: str
-    """A process id, a slot's name, or a prepared transaction's."""
+    """A process id, or the name of a replication slot or of a prepared transaction."""
     application: str | None
     age: int
-    """How many transactions back it holds the horizon."""
+    """By how many transactions this holder keeps the horizon back."""
     seconds: float | None
-    """Unknown for slots and standbys, and for other roles' sessions without pg_read_all_stats."""
+    """The age of the holder's transaction.
+
+    It is None for slots and standbys, and for other roles' sessions without pg_read_all_stats.
+    """
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,11 @@ class Horizon:
     present: int
     """Every transaction that has ended has a lower id."""
     holders: list[Holder]
-    """The oldest first."""
+    """Everything that keeps the horizon back, oldest first."""
 
     @property
     def lag(self) -> int:
-        """In transactions."""
+        """How many transactions the horizon is behind the present."""
         return max((holder.age for holder in self.holders), default=0)
 
     def has_passed(self, xid: int) -> bool:
@@ -38,8 +41,8 @@ class Horizon:
 
 
 def read() -> Statement[Horizon]:
-    # A writer in another database counts too, since every snapshot here reaches back to it.
-    # A slot that is in use holds the horizon for its standby.
+    # A writer in another database counts too, since its transaction id holds back every snapshot in
+    # this database. A slot that is in use is reported as its standby.
     return Statement(
         """
         select pg_snapshot_xmax(pg_current_snapshot())::text::bigint, holder.*

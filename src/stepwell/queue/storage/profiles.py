@@ -27,7 +27,10 @@ PROFILES: dict[str, dict[str, str]] = {
 
 
 def churning_tables() -> list[str]:
-    """Read from the migrations' text, so that a script can be written with no database."""
+    """Return the names of the tables with a high turnover of rows.
+
+    The names are read from the migrations' text, so that a script can be written with no database.
+    """
     tables: list[str] = []
     for step in bundled():
         for values in re.findall(r"^insert into churning_tables (.*?);", step.sql, re.M | re.S):
@@ -38,7 +41,10 @@ def churning_tables() -> list[str]:
 
 
 def script(schema: Schema, profile: str) -> str:
-    """Its locks hold up no job. Whatever the profile leaves out goes back to the server's value."""
+    """Return the SQL that applies a profile. The script's locks block no job.
+
+    Any setting that the profile leaves out goes back to the server's value.
+    """
     chosen = PROFILES[checks.one_of("profile", profile, PROFILES)]
     unset = [name for name in ("autovacuum_enabled", *_EAGER) if name not in chosen]
     actions = [_clause("reset", unset)]

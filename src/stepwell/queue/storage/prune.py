@@ -10,7 +10,7 @@ from stepwell.queue.db.statement import Statement, nothing, scalar
 from stepwell.queue.jobs.states import ENDED
 
 WAKEUPS_KEPT = 30.0
-"""Seconds from its commit for which a wake-up can be read."""
+"""For how many seconds after its commit a wake-up can still be read."""
 
 _DEFAULTS = {
     "completed": timedelta(hours=1),
@@ -27,7 +27,8 @@ class Retention:
         completed: An hour by default. With 0, completed jobs keep no history.
         cancelled: A week by default.
         discarded: A week by default.
-        queues: Exceptions, by queue. A state that one leaves out is kept as in other queues.
+        queues: A different retention for each of these queues. A state that a queue's retention
+            leaves out is kept for as long as in other queues.
     """
 
     completed: checks.Duration | None = None
@@ -46,7 +47,10 @@ class Retention:
         self.by_scope()
 
     def by_scope(self) -> dict[str, float]:
-        """In seconds, as the `retention` table has it."""
+        """Return the seconds to keep jobs, by scope, as the `retention` table stores them.
+
+        A scope is a state, or a state and a queue's name with a space between them.
+        """
         scopes = {state: keep.total_seconds() for state, keep in _DEFAULTS.items()} | self._given()
         for queue, own in self.queues.items():
             checks.name("a queue's name", queue)
@@ -82,7 +86,7 @@ def attach_partition() -> Statement[str | None]:
 
 
 def width_of(partition: str) -> int:
-    """In seconds. A partition's name ends with its bounds."""
+    """Return the seconds that a partition spans. A partition's name ends with its bounds."""
     *_, starts_at, ends_at = partition.split("_")
     return int(ends_at) - int(starts_at)
 
@@ -92,7 +96,7 @@ def drop_partition() -> Statement[str | None]:
 
 
 def default_partition(limit: int, start: datetime | None) -> Statement[tuple[int, datetime | None]]:
-    """Gives how many rows it removed, and the `start` of the next batch."""
+    """Deletes a batch of expired rows. Returns their number, and the `start` of the next batch."""
     return Statement(
         "select * from {schema}.prune_default_partition(%(n)s, %(start)s)",
         {"n": limit, "start": start},

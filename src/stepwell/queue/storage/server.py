@@ -14,7 +14,7 @@ class ConnectionLimit:
 
 
 def settings_off() -> Statement[list[str]]:
-    """Those of the settings that autovacuum needs which are off."""
+    """Returns the names of the settings that autovacuum needs and that are off."""
     return Statement(
         """
         select array(select name from pg_settings
@@ -26,7 +26,7 @@ def settings_off() -> Statement[list[str]]:
 
 
 def budgets() -> Statement[list[ConnectionLimit]]:
-    """The server's limit, and then those that are set on this database and this role."""
+    """Returns the server's connection limit, then any limits on this database and this role."""
     return Statement(
         """
         with clients as (

@@ -1,4 +1,4 @@
-"""The schema's tables, as the statistics have them. Nothing here reads their rows."""
+"""Statistics on the schema's tables. Nothing here reads the tables' rows."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,7 +17,7 @@ SETTINGS = (
 
 @dataclass(frozen=True)
 class Table:
-    """History's short partitions count as one table, `finished_jobs`."""
+    """The statistics of one table. History's short partitions count as one, `finished_jobs`."""
 
     name: str
     churning: bool
@@ -29,7 +29,7 @@ class Table:
     last_vacuum: datetime | None
     seconds_since_vacuum: float | None
     settings: dict[str, str]
-    """Those in force: the table's own, or else the server's."""
+    """The vacuum settings in force: the table's own, or else the server's."""
 
     @property
     def allows_autovacuum(self) -> bool:
@@ -70,7 +70,8 @@ def read(schema: Schema) -> Statement[list[Table]]:
 def _table(*columns: Any) -> Table:
     *known, values = columns
     settings = dict(zip(SETTINGS, values, strict=True))
-    for switch in ("autovacuum_enabled", "vacuum_truncate"):  # Stored as they were spelled.
+    for switch in ("autovacuum_enabled", "vacuum_truncate"):
+        # PostgreSQL stores a boolean option as it was written, such as "false", "no" or "0".
         is_off = settings[switch].lower().startswith(("f", "n", "of", "0"))
         settings[switch] = "off" if is_off else "on"
     known.append(settings)

@@ -1,4 +1,4 @@
-"""What the churning tables need: a vacuum, a new index, or the remains of one dropped."""
+"""Maintenance of the churning tables: vacuuming, reindexing, and dropping leftover indexes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,13 +24,13 @@ class VacuumTask:
     owned: bool
 
     def statement(self) -> Statement[None]:
-        """It cannot run in a transaction, and takes no lock that a write waits for."""
+        """Build the command. It cannot run in a transaction, and its locks block no write."""
         name = self.relation.replace('"', '""').replace("%", "%%")
         return Statement(f'{_COMMANDS[self.kind]} {{schema}}."{name}"', {}, nothing)
 
 
 def needed(schema: Schema) -> Statement[list[VacuumTask]]:
-    # An entry's size is guessed high where there are no statistics, so as not to rebuild in vain.
+    # Without statistics, an index entry's size is overestimated, to avoid needless rebuilds.
     return Statement(
         """
         with tables as (
