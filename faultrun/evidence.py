@@ -100,7 +100,7 @@ from live_jobs job
 """
 _LEFTOVERS = (
     "countdowns",
-    "sequence_jobs",
+    "turns",
     "sequences",
     "waits",
     "drafts",

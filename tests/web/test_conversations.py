@@ -69,8 +69,8 @@ async def test_no_text_can_forge_an_event(web):
 
 
 async def test_many_readers_share_one_query_and_leave_nothing(app, shop, web, monkeypatch):
-    sizes, look = [], reader._look
-    monkeypatch.setattr(reader, "_look", lambda keys: sizes.append(len(keys)) or look(keys))
+    sizes, look = [], reader._poll_query
+    monkeypatch.setattr(reader, "_poll_query", lambda keys: sizes.append(len(keys)) or look(keys))
     urls = [(await start(web, f"number {number}"))[0] for number in range(30)]
     async with AsyncExitStack() as stack:
         readers = [await stack.enter_async_context(stream(web, url)) for url in urls]

@@ -10,7 +10,7 @@ from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.exchange import WakeupCursor, exchange
 from stepwell.runtime.app import App, core_of
 from stepwell.runtime.concurrency.service import Waker
-from stepwell.runtime.concurrency.tasks import let_end
+from stepwell.runtime.concurrency.tasks import wait_for_tasks
 from stepwell.runtime.connections.job_transaction import TransactionPools
 from stepwell.runtime.connections.pool import Pool
 from stepwell.runtime.core import AppCore
@@ -73,7 +73,7 @@ class JobRunner:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SECONDS_TO_STOP):
                     await self._settle()
-            await let_end([attempt.task for attempt in executor.in_slots], _SECONDS_TO_STOP)
+            await wait_for_tasks([attempt.task for attempt in executor.in_slots], _SECONDS_TO_STOP)
         finally:
             self._finish_retrier.tasks.cancel()
             executor.dead_letters.tasks.cancel()

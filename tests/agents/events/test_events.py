@@ -205,8 +205,8 @@ async def test_a_cancelled_calls_result_names_its_call_in_a_fork_too(app):
 
 
 async def test_many_readers_share_one_query(app, monkeypatch):
-    agent, sizes, look = Agent(app, "shop", model=ScriptedModel(echo)), [], reader._look
-    monkeypatch.setattr(reader, "_look", lambda keys: sizes.append(len(keys)) or look(keys))
+    agent, sizes, look = Agent(app, "shop", model=ScriptedModel(echo)), [], reader._poll_query
+    monkeypatch.setattr(reader, "_poll_query", lambda keys: sizes.append(len(keys)) or look(keys))
     runs = [await agent.start(str(n)) for n in range(30)]
     readers = asyncio.gather(*(Screen().follow(run.events) for run in runs * 3))
     await until(lambda: len(sizes) > 3)

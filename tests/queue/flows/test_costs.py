@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("old_snapshot")
 TOUCHED = """
 select relname from pg_class
 where relnamespace = current_schema()::regnamespace and pg_stat_get_xact_blocks_fetched(oid) > 0
-  and relname ~ 'countdowns|workflow|dependencies|sequences|sequence_jobs|signals|waits'
+  and relname ~ 'countdowns|workflow|dependencies|sequences|turns|signals|waits'
 """
 
 
@@ -23,7 +23,7 @@ def test_a_job_with_no_ties_touches_none_of_their_tables(hand, other):
     hand.finish(completed(*hand.poll()))
     assert hand.conn.execute(TOUCHED).fetchall() == []
     hand.enqueue(work(sequence="k"))
-    assert ("sequence_jobs",) in hand.conn.execute(TOUCHED).fetchall()
+    assert ("turns",) in hand.conn.execute(TOUCHED).fetchall()
 
 
 @pytest.mark.slow

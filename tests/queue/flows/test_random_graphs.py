@@ -43,7 +43,7 @@ def random_outcome(rng, claim):
 def checked_jobs(sql, hand, ref, before):
     """The jobs by id, after one commit that changed those in `before`."""
     jobs = {job.id: job for job in hand.run(workflows.members(ref.id, 10_000, 0))}
-    in_line = sql.column("select job_id from sequence_jobs order by position")
+    in_line = sql.column("select job_id from turns order by position")
     unstarted = sql.column("select id from live_jobs where started_at is null and waiting_for = 0")
     for job in jobs.values():
         needed = {jobs[need].state for need in job.needs}
@@ -84,5 +84,5 @@ def test_every_job_starts_when_it_may_and_no_sooner(sql, hand, seed):
     while claims := claims + hand.poll():
         hand.finish(*map(completed, claims))
         jobs, claims = checked_jobs(sql, hand, ref, jobs), []
-    for table in ("live_jobs", "countdowns", "sequence_jobs", "sequences"):
+    for table in ("live_jobs", "countdowns", "turns", "sequences"):
         assert sql(f"select * from {table}") == []

@@ -17,7 +17,7 @@ def run_out(sql, hand):
         (claim,) = claims
         order.append(claim.id)
         hand.finish(completed(claim))
-    assert sql("select key from sequences union all select key from sequence_jobs") == []
+    assert sql("select key from sequences union all select key from turns") == []
     assert sql("select id from live_jobs") == []
     return order
 

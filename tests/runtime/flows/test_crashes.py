@@ -32,7 +32,7 @@ def ran(sql):
     """What was committed, in the order of starting, once nothing is left to run."""
     until_sync(lambda: not sql("select from live_jobs"), timeout=60)
     assert sql("""select from jobs where errors @> '[{"type": "Rescued"}]'""")
-    for table in ("countdowns", "sequence_jobs", "sequences", "waits"):
+    for table in ("countdowns", "turns", "sequences", "waits"):
         assert sql(f"select * from {table}") == []
     return sql.column("select label from ran order by position")
 

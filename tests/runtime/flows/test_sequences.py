@@ -100,7 +100,7 @@ async def test_a_successor_joins_the_back_and_a_duplicate_takes_no_place(app, sq
     async with app.running():
         await drained(sql)
     assert seen == ["b", "c"]
-    assert sql("select key from sequences union all select key from sequence_jobs") == []
+    assert sql("select key from sequences union all select key from turns") == []
 
 
 def test_bad_options_are_refused():

@@ -57,7 +57,7 @@ class EventReader:
 
     async def _next_events(self) -> list[Event]:
         reader = self._reader
-        if (news := await self._database.watch(_look, reader, None, self._topic)) is None:
+        if (news := await self._database.watch(_poll_query, reader, None, self._topic)) is None:
             raise _not_found(reader)
         self._reader, self._is_over = reader._replace(cursor=news.cursor), news.is_over
         return news.events
@@ -72,7 +72,7 @@ def _not_found(reader: _Reader) -> NotFound:
     )
 
 
-def _look(readers: list[_Reader]) -> Statement[dict[_Reader, _News | None]]:
+def _poll_query(readers: list[_Reader]) -> Statement[dict[_Reader, _News | None]]:
     def read(rows: Rows) -> dict[_Reader, _News | None]:
         found = {
             reader: None if row is None else _news(reader, row)

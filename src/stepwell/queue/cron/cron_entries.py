@@ -40,7 +40,7 @@ class StoredCronEntry:
     schedule: Schedule
     next_at: datetime
     last_at: datetime | None
-    upheld: bool
+    node_is_registered: bool
     """Whether the node that declared this schedule is still registered."""
 
 
@@ -117,9 +117,9 @@ def forget_abandoned() -> Statement[None]:
 def _read_entries(rows: Rows) -> tuple[datetime, dict[str, StoredCronEntry]]:
     return _utc(rows[0][0]), {
         name: StoredCronEntry(
-            Schedule(expression, zone), _utc(next_at), last_at and _utc(last_at), upheld
+            Schedule(expression, zone), _utc(next_at), last_at and _utc(last_at), node_is_registered
         )
-        for _, name, expression, zone, next_at, last_at, upheld in rows
+        for _, name, expression, zone, next_at, last_at, node_is_registered in rows
         if name is not None
     }
 

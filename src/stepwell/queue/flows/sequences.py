@@ -18,10 +18,10 @@ def halted(limit: int) -> Statement[list[HaltedSequence]]:
     return Statement(
         """
         select key, job_id, (
-            select count(*) from {schema}.sequence_jobs
+            select count(*) from {schema}.turns
             where key = held.key and position > held.position
         )
-        from {schema}.sequence_jobs held where halted order by job_id limit %(limit)s
+        from {schema}.turns held where halted order by job_id limit %(limit)s
         """,
         {"limit": limit},
         lambda rows: [HaltedSequence(*row) for row in rows],
@@ -32,7 +32,7 @@ def resume(key: str, notify: bool) -> Statement[bool]:
     return Statement(
         """
         select {schema}.resume_sequences(
-            array(select job_id from {schema}.sequence_jobs where key = %(key)s and halted),
+            array(select job_id from {schema}.turns where key = %(key)s and halted),
             %(notify)s
         ) > 0
         """,

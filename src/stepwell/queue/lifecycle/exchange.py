@@ -28,7 +28,7 @@ class ClaimRequest(NamedTuple):
     ranges: Sequence[Range]
     suspects: bool
     busy: int = 0
-    staging: bool = True
+    wants_next_due: bool = True
     """Whether to ask when the next job falls due."""
 
 

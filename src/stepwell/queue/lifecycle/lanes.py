@@ -54,7 +54,7 @@ class FairClaimResult(NamedTuple):
     """The partitions that are at their limit, and `NO_PARTITION` if the whole queue is."""
     until: int | None
     """When it is worth trying the queue again."""
-    cleared: bool
+    found_no_suspect: bool
     """Whether the claim looked for a suspect and found none."""
 
     @classmethod

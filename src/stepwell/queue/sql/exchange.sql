@@ -25,7 +25,7 @@ declare
     free integer;
     suspect json;
     has_suspect boolean := false;
-    round json;
+    fair_result json;
     rounds json[];
     claims json[];
 begin
@@ -63,7 +63,7 @@ begin
     for i in 0..jsonb_array_length(request.claims) - 1 loop
         select * into wanted from jsonb_to_record(request.claims -> i)
             as (queue text, free integer, busy integer, ranges jsonb, suspects boolean,
-                staging boolean, lanes jsonb, share jsonb);
+                wants_next_due boolean, lanes jsonb, share jsonb);
         -- Skip a plain claim on a paused or limited queue. The node learns of the controls from the
         -- reply, and asks again with a fair claim.
         continue when wanted.lanes is null and wanted.queue = any(gated);
@@ -73,13 +73,13 @@ begin
             where job ->> 1 = wanted.queue
         );
         if wanted.lanes is not null then
-            round := claim_fairly(
+            fair_result := claim_fairly(
                 wanted.queue, case when wanted.queue = any(paused) then 0 else free end, wanted.lanes,
                 wanted.share, wanted.suspects and not has_suspect,
                 nullif(controls -> wanted.queue -> 2, 'null'), request.claimant, request.notify
             );
-            has_suspect := has_suspect or (round ->> 'suspect' = 'taken') is true;
-            rounds := rounds || json_build_array(wanted.queue, round);
+            has_suspect := has_suspect or (fair_result ->> 'suspect' = 'taken') is true;
+            rounds := rounds || json_build_array(wanted.queue, fair_result);
             continue;
         end if;
         if wanted.suspects and not has_suspect and free > 0 then
@@ -89,7 +89,7 @@ begin
         end if;
         claims := claims || json_build_array(wanted.queue, case when free > 0 then
             claim(wanted.queue, free, wanted.ranges, request.claimant,
-                  case when wanted.staging then request.horizon end)
+                  case when wanted.wants_next_due then request.horizon end)
         end);
     end loop;
 

@@ -69,7 +69,7 @@ declare
     ids bigint[] := '{}';
     reports json[];
     closed record;
-    suspicion text;
+    suspect_result text;
     jobs json;
 begin
     if gate.moment is null then
@@ -79,12 +79,12 @@ begin
     if p_suspects and gate.slots > 0 then
         suspect := first_suspect(p_queue, p_claimant);
         if suspect.partition is null then
-            suspicion := 'none';
+            suspect_result := 'none';
         else
             admitted := admit(gate, suspect.partition, array[suspect.job], 1, 1);
             gate := admitted.gate;
             if admitted.passed = 1 then
-                suspicion := 'taken';
+                suspect_result := 'taken';
                 ids := array[(suspect.job).id];
             end if;
         end if;
@@ -130,7 +130,7 @@ begin
     closed := close_gate(gate, p_claimant.node, p_share, ids <> '{}', p_notify);
     return json_build_object(
         'jobs', jobs, 'now', gate.moment, 'lanes', reports, 'saturated', closed.saturated,
-        'until', closed.until, 'suspect', suspicion
+        'until', closed.until, 'suspect', suspect_result
     );
 end
 $$;

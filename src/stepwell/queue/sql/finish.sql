@@ -202,7 +202,7 @@ declare
     held bigint[];
     lost bigint[];
     ending bigint[];
-    eventful bigint[];
+    to_record bigint[];
     applied record;
     overruled bigint[];
     rescued_too_often bigint[];
@@ -239,7 +239,7 @@ begin
     if p_outcomes @? '$.* ? (@.kind != "completed" || exists(@.error))' then
         select array_agg(id) filter (where final),
                array_agg(id) filter (where not final or outcome ? 'error')
-        into ending, eventful
+        into ending, to_record
         from unnest(held) id,
              lateral (select p_outcomes -> id::text as outcome offset 0) given,
              lateral (select outcome ->> 'kind' in ('completed', 'cancelled', 'discarded')) kind (final);
@@ -247,8 +247,8 @@ begin
         ending := held;
     end if;
 
-    if eventful is not null then
-        rescued_too_often := record_attempts(eventful, p_outcomes, p_notify);
+    if to_record is not null then
+        rescued_too_often := record_attempts(to_record, p_outcomes, p_notify);
     end if;
     if rescued_too_often is not null then
         ending := ending || rescued_too_often;

@@ -21,7 +21,7 @@ begin
         from unnest(p_waiters, p_initial) given (id, initial)
         left join lateral (
             select ctid as entry, remaining from countdowns where waiter = id
-            order by version desc limit 1
+            order by turn desc limit 1
         ) newest on true
     ), replaced as (
         delete from countdowns
@@ -81,7 +81,7 @@ declare
     keyed ending;
     workflows_ended jsonb;
     in_sequence boolean;
-    askers bigint[];
+    with_waits bigint[];
     waiters bigint[];
     joins_ended jsonb;
 begin
@@ -102,7 +102,7 @@ begin
                select waiter, sum(1 - added) as total
                from unnest(p_endings), unnest(join_ids) waiter group by 1
            ) totals)
-    into in_sequence, askers, waiters, workflows_ended, joins_ended
+    into in_sequence, with_waits, waiters, workflows_ended, joins_ended
     from unnest(p_endings);
 
     if workflows_ended is not null then
@@ -111,8 +111,8 @@ begin
     if in_sequence then
         perform end_sequence_jobs(p_endings, p_notify);
     end if;
-    if askers is not null then
-        delete from waits where job_id = any(askers);
+    if with_waits is not null then
+        delete from waits where job_id = any(with_waits);
     end if;
     if waiters is not null then
         delete from countdowns where waiter = any(waiters);

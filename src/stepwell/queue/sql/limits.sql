@@ -221,7 +221,7 @@ begin
             from live_jobs
             where queue = queue_name and token is null and waiting_for = 0 and run_at <= moment
             group by partition
-        ), judged as materialized (
+        ), classified as materialized (
             select jobs, oldest, case
                 when is_paused or at_limit && array['', partition] then true
                 when (select fits_at(spent, gate.rate, max(heaviest)) from partitions) > 0 then true
@@ -236,7 +236,7 @@ begin
         select coalesce(sum(jobs) filter (where is_held), 0),
                coalesce(date_part('epoch', moment - min(oldest) filter (where not is_held)), 0)
         into held, age
-        from judged;
+        from classified;
         return next;
     end loop;
 end

@@ -1,6 +1,7 @@
 -- Sequences: among the jobs with the same key, only the first (the head) can be claimed. The other
 -- jobs are in the state `waiting`, so claims never scan them.
 --
+-- The table `turns` has a row for each job of a sequence, with its position.
 -- A key has a row in `sequences` exactly while it has a head. Any transaction that adds a job to a
 -- sequence or removes one locks that row.
 
@@ -22,11 +23,11 @@ begin
     select coalesce(jsonb_object_agg(key, true), '{}') into opened from inserted;
 
     with resumed as (
-        update sequence_jobs set halted = false, stopping_on = null where job_id = any(p_ids)
+        update turns set halted = false, stopping_on = null where job_id = any(p_ids)
     ), placed as (
-        insert into sequence_jobs (job_id, key)
+        insert into turns (job_id, key)
         select id, key from unnest(p_ids, p_keys) given (id, key)
-        where (select true from sequence_jobs where job_id = id) is null
+        where (select true from turns where job_id = id) is null
         returning job_id, key, position
     )
     select array_agg(job_id) into behind
@@ -69,11 +70,11 @@ returns void
 language plpgsql
 as $$
 declare
-    held sequence_jobs[] := array(select job from sequence_jobs job where job_id = any(p_heads));
+    held turns[] := array(select job from turns job where job_id = any(p_heads));
     following bigint[];
     emptied text[];
 begin
-    delete from sequence_jobs where job_id = any(p_ids);
+    delete from turns where job_id = any(p_ids);
 
     -- Starting from the head's position keeps the scan off the dead rows of earlier jobs.
     select array_agg(next.job_id) filter (where next.job_id is not null),
@@ -81,7 +82,7 @@ begin
     into following, emptied
     from unnest(held) head
     left join lateral (
-        select job_id from sequence_jobs where key = head.key and position > head.position
+        select job_id from turns where key = head.key and position > head.position
         order by position limit 1
     ) next on true;
 
@@ -109,11 +110,11 @@ begin
     into keys, halting, leaving, heads
     from unnest(p_endings), lateral (select halts and state = 'discarded' as halt) policy
     where sequence is not null
-      and (state <> 'cancelled' or (select stopping_on from sequence_jobs where job_id = id) is null);
+      and (state <> 'cancelled' or (select stopping_on from turns where job_id = id) is null);
 
     perform from sequences where key = any(keys) order by key for update;
     if halting is not null then
-        update sequence_jobs set halted = true where job_id = any(halting);
+        update turns set halted = true where job_id = any(halting);
     end if;
     perform remove_from_sequences(leaving, heads, p_notify);
 end
@@ -124,7 +125,7 @@ language plpgsql
 as $$
 begin
     perform from sequences
-    where key = any(array(select key from sequence_jobs where job_id = any(p_ids)))
+    where key = any(array(select key from turns where job_id = any(p_ids)))
     order by key for update;
 end
 $$;
@@ -141,7 +142,7 @@ declare
     halting bigint[];
 begin
     perform lock_sequences_of(p_ids);
-    halting := array(select job_id from sequence_jobs where job_id = any(p_ids) and halted);
+    halting := array(select job_id from turns where job_id = any(p_ids) and halted);
     perform remove_from_sequences(halting, halting, p_notify);
     return cardinality(halting);
 end
@@ -154,7 +155,7 @@ create or replace function keep_heads_until_stopped(p_ids bigint[]) returns void
 language plpgsql
 as $$
 begin
-    update sequence_jobs set stopping_on = (select node from live_jobs where id = job_id)
+    update turns set stopping_on = (select node from live_jobs where id = job_id)
     where job_id = any(array(
         select id from live_jobs
         where id = any(p_ids) and sequence is not null
@@ -173,7 +174,7 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
 begin
     return array(
-        select job_id from sequence_jobs where stopping_on is not null
+        select job_id from turns where stopping_on is not null
           and (stopping_on = p_node or (select true from nodes where id = stopping_on) is null)
     );
 end

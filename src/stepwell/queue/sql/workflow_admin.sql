@@ -205,7 +205,7 @@ as $$
 declare
     expired workflows;
     ids bigint[];
-    room integer := p_limit;
+    allowance integer := p_limit;
 begin
     for expired in
         select * from workflows where expires_at < now() limit p_limit for update skip locked
@@ -213,20 +213,20 @@ begin
         ids := array(
             select job_id from workflow_jobs
             where workflow_id = expired.id and job_id > expired.pruned_to
-            order by job_id limit room
+            order by job_id limit allowance
         );
         delete from finished_jobs where id = any(ids) and expires_at = 'infinity';
         delete from dependencies where waiter = any(ids);
         delete from workflow_jobs
         where workflow_id = expired.id and job_id between ids[1] and ids[cardinality(ids)];
-        if cardinality(ids) < room then
+        if cardinality(ids) < allowance then
             delete from workflows where id = expired.id;
         else
-            update workflows set pruned_to = ids[room] where id = expired.id;
+            update workflows set pruned_to = ids[allowance] where id = expired.id;
         end if;
-        room := room - greatest(cardinality(ids), 1);
-        exit when room = 0;
+        allowance := allowance - greatest(cardinality(ids), 1);
+        exit when allowance = 0;
     end loop;
-    return p_limit - room;
+    return p_limit - allowance;
 end
 $$;

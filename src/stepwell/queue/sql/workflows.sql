@@ -39,7 +39,7 @@ declare
         select job from unnest(p_endings) job
         where job.workflow_id is not null and job.state <> 'completed'
     );
-    doomed bigint[];
+    to_cancel bigint[];
 begin
     if failed = '{}' then
         return;
@@ -60,10 +60,10 @@ begin
             offset 0
         ) waiter
     )
-    select array_agg(id) into doomed from reached where id is not null;
+    select array_agg(id) into to_cancel from reached where id is not null;
 
-    if doomed is not null then
-        perform cancel_jobs(doomed, p_notify, 'a job that it depends on did not complete');
+    if to_cancel is not null then
+        perform cancel_jobs(to_cancel, p_notify, 'a job that it depends on did not complete');
     end if;
 end
 $$;

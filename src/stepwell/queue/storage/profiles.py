@@ -6,8 +6,6 @@ from stepwell.queue import checks
 from stepwell.queue.db.migration import bundled
 from stepwell.queue.db.statement import Schema
 
-_RENAME = r"^update churning_tables set name = '(\w+)' where name = '(\w+)';"
-
 _EAGER = {
     "autovacuum_vacuum_scale_factor": "0",
     "autovacuum_vacuum_threshold": "100",
@@ -31,13 +29,9 @@ def churning_tables() -> list[str]:
 
     The names are read from the migrations' text, so that a script can be written with no database.
     """
-    tables: list[str] = []
-    for step in bundled():
-        for values in re.findall(r"^insert into churning_tables (.*?);", step.sql, re.M | re.S):
-            tables += re.findall(r"'(\w+)'", values)
-        for new, old in re.findall(_RENAME, step.sql, re.M):
-            tables[tables.index(old)] = new
-    return tables
+    migrations = "\n".join(step.sql for step in bundled())
+    inserts = re.findall(r"^insert into churning_tables (.*?);", migrations, re.M | re.S)
+    return re.findall(r"'(\w+)'", " ".join(inserts))
 
 
 def script(schema: Schema, profile: str) -> str:

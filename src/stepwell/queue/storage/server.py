@@ -25,7 +25,7 @@ def settings_off() -> Statement[list[str]]:
     )
 
 
-def budgets() -> Statement[list[ConnectionLimit]]:
+def connection_limits() -> Statement[list[ConnectionLimit]]:
     """Returns the server's connection limit, then any limits on this database and this role."""
     return Statement(
         """

@@ -18,7 +18,9 @@ class Tasks(set[asyncio.Task[Any]]):
             task.cancel()
 
 
-async def let_end(tasks: Collection[asyncio.Task[Any]], seconds: float | None = None) -> None:
+async def wait_for_tasks(
+    tasks: Collection[asyncio.Task[Any]], seconds: float | None = None
+) -> None:
     if tasks:
         await asyncio.wait(tasks, timeout=seconds)
 

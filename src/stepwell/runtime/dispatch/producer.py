@@ -83,7 +83,7 @@ class Producer:
         suspects = self._suspects and may_take_suspect
         # A claim that follows only a hint need not ask when the next job falls due, because the
         # wake-ups report any newly scheduled job.
-        staging = self._backlog
+        wants_next_due = self._backlog
         free = self.free if claiming else 0
         if free:
             self._backlog = self._hinted = False
@@ -92,7 +92,9 @@ class Producer:
             lanes = fair.lanes.next_lanes(free)
             return FairClaimRequest(self.queue, free, lanes, share, suspects, self.busy)
         self._suspects &= not suspects
-        return ClaimRequest(self.queue, free, self._cursor.ranges(), suspects, self.busy, staging)
+        return ClaimRequest(
+            self.queue, free, self._cursor.ranges(), suspects, self.busy, wants_next_due
+        )
 
     def learn(self, reply: ExchangeResult) -> None:
         """Update the producer from an exchange's result, before the claimed jobs start."""
@@ -139,7 +141,7 @@ class Producer:
                 self._wake_in((scan.next_due - scan.now) / 1e6)
 
     def _learn_of_fair_claim(self, result: FairClaimResult) -> None:
-        self._suspects &= not result.cleared
+        self._suspects &= not result.found_no_suspect
         if result.until is not None:
             self._wake_in(min((result.until - result.now) / 1e6, LONGEST_SLEEP))
 

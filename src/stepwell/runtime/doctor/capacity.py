@@ -16,18 +16,22 @@ _LIMITS = {
 
 
 def connections(
-    budgets: list[ConnectionLimit], nodes: int, per_node: int, transactions: int, pooled: bool
+    connection_limits: list[ConnectionLimit],
+    nodes: int,
+    per_node: int,
+    transactions: int,
+    pooled: bool,
 ) -> Check:
     findings = []
-    for budget in budgets:
-        advice = f"raise {_LIMITS[budget.scope]}, or use fewer nodes, smaller pools or a pooler"
-        allowed = f"the {budget.limit:,} connections that the {budget.scope} allows"
-        if budget.used >= _NEARLY_ALL * budget.limit:
-            findings.append(Finding(f"{budget.used:,} of {allowed} are in use", advice))
-        elif not pooled and nodes * per_node > budget.limit:
+    for each in connection_limits:
+        advice = f"raise {_LIMITS[each.scope]}, or use fewer nodes, smaller pools or a pooler"
+        allowed = f"the {each.limit:,} connections that the {each.scope} allows"
+        if each.used >= _NEARLY_ALL * each.limit:
+            findings.append(Finding(f"{each.used:,} of {allowed} are in use", advice))
+        elif not pooled and nodes * per_node > each.limit:
             peak = f"{counted(nodes, 'node')} may open {nodes * per_node:,} under load"
             findings.append(Finding(f"{peak}, more than {allowed}", advice))
-    tightest = min(budgets, key=lambda budget: budget.limit - budget.used)
+    tightest = min(connection_limits, key=lambda each: each.limit - each.used)
     summary = (
         f"{tightest.used:,} of {tightest.limit:,} in use; a node may open {per_node:,}, or "
         f"{per_node + transactions:,} if both async and plain workers open transactions"

@@ -44,11 +44,13 @@ async def examine(app: App) -> list[Check]:
             ]
         transactions = database.settings.transaction_pool
         per_node = OWN_CONNECTIONS + database.pool_size + transactions
-        budgets = await run(server.budgets())
+        connection_limits = await run(server.connection_limits())
         pooled = not await pooler.keeps_session(conn, conninfo)
         return [
             *checks,
             vacuuming.old_transactions(await run(horizon.read())),
-            capacity.connections(budgets, len(live_nodes), per_node, transactions, pooled),
+            capacity.connections(
+                connection_limits, len(live_nodes), per_node, transactions, pooled
+            ),
             await listener(conn, conninfo, database.settings),
         ]

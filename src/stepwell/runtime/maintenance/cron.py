@@ -118,7 +118,7 @@ class Cron:
         # In a rolling deploy, older nodes follow the newest node's schedule while that node lives.
         first_check = entry.name not in self._declared
         if stored is None or (
-            stored.schedule != entry.schedule and (first_check or not stored.upheld)
+            stored.schedule != entry.schedule and (first_check or not stored.node_is_registered)
         ):
             first = entry.schedule.after(max(now, stored.last_at or now) if stored else now)
             await self._runner.run(

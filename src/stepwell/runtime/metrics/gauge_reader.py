@@ -33,7 +33,7 @@ class GaugeReader:
             *_of_tables(await run(tables.read(self._schema)), await run(server.settings_off())),
             *_of_horizon(await run(horizon.read())),
             Reading(names.HISTORY_OVERDUE, await run(history.overdue()), {}),
-            *_of_server(await run(server.budgets()), await run(ledger.applied())),
+            *_of_server(await run(server.connection_limits()), await run(ledger.applied())),
             # The costly scans come last, so that a failure of another read does not repeat them.
             *_of_queues(
                 await run(backlog.live_nodes()),
@@ -92,9 +92,11 @@ def _of_horizon(seen: horizon.Horizon) -> Iterator[Reading]:
     yield Reading(names.HORIZON_AGE, seconds, {})
 
 
-def _of_server(budgets: list[server.ConnectionLimit], applied: ledger.Applied) -> Iterator[Reading]:
-    for budget in budgets:
-        yield Reading(names.CONNECTIONS_USED, budget.used, {names.SCOPE: budget.scope})
-        yield Reading(names.CONNECTIONS_LIMIT, budget.limit, {names.SCOPE: budget.scope})
+def _of_server(
+    connection_limits: list[server.ConnectionLimit], applied: ledger.Applied
+) -> Iterator[Reading]:
+    for each in connection_limits:
+        yield Reading(names.CONNECTIONS_USED, each.used, {names.SCOPE: each.scope})
+        yield Reading(names.CONNECTIONS_LIMIT, each.limit, {names.SCOPE: each.scope})
     for layer, version in ledger.versions(applied).items():
         yield Reading(names.SCHEMA_VERSION, version, {names.LAYER: layer})

@@ -14,7 +14,7 @@ from stepwell.queue import nodes
 from stepwell.queue.admin import job_admin
 from stepwell.queue.storage import prune
 from stepwell.runtime.concurrency.service import Service, Waker, supervise
-from stepwell.runtime.concurrency.tasks import Tasks, let_end, within
+from stepwell.runtime.concurrency.tasks import Tasks, wait_for_tasks, within
 from stepwell.runtime.connections.job_transaction import TransactionPools
 from stepwell.runtime.connections.pool import DedicatedConnection, Pool
 from stepwell.runtime.dispatch.claim_reconciler import ClaimReconciler
@@ -222,15 +222,17 @@ class Registration:
 
     async def _leave(self) -> None:
         # Wait for the election service to stop first, or this node could be elected again.
-        await let_end(self._services)
+        await wait_for_tasks(self._services)
         await self._pool.run(nodes.leave(self.id))
         await self.executor.chart_recorder.record()
 
     async def _close(self) -> None:
         self._cancel_services()
-        await let_end([attempt.task for attempt in self.executor.in_slots], _SECONDS_TO_CLOSE)
+        await wait_for_tasks(
+            [attempt.task for attempt in self.executor.in_slots], _SECONDS_TO_CLOSE
+        )
         pools = (self._pool, self._job_pool, self.executor.transactions)
         await asyncio.gather(*(pool.close() for pool in pools))
-        await let_end(self._services | self._finish_retrier.tasks, _SECONDS_TO_CLOSE)
+        await wait_for_tasks(self._services | self._finish_retrier.tasks, _SECONDS_TO_CLOSE)
         await self._exchange_connection.close()
         await self._listening_connection.close()
