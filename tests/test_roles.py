@@ -5,9 +5,10 @@ import logging
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from stepwell import App, Job
+from stepwell import App, Job, NewJob, Next
 from stepwell.agents import Agent
 from stepwell.testing import ScriptedModel
+from stepwell.web.reads import related_jobs
 from tests.support.sql import Sql
 from tests.support.waiting import until
 
@@ -44,3 +45,17 @@ async def test_it_enqueues_and_runs_jobs_and_agents(guest_url, schema, sql, capl
 
     assert ([job.result for job in ended], answer.output) == ([2, 3], "Hello.")
     assert [each.message for each in caplog.records if each.levelno >= logging.WARNING] == []
+
+
+async def test_it_changes_jobs_by_filter_and_finds_their_successors(guest_url, schema):
+    app = App(guest_url, schema=schema)
+
+    @app.worker
+    async def parent(job: Job):
+        return Next(NewJob.named("child"))
+
+    async with app.running():
+        ended = await app.jobs.wait((await parent.enqueue()).id, 30)
+    assert len(await app._core.database.run(related_jobs.successors(ended))) == 1
+    for change in (app.jobs.cancel_many, app.jobs.retry_many, app.jobs.delete_many):
+        assert await change(worker="child") == 1

@@ -147,7 +147,7 @@ class Selection:
 
 
 def starting_point() -> Statement[StartingPoint]:
-    query = "select last_value, clock_timestamp() from {schema}.job_ids"
+    query = "select {schema}.newest_job_id(), clock_timestamp()"
     return Statement(query, {}, lambda rows: StartingPoint(*rows[0]))
 
 

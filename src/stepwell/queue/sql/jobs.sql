@@ -36,3 +36,9 @@ select id, worker, queue, state, priority, attempt, max_attempts, args,
        coalesce(meta, '{}'), progress, parent_id, created_at, due_at, run_at, started_at,
        finished_at, nullif(partition, ''), weight, null, workflow_id, sequence
 from finished_jobs;
+
+-- The highest id that any job has been given. Selecting from the sequence would need a right that
+-- a role with only USAGE lacks.
+create or replace function newest_job_id() returns bigint
+language sql volatile
+return coalesce(pg_sequence_last_value('job_ids'), 0);

@@ -17,7 +17,7 @@ def successors(job: JobInfo) -> Statement[list[int]]:
     return Statement(
         f"""
         with recursive bisection (moment, low, high) as (
-            select moment, %(id)s::bigint, (select last_value from {{schema}}.job_ids)
+            select moment, %(id)s::bigint, {{schema}}.newest_job_id()
             from unnest(%(moments)s::timestamptz[]) moment
             union all
             select moment, case when early then middle else low end,
