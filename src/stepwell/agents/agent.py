@@ -200,7 +200,7 @@ class Agent(AgentClient[C, R]):
         self._require_partner(agent)
         name = options.get("name") or f"transfer_to_{agent.name}"
         self._offer(partial(hand_off_tool, self._config, agent._config), name, options)
-        self._definition.add_successor(name, agent._definition)
+        self._definition.add_recipient(name, agent._definition)
 
     @overload
     def step(self, function: StepFunction[C, P], /) -> Step[P]: ...

@@ -60,7 +60,7 @@ class Run(Generic[R]):
         return RunResult(self._read_output(output), usage, sum(part.turns for part in parts))
 
     def events(self, after: str | None = None) -> AsyncIterator[Event]:
-        """Yield the run's events, from its start or a cursor, until it and any successor end."""
+        """Yield the run's events, from its start or a cursor, through any run that continues it."""
         return aiter(EventReader(self._database, self.conversation_id, after, run_id=self.id))
 
     async def info(self) -> RunInfo:

@@ -31,7 +31,7 @@ async def resume(sender: Sender, run_id: str, budget: Budget | None) -> Run[Any]
     return await submission.resuming(run_id, prompt, at_turn=_has_reply(messages)).submit(None)
 
 
-async def _failed_run(database: Database, run_id: str) -> tuple[str, store.Summary]:
+async def _failed_run(database: Database, run_id: str) -> tuple[str, store.RunSummary]:
     """Find the run to resume. Like `result()`, this follows `continued_by` to the last run."""
     while True:
         ended = await database.run(store.ended([run_id]))
@@ -47,7 +47,7 @@ async def _failed_run(database: Database, run_id: str) -> tuple[str, store.Summa
         run_id = summary.continued_by
 
 
-async def _budget_left(database: Database, run_id: str, summary: store.Summary) -> Budget | None:
+async def _budget_left(database: Database, run_id: str, summary: store.RunSummary) -> Budget | None:
     """Return the unspent budget. With fresh limits, resuming every failure would have no limit."""
     if summary.reason == "budget":
         raise InvalidInput(f"run {run_id} failed for its budget: to resume it, pass budget=")

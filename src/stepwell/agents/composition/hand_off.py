@@ -12,20 +12,20 @@ from stepwell.errors import ConfigError
 
 def hand_off_tool(
     giver: AgentConfig,
-    successor: AgentConfig,
+    recipient: AgentConfig,
     name: str,
     description: str | None,
     approval_policy: ApprovalPolicy,
 ) -> Tool:
-    if successor is giver:
+    if recipient is giver:
         raise ConfigError(f"{giver.name} cannot hand a conversation to itself")
-    if successor.output_type != giver.output_type:
+    if recipient.output_type != giver.output_type:
         raise ConfigError(
-            f"{successor.name} ends {giver.name}'s runs, so it needs the same output="
+            f"{recipient.name} ends {giver.name}'s runs, so it needs the same output="
         )
 
     async def transfer() -> str:
-        return receipt(giver.name, successor.name)
+        return receipt(giver.name, recipient.name)
 
-    description = description or f"Hand the conversation to {successor.name}."
+    description = description or f"Hand the conversation to {recipient.name}."
     return Tool(transfer, name, description, approval_policy)

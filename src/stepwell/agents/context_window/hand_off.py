@@ -8,12 +8,12 @@ from stepwell.agents.models import Message
 _HANDED = " has handed the conversation to "
 
 
-def receipt(giver: str, successor: str) -> str:
+def receipt(giver: str, recipient: str) -> str:
     """The result of a hand-off's tool call.
 
-    The text names the giver, so that the successor does not take it for a hand-off of its own.
+    The text names the giver, so that the recipient does not take it for a hand-off of its own.
     """
-    return f"{giver}{_HANDED}{successor}."
+    return f"{giver}{_HANDED}{recipient}."
 
 
 def as_taken_over(messages: Sequence[Message]) -> Sequence[Message]:

@@ -8,7 +8,7 @@ from datetime import datetime
 from stepwell.agents import ids
 from stepwell.agents.approvals.approval import moment
 from stepwell.agents.models import Usage
-from stepwell.agents.runs.store import RunStatus, Summary
+from stepwell.agents.runs.store import RunStatus, RunSummary
 from stepwell.errors import InvalidInput
 from stepwell.queue import checks
 from stepwell.queue.db.statement import Statement
@@ -68,7 +68,7 @@ def _parse_cursor(cursor: str) -> tuple[str, str]:
 def _info(row: str) -> ConversationInfo:
     stored = json.loads(row)
     runs = stored["runs"]
-    summaries = [Summary.read(run["summary"]) for run in runs]
+    summaries = [RunSummary.read(run["summary"]) for run in runs]
     return ConversationInfo(
         stored["id"],
         stored["agent"],

@@ -13,7 +13,7 @@ from stepwell.agents.context_window.window import is_summary
 from stepwell.agents.endings import Reason
 from stepwell.agents.events.cursor import EventCursor
 from stepwell.agents.models import Message, Usage
-from stepwell.agents.runs.store import RunStatus, Summary
+from stepwell.agents.runs.store import RunStatus, RunSummary
 from stepwell.agents.runs.transcript import Transcript
 from stepwell.queue.db.statement import Statement
 
@@ -137,7 +137,7 @@ def _conversation(stored: Row) -> Conversation:
 
 
 def _run(run: Row, conversation_id: str, entries: list[Entry]) -> RunInfo:
-    summary, started_at = Summary.read(run["summary"]), moment(run["started_at"])
+    summary, started_at = RunSummary.read(run["summary"]), moment(run["started_at"])
     return RunInfo(
         run["id"],
         conversation_id,

@@ -44,7 +44,7 @@ class AgentDefinition:
         self.answer_step: NewJob | None = None
         self.may_take_over = False
         """Whether any agent can hand a conversation to this one."""
-        self.successors: dict[str, AgentDefinition] = {}
+        self.recipients: dict[str, AgentDefinition] = {}
         """The agents that this one may hand a conversation to, by the hand-off tool's name."""
         self._tools: dict[str, OfferedTool] = {}
         self._toolsets: list[OfferedToolset] = []
@@ -61,16 +61,16 @@ class AgentDefinition:
         self.answer_step = job
         self._last_snapshot = None
 
-    def add_successor(self, tool_name: str, successor: "AgentDefinition") -> None:
-        """Let a call of this tool hand the conversation to `successor`."""
-        self.successors[tool_name] = successor
-        successor.may_take_over = True
+    def add_recipient(self, tool_name: str, recipient: "AgentDefinition") -> None:
+        """Let a call of this tool hand the conversation to `recipient`."""
+        self.recipients[tool_name] = recipient
+        recipient.may_take_over = True
 
     def check(self) -> None:
         """Raise if a tool cannot be described to a model."""
         self._snapshot(None, [])
 
-    async def todays_snapshot(self, context: str) -> PromptSnapshot:
+    async def fresh_snapshot(self, context: str) -> PromptSnapshot:
         """The instructions and tools for a run that begins now, given its context as JSON."""
         instructions = self.config.instructions_for(context)
         listed = [
@@ -119,13 +119,13 @@ class AgentDefinition:
         """A job for a tool or a step that this node lacks."""
         return NewJob({**self.jobs.missing_step.spec, "worker": worker, "queue": queue})
 
-    def chosen_successor(self, messages: Sequence[Message]) -> "AgentDefinition | None":
+    def chosen_recipient(self, messages: Sequence[Message]) -> "AgentDefinition | None":
         """The first agent that the last reply's tool calls handed the conversation to."""
         results = list(takewhile(lambda each: each.role == "tool", reversed(messages)))
         for result in reversed(results):
-            successor = self.successors.get(result.tool_name or "")
-            if successor is not None and result.text == receipt(self.name, successor.name):
-                return successor
+            recipient = self.recipients.get(result.tool_name or "")
+            if recipient is not None and result.text == receipt(self.name, recipient.name):
+                return recipient
         return None
 
     def is_turn(self, worker: str) -> bool:

@@ -18,7 +18,7 @@ from stepwell.agents.events.event import (
     ToolResultEvent,
 )
 from stepwell.agents.models import Message
-from stepwell.agents.runs.store import Summary
+from stepwell.agents.runs.store import RunSummary
 
 _EventClass = Callable[..., Event]
 
@@ -39,7 +39,7 @@ class EventBuilder:
         self._run_id = run["id"]
         if run["number"] != self.cursor.run:
             self.cursor = EventCursor(run["number"], change=self.cursor.change)
-        summary = Summary.read(run["summary"])
+        summary = RunSummary.read(run["summary"])
         if summary.state == "queued" or (run["length"] is not None and not self._add_messages(run)):
             return False
         if summary.state == "running":

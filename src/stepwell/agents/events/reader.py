@@ -29,7 +29,7 @@ class _News(NamedTuple):
 
 
 class EventReader:
-    """Iterates over a conversation's events for ever, or over those of a run and its successors."""
+    """Iterates over a conversation's events for ever, or over a run's and its continuations'."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ def _poll_query(readers: list[_Reader]) -> Statement[dict[_Reader, _News | None]
 def _news(reader: _Reader, row: str) -> _News:
     unread, builder = json.loads(row), EventBuilder(reader.cursor)
     for run in unread["runs"] or ():
-        # A run that was cancelled while queued may lie between a run and its successor.
+        # A run that was cancelled while queued may lie between a run and its continuation.
         if run["length"] is None and reader.run_id not in (None, run["id"]):
             builder.cursor = EventCursor(run["number"] + 1, change=builder.cursor.change)
         elif not builder.add_run(run):

@@ -33,7 +33,7 @@ create table runs (
     setup              text,
     trace              text,
     budget             json,      -- the limits of the accounts that its model calls are charged to
-    -- What each step changes stands together, since WAL holds only the stretch that differs.
+    -- The columns that every step updates are adjacent, which keeps WAL records small.
     moved_at           timestamptz,
     length             integer,   -- of the transcript, once each open tool call has its result
     awaiting           bigint[],  -- the only jobs whose outcome may move the run on
@@ -55,7 +55,7 @@ create index runs_of_parent on runs (parent_run) where parent_run is not null;
 -- A reply with tool calls reserves the positions after it, one for each result, in call order.
 create table messages (
     position        integer not null,
-    withheld        boolean not null default false,  -- an answer that has not passed its check
+    withheld        boolean not null default false,  -- hidden from readers, not from the model
     created_at      timestamptz not null default now(),
     conversation_id text not null,
     run_id          text not null,

@@ -1,4 +1,4 @@
--- What a step commits with its outcome. See sql/runs.sql.
+-- What a step commits with its outcome. Migration 11 renames it to run_transition.
 
 create type run_move as (
     run text, conversation text, step bigint, at integer, messages text[], length integer,

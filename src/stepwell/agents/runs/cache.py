@@ -1,7 +1,7 @@
 """A node's cache of the runs whose steps it has run, so that most steps read nothing.
 
-Only committed messages are added, and a transcript only grows, so an entry is never wrong: at worst
-it lacks the latest messages.
+Only committed messages are added, and a transcript only grows, so a cached transcript is never
+wrong: at worst it lacks the latest messages. A hand-off can outdate a cached prompt snapshot.
 """
 
 import asyncio

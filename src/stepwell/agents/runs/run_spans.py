@@ -32,7 +32,7 @@ async def begin(database: Database, agent: str, run: RunState, caller: str | Non
             span.end()
 
 
-def close(agent: str, run: RunState, summary: store.Summary) -> None:
+def close(agent: str, run: RunState, summary: store.RunSummary) -> None:
     seconds = summary.seconds or 0
     genai.record_run_duration(agent, seconds, summary.reason)
     if run.trace is None or (tracer := providers.tracer()) is None:

@@ -29,7 +29,7 @@ Admission = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class RunSummary:
     """A run's state and totals, as the SQL function `describe_run` returns them."""
 
     state: RunStatus
@@ -41,7 +41,7 @@ class Summary:
     continued_by: str | None
 
     @classmethod
-    def read(cls, run: Mapping[str, Any]) -> "Summary":
+    def read(cls, run: Mapping[str, Any]) -> "RunSummary":
         asked, answered, cache_read, cache_write, reasoning, unlisted, unreported = run["usage"]
         usage = Usage(asked, answered, cache_read, cache_write, reasoning, not unreported, unlisted)
         return cls(
@@ -58,7 +58,7 @@ class Summary:
 @dataclass(frozen=True, slots=True)
 class StoredRun:
     number: int
-    summary: Summary
+    summary: RunSummary
     awaiting: list[int]
     trace: str | None
     first_position: int
@@ -160,7 +160,7 @@ def keep_first_traces(traces: list[tuple[str, str]]) -> Statement[list[str | Non
     )
 
 
-def ended(run_ids: list[str]) -> Statement[dict[str, tuple[Summary, Any] | None]]:
+def ended(run_ids: list[str]) -> Statement[dict[str, tuple[RunSummary, Any] | None]]:
     """The summary and output of the runs that have ended, and None for those that do not exist."""
     return Statement(
         """
@@ -174,7 +174,7 @@ def ended(run_ids: list[str]) -> Statement[dict[str, tuple[Summary, Any] | None]
         """,
         {"ids": to_json(run_ids).decode()},
         lambda rows: {
-            run_id: summary and (Summary.read(json.loads(summary)), json.loads(output or "null"))
+            run_id: summary and (RunSummary.read(json.loads(summary)), json.loads(output or "null"))
             for run_id, summary, output in rows
         },
     )
@@ -202,7 +202,7 @@ def read_run(loaded: str | None) -> StoredRun | None:
     run = json.loads(loaded)
     return StoredRun(
         run["number"],
-        Summary.read(run["summary"]),
+        RunSummary.read(run["summary"]),
         run["awaiting"] or [],
         run["trace"],
         run["first_position"],

@@ -120,6 +120,17 @@ $$;
 -- transitions here, keyed by job id. A transition applies only if its run awaits that step. Its
 -- next jobs are enqueued only if the run awaits no other step, so the last of several parallel tool
 -- calls starts the next turn.
+--
+-- A transition has these fields. All but `locks` are attributes of the type run_transition.
+--   run, conversation, step   the run, its conversation, and the id of the job that the run awaits
+--   messages, at, withheld    the new messages, the first one's position, and whether to hide them
+--   length, turns, usage      the transcript's new length, the turns so far, and the tokens to add
+--   next, ending              the jobs to enqueue, or else how the run ends
+--   setup, setup_hash         the prompt snapshot, if the run has none yet
+--   drafted, hand_to          whether a draft is to be deleted; the recipient of a hand-off
+--   locks                     the conversation's id, if the transition has to lock it
+--
+-- It returns the jobs for the finish to insert, and the ids of the steps that it has refused.
 create or replace function advance_runs(p_transitions jsonb) returns jsonb
 language plpgsql
 as $$

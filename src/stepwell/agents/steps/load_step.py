@@ -61,7 +61,7 @@ async def load_step(
         if stored is None or not stored.awaits(job.id):
             runs.drop(run)  # After a hand-off, the cached state may be another agent's.
             return None
-    snapshot = run.snapshot or await agent.todays_snapshot(run.context)
+    snapshot = run.snapshot or await agent.fresh_snapshot(run.context)
     step = StepState(agent, services, job, run, args, snapshot, job.id)
     if stored is not None:
         step.steered, step.has_waited = stored.steered, job.id in stored.waiters

@@ -159,7 +159,7 @@ class StepState:
         length = self.at + len(calls)
         self._attach(length, [self._next_job(self.agent.jobs.turn, length)], {})
 
-    def finish(self, output: Any, release: int | None = None) -> None:
+    def complete_run(self, output: Any, release: int | None = None) -> None:
         """End the run with `output`, and show readers the withheld answer at `release`."""
         ending = {"state": "completed", "output": json_text.encode(output, "the run's output")}
         self._end(ending if release is None else {**ending, "release": release})
@@ -173,11 +173,11 @@ class StepState:
         """End the run as "continued", so that the next run also answers this run's message."""
         self._end({"state": "continued"})
 
-    def hand_to(self, successor: AgentDefinition) -> None:
+    def hand_to(self, recipient: AgentDefinition) -> None:
         """Let another agent take the next turn, and the conversation's later messages."""
-        root, turn = successor.root_job(self.run.id), successor.jobs.turn
-        handed_to = {"agent": successor.name, "root": root.spec, "turn": turn.spec}
-        # The next turn must not be born claimed, so that it reads the run: the successor may have a
+        root, turn = recipient.root_job(self.run.id), recipient.jobs.turn
+        handed_to = {"agent": recipient.name, "root": root.spec, "turn": turn.spec}
+        # The next turn must not be born claimed, so that it reads the run: the recipient may have a
         # stale cached copy from an earlier hand-off.
         next_job = {**self._next_job(turn, self.at), "must_queue": True}
         self._attach(self.at, [next_job], {"hand_to": handed_to, "locks": self.run.conversation_id})
@@ -218,7 +218,7 @@ class StepState:
     def _attach(
         self, length: int, next_jobs: list[Mapping[str, Any]], transition: dict[str, Any]
     ) -> None:
-        """Complete the transition, whose fields are those of the SQL type `run_transition`."""
+        """Complete the transition and attach it. The comment on `advance_runs` lists its fields."""
         at = self.at + (self.call or 0)
         transition.update(
             run=self.run.id,
@@ -259,4 +259,4 @@ def _committed(
     else:
         services.runs.drop(run)
         services.database.wake_key(store.ended, run.id)
-        run_spans.close(agent_name, run, store.Summary.read(summary))
+        run_spans.close(agent_name, run, store.RunSummary.read(summary))

@@ -14,8 +14,8 @@ from stepwell.queue import json_text
 
 async def take_turn(step: StepState, _: object = None) -> None:
     agent = step.agent
-    if agent.successors and (successor := agent.chosen_successor(step.messages())):
-        step.hand_to(successor)
+    if agent.recipients and (recipient := agent.chosen_recipient(step.messages())):
+        step.hand_to(recipient)
     elif step.steered and step.run.is_child:
         step.fail("cancelled", "the user sent a new message before it had an answer")
     elif step.steered:
@@ -85,7 +85,7 @@ def _answer(step: StepState, answer: Message) -> None:
     if (check := step.answer_check()) is not None:
         step.go_to(check, withhold=True)
     else:
-        step.finish(result)
+        step.complete_run(result)
 
 
 def _ask_again(step: StepState, answer: Message, output: Output, problem: str) -> None:

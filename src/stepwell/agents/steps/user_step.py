@@ -129,12 +129,12 @@ def _finish(step: StepState, finish: Finish) -> None:
         except InvalidInput as error:
             raise StepMisuse(f"Finish needs a value of the agent's output type: {error}") from None
     if is_answer:
-        step.finish(output, release=at)
+        step.complete_run(output, release=at)
     else:
         # Later turns should see what the user was told.
         text = output if isinstance(output, str) else json_text.encode(output, "the run's output")
         step.append(Message.assistant(text))
-        step.finish(output)
+        step.complete_run(output)
 
 
 def _described(result: object) -> str:

@@ -17,7 +17,7 @@ create table live_jobs (
     timeout        double precision,
     weight         integer not null default 1,   -- what it takes from a rate limit
     attempt        integer not null default 0,
-    failures       integer not null default 0,   -- what max_attempts bounds; a rescue is none
+    failures       integer not null default 0,   -- failed attempts; rescues do not count
     max_attempts   integer not null,
     waiting_for    integer not null default 0,   -- how many jobs it began to wait for; 0 once free
     priority       smallint not null,
@@ -25,8 +25,8 @@ create table live_jobs (
     retrying       boolean not null default false,
     continue_trace boolean not null default false,
     has_waits      boolean not null default false,  -- whether it has asked for a signal
-    needs_success  boolean not null default false,  -- of the jobs that it waits for
-    halts          boolean not null default false,  -- its sequence, if it is discarded
+    needs_success  boolean not null default false,  -- cancel it if one that it waits for fails
+    halts          boolean not null default false,  -- halt its sequence if it is discarded
     queue          text not null,
     worker         text not null,
     args           json not null,

@@ -33,8 +33,8 @@ $$;
 -- p_taker is the claimant, and p_room gives its free slots by queue. A due job that gets a slot is
 -- born claimed, unless the job has `must_queue` set.
 --
--- An enqueue that meets a migration's locks waits inside this function. It then fails if the
--- migration renames a parameter of this function, or drops a function that this one calls.
+-- Do not rename this function's parameters, or the functions that it calls. An enqueue that meets a
+-- migration's locks waits in here, and would fail once the migration had dropped the old function.
 create or replace function insert_jobs(
     p_jobs jsonb, p_notify boolean, p_taker claimant default null, p_room jsonb default null,
     out ids bigint[], out duplicates boolean[], out claimed json

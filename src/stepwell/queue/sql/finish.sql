@@ -201,16 +201,16 @@ declare
     given bigint[] := array(select jsonb_object_keys(p_outcomes)::bigint);
     held bigint[];
     lost bigint[];
-    ending bigint[];
+    ending_ids bigint[];
     to_record bigint[];
     applied record;
-    overruled bigint[];
+    refused_ids bigint[];
     rescued_too_often bigint[];
     replies jsonb;
     successors jsonb := '[]';
     claimed json;
 begin
-    -- This tests the token and not the state, which would lead the planner to a partial index.
+    -- A condition such as `token is null` would lead the planner to a partial index.
     held := array(
         select id from live_jobs
         where id = any(given)
@@ -226,39 +226,39 @@ begin
         applied := apply_attachments(p_attached, lost);
         replies := applied.replies;
         successors := applied.jobs;
-        overruled := applied.refused;
+        refused_ids := applied.refused;
     end if;
-    if overruled <> '{}' then
+    if refused_ids <> '{}' then
         p_outcomes := p_outcomes || (
             select jsonb_object_agg(id, '{"kind": "cancelled", "error":
                 {"type": "Refused", "message": "its outcome was no longer wanted"}}'::jsonb)
-            from unnest(overruled) id
+            from unnest(refused_ids) id
         );
     end if;
 
     if p_outcomes @? '$.* ? (@.kind != "completed" || exists(@.error))' then
         select array_agg(id) filter (where final),
                array_agg(id) filter (where not final or outcome ? 'error')
-        into ending, to_record
+        into ending_ids, to_record
         from unnest(held) id,
              lateral (select p_outcomes -> id::text as outcome offset 0) given,
              lateral (select outcome ->> 'kind' in ('completed', 'cancelled', 'discarded')) kind (final);
     else
-        ending := held;
+        ending_ids := held;
     end if;
 
     if to_record is not null then
         rescued_too_often := record_attempts(to_record, p_outcomes, p_notify);
     end if;
     if rescued_too_often is not null then
-        ending := ending || rescued_too_often;
+        ending_ids := ending_ids || rescued_too_often;
         p_outcomes := p_outcomes || (
             select jsonb_object_agg(id, '{"kind": "discarded"}'::jsonb)
             from unnest(rescued_too_often) id
         );
     end if;
-    if ending <> '{}' then
-        successors := successors || end_jobs(ending, p_outcomes, p_notify);
+    if ending_ids <> '{}' then
+        successors := successors || end_jobs(ending_ids, p_outcomes, p_notify);
     end if;
     if p_outcomes @? '$.*.next' then
         successors := successors || successors_of(held, p_outcomes);
@@ -271,7 +271,7 @@ begin
     end if;
 
     return json_build_object(
-        'lost', lost, 'cancelled', overruled, 'discarded', rescued_too_often, 'replies', replies,
+        'lost', lost, 'cancelled', refused_ids, 'discarded', rescued_too_often, 'replies', replies,
         'claimed', coalesce(claimed, '[]')
     );
 end

@@ -170,9 +170,9 @@ class Dispatcher:
     def _plan_claims(self) -> tuple[dict[str, int], list[ClaimRequest | FairClaimRequest]]:
         claiming, may_take_suspect = self._claiming(), self._executor.suspect is None
         free_slots = {
-            each.queue: each.free_slots
+            each.queue: each.slots_for_successors
             for each in self._in_lock_order
-            if claiming and each.free_slots
+            if claiming and each.slots_for_successors
         }
         return free_slots, [
             each.claim_request(claiming, may_take_suspect, self._running_in)
@@ -199,5 +199,5 @@ class Dispatcher:
             if isinstance(request, ClaimRequest) and request.queue not in reply.scans:
                 self._producers[request.queue].expect_jobs()
         self._executor.start(reply.claims)
-        # Freeing the attempts can wait until the database has its next group.
+        # Deallocating the attempts is deferred, so that it does not delay the next exchange.
         asyncio.get_running_loop().call_soon(group.clear)

@@ -47,7 +47,7 @@ class Producer:
         return 0 if self.paused else min(max(self.limit - self.busy, 0), _LARGEST_CLAIM)
 
     @property
-    def free_slots(self) -> int:
+    def slots_for_successors(self) -> int:
         """How many successors may be born claimed."""
         return 0 if self._backlog or (self._fair and self._fair.has_work) else self.free
 
