@@ -215,11 +215,14 @@ def test_a_wrong_tool_is_refused_where_it_is_defined(app):
 
     def misplaced(order: str, ctx: Context) -> None: ...
 
+    def keyword_only(*, ctx: Context) -> None: ...
+
     async def streams():
         yield 1
 
-    with pytest.raises(ConfigError, match="Context must be its first"):
-        agent.tool(misplaced)
+    for function in (misplaced, keyword_only):
+        with pytest.raises(ConfigError, match="Context must be its first"):
+            agent.tool(function)
     with pytest.raises(ConfigError, match="must return, not yield"):
         agent.tool(streams)
     with pytest.raises(ValueError, match='did you mean "max_attempts"'):

@@ -134,10 +134,10 @@ def _as_text(tool: str, value: object) -> tuple[str, bool]:
 
 def _takes_context(function: Callable[..., Any], name: str) -> bool:
     parameters = inspect.signature(function).parameters.values()
-    places = [at for at, each in enumerate(parameters) if _is_context(function, each)]
-    if any(places):
-        raise ConfigError(f"{name}: a tool's Context must be its first parameter")
-    return bool(places)
+    contexts = [(at, each) for at, each in enumerate(parameters) if _is_context(function, each)]
+    if any(at or each.kind is each.KEYWORD_ONLY for at, each in contexts):
+        raise ConfigError(f"{name}: a tool's Context must be its first parameter, before any *")
+    return bool(contexts)
 
 
 def _is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
