@@ -46,8 +46,8 @@ class Version:
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout
 
-    def stepwell(self, url, *arguments):
-        return self.run(url, "-m", "stepwell", *arguments)
+    def stepwell(self, url, *arguments, status=0):
+        return self.run(url, "-m", "stepwell", *arguments, status=status)
 
 
 class Release(Version):

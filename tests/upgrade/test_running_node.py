@@ -86,11 +86,13 @@ def test_it_goes_on_or_stops_clearly_and_nothing_is_lost_or_doubled(
         last = start_node(TODAY, "new")
     else:
         (tmp_path / "noticed").touch()
-        last = old
+        until_sync(lambda: all(by_kind()[kind] > begun[kind] + 10 for kind in STARTS))
+        last = start_node(TODAY, "new")  # As in a rolling deploy, the two share the work.
     live = "select exists (select from jobs where finished_at is null)"
     until_sync(lambda: not sql.value(live) or not last.alive, timeout=90)
-    last.terminate()
-    assert last.wait() == 0
+    for node in [last] if any(added) else [old, last]:
+        node.terminate()
+        assert node.wait() == 0
 
     assert set(sql.states()) == {"completed"}
     assert sql("select worker, args, errors from jobs where errors <> '[]'") == []

@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 from psycopg.sql import SQL, Identifier
@@ -6,6 +7,7 @@ from psycopg.sql import SQL, Identifier
 from stepwell import App
 from tests.support.sql import Sql
 from tests.upgrade.catalog import catalog, differences
+from tests.upgrade.databases import ledger
 from tests.upgrade.releases import TODAY
 from tests.upgrade.work import assert_reads_back, assert_runs_to_its_end, begin_work, losses
 
@@ -21,6 +23,31 @@ def test_a_releases_work_reads_back_whole_and_runs_to_its_end(populated, fresh, 
     assert_reads_back(url, populated.reading)
     assert_runs_to_its_end(url, populated.reading)
     assert differences(catalog(url), fresh.catalog) == {}
+
+
+@pytest.mark.slow
+def test_the_release_works_on_todays_schema_or_refuses_it(release, populated, databases):
+    url = databases.copy(populated.url)
+    applied = App(url).migrate_sync()
+    if any(step.breaking for step in applied):
+        assert "upgrade stepwell" in release.stepwell(url, "doctor", status=1)
+    else:
+        assert "up to date" in release.stepwell(url, "migrate")
+        assert_runs_to_its_end(url, populated.reading, release)
+
+
+@pytest.mark.slow
+def test_todays_schema_has_every_function_that_the_release_calls(release, idle, fresh):
+    """The workload above does not reach those that only gauges or rare events call."""
+    released = ledger(idle.url)
+    if any(breaking for step, breaking in ledger(fresh.url).items() if step not in released):
+        pytest.skip("a breaking migration stands between them")
+    source = "".join(path.read_text() for path in release.source.rglob("*.py"))
+    called = set(re.findall(r"\{schema\}+\.(\w+)\(", source))
+    with Sql(fresh.url, "stepwell") as sql:
+        names = "select proname from pg_proc where pronamespace = 'stepwell'::regnamespace"
+        assert len(called) > 50
+        assert called - set(sql.column(names)) == set()
 
 
 @pytest.mark.slow

@@ -80,8 +80,8 @@ def assert_reads_back(url, before):
     assert list(losses(before, asyncio.run(read(url)))) == []
 
 
-def assert_runs_to_its_end(url, before):
-    assert json.loads(TODAY.run(url, "-m", "tests.upgrade.programs.end_work")) == ANSWERS
+def assert_runs_to_its_end(url, before, version=TODAY):
+    assert json.loads(version.run(url, "-m", "tests.upgrade.programs.end_work")) == ANSWERS
     after = asyncio.run(read(url))
     _assert_jobs_ended(url, before, after)
     _assert_runs_ended(before["conversations"], after["conversations"])

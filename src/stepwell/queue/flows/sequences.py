@@ -44,13 +44,13 @@ def resume(key: str, notify: bool) -> Statement[bool]:
 def stopping(node_id: int) -> Statement[set[int]]:
     """Returns the cancelled heads that were running on this node, or on a node that is gone."""
     return Statement(
-        "select {schema}.stopping_heads(%(node)s)", {"node": node_id}, lambda rows: set(rows[0][0])
+        "select {schema}.stopping_turns(%(node)s)", {"node": node_id}, lambda rows: set(rows[0][0])
     )
 
 
 def release_stopped_heads(node_id: int, job_ids: list[int], notify: bool) -> Statement[int]:
     return Statement(
-        "select {schema}.release_stopped_heads(%(node)s, %(ids)s::bigint[], %(notify)s)",
+        "select {schema}.pass_turns(%(node)s, %(ids)s::bigint[], %(notify)s)",
         {"node": node_id, "ids": job_ids, "notify": notify},
         scalar,
     )

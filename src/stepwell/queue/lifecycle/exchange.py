@@ -28,7 +28,7 @@ class ClaimRequest(NamedTuple):
     ranges: Sequence[Range]
     suspects: bool
     busy: int = 0
-    wants_next_due: bool = True
+    staging: bool = True
     """Whether to ask when the next job falls due."""
 
 
@@ -96,10 +96,10 @@ def exchange(
     """
     body = to_json(
         {
-            "claimant": claimant,
+            "taker": claimant,
             "queues": queues,
-            "free_slots": free_slots,
-            "node_limits": node_limits,
+            "room": free_slots,
+            "slots": node_limits,
             "claims": [_encode_request(request) for request in requests],
             "snapshot": wakeup_cursor.snapshot,
             "xid": wakeup_cursor.xid,

@@ -1,15 +1,10 @@
--- breaking
--- Plain names for the types that claims use. A node of an earlier release can still commit the
--- outcomes of the jobs that it holds, but it claims no more.
+-- The types that claims use.
 
 -- With this lock, finishes and enqueues wait at their first use of the table until the functions
 -- have been replaced. Without it, one could be inside a function that is dropped.
 lock table live_jobs in access exclusive mode;
 
 alter type taker rename to claimant;
-alter type exchange_request rename attribute taker to claimant;
-alter type exchange_request rename attribute room to free_slots;
-alter type exchange_request rename attribute slots to node_limits;
 alter type exchange_request drop attribute job;
 
 -- What a node reads of a row of wakeups.

@@ -12,6 +12,9 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
     request exchange_request := jsonb_populate_record(null::exchange_request, p_request);
+    -- The keys of the request and of the reply are those that released nodes send and read.
+    claimant claimant := request.taker;
+    free_slots jsonb := request.room;
     controlled queues[] := array(select queues from queues where name = any(request.queues));
     controls jsonb;
     paused text[] := '{}';
@@ -36,18 +39,16 @@ begin
                coalesce(array_agg(name) filter (where queue.paused), '{}'),
                coalesce(array_agg(name) filter (where queue.paused or limits is not null), '{}'),
                coalesce(array_agg(name) filter (
-                   where node_limit < (request.node_limits -> name)::integer
+                   where node_limit < (request.slots -> name)::integer
                ), '{}')
         into controls, paused, gated, shrunk
         from unnest(controlled) queue, limits_of(queue) limits;
         -- The node counted its free slots before it knew of these controls.
-        request.free_slots := request.free_slots - gated - shrunk;
+        free_slots := free_slots - gated - shrunk;
     end if;
 
     if p_outcomes <> '{}' then
-        finished := finish(
-            p_outcomes, request.notify, p_attached, request.claimant, request.free_slots
-        );
+        finished := finish(p_outcomes, request.notify, p_attached, claimant, free_slots);
     end if;
 
     select pg_current_snapshot(), array(select unread from unread(request)) into snapshot, entries;
@@ -63,7 +64,7 @@ begin
     for i in 0..jsonb_array_length(request.claims) - 1 loop
         select * into wanted from jsonb_to_record(request.claims -> i)
             as (queue text, free integer, busy integer, ranges jsonb, suspects boolean,
-                wants_next_due boolean, lanes jsonb, share jsonb);
+                staging boolean, lanes jsonb, share jsonb);
         -- Skip a plain claim on a paused or limited queue. The node learns of the controls from the
         -- reply, and asks again with a fair claim.
         continue when wanted.lanes is null and wanted.queue = any(gated);
@@ -76,20 +77,20 @@ begin
             fair_result := claim_fairly(
                 wanted.queue, case when wanted.queue = any(paused) then 0 else free end, wanted.lanes,
                 wanted.share, wanted.suspects and not has_suspect,
-                nullif(controls -> wanted.queue -> 2, 'null'), request.claimant, request.notify
+                nullif(controls -> wanted.queue -> 2, 'null'), claimant, request.notify
             );
             has_suspect := has_suspect or (fair_result ->> 'suspect' = 'taken') is true;
             rounds := rounds || json_build_array(wanted.queue, fair_result);
             continue;
         end if;
         if wanted.suspects and not has_suspect and free > 0 then
-            suspect := claim_suspect(wanted.queue, request.claimant);
+            suspect := claim_suspect(wanted.queue, claimant);
             has_suspect := suspect is not null;
             free := free - has_suspect::integer;
         end if;
         claims := claims || json_build_array(wanted.queue, case when free > 0 then
-            claim(wanted.queue, free, wanted.ranges, request.claimant,
-                  case when wanted.wants_next_due then request.horizon end)
+            claim(wanted.queue, free, wanted.ranges, claimant,
+                  case when wanted.staging then request.horizon end)
         end);
     end loop;
 

@@ -191,7 +191,7 @@ $$;
 -- For each paused or limited queue, returns how many available jobs the pause or a limit holds
 -- back, and for how many seconds the oldest job that is not held back has been due. It takes no
 -- lock, and reads every available job of these queues.
-create or replace function held_jobs()
+create or replace function holdups()
 returns table (queue_name text, held bigint, age double precision)
 language plpgsql
 set search_path from current

@@ -1,7 +1,9 @@
 -- Sequences: among the jobs with the same key, only the first (the head) can be claimed. The other
 -- jobs are in the state `waiting`, so claims never scan them.
 --
--- The table `turns` has a row for each job of a sequence, with its position.
+-- The table `turns` has a row for each job of a sequence, with its position. In that name, and in
+-- those of the two functions that nodes call, a turn is a job's place in its sequence.
+--
 -- A key has a row in `sequences` exactly while it has a head. Any transaction that adds a job to a
 -- sequence or removes one locks that row.
 
@@ -166,7 +168,7 @@ $$;
 
 -- Returns the cancelled heads that p_node may release: the heads that it was running, and the heads
 -- whose node is no longer registered.
-create or replace function stopping_heads(p_node bigint) returns bigint[]
+create or replace function stopping_turns(p_node bigint) returns bigint[]
 language plpgsql stable
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
@@ -182,7 +184,7 @@ $$;
 
 -- Releases the cancelled heads in p_ids, which p_node is no longer running. Returns how many it
 -- released.
-create or replace function release_stopped_heads(p_node bigint, p_ids bigint[], p_notify boolean)
+create or replace function pass_turns(p_node bigint, p_ids bigint[], p_notify boolean)
 returns integer
 language plpgsql
 set search_path from current
@@ -193,7 +195,7 @@ declare
     stopped bigint[];
 begin
     perform lock_sequences_of(p_ids);
-    stopped := array(select unnest(p_ids) intersect select unnest(stopping_heads(p_node)));
+    stopped := array(select unnest(p_ids) intersect select unnest(stopping_turns(p_node)));
     perform remove_from_sequences(stopped, stopped, p_notify);
     return cardinality(stopped);
 end

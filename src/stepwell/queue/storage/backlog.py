@@ -44,7 +44,7 @@ class HeldJobs:
 
 def held_jobs() -> Statement[dict[str, HeldJobs]]:
     return Statement(
-        "select * from {schema}.held_jobs()",
+        "select * from {schema}.holdups()",
         {},
         lambda rows: {r[0]: HeldJobs(*r[1:]) for r in rows},
     )

@@ -83,7 +83,7 @@ class Producer:
         suspects = self._suspects and may_take_suspect
         # A claim that follows only a hint need not ask when the next job falls due, because the
         # wake-ups report any newly scheduled job.
-        wants_next_due = self._backlog
+        staging = self._backlog
         free = self.free if claiming else 0
         if free:
             self._backlog = self._hinted = False
@@ -92,9 +92,7 @@ class Producer:
             lanes = fair.lanes.next_lanes(free)
             return FairClaimRequest(self.queue, free, lanes, share, suspects, self.busy)
         self._suspects &= not suspects
-        return ClaimRequest(
-            self.queue, free, self._cursor.ranges(), suspects, self.busy, wants_next_due
-        )
+        return ClaimRequest(self.queue, free, self._cursor.ranges(), suspects, self.busy, staging)
 
     def learn(self, reply: ExchangeResult) -> None:
         """Update the producer from an exchange's result, before the claimed jobs start."""
