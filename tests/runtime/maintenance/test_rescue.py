@@ -111,7 +111,7 @@ async def test_a_node_that_was_frozen_whole_has_not_stalled(fleet, sql):
 
 @pytest.mark.slow
 async def test_by_default_a_killed_leaders_job_runs_elsewhere_within_20_seconds(fleet, sql):
-    defaults = {name: getattr(App().settings, name) for name in QUICK}
+    defaults = {name: getattr(core_of(App()).settings, name) for name in QUICK}
     leader = fleet.process(**defaults)
     (job,) = fleet.enqueue("gated")
     await until(lambda: fleet.board.notes("started") and sql("select * from leader"))
