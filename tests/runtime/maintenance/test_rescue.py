@@ -6,6 +6,7 @@ import time
 import pytest
 
 from stepwell import App
+from stepwell.runtime.app import core_of
 from stepwell.runtime.node.heartbeat import EXIT_STALLED
 from tests.runtime.fleet import QUICK
 from tests.support.waiting import until
@@ -111,7 +112,7 @@ async def test_a_node_that_was_frozen_whole_has_not_stalled(fleet, sql):
 
 @pytest.mark.slow
 async def test_by_default_a_killed_leaders_job_runs_elsewhere_within_20_seconds(fleet, sql):
-    defaults = {name: getattr(core_of(App()).settings, name) for name in QUICK}
+    defaults = {name: getattr(core_of(App()).database.settings, name) for name in QUICK}
     leader = fleet.process(**defaults)
     (job,) = fleet.enqueue("gated")
     await until(lambda: fleet.board.notes("started") and sql("select * from leader"))
