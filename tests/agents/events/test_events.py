@@ -8,31 +8,10 @@ from stepwell import InvalidInput, Next, NotFound
 from stepwell.agents import Agent, Context, Conversations, Finish, Message, ModelError
 from stepwell.agents.events import reader
 from stepwell.testing import ScriptedModel
+from tests.agents.events.speaker import Speaker, showing
 from tests.agents.screen import Screen, as_shown
 from tests.agents.scripts import calling, echo, open_approvals
 from tests.support.waiting import until
-
-
-class Speaker:
-    """A model that streams what the test puts in, raises what is an error, and ends at None."""
-
-    def __init__(self, app, **options):
-        self._parts = asyncio.Queue()
-        self.agent = Agent(app, "shop", model=ScriptedModel(self._script), **options)
-
-    def say(self, *parts):
-        for part in parts:
-            self._parts.put_nowait(part)
-
-    async def _script(self, messages):
-        while (part := await self._parts.get()) is not None:
-            if isinstance(part, Exception):
-                raise part
-            yield part
-
-
-def showing(text):
-    return lambda screen: screen.draft == text
 
 
 async def test_a_run_is_told_in_order_and_from_any_cursor(app):

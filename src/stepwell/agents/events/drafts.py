@@ -13,7 +13,7 @@ from stepwell.agents import ids
 from stepwell.agents.models import Reply
 from stepwell.agents.models.streaming import Listening
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue.db.statement import Statement
+from stepwell.queue.db.statement import Statement, scalar
 from stepwell.runtime.connections.database import Database
 from stepwell.runtime.job import Job
 
@@ -75,8 +75,9 @@ class Draft:
                     stream, start=start, stop=start + len(block), escaped=json.dumps(block)[1:-1]
                 )
             )
-            stored = await asyncio.shield(self._write_under_way)
-            if stored and stream == self._stream and len(block) >= BLOCK:
+            if not await asyncio.shield(self._write_under_way):
+                self._changed = True
+            elif stream == self._stream and len(block) >= BLOCK:
                 self._start, self._block = start + len(block), self._block[len(block) :]
             await asyncio.sleep(PAUSE)
 
@@ -110,5 +111,5 @@ def _store(writes: list[Mapping[str, Any]]) -> Statement[list[bool]]:
     return Statement(
         "select {schema}.write_drafts(%(writes)s)",
         {"writes": json.dumps(writes)},
-        lambda _: [True] * len(writes),
+        lambda rows: [write["stream"] not in scalar(rows) for write in writes],
     )

@@ -2,7 +2,12 @@
 
 -- Each write adds or replaces one block of a draft, if its attempt is current and its run awaits
 -- the job. A write without text deletes the blocks of its stream.
-create or replace function write_drafts(p_writes jsonb) returns void
+--
+-- Whatever ends a run locks the run and then deletes the blocks that it sees. A new block is
+-- therefore added only under a share lock on the run, or it could outlive the run. A run that is
+-- locked already is skipped, so that an open transaction does not stall the other streams. The
+-- function returns the streams that it skipped, for their writers to try again.
+create or replace function write_drafts(p_writes jsonb, out skipped bigint[])
 language plpgsql
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
@@ -11,6 +16,7 @@ as $$
 declare
     block record;
 begin
+    skipped := '{}';
     for block in
         select * from jsonb_to_recordset(p_writes) as (
             conversation text, run text, job bigint, attempt integer, at integer, stream bigint,
@@ -26,12 +32,26 @@ begin
                 where id = block.run and finished_at is null and block.job = any(awaiting)
             )
         then
-            delete from drafts where conversation_id = block.conversation and stream <> block.stream;
-            insert into drafts as kept (conversation_id, start, stop, position, stream, escaped)
-            values (block.conversation, block.start, block.stop, block.at, block.stream, block.escaped)
-            on conflict (conversation_id, start) do update
-            set stop = excluded.stop, escaped = excluded.escaped
-            where kept.stream = excluded.stream;
+            update drafts set stop = block.stop, escaped = block.escaped
+            where conversation_id = block.conversation and start = block.start
+              and stream = block.stream;
+            if not found then
+                perform from runs
+                where id = block.run and finished_at is null and block.job = any(awaiting)
+                for share skip locked;
+                if not found then
+                    skipped := skipped || block.stream;
+                    continue;
+                end if;
+                delete from drafts
+                where conversation_id = block.conversation and stream <> block.stream;
+                insert into drafts (conversation_id, start, stop, position, stream, escaped)
+                values (
+                    block.conversation, block.start, block.stop, block.at, block.stream,
+                    block.escaped
+                )
+                on conflict do nothing;
+            end if;
         end if;
         perform pg_notify(events_channel(), block.conversation) where block.notify;
     end loop;
