@@ -5,7 +5,7 @@ import inspect
 import json
 import random
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import checks
@@ -41,6 +41,8 @@ class WorkerOptions(Options, total=False):
         aliases: The worker's former names. It also runs the jobs that have those names.
         backoff: Chooses the delay before each retry, in place of `default_backoff`.
         encrypted: Whether to encrypt the arguments, results, checkpoints and errors of its jobs.
+        isolate: With `"process"`, each attempt runs in a child process. A timeout or a cancel kills
+            that process, and its crash fails only that attempt.
         partition_by: The parameter whose value becomes each job's `partition`, unless it is None.
     """
 
@@ -48,6 +50,7 @@ class WorkerOptions(Options, total=False):
     aliases: Collection[str]
     backoff: Backoff
     encrypted: bool
+    isolate: Literal["process"]
     partition_by: str
 
 
@@ -91,6 +94,9 @@ class Worker(Generic[P, R]):
         if not callable(self.backoff):
             raise ConfigError(f"{self.name}: backoff must be a function of the attempt and error")
         self.encrypted = bool(given.pop("encrypted", False))
+        self.isolated = "isolate" in given
+        if self.isolated:
+            checks.one_of("isolate", given.pop("isolate"), ["process"])
         self.arguments = self._read_signature()
         self.body = UserFunction(function)
         self.aliases = checks.names("aliases", given.pop("aliases", ()))
