@@ -9,8 +9,8 @@ from stepwell.errors import (
     SchemaError,
     StepwellError,
 )
-from stepwell.queue.admin.job_admin import JobInfo
 from stepwell.queue.admin.job_filter import Filter
+from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.admin.queue_admin import QueueInfo
 from stepwell.queue.checks import Duration
 from stepwell.queue.cron.cron_entries import Missed

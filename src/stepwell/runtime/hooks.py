@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from stepwell.errors import ConfigError
-from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.jobs.returns import Next
 from stepwell.runtime.client.middleware import EnqueueMiddleware
 from stepwell.runtime.concurrency.user_function import UserFunction

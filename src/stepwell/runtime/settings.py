@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
-from stepwell.queue.db.connection import conninfo_of
+from stepwell.queue.db.url import conninfo_of
 from stepwell.queue.limits.queue_limits import Limits
 from stepwell.queue.storage.prune import Retention
 

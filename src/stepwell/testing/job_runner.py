@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 
-from stepwell.queue.admin import job_admin
+from stepwell.queue.admin import job_info
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.exchange import WakeupCursor, exchange
 from stepwell.runtime.app import App, core_of
@@ -110,7 +110,7 @@ class JobRunner:
         await executor.emptied()
 
     def _on_settled(self, job_id: int) -> None:
-        self._database.wake_key(job_admin.ended, job_id)
+        self._database.wake_key(job_info.ended, job_id)
         self._waker.wake()
 
 

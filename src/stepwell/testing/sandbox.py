@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any, Self, TypeVar, Unpack
 
 from stepwell.errors import InvalidInput
-from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.checks import Duration
 from stepwell.queue.db.statement import Schema
 from stepwell.queue.jobs.new_job import NewJob

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from stepwell.queue.admin import job_admin
+from stepwell.queue.admin import job_admin, job_info
 from stepwell.queue.db.connection import execute_on_sync
 from stepwell.queue.db.statement import Schema
 from stepwell.queue.jobs.job_error import note
@@ -209,7 +209,7 @@ class Queue(RuleBasedStateMachine):
         born = self.conn.execute(query, [list(self.model.jobs)]).fetchall()
         assert len(born) == len(parents)
         for (job_id,) in born:
-            [info] = self.run(job_admin.get(job_id))
+            [info] = self.run(job_info.get(job_id))
             parents.remove(info.args["after"])
             self.model.enqueue(Job(job_id, self.model.now, info.args))
 

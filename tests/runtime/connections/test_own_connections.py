@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stepwell import App, ConfigError, DatabaseUnavailable, NewJob, StepwellError
-from stepwell.queue.db.connection import conninfo_of
+from stepwell.queue.db.url import conninfo_of
 
 JOB = NewJob.named("work")
 PASSWORD = "hunter2"

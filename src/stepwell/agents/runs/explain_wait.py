@@ -6,8 +6,8 @@ from contextlib import suppress
 import psycopg
 
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue.admin import job_admin
-from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.admin import job_info
+from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.db.statement import Statement
 from stepwell.runtime.connections.database import Database
 
@@ -30,7 +30,7 @@ async def explain_wait(database: Database, run_id: str) -> str | None:
                 case [("running", _, str(tool))]:
                     return f"a call of {tool} waits for approval"
                 case [("running", int(job_id), _)]:
-                    for job in await database.run(job_admin.get(job_id)):
+                    for job in await database.run(job_info.get(job_id)):
                         return _described(job)
     return None
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from stepwell.cli.views import layout, terminal
 from stepwell.cli.views.layout import Cell
-from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.encryption import envelope
 from stepwell.runtime.wording import relative
 

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from stepwell.errors import InvalidInput
 from stepwell.queue import checks, json_text
-from stepwell.queue.admin.job_admin import JOB_COLUMNS, Change, JobInfo, read_jobs
+from stepwell.queue.admin.job_admin import Change
+from stepwell.queue.admin.job_info import JOB_COLUMNS, JobInfo, read_jobs
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.queue.jobs.states import ENDED, STATES, State
 

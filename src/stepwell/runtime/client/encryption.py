@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from stepwell.errors import InvalidInput
-from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.encryption import envelope, rotation
 from stepwell.queue.encryption.keyring import Keyring, MissingKey
 from stepwell.queue.encryption.rotation import EncryptedRow, Rewrite, RowId, Table

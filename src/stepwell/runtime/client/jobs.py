@@ -5,9 +5,9 @@ from typing import Unpack
 
 from stepwell.errors import InvalidInput, NotFound
 from stepwell.queue import checks
-from stepwell.queue.admin import job_admin
-from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.admin import job_admin, job_info
 from stepwell.queue.admin.job_filter import Filter, Selection, starting_point
+from stepwell.queue.admin.job_info import JobInfo
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.database import Database
 
@@ -28,7 +28,7 @@ class Jobs:
 
     async def get(self, job_id: int) -> JobInfo:
         """Return the job's current state, whether it is live or in history."""
-        found = await self._database.run(job_admin.get(checks.job_id(job_id)))
+        found = await self._database.run(job_info.get(checks.job_id(job_id)))
         if not found:
             raise _not_found(job_id)
         return found[0]
@@ -40,7 +40,7 @@ class Jobs:
         """
         seconds = None if timeout is None else checks.seconds("timeout", timeout)
         try:
-            info = await self._database.watch(job_admin.ended, checks.job_id(job_id), seconds)
+            info = await self._database.watch(job_info.ended, checks.job_id(job_id), seconds)
         except TimeoutError:
             raise TimeoutError(f"job {job_id} has not ended after {seconds:g} s") from None
         if info is None:

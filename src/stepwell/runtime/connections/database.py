@@ -14,6 +14,7 @@ from stepwell.errors import DatabaseUnavailable, InvalidInput
 from stepwell.queue.db import connection, ledger, migrator
 from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.db.statement import Routine, Schema, Statement
+from stepwell.queue.db.url import conninfo_of
 from stepwell.runtime.connections import background, caller
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.batcher import Batcher, BatchQuery, Key, Result
@@ -161,7 +162,7 @@ class Database:
         """Return the connection string, without checking the schema."""
         resolve = self.address.resolve
         url = resolve() if self.address.configured() else await asyncio.to_thread(resolve)
-        return connection.conninfo_of(url)
+        return conninfo_of(url)
 
     async def migrate(self) -> list[Migration]:
         migration = migrator.apply(self.schema, bundled(), _SECONDS_TO_MIGRATE)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue.admin import job_admin
+from stepwell.queue.admin import job_info
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.runtime.concurrency.tasks import Tasks
 from stepwell.runtime.connections.pool import Runner
@@ -37,7 +37,7 @@ class DeadLetters:
     async def _announce(self, claim: Claim) -> None:
         current_claim.set(claim)
         try:
-            found = await self._runner.run(job_admin.get(claim.id))
+            found = await self._runner.run(job_info.get(claim.id))
         except DatabaseUnavailable as error:
             logger.error("no on_discard hook is called for job %d: %s", claim.id, error)
             return

@@ -11,7 +11,7 @@ from psycopg.conninfo import make_conninfo
 
 from stepwell.errors import SchemaError
 from stepwell.queue import nodes
-from stepwell.queue.admin import job_admin
+from stepwell.queue.admin import job_info
 from stepwell.queue.storage import prune
 from stepwell.runtime.concurrency.service import Service, Waker, supervise
 from stepwell.runtime.concurrency.tasks import Tasks, wait_for_tasks, within
@@ -78,7 +78,7 @@ class Registration:
             config.enqueuer,
             config.hooks,
             TransactionPools(conninfo, schema, settings.transaction_pool, settings.notify),
-            on_settled=partial(config.database.wake_key, job_admin.ended),
+            on_settled=partial(config.database.wake_key, job_info.ended),
         )
         self._finish_retrier = FinishRetrier(self._pool, settings.notify, self._producers.hint)
         self._dispatcher = Dispatcher(

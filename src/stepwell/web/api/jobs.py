@@ -6,8 +6,8 @@ from typing import Annotated, Any, cast
 
 from pydantic import BeforeValidator, Field
 
-from stepwell.queue.admin.job_admin import JobInfo
 from stepwell.queue.admin.job_filter import Filter, Selection
+from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.jobs.states import State
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import ById, Id, Limit, Moment, Params

@@ -1,6 +1,6 @@
 """Finds a job's trace, and the jobs that it enqueued, without an index on `parent_id`."""
 
-from stepwell.queue.admin.job_admin import JobInfo
+from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.db.statement import Statement, column
 
 MOST = 100
