@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from stepwell.queue.admin import job_info
+from stepwell.queue.db.connector import Connector
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.exchange import WakeupCursor, exchange
 from stepwell.runtime.app import App, core_of
@@ -27,13 +28,13 @@ _SECONDS_TO_STOP = 1
 
 
 class JobRunner:
-    def __init__(self, core: AppCore, conninfo: str, queues: Collection[str]) -> None:
+    def __init__(self, core: AppCore, connector: Connector, queues: Collection[str]) -> None:
         self._database = core.database
         self._registry = core.registry
         self._settings = settings = core.database.settings
         schema = core.database.schema
         self._node_id = secrets.randbits(63)
-        self.pool = Pool(conninfo, schema, _CONNECTIONS)
+        self.pool = Pool(connector, schema, _CONNECTIONS)
         self._waker = Waker()
         self._executor = Executor(
             "test",
@@ -44,7 +45,7 @@ class JobRunner:
             self.pool,
             core.enqueuer,
             core.hooks,
-            TransactionPools(conninfo, schema, settings.transaction_pool, settings.notify),
+            TransactionPools(connector, schema, settings.transaction_pool, settings.notify),
             on_settled=self._on_settled,
         )
         self._finish_retrier = FinishRetrier(self.pool, settings.notify, self._executor.hint)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import psycopg
 from psycopg.errors import DeadlockDetected, LockNotAvailable
 
-from stepwell.queue.db.connection import CONNECT_OPTIONS
+from stepwell.queue.db.connector import CONNECT_OPTIONS
 from stepwell.queue.db.url import conninfo_of
 from stepwell.runtime.app import App
 from stepwell.runtime.embedded import EmbeddedServer

@@ -7,6 +7,7 @@ from psycopg.conninfo import make_conninfo
 
 from stepwell import App, Job, SchemaError
 from stepwell.queue.db import connection, migrator
+from stepwell.queue.db.connector import Connector
 from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.db.statement import Schema
 from tests.support.hand import work
@@ -42,7 +43,7 @@ def with_echo(app):
 
 async def apply(url, schema, text):
     steps = [*bundled(), Migration("queue", 999, "future", text)]
-    async with await connection.connect(url) as conn:
+    async with await connection.connect(Connector(url)) as conn:
         migration = migrator.apply(Schema(schema), steps)
         return await connection.run_routine(conn, Schema(schema), migration)
 

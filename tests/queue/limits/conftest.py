@@ -1,12 +1,15 @@
 import pytest
 
+from stepwell.queue.db.connector import Connector
 from stepwell.runtime.connections.pool import Pool
 from tests.queue.limits.claimer import Claimer
 
 
 @pytest.fixture
 async def pool(app, url):
-    opened = Pool(url, app._core.database.schema, 1, app._core.database.settings.deadline)
+    opened = Pool(
+        Connector(url), app._core.database.schema, 1, app._core.database.settings.deadline
+    )
     yield opened
     await opened.close()
 

@@ -5,6 +5,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from stepwell import App, Job
+from stepwell.queue.db.connector import Connector
 from stepwell.queue.storage import horizon, vacuum_tasks
 from stepwell.runtime.maintenance.vacuumer import Vacuumer
 from tests.support.hand import load
@@ -33,7 +34,7 @@ def _low_bounds(monkeypatch):
 
 
 def vacuumer_of(app):
-    return Vacuumer(app._core.database, app.url, app._core.database.schema)
+    return Vacuumer(app._core.database, Connector(app.url), app._core.database.schema)
 
 
 async def needed(app):

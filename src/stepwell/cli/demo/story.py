@@ -76,7 +76,7 @@ async def _play(
 ) -> list[DemoCheck]:
     async with (
         agent.app,
-        await connection.connect(await core_of(agent.app).database.conninfo()) as conn,
+        await connection.connect(await core_of(agent.app).database.connector()) as conn,
     ):
         screen.setting(conn.info.server_version, real_model, workers)
         crash = Crash(agent, conn, workers, collector)

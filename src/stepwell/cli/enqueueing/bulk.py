@@ -12,7 +12,7 @@ import psycopg
 
 from stepwell.cli.views.progress import progress_bar
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue.db.connection import CONNECT_OPTIONS
+from stepwell.queue.db.connector import Connector
 from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.app import App, core_of
 
@@ -28,7 +28,7 @@ class Tally:
 
 def enqueue_all(app: App, jobs: Iterable[NewJob]) -> Tally:
     database = core_of(app).database
-    conninfo = database.block_on(database.checked())
+    connector = database.checked_sync()
     tally, total = Tally(), 0
     # The jobs are spooled to a file first, since a transaction that waited on a slow pipe would
     # hold back vacuum and keep unique keys locked.
@@ -39,7 +39,7 @@ def enqueue_all(app: App, jobs: Iterable[NewJob]) -> Tally:
                 total += len(batch)
                 advance(len(batch))
         spool.seek(0)
-        with _transaction(conninfo) as conn, progress_bar("enqueueing", total) as advance:
+        with _transaction(connector) as conn, progress_bar("enqueueing", total) as advance:
             while tally.enqueued + tally.duplicates < total:
                 refs = app.enqueue_many_sync(pickle.load(spool), conn=conn)
                 duplicates = sum(ref.duplicate for ref in refs)
@@ -62,12 +62,12 @@ def _batches(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
 
 
 @contextmanager
-def _transaction(conninfo: str) -> Iterator[psycopg.Connection[Any]]:
+def _transaction(connector: Connector) -> Iterator[psycopg.Connection[Any]]:
     """Opens a transaction.
 
     On failure it closes the connection, which rolls back without waiting.
     """
-    with closing(psycopg.connect(conninfo, **CONNECT_OPTIONS)) as conn:
+    with closing(connector.connect_sync()) as conn:
         outcome = "nothing was enqueued"
         try:
             conn.execute("begin isolation level read committed")

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import psycopg
 
 from stepwell.errors import DatabaseUnavailable
+from stepwell.queue.db.connector import Connector, summary
 from stepwell.queue.db.session import BlockingSession, Session
 from stepwell.queue.db.statement import Routine, Schema, Statement, nothing
 
@@ -19,16 +20,9 @@ Connection = psycopg.AsyncConnection[Any]
 DEADLINE = 30.0
 _SECONDS_TO_SET_UP = 5
 
-# The hot statements call SQL functions, whose plans the server caches anyway. With no prepared
-# statements, every connection can go through a transaction pooler.
-CONNECT_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
 
-
-async def connect(conninfo: str) -> Connection:
-    try:
-        conn = await Session.connect(conninfo, **CONNECT_OPTIONS)
-    except psycopg.OperationalError as error:
-        raise DatabaseUnavailable(f"cannot connect to PostgreSQL: {_summary(error)}") from None
+async def connect(connector: Connector) -> Session:
+    conn = await connector.connect(Session)
     try:
         await configure(conn)
     except BaseException:
@@ -58,6 +52,18 @@ async def execute(conn: Connection, schema: Schema, statement: Statement[T], sec
             return await execute_on(conn, schema, statement)
         async with conn.transaction():  # Behind a pooler, only BEGIN can set the isolation level.
             return await execute_on(conn, schema, statement)
+
+
+async def execute_utility(
+    conn: Session, schema: Schema, statement: Statement[None], seconds: float
+) -> None:
+    """Execute a long statement that cannot run in a transaction, such as VACUUM."""
+    with Deadline(conn, seconds + DEADLINE):
+        try:
+            async with asyncio.timeout(seconds):
+                await execute_on(conn, schema, statement)
+        except TimeoutError:
+            raise DatabaseUnavailable("it took too long") from None
 
 
 async def execute_on(conn: Connection, schema: Schema, statement: Statement[T]) -> T:
@@ -107,7 +113,7 @@ class Deadline:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._timer.cancel()
         if isinstance(error, psycopg.Error) and self._conn.closed:
-            cause = f"no answer in {self._seconds:g} s" if self._passed else _summary(error)
+            cause = f"no answer in {self._seconds:g} s" if self._passed else summary(error)
             raise DatabaseUnavailable(f"lost the connection to PostgreSQL: {cause}") from None
 
     def _expire(self) -> None:
@@ -148,7 +154,3 @@ def is_transient(error: BaseException) -> bool:
         # error's message may be translated.
         return error.diag.source_function == "get_relation_info"
     return isinstance(error, DatabaseUnavailable) or code.startswith(passing)
-
-
-def _summary(error: BaseException) -> str:
-    return str(error).removeprefix("connection failed: ").strip().partition("\n")[0]

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from stepwell.errors import DatabaseUnavailable, InvalidInput
 from stepwell.queue.db import connection, ledger, migrator
+from stepwell.queue.db.connector import Connector
 from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.db.statement import Routine, Schema, Statement
 from stepwell.queue.db.url import conninfo_of
@@ -65,8 +66,8 @@ class Database:
         self.pool_size = pool_size
         self.settings = settings
         self._caller = caller.Caller()
-        self._checked: str | None = None
-        self._checks: dict[asyncio.AbstractEventLoop, asyncio.Task[str]] = {}
+        self._checked: Connector | None = None
+        self._checks: dict[asyncio.AbstractEventLoop, asyncio.Task[Connector]] = {}
         self._sessions: _Sessions = {}
         self.on_redirect: list[Callable[[], None]] = []
         """Callbacks for `redirected`, each of which clears a cache of this database's contents."""
@@ -121,8 +122,8 @@ class Database:
                 if topic is None or not settings.notify:
                     return await watcher.wait(key)
                 if query not in session.hints:
-                    conninfo = settings.listen_conninfo() or await self.checked()
-                    listener = DedicatedConnection(conninfo, self.schema, settings.deadline)
+                    connector = (await self.checked()).to(settings.listen_conninfo())
+                    listener = DedicatedConnection(connector, self.schema, settings.deadline)
                     session.hints[query] = Hints(listener, topic.channel, settings, watcher.wake)
                 with session.hints[query].about(topic.payload):
                     return await watcher.wait(key)
@@ -158,11 +159,11 @@ class Database:
                     f"use {method}() instead"
                 )
 
-    async def conninfo(self) -> str:
-        """Return the connection string, without checking the schema."""
+    async def connector(self) -> Connector:
+        """Return the connector, without checking the schema."""
         resolve = self.address.resolve
         url = resolve() if self.address.configured() else await asyncio.to_thread(resolve)
-        return conninfo_of(url)
+        return Connector(conninfo_of(url))
 
     async def migrate(self) -> list[Migration]:
         migration = migrator.apply(self.schema, bundled(), _SECONDS_TO_MIGRATE)
@@ -170,7 +171,7 @@ class Database:
 
     async def run_unchecked(self, routine: Routine[T], seconds: float = connection.DEADLINE) -> T:
         """Run a routine in one transaction, on a new connection, whatever the schema's version."""
-        async with await connection.connect(await self.conninfo()) as conn:
+        async with await connection.connect(await self.connector()) as conn:
             with connection.Deadline(conn, seconds):
                 async with conn.transaction():
                     return await connection.run_routine(conn, self.schema, routine)
@@ -180,8 +181,8 @@ class Database:
         """Whether the app has connected, after which its address and schema must not change."""
         return self._checked is not None
 
-    async def checked(self) -> str:
-        """Return the connection string, after checking once that the schema fits this release."""
+    async def checked(self) -> Connector:
+        """Return the connector, after checking once that the schema fits this release."""
         if self._checked is None:
             # Concurrent first calls share one check.
             loop = asyncio.get_running_loop()
@@ -190,6 +191,9 @@ class Database:
                 self._checks[loop].add_done_callback(lambda _: self._checks.pop(loop))
             self._checked = await asyncio.shield(self._checks[loop])
         return self._checked
+
+    def checked_sync(self) -> Connector:
+        return self.block_on(self.checked())
 
     async def open(self) -> None:
         """Run this event loop's calls on the loop itself, until each `open` has had a `close`."""
@@ -225,20 +229,20 @@ class Database:
             clear()
         return replaced
 
-    async def _check(self) -> str:
-        conninfo = await self.conninfo()
+    async def _check(self) -> Connector:
+        connector = await self.connector()
         if self.address.server is not None:
             await self.migrate()
         else:
             await self.run_unchecked(ledger.check(self.schema))
-        return conninfo
+        return connector
 
     async def _session_here(self) -> _Session:
         loop = asyncio.get_running_loop()
         if loop not in self._sessions:
-            conninfo = await self.checked()
+            connector = await self.checked()
             if loop not in self._sessions:
-                self._sessions[loop] = _Session(Pool(conninfo, self.schema, self.pool_size))
+                self._sessions[loop] = _Session(Pool(connector, self.schema, self.pool_size))
         return self._sessions[loop]
 
     async def _on_its_loop(self, work: Callable[[_Session], Awaitable[T]]) -> T:

@@ -14,6 +14,7 @@ from psycopg.rows import tuple_row
 from stepwell.errors import ClaimLost, DatabaseUnavailable, InvalidInput
 from stepwell.queue.db import connection
 from stepwell.queue.db.connection import Connection, Deadline
+from stepwell.queue.db.connector import Connector
 from stepwell.queue.db.statement import Schema
 from stepwell.queue.lifecycle.finish import Finished, Outcome, finish
 from stepwell.runtime.concurrency.threads import in_thread
@@ -33,11 +34,11 @@ _SECONDS_BETWEEN_TRIES = 0.5
 class TransactionPools:
     """One pool for async workers and one for plain workers. Each pool connects on first use."""
 
-    def __init__(self, conninfo: str, schema: Schema, size: int, notify: bool) -> None:
+    def __init__(self, connector: Connector, schema: Schema, size: int, notify: bool) -> None:
         self.schema = schema
         self.notify = notify
-        self.for_tasks = Pool(conninfo, schema, size)
-        self.for_threads = BlockingPool(conninfo, size)
+        self.for_tasks = Pool(connector, schema, size)
+        self.for_threads = BlockingPool(connector, size)
         self.closed = False
 
     async def close(self) -> None:

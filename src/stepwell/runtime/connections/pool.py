@@ -11,7 +11,8 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolClosed, PoolTi
 
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db import connection
-from stepwell.queue.db.connection import CONNECT_OPTIONS, DEADLINE, Connection
+from stepwell.queue.db.connection import DEADLINE, Connection
+from stepwell.queue.db.connector import CONNECT_OPTIONS, Connector
 from stepwell.queue.db.session import BlockingSession, Session
 from stepwell.queue.db.statement import Schema, Statement
 from stepwell.runtime.concurrency.threads import in_thread
@@ -38,12 +39,19 @@ class Runner(Protocol):
 
 
 class Pool:
-    def __init__(self, conninfo: str, schema: Schema, size: int, deadline: float = DEADLINE):
-        self._conninfo = conninfo
+    def __init__(
+        self,
+        connector: Connector,
+        schema: Schema,
+        size: int,
+        deadline: float = DEADLINE,
+        purpose: str = "statements",
+    ):
+        self._connector = connector
         self._schema = schema
         self._deadline = deadline
         self._pool: AsyncConnectionPool[Any] = AsyncConnectionPool(
-            conninfo,
+            connector.conninfo,
             connection_class=Session,
             max_size=size,
             configure=connection.configure,
@@ -101,7 +109,7 @@ class Pool:
             except PoolTimeout:
                 # The pool hides the cause of a timeout, so connect directly to raise it. If that
                 # succeeds, the pool was only slow.
-                await (await connection.connect(self._conninfo)).close()
+                await (await connection.connect(self._connector)).close()
                 continue
             if not connection.has_input(conn):
                 return conn
@@ -113,9 +121,9 @@ class Pool:
 class BlockingPool:
     """A pool like `Pool` that lends blocking connections to threads."""
 
-    def __init__(self, conninfo: str, size: int) -> None:
+    def __init__(self, connector: Connector, size: int) -> None:
         self._pool: ConnectionPool[Any] = ConnectionPool(
-            conninfo,
+            connector.conninfo,
             connection_class=BlockingSession,
             max_size=size,
             configure=connection.configure_sync,
@@ -155,8 +163,8 @@ class BlockingPool:
 class DedicatedConnection:
     """One connection that is reopened after it breaks. Only one task may use it at a time."""
 
-    def __init__(self, conninfo: str, schema: Schema, deadline: float) -> None:
-        self.conninfo = conninfo
+    def __init__(self, connector: Connector, schema: Schema, deadline: float) -> None:
+        self.connector = connector
         self._schema = schema
         self._deadline = deadline
         self._conn: Connection | None = None
@@ -168,7 +176,7 @@ class DedicatedConnection:
 
     async def connection(self) -> Connection:
         if self._conn is None or self._conn.closed:
-            self._conn = await connection.connect(self.conninfo)
+            self._conn = await connection.connect(self.connector)
         return self._conn
 
     async def close(self) -> None:

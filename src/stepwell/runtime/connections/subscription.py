@@ -31,7 +31,7 @@ class Subscription:
         """
         conn = await self._connection.connection()
         return conn is self._subscribed or await pooler.keeps_session(
-            conn, self._connection.conninfo
+            conn, self._connection.connector
         )
 
     async def listen(self, channels: Iterable[str], seconds: float) -> None:

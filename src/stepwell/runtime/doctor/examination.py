@@ -17,8 +17,8 @@ T = TypeVar("T")
 
 async def examine(app: App) -> list[Check]:
     database = core_of(app).database
-    schema, conninfo = database.schema, await database.conninfo()
-    async with await connection.connect(conninfo) as conn:
+    schema, connector = database.schema, await database.connector()
+    async with await connection.connect(connector) as conn:
 
         async def run(statement: Statement[T]) -> T:
             return await connection.execute(conn, schema, statement, connection.DEADLINE)
@@ -45,12 +45,12 @@ async def examine(app: App) -> list[Check]:
         transactions = database.settings.transaction_pool
         per_node = OWN_CONNECTIONS + database.pool_size + transactions
         connection_limits = await run(server.connection_limits())
-        pooled = not await pooler.keeps_session(conn, conninfo)
+        pooled = not await pooler.keeps_session(conn, connector)
         return [
             *checks,
             vacuuming.old_transactions(await run(horizon.read())),
             capacity.connections(
                 connection_limits, len(live_nodes), per_node, transactions, pooled
             ),
-            await listener(conn, conninfo, database.settings),
+            await listener(conn, connector, database.settings),
         ]

@@ -7,6 +7,7 @@ import psycopg
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db import pooler
 from stepwell.queue.db.connection import DEADLINE, Connection, Deadline, connect
+from stepwell.queue.db.connector import Connector
 from stepwell.runtime.doctor.report import Check, Finding
 from stepwell.runtime.settings import LISTEN_VARIABLE, NodeSettings
 
@@ -17,12 +18,12 @@ _ADVICE = (
 )
 
 
-async def listener(sender: Connection, conninfo: str, settings: NodeSettings) -> Check:
+async def listener(sender: Connection, connector: Connector, settings: NodeSettings) -> Check:
     if not settings.notify:
         return Check("listener", "notifications are turned off")
     summary = f"new jobs wait up to {settings.poll:g} s for a poll"
     try:
-        obstacle = await _obstacle(sender, settings.listen_conninfo() or conninfo)
+        obstacle = await _obstacle(sender, connector.to(settings.listen_conninfo()))
     except DatabaseUnavailable as error:
         advice = f"free a connection, or correct listen_url or {LISTEN_VARIABLE} if it is set"
         return Check("listener", summary, [Finding(f"the listener fails: {error}", advice)])
@@ -33,10 +34,10 @@ async def listener(sender: Connection, conninfo: str, settings: NodeSettings) ->
     return Check("listener", summary, [Finding(f"the listener is deaf: {obstacle}", _ADVICE)])
 
 
-async def _obstacle(sender: Connection, conninfo: str) -> str | None:
+async def _obstacle(sender: Connection, connector: Connector) -> str | None:
     channel = f"stepwell_probe_{secrets.token_hex(8)}"
-    async with await connect(conninfo) as conn:
-        if not await pooler.keeps_session(conn, conninfo):
+    async with await connect(connector) as conn:
+        if not await pooler.keeps_session(conn, connector):
             return "its connection goes through a transaction pooler"
         with Deadline(conn, DEADLINE), Deadline(sender, DEADLINE):
             await conn.execute(f"listen {channel}".encode())

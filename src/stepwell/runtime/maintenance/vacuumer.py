@@ -1,6 +1,5 @@
 """Vacuuming between autovacuum's passes, and rebuilding bloated indexes."""
 
-import asyncio
 import logging
 import time
 
@@ -8,6 +7,7 @@ import psycopg
 
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db import connection
+from stepwell.queue.db.connector import Connector
 from stepwell.queue.db.statement import Schema
 from stepwell.queue.storage import horizon, vacuum_tasks
 from stepwell.queue.storage.vacuum_tasks import VacuumTask
@@ -26,10 +26,10 @@ _COOLDOWN_AFTER_FAILURE = 60.0
 
 
 class Vacuumer:
-    def __init__(self, runner: Runner, conninfo: str, schema: Schema) -> None:
+    def __init__(self, runner: Runner, connector: Connector, schema: Schema) -> None:
         """`runner` only reads statistics. A task can be slow, so it opens its own connection."""
         self._runner = runner
-        self._conninfo = conninfo
+        self._connector = connector
         self._schema = schema
         self._needed_since: dict[VacuumTask, int] = {}
         self._cooldown_until: dict[VacuumTask, float] = {}
@@ -69,23 +69,18 @@ class Vacuumer:
         began, cooldown = time.time_ns(), _COOLDOWN[task.kind]
         try:
             await self._do(task)
-        except (psycopg.Error, DatabaseUnavailable, TimeoutError) as error:
+        except (psycopg.Error, DatabaseUnavailable) as error:
             cooldown = max(cooldown, _COOLDOWN_AFTER_FAILURE)
-            cause = str(error) or "it took too long"
             logger.warning(
-                "could not %s %s, and will try later: %s", task.kind, task.relation, cause
+                "could not %s %s, and will try later: %s", task.kind, task.relation, error
             )
         else:
             telemetry.service_did("vacuum", began, **{task.kind: 1})
         self._cooldown_until[task] = time.monotonic() + cooldown
 
     async def _do(self, task: VacuumTask) -> None:
-        # The client enforces the timeout: behind a pooler, a session setting would outlive the
-        # task.
-        conn = await connection.connect(self._conninfo)
+        conn = await connection.connect(self._connector)
         try:
-            with connection.Deadline(conn, _TASK_TIMEOUT + connection.DEADLINE):
-                async with asyncio.timeout(_TASK_TIMEOUT):
-                    await connection.execute_on(conn, self._schema, task.statement())
+            await connection.execute_utility(conn, self._schema, task.statement(), _TASK_TIMEOUT)
         finally:
             await conn.close()

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from stepwell.errors import SchemaError
 from stepwell.queue import nodes
 from stepwell.queue.db import ledger
+from stepwell.queue.db.connector import Connector
 from stepwell.queue.db.migration import bundled
 from stepwell.queue.db.statement import Schema
 from stepwell.runtime.concurrency.service import supervise
@@ -32,7 +33,7 @@ class Heartbeat:
     def __init__(
         self,
         node_id: int,
-        conninfo: str,
+        connector: Connector,
         schema: Schema,
         settings: NodeSettings,
         on_end: Callable[[SchemaError | None], None],
@@ -43,7 +44,7 @@ class Heartbeat:
         self._settings = settings
         self._on_end = on_end
         self._connection = DedicatedConnection(
-            conninfo, schema, deadline=max(settings.lease / 3, 1)
+            connector, schema, deadline=max(settings.lease / 3, 1)
         )
         self._node_loop = asyncio.get_running_loop()
         self._stopping = threading.Event()

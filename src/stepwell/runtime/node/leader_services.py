@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from stepwell.queue.db.connector import Connector
 from stepwell.runtime.concurrency.service import Service
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution.executor import Executor
@@ -18,7 +19,7 @@ from stepwell.runtime.node.config import NodeConfig
 def leader_services(
     node_id: int,
     config: NodeConfig,
-    conninfo: str,
+    connector: Connector,
     pool: Runner,
     executor: Executor,
     leader: Leader,
@@ -37,7 +38,7 @@ def leader_services(
         "the pruner": Pruner(pool).prune,
         "the pruning of limits": LimitPruner(pool, settings).prune,
         "the pruning of cron entries": partial(cron.forget_abandoned, pool),
-        "the vacuumer": Vacuumer(pool, conninfo, schema).tend,
+        "the vacuumer": Vacuumer(pool, connector, schema).tend,
         "the gauges": GaugeReader(pool, schema, settings.deadline, reports_gauges).read,
         "the storage sample": partial(executor.chart_recorder.sample, schema),
     }

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
-from psycopg.conninfo import make_conninfo
-
 from stepwell.errors import SchemaError
 from stepwell.queue import nodes
 from stepwell.queue.admin import job_info
+from stepwell.queue.db.connector import Connector
 from stepwell.queue.storage import prune
 from stepwell.runtime.concurrency.service import Service, Waker, supervise
 from stepwell.runtime.concurrency.tasks import Tasks, wait_for_tasks, within
@@ -48,22 +47,22 @@ _SECONDS_TO_CLOSE = 1
 
 class Registration:
     def __init__(
-        self, config: NodeConfig, conninfo: str, on_end: Callable[[SchemaError | None], None]
+        self, config: NodeConfig, connector: Connector, on_end: Callable[[SchemaError | None], None]
     ) -> None:
         self.id = secrets.randbits(63)
         self._config = config
         settings, schema = config.settings, config.database.schema
-        conninfo, listen_conninfo = (
-            make_conninfo(each, application_name=nodes.application_name(self.id))
-            for each in (conninfo, settings.listen_conninfo() or conninfo)
-        )
-        self._conninfo = conninfo
+        connector = connector.named(nodes.application_name(self.id))
+        listener = connector.to(settings.listen_conninfo()).named(nodes.application_name(self.id))
+        self._connector = connector
         self._services = Tasks()
-        self._pool = Pool(conninfo, schema, _SERVICE_CONNECTIONS, settings.deadline)
-        self._job_pool = Pool(conninfo, schema, _JOB_CONNECTIONS, settings.deadline)
-        self._exchange_connection = DedicatedConnection(conninfo, schema, settings.deadline)
-        self._listening_connection = DedicatedConnection(listen_conninfo, schema, settings.deadline)
-        self._heartbeat = Heartbeat(self.id, conninfo, schema, settings, on_end)
+        self._pool = Pool(connector, schema, _SERVICE_CONNECTIONS, settings.deadline, "maintenance")
+        self._job_pool = Pool(
+            connector, schema, _JOB_CONNECTIONS, settings.deadline, "cron and checkpoints"
+        )
+        self._exchange_connection = DedicatedConnection(connector, schema, settings.deadline)
+        self._listening_connection = DedicatedConnection(listener, schema, settings.deadline)
+        self._heartbeat = Heartbeat(self.id, connector, schema, settings, on_end)
         self._recheck = {name: Waker() for name in ("poll", "lost", "heads", "strays", "sweep")}
         self.leader = Leader(self.id, settings, self._pool)
         exchange_due = Waker()
@@ -77,7 +76,7 @@ class Registration:
             self._job_pool,
             config.enqueuer,
             config.hooks,
-            TransactionPools(conninfo, schema, settings.transaction_pool, settings.notify),
+            TransactionPools(connector, schema, settings.transaction_pool, settings.notify),
             on_settled=partial(config.database.wake_key, job_info.ended),
         )
         self._finish_retrier = FinishRetrier(self._pool, settings.notify, self._producers.hint)
@@ -186,7 +185,7 @@ class Registration:
         self._serve("the sweeper", sweeper.sweep, self._recheck["sweep"])
         self._serve("cron", cron.fire_due)
         self._serve("the election", self.leader.elect)
-        maintenance = leader_services(self.id, config, self._conninfo, pool, executor, self.leader)
+        maintenance = leader_services(self.id, config, self._connector, pool, executor, self.leader)
         for name, service in maintenance.items():
             self._serve(name, *self.leader.while_leading(service))
         self._serve("the record of activity", executor.chart_recorder.record)
