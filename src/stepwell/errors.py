@@ -30,3 +30,9 @@ class SchemaError(StepwellError):
 
 class ClaimLost(StepwellError):
     """The job was cancelled or passed to another node, so this attempt can change nothing."""
+
+
+class ResultNotStored(StepwellError):
+    """A job completed, but its result could not be stored, and so cannot be read."""
+
+    retryable = False
