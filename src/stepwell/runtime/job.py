@@ -21,8 +21,9 @@ from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.limits import queue_limits
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.enqueuer import Enqueuer
-from stepwell.runtime.connections.job_transaction import OwnTransaction, TransactionPools
 from stepwell.runtime.connections.pool import Runner
+from stepwell.runtime.transactions.job_transaction import OwnTransaction
+from stepwell.runtime.transactions.pool import TransactionPools
 
 T = TypeVar("T")
 
@@ -171,8 +172,8 @@ class Job:
     async def transaction(self) -> psycopg.AsyncConnection[Any]:
         """Return a connection whose writes commit only if this job completes, in the same commit.
 
-        The first call waits for one of the node's `transaction_pool` connections, and keeps waiting
-        during an outage.
+        The first call waits for one of the node's `transaction_pool` connections. It raises if for
+        30 s no other job has given one back, or the database cannot be reached.
         """
         return await self._own_transaction().connection()
 

@@ -12,7 +12,6 @@ from stepwell.queue.lifecycle.exchange import WakeupCursor, exchange
 from stepwell.runtime.app import App, core_of
 from stepwell.runtime.concurrency.service import Waker
 from stepwell.runtime.concurrency.tasks import wait_for_tasks
-from stepwell.runtime.connections.job_transaction import TransactionPools
 from stepwell.runtime.connections.pool import Pool
 from stepwell.runtime.core import AppCore
 from stepwell.runtime.dispatch.claim_reconciler import ClaimReconciler
@@ -20,6 +19,7 @@ from stepwell.runtime.dispatch.finish_retrier import FinishRetrier
 from stepwell.runtime.dispatch.producers import Producers
 from stepwell.runtime.execution.attempt import AttemptResult
 from stepwell.runtime.execution.executor import Executor
+from stepwell.runtime.transactions.pool import TransactionPools
 from stepwell.testing.outcomes import OUTCOMES, Attempted
 from stepwell.testing.scheduling import Candidate
 

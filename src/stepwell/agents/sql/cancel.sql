@@ -64,7 +64,9 @@ declare
     awaited bigint;
 begin
     loop
-        select * into run from runs where id = p_run for no key update;
+        -- FOR UPDATE meets advance_runs_fence. A step whose writes have committed keeps its result.
+        select * into run from runs where id = p_run for update;
+        continue when (finish_recorded(run.awaiting, p_notify)).completed is not null;
         exit when run.continued_by is null;
         p_run := run.continued_by;
     end loop;

@@ -238,6 +238,22 @@ begin
 end
 $$;
 
+-- Stands in for advance_runs while a step's transaction records its outcome: see
+-- finish_in_transaction. The lock lets the run's other steps commit, but not stop_run.
+create or replace function advance_runs_fence(p_transitions jsonb) returns jsonb
+language plpgsql
+as $$
+begin
+    return jsonb_build_object('refused', array(
+        select key from jsonb_each(p_transitions)
+        where (
+            select finished_at is null and (value -> 'step')::bigint = any(awaiting) from runs
+            where id = value ->> 'run' for key share
+        ) is not true
+    ));
+end
+$$;
+
 -- Loads all that a step needs, in one snapshot. p_wanted holds pairs of a run's id and the position
 -- of the first message wanted.
 create or replace function load_runs(p_wanted jsonb) returns setof text

@@ -9,6 +9,7 @@ from stepwell.runtime.worker import default_backoff
 
 TURN_ATTEMPTS = 8
 STEP_ATTEMPTS = 3
+STEP_TIMEOUT = 600
 
 _LONGEST_BACKOFF = 60
 _RATE_LIMIT_PAUSE = 5.0

@@ -17,7 +17,7 @@ from stepwell.agents.runs.cache import RunCache
 from stepwell.agents.steps.compact import compact
 from stepwell.agents.steps.load_step import StepBody, run_span, run_step
 from stepwell.agents.steps.on_step_failure import on_step_failure
-from stepwell.agents.steps.retries import STEP_ATTEMPTS, TURN_ATTEMPTS, backoff
+from stepwell.agents.steps.retries import STEP_ATTEMPTS, STEP_TIMEOUT, TURN_ATTEMPTS, backoff
 from stepwell.agents.steps.state import StepArgs, StepServices, StepState
 from stepwell.agents.steps.tool import Tool, answer_unknown
 from stepwell.agents.steps.toolset import Toolset, ToolsetTool
@@ -61,14 +61,14 @@ class StepWorkers:
         core.registry.checks.append(self.definition.check)
 
     def add_tool(self, tool: Tool, options: Mapping[str, Any]) -> None:
-        worker = self._register(f"tool.{tool.name}", tool.answer, **options)
+        worker = self._register(f"tool.{tool.name}", tool.answer, **_timed(options))
         self.definition.add_tool(tool.name, OfferedTool(lambda: tool.spec, _job_of(worker)))
 
     def add_toolset(
         self, toolset: Toolset, approval_policy: ApprovalPolicy, options: Mapping[str, Any]
     ) -> None:
         tool = ToolsetTool(toolset, approval_policy)
-        worker = self._register(f"tool.{toolset.prefix}*", tool.answer, **options)
+        worker = self._register(f"tool.{toolset.prefix}*", tool.answer, **_timed(options))
         self.definition.add_toolset(OfferedToolset(toolset.prefix, toolset.specs, _job_of(worker)))
         self._core.closers.append(toolset.close)
 
@@ -85,7 +85,7 @@ class StepWorkers:
                 raise ConfigError(f'{self._name} already has a step with on="{on}"')
             step.arguments.encode((), {})  # The step gets no arguments, so it must require none.
         self._core.registry.checks.append(step.arguments.check)
-        worker = self._register(f"step.{name}", step.take, **options)
+        worker = self._register(f"step.{name}", step.take, **_timed(options))
         if on == "message":
             self._message_step, definition.message_step = step, _job_of(worker)
             self._start.backoff = worker.backoff
@@ -134,6 +134,11 @@ class StepWorkers:
             self._name, self._services, caller, given["ended"].args
         )
         return follow_up
+
+
+def _timed(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Give users' code a timeout by default, so that a call that hangs cannot hold its run."""
+    return {"timeout": STEP_TIMEOUT, **options}
 
 
 def _job_of(worker: Worker[..., Any]) -> NewJob:

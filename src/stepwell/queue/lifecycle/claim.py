@@ -116,3 +116,12 @@ def sweep(
 def channel() -> Statement[str]:
     """Returns the name of the NOTIFY channel that announces new and cancelled jobs."""
     return Statement("select {schema}.channel()", {}, scalar)
+
+
+def count_errors(claim: Claim, types: list[str]) -> Statement[int]:
+    """Counts the errors of these types that the job has recorded under this attempt's number."""
+    return Statement(
+        "select {schema}.count_errors(%(id)s, %(types)s::text[])",
+        {"id": claim.id, "types": types},
+        scalar,
+    )

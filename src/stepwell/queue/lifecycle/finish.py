@@ -11,8 +11,11 @@ from pydantic_core import to_json
 from stepwell.queue.db.statement import Rows, Statement
 
 Kind = Literal["completed", "retry", "snoozed", "cancelled", "discarded", "rescued", "released"]
-Verdict = Kind | Literal["lost"]
-"""The outcome as the database recorded it. `lost` means that the claim no longer held."""
+Verdict = Kind | Literal["lost", "recorded"]
+"""What the database made of an outcome.
+
+`lost` means that the claim no longer held. `recorded` means that the job's next finish applies it.
+"""
 
 
 class Outcome:
@@ -56,7 +59,7 @@ class Finished:
 
     @classmethod
     def read(cls, report: Mapping[str, Any]) -> "Finished":
-        verdicts: tuple[Verdict, ...] = ("lost", "cancelled", "discarded")
+        verdicts: tuple[Verdict, ...] = ("lost", "cancelled", "discarded", "recorded", "completed")
         overruled = {job_id: each for each in verdicts for job_id in report.get(each) or ()}
         return cls(overruled, report.get("replies") or {})
 
@@ -82,7 +85,15 @@ def encode_group(outcomes: Sequence[Outcome]) -> dict[str, str | None]:
 
 def finish(outcomes: Sequence[Outcome], notify: bool, *, wait: bool) -> Statement[Finished]:
     """Commits outcomes. Unless `wait` is true, it fails if another transaction's lock blocks it."""
-    function = "finish" if wait else "finish_promptly"
+    return _call("finish" if wait else "finish_promptly", outcomes, notify)
+
+
+def finish_in_transaction(outcome: Outcome, notify: bool) -> Statement[Finished]:
+    """Completes a job in the job's own transaction, whatever its isolation level."""
+    return _call("finish_in_transaction", [outcome], notify)
+
+
+def _call(function: str, outcomes: Sequence[Outcome], notify: bool) -> Statement[Finished]:
     return Statement(
         f"select {{schema}}.{function}(%(outcomes)s, %(notify)s, %(attached)s)::text",
         {"notify": notify, **encode_group(outcomes)},

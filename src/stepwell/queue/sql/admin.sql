@@ -15,6 +15,7 @@ declare
     executing boolean;
 begin
     perform lock_jobs(p_ids);
+    perform finish_recorded(p_ids, p_notify);  -- It is too late to cancel those jobs.
     select array_agg(id), bool_or(token is not null), jsonb_object_agg(id, jsonb_build_object(
         'token', token, 'kind', 'cancelled',
         'error', jsonb_build_object('type', 'Cancelled', 'message', p_reason)

@@ -52,8 +52,24 @@ begin
 end
 $$;
 
+-- Counts the errors of the given types that the job has recorded under its current attempt number.
+create or replace function count_errors(p_id bigint, p_types text[]) returns bigint
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return (
+        select count(*) from live_jobs job, jsonb_array_elements(job.errors) error
+        where id = p_id and (error -> 'attempt')::integer = job.attempt
+          and error ->> 'type' = any(p_types)
+    );
+end
+$$;
+
 -- Saves the checkpoint or the progress, whichever is given. Returns false if the claim no longer
--- holds.
+-- holds. Nothing that an attempt calls may lock its job FOR UPDATE: see finish_in_transaction.
 create or replace function save_on_job(
     p_id bigint, p_token bigint, p_checkpoint json default null, p_progress json default null
 ) returns boolean

@@ -153,7 +153,7 @@ as $$
 begin
     select (enqueued_once -> p_position)::bigint, true into job_id, duplicate
     from live_jobs where id = p_id and token = p_token
-    for update;
+    for no key update;
 
     if found and job_id is null then
         select ids[1], duplicates[1] into job_id, duplicate

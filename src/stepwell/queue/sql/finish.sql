@@ -201,6 +201,9 @@ declare
     given bigint[] := array(select jsonb_object_keys(p_outcomes)::bigint);
     held bigint[];
     lost bigint[];
+    eventful boolean := p_outcomes @? '$.* ? (@.kind != "completed" || exists(@.error))';
+    completed_anyway bigint[];
+    discarded_anyway bigint[];
     ending_ids bigint[];
     to_record bigint[];
     applied record;
@@ -221,10 +224,16 @@ begin
     if cardinality(held) < cardinality(given) then
         lost := array(select unnest(given) except select unnest(held));
     end if;
+    if eventful then
+        select * into completed_anyway, discarded_anyway, replies from finish_recorded(held, p_notify);
+        if completed_anyway || discarded_anyway is not null then
+            held := array(select unnest(held) except select unnest(completed_anyway || discarded_anyway));
+        end if;
+    end if;
 
     if p_attached is not null then
         applied := apply_attachments(p_attached, lost);
-        replies := applied.replies;
+        replies := coalesce(replies || applied.replies, applied.replies);
         successors := applied.jobs;
         refused_ids := applied.refused;
     end if;
@@ -236,7 +245,7 @@ begin
         );
     end if;
 
-    if p_outcomes @? '$.* ? (@.kind != "completed" || exists(@.error))' then
+    if eventful or refused_ids <> '{}' then
         select array_agg(id) filter (where final),
                array_agg(id) filter (where not final or outcome ? 'error')
         into ending_ids, to_record
@@ -271,8 +280,8 @@ begin
     end if;
 
     return json_build_object(
-        'lost', lost, 'cancelled', refused_ids, 'discarded', rescued_too_often, 'replies', replies,
-        'claimed', coalesce(claimed, '[]')
+        'lost', lost, 'cancelled', refused_ids, 'discarded', rescued_too_often || discarded_anyway,
+        'completed', completed_anyway, 'replies', replies, 'claimed', coalesce(claimed, '[]')
     );
 end
 $$;

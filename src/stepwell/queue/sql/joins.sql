@@ -53,7 +53,9 @@ begin
     waiters := count_down(waiters, initial, p_ended);
     if waiters is not null then
         with released as (
-            update live_jobs set waiting_for = 0, run_at = greatest(run_at, clock_timestamp())
+            update live_jobs
+            set waiting_for = 0, run_at = greatest(run_at, clock_timestamp()),
+                timed_at = case when run_at < clock_timestamp() then clock_timestamp() else timed_at end
             where id = any(waiters)
             returning queue, priority, run_at, id, partition
         )

@@ -19,7 +19,8 @@ declare
     places place[];
 begin
     with woken as (
-        update live_jobs set awaiting = null, run_at = least(run_at, clock_timestamp())
+        update live_jobs
+        set awaiting = null, run_at = least(run_at, clock_timestamp()), timed_at = clock_timestamp()
         where id = any(parked)
         returning queue, priority, run_at, id, partition
     )
@@ -70,7 +71,7 @@ declare
     moment timestamptz := clock_timestamp();
     asked waits;
 begin
-    perform from live_jobs where id = p_id and token = p_token for update;
+    perform from live_jobs where id = p_id and token = p_token for no key update;
     if not found then
         return;
     end if;

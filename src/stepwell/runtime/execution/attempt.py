@@ -14,12 +14,12 @@ from stepwell.queue.encryption.keyring import MissingKey
 from stepwell.queue.lifecycle.claim import Claim, bulky_values
 from stepwell.queue.lifecycle.finish import Finished, Outcome, Verdict
 from stepwell.runtime.chunks.gatherer import Gatherer
-from stepwell.runtime.connections.job_transaction import OwnTransaction
 from stepwell.runtime.connections.pool import Runner
-from stepwell.runtime.execution import decryption, outcomes
+from stepwell.runtime.execution import decryption, outcomes, repeats
 from stepwell.runtime.execution.log_records import current_claim
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.job import Host
+from stepwell.runtime.transactions.job_transaction import OwnTransaction
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import jobs as telemetry
 from stepwell.telemetry import providers
@@ -108,11 +108,11 @@ class Attempt:
         providers.pinned.set(observers)
         try:
             if self.outcome is None:
-                outcome = await self._work(traced=observers != providers.NOBODY)
+                ending = await self._work(traced=observers != providers.NOBODY)
                 if (transaction := self.job._transaction) is not None:
-                    await self._end_transaction(transaction, outcome)
-                elif outcome is not None:
-                    self._conclude(outcome)
+                    await self._end_transaction(transaction, ending)
+                elif isinstance(ending, Outcome):
+                    self._conclude(ending)
         finally:
             if self._stuck:
                 telemetry.count_stuck(self.claim.queue, -1)
@@ -148,8 +148,11 @@ class Attempt:
             except BaseException:  # The callback runs in the dispatcher, which must not fail.
                 logger.exception("the on_commit of job %d failed", self.claim.id)
 
-    async def _work(self, traced: bool) -> Outcome | None:
-        """Call the worker and return its outcome, or None if the attempt was interrupted."""
+    async def _work(self, traced: bool) -> Outcome | BaseException | None:
+        """Call the worker and return its outcome, or None if the attempt was interrupted.
+
+        An error is returned as it is if the job's transaction must say whose fault it was.
+        """
         claim, worker, called = self.claim, self._worker, False
         self._running = True
         current_claim.set(claim)
@@ -180,6 +183,8 @@ class Attempt:
                     self._trace = telemetry.Processing(claim, self._owner.name)
                 if not called and (is_transient(error) or isinstance(error, ClaimLost)):
                     return Outcome(claim.id, claim.token, "released", delay=1)
+                if self.job._transaction is not None and self.job._transaction.is_troubled:
+                    return error
                 return self._failure(error)
         finally:
             self._running = False
@@ -206,29 +211,32 @@ class Attempt:
         self._trace = telemetry.Processing(self.claim, self._owner.name, parent)
         self._trace.enter()
 
-    async def _end_transaction(self, transaction: OwnTransaction, outcome: Outcome | None) -> None:
-        success = outcome if outcome is not None and outcome.kind == "completed" else None
+    async def _end_transaction(
+        self, transaction: OwnTransaction, ending: Outcome | BaseException | None
+    ) -> None:
+        success = ending if isinstance(ending, Outcome) and ending.kind == "completed" else None
         self._committing = True
+        finished = None
         try:
             finished = await transaction.end(success)
         except (Exception, asyncio.CancelledError) as error:  # A worker can cancel its own task.
-            finished = None
             if success is not None:
-                outcome = self._failure(error)
-                transaction.broken |= is_transient(error)
-        if outcome is None:
+                ending = error
+        if ending is None:
             return
-        if finished is None:
-            if transaction.broken and outcome.kind in ("retry", "discarded"):
-                # If the commit went through after all, the token no longer holds.
-                outcome = outcomes.rescued(self.claim, "its transaction was broken off")
-            self._conclude(outcome)
-        elif finished.verdict(outcome) == "cancelled":
-            # The job's attachment was refused, so its writes were rolled back. The outcome goes to
+        if isinstance(ending, BaseException):
+            blame, cause = transaction.trouble.blame(ending)
+            repeat = await repeats.repeat(self.claim, blame, cause, self._owner.pool)
+            self._conclude(repeat or self._failure(cause))
+        elif finished is None or finished.verdict(ending) == "cancelled":
+            # If the job's attachment was refused, its writes were rolled back. The outcome goes to
             # an exchange, where the attachment is refused again.
-            self._conclude(outcome)
+            self._conclude(ending)
+        elif finished.verdict(ending) == "recorded":
+            # Any outcome makes the exchange apply the record, and this is the smallest.
+            self._conclude(Outcome(self.claim.id, self.claim.token, "released"))
         else:
-            self.outcome = outcome
+            self.outcome = ending
             self.settle(finished)
             self.release_slot()
             self._owner.hint()

@@ -12,7 +12,6 @@ from stepwell.runtime.chunks.gatherer import Gatherer
 from stepwell.runtime.chunks.worker import ChunkWorker
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.concurrency.service import Waker
-from stepwell.runtime.connections.job_transaction import TransactionPools
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution import log_records
 from stepwell.runtime.execution.attempt import Attempt
@@ -20,6 +19,7 @@ from stepwell.runtime.execution.dead_letters import DeadLetters
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.metrics.chart_recorder import ChartRecorder
 from stepwell.runtime.registry import Registry
+from stepwell.runtime.transactions.pool import TransactionPools
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import providers
 

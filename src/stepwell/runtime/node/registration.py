@@ -14,7 +14,6 @@ from stepwell.queue.db.connector import Connector
 from stepwell.queue.storage import prune
 from stepwell.runtime.concurrency.service import Service, Waker, supervise
 from stepwell.runtime.concurrency.tasks import Tasks, wait_for_tasks, within
-from stepwell.runtime.connections.job_transaction import TransactionPools
 from stepwell.runtime.connections.pool import DedicatedConnection, Pool
 from stepwell.runtime.dispatch.claim_reconciler import ClaimReconciler
 from stepwell.runtime.dispatch.dispatcher import Dispatcher
@@ -30,6 +29,7 @@ from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.node.health import Health, examine
 from stepwell.runtime.node.heartbeat import Heartbeat
 from stepwell.runtime.node.leader_services import leader_services
+from stepwell.runtime.transactions.pool import TransactionPools
 from stepwell.telemetry.gauges import GaugeSet
 
 logger = logging.getLogger("stepwell")

@@ -1,0 +1,1 @@
+"""Jobs' own transactions, on connections that the node's services never need."""

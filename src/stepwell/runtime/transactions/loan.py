@@ -1,0 +1,72 @@
+"""A server session as one job sees it.
+
+Each job gets a new psycopg connection around the pool's session. So the adapters, factories and
+handlers that a job sets end with it, and a job that keeps its connection cannot reach the next
+job's transaction.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import psycopg
+from psycopg.errors import InFailedSqlTransaction
+from psycopg.pq import PGconn
+from psycopg.pq.abc import PGconn as AnyPGconn
+
+
+class Loan(psycopg.BaseConnection[Any]):
+    error: psycopg.Error | None = None
+    """The latest error on this connection, even if the worker has caught it or wrapped it."""
+
+    def __init__(self, session: AnyPGconn) -> None:
+        super().__init__(session)
+        self.prepare_threshold = None  # A prepared statement would not survive a pooler.
+        self._found_closed = False
+
+    def take_back(self) -> None:
+        """Leave this object closed, without closing the session."""
+        self.pgconn = PGconn.connect_start(b"unparsable")
+        self.pgconn.finish()
+        self._closed = True
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            # Errors that only follow from an earlier one must not hide it.
+            if not (self._found_closed or isinstance(error, InFailedSqlTransaction)):
+                self.error, self._found_closed = error, self.closed
+            raise
+
+
+class AsyncLoan(Loan, psycopg.AsyncConnection[Any]):
+    async def wait(self, *args: Any, **kwargs: Any) -> Any:
+        with self._noting_errors():
+            return await super().wait(*args, **kwargs)
+
+    async def commit(self) -> NoReturn:
+        raise _forbidden("commit")
+
+    async def rollback(self) -> NoReturn:
+        raise _forbidden("rollback")
+
+
+class BlockingLoan(Loan, psycopg.Connection[Any]):
+    def wait(self, *args: Any, **kwargs: Any) -> Any:
+        with self._noting_errors():
+            return super().wait(*args, **kwargs)
+
+    def commit(self) -> NoReturn:
+        raise _forbidden("commit")
+
+    def rollback(self) -> NoReturn:
+        raise _forbidden("rollback")
+
+
+def _forbidden(method: str) -> psycopg.ProgrammingError:
+    return psycopg.ProgrammingError(
+        f"{method}() forbidden: the job's transaction ends with the job. For a savepoint, use "
+        "conn.transaction()"
+    )
