@@ -21,7 +21,7 @@ begin
               and (run_at, id) >= (from_micros((range -> 0)::bigint), (range -> 1)::bigint)
               and run_at <= from_micros((range -> 2)::bigint)
               and (run_at < from_micros((range -> 2)::bigint) or id <= (range -> 3)::bigint)
-              and knows(p_claimant, worker)
+              and knows(p_claimant, worker) and (unresolved is null or runs_unresolved(p_claimant))
             order by run_at, id
             limit p_limit
         ) found
@@ -155,7 +155,7 @@ begin
         from live_jobs
         where token is null and waiting_for = 0 and rescues < 2 and queue = p_queue
           and (partition, priority) >= (lane_partition, (level + 1)::smallint)
-          and knows(claimant, worker)
+          and knows(claimant, worker) and (unresolved is null or runs_unresolved(claimant))
         order by partition, priority, run_at, id
         limit 1;
         exit when not found;
