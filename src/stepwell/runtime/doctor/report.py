@@ -14,3 +14,5 @@ class Check:
     name: str
     summary: str
     findings: list[Finding] = field(default_factory=list)
+    unseen: str | None = None
+    """What the check could not see, and how to let it. With no finding, its verdict is unknown."""

@@ -44,7 +44,12 @@ def old_transactions(horizon: Horizon) -> Check:
         if holder.age >= OLD_TRANSACTIONS or (holder.seconds or 0) >= OLD_SECONDS
     ]
     oldest = f"the oldest is {describe(horizon.holders[0])}" if horizon.holders else "none is open"
-    return Check("transactions", oldest, findings)
+    hidden = sum(each.kind == "transaction" and each.seconds is None for each in horizon.holders)
+    unseen = (
+        f"{counted(hidden, 'transaction')} of other roles may have held vacuum back for any "
+        "length of time: grant pg_read_all_stats to this role, so that it can see how long"
+    )
+    return Check("transactions", oldest, findings, unseen if hidden else None)
 
 
 def describe(holder: Holder) -> str:
