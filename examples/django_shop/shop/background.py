@@ -1,9 +1,6 @@
 """The stepwell app, on Django's database. It imports no models, so migrations may import it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from django.db import close_old_connections, connection
+from django.db import connection
 from psycopg.conninfo import make_conninfo
 
 from stepwell import App
@@ -22,13 +19,3 @@ def database_url() -> str:
 
 
 app = App(database_url(), imports=["shop.jobs"])
-
-
-@contextmanager
-def fresh_connections() -> Iterator[None]:
-    """What Django does around a request. A worker's thread, and its connection, outlive a job."""
-    close_old_connections()
-    try:
-        yield
-    finally:
-        close_old_connections()

@@ -1,10 +1,9 @@
-from shop.background import app, fresh_connections
+from shop.background import app
 from shop.models import Order
 from stepwell import Job
 
 
 @app.worker(queue="mail")
-@fresh_connections()
 def write_receipt(job: Job, order_id: int) -> None:
     # The ORM's writes are not part of the job's commit, so they must be safe to repeat.
     order = Order.objects.get(id=order_id)

@@ -12,7 +12,7 @@ from stepwell.errors import ConfigError
 from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.jobs.returns import Next
 from stepwell.runtime.client.middleware import EnqueueMiddleware
-from stepwell.runtime.concurrency.user_function import UserFunction
+from stepwell.runtime.concurrency.user_function import UserFunction, is_async
 from stepwell.runtime.job import Job
 
 logger = logging.getLogger("stepwell")
@@ -35,7 +35,7 @@ class Hooks:
         self.on_discard: list[UserFunction] = []
 
     def add_around_run(self, middleware: AroundRun) -> None:
-        if not inspect.iscoroutinefunction(middleware):
+        if not (is_async(middleware) or inspect.iscoroutinefunction(middleware)):
             raise ConfigError("around_run takes an async function of the job and call_next")
         self.around_run.append(middleware)
 

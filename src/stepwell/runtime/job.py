@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import json
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -11,6 +12,7 @@ import psycopg
 
 from stepwell.errors import ClaimLost, InvalidInput, NotFound
 from stepwell.queue.checks import Duration
+from stepwell.queue.db.statement import Statement
 from stepwell.queue.encryption.keyring import Keyring
 from stepwell.queue.flows import signals, upstream
 from stepwell.queue.flows.upstream import Upstream
@@ -21,6 +23,7 @@ from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.limits import queue_limits
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.enqueuer import Enqueuer
+from stepwell.runtime.concurrency import forks
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.transactions.job_transaction import OwnTransaction
 from stepwell.runtime.transactions.pool import TransactionPools
@@ -49,6 +52,7 @@ class Job:
     __slots__ = (
         "_checkpoint",
         "_claim",
+        "_fork_depth",
         "_host",
         "_keyring",
         "_once",
@@ -60,6 +64,7 @@ class Job:
     def __init__(self, claim: Claim, host: Host) -> None:
         self._claim = claim
         self._host = host
+        self._fork_depth = forks.depth
         self._once = 0
         self._checkpoint: str | None = None
         self._keyring: Keyring | None = None
@@ -166,7 +171,7 @@ class Job:
         # Record the weight first: if the reply is lost, a second call must not refund the
         # difference twice.
         self._claim = self._claim._replace(weight=weight)
-        if not await self._host.job_pool.run(correction):
+        if not await self._run(correction):
             raise self._lost()
 
     async def transaction(self) -> psycopg.AsyncConnection[Any]:
@@ -175,7 +180,7 @@ class Job:
         The first call waits for one of the node's `transaction_pool` connections. It raises if for
         30 s no other job has given one back, or the database cannot be reached.
         """
-        return await self._own_transaction().connection()
+        return await self._on_node_loop(self._own_transaction().connection())
 
     def transaction_sync(self) -> psycopg.Connection[Any]:
         """The blocking form of `transaction`, for a plain `def` worker."""
@@ -194,7 +199,7 @@ class Job:
         with enqueuer.sending([require_job(job)], hint=True, parent_id=self.id) as send:
             (spec,) = send.specs
             once = enqueue.insert_once(self.id, self._claim.token, position, spec, enqueuer.notify)
-            if (ref := await self._host.job_pool.run(once)) is None:
+            if (ref := await self._run(once)) is None:
                 raise self._lost()
             send.inserted([ref.id])
         return ref
@@ -206,9 +211,7 @@ class Job:
         again when the signal is sent or the timeout passes. The timeout counts from the job's first
         call, and every later attempt gets the same answer.
         """
-        if (
-            answer := await self._host.job_pool.run(signals.ask(self._claim, name, timeout))
-        ) is None:
+        if (answer := await self._run(signals.ask(self._claim, name, timeout))) is None:
             raise self._lost()
         if self._keyring and isinstance(answer, signals.Signal):
             return dataclasses.replace(answer, payload=self._keyring.reveal(answer.payload))
@@ -218,7 +221,7 @@ class Job:
         """Return the jobs that this job waited for in its workflow, in the order of adding."""
         jobs: list[Upstream] = []
         while True:
-            page = await self._host.job_pool.run(
+            page = await self._run(
                 upstream.page(self.id, jobs[-1].id if jobs else 0, self._keyring)
             )
             jobs += page
@@ -230,7 +233,7 @@ class Job:
 
         Raises `NotFound` if there is no such job.
         """
-        for job in await self._host.job_pool.run(upstream.named(self.id, name, self._keyring)):
+        for job in await self._run(upstream.named(self.id, name, self._keyring)):
             if job.state == "completed":
                 return job.result
         raise NotFound(f'job {self.id} is in no workflow with a completed job named "{name}"')
@@ -256,7 +259,7 @@ class Job:
         if self._is_on_node_loop():
             call.close()
             raise _would_block(getattr(call, "__name__", "block_on"))
-        return asyncio.run_coroutine_threadsafe(call, self._host.loop).result()
+        return self._submit(call).result()
 
     save_checkpoint_sync = blocking(save_checkpoint, via=block_on)
     set_progress_sync = blocking(set_progress, via=block_on)
@@ -273,11 +276,28 @@ class Job:
         encoded = checkpoints.encode(slot, value)
         keyring = self._keyring if slot == "checkpoint" else None
         stored = keyring.encrypt(encoded) if keyring else encoded
-        if not await self._host.job_pool.run(checkpoints.save(self._claim, slot, stored)):
+        if not await self._run(checkpoints.save(self._claim, slot, stored)):
             raise self._lost()
         return encoded
 
+    async def _run(self, statement: Statement[T]) -> T:
+        return await self._on_node_loop(self._host.job_pool.run(statement))
+
+    async def _on_node_loop(self, call: Coroutine[Any, Any, T]) -> T:
+        """Await a call on the node's loop, even if a plain worker is running a loop of its own."""
+        if self._is_on_node_loop():
+            return await call
+        return await asyncio.wrap_future(self._submit(call))
+
+    def _submit(self, call: Coroutine[Any, Any, T]) -> Future[T]:
+        if self._fork_depth != forks.depth:
+            call.close()
+            raise self._forked()
+        return asyncio.run_coroutine_threadsafe(call, self._host.loop)
+
     def _own_transaction(self) -> OwnTransaction:
+        if self._fork_depth != forks.depth:
+            raise self._forked()
         if self.interrupted:
             raise self._lost()
         if self._transaction is None:
@@ -286,9 +306,15 @@ class Job:
 
     def _is_on_node_loop(self) -> bool:
         try:
-            return asyncio.get_running_loop() is self._host.loop
+            return asyncio.get_running_loop() is self._host.loop and self._fork_depth == forks.depth
         except RuntimeError:
             return False
+
+    def _forked(self) -> InvalidInput:
+        return InvalidInput(
+            f"job {self.id} cannot be used in a process that its worker forked: "
+            "send the value to the worker, and make the call there"
+        )
 
     def _lost(self) -> ClaimLost:
         return ClaimLost(f"job {self.id} was cancelled, timed out or passed to another node")

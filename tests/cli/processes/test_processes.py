@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -21,7 +22,7 @@ from tests.support.waiting import until_sync
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
 SHOP = """
-    import asyncio, logging, os, time
+    import asyncio, ctypes, logging, os, time
     from pathlib import Path
     from stepwell import App, Job
 
@@ -38,6 +39,18 @@ SHOP = """
         Path("started").touch()
         while not Path("gate").exists():
             time.sleep(0.02) if blocking else await asyncio.sleep(0.02)
+
+    @app.worker
+    def freezes(job: Job) -> None:
+        ctypes.PyDLL(None).sleep(600)  # A call through PyDLL keeps the GIL.
+
+    @app.worker
+    def forks(job: Job) -> None:
+        job.transaction_sync().execute("select pg_advisory_xact_lock(1)")
+        if os.fork() == 0:
+            Path("started").touch()
+        while not Path("gate").exists():
+            time.sleep(0.02)
 
     @app.worker
     async def leak(job: Job) -> None:
@@ -217,13 +230,42 @@ def test_a_signal_ends_a_child_whose_import_hangs(start, cli, flags):
 
 
 @pytest.mark.slow
-def test_a_frozen_child_fails_the_check_until_it_thaws(start, flags):
+def test_a_frozen_child_fails_the_check_until_it_thaws(start, cli, flags):
+    cli.write("shop.py", SHOP.replace("lease=2", "lease=60"))
     command = start("--processes", "1", "--health-port", "0", *flags)
     command.health(200)
     os.kill(command.pids[0], signal.SIGSTOP)
     assert "has not answered" in command.health(503)["nodes"][0]["problems"]["running"]
     os.kill(command.pids[0], signal.SIGCONT)
     assert command.health(200)["ok"]
+
+
+@pytest.mark.slow
+def test_a_job_that_holds_the_gil_is_discarded_and_the_one_beside_it_is_not(
+    start, cli, flags, app, sql
+):
+    cli.write("shop.py", SHOP.replace("lease=2", "lease=1"))
+    beside = app.enqueue_sync(NewJob.named("gated", max_attempts=1))
+    guilty = app.enqueue_sync(NewJob.named("freezes"))
+    sql("update live_jobs set rescues = 3 where id = %s", guilty.id)  # It saves three rounds.
+    command = start("--processes", "1", *flags)
+    command.logged("longer than its lease, and is killed")
+    command.open_gate()
+
+    assert app.jobs.wait_sync(guilty.id, 90).state == "discarded"
+    assert app.jobs.wait_sync(beside.id, 30).state == "completed"
+    assert not is_running(command.pids[0])
+
+
+def test_a_forked_child_that_outlives_its_node_keeps_no_lock_and_no_port(start, flags, app, sql):
+    command = start("--health-port", "0", *flags)
+    app.enqueue_sync(NewJob.named("forks"))
+    until_sync((command.folder / "started").exists, 60)
+    command.process.kill()
+    command.process.wait()
+
+    until_sync(lambda: sql.value("select pg_try_advisory_xact_lock(1)"))
+    socket.create_server(("127.0.0.1", int(re.search(r"port (\d+)", command.log)[1]))).close()
 
 
 @pytest.mark.slow

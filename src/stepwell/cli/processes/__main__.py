@@ -15,11 +15,13 @@ from stepwell.cli.processes.assignment import Assignment
 from stepwell.cli.processes.child import REPORT_EVERY
 from stepwell.cli.processes.foreground import SignalledNode
 from stepwell.runtime.app import App, core_of
+from stepwell.runtime.concurrency import forks
 
 
 class Supervised:
     def __init__(self, line: socket.socket) -> None:
         line.set_inheritable(False)
+        forks.withhold(line)
         self._line = line
         self._orders = line.makefile("rb")
         self._node = SignalledNode()
@@ -57,8 +59,13 @@ class Supervised:
         health = self._node.health()
         assert health is not None
         assert self._app is not None
-        server = core_of(self._app).database.address.server
-        report = {"health": asdict(health), "embedded": server and str(server.directory)}
+        database = core_of(self._app).database
+        server = database.address.server
+        report = {
+            "health": asdict(health),
+            "lease": database.settings.lease,
+            "embedded": server and str(server.directory),
+        }
         with suppress(OSError):
             self._line.sendall(f"{json.dumps(report)}\n".encode())
 

@@ -1,6 +1,7 @@
 """The settings that a worker process is given, and how it loads and runs the app."""
 
 import asyncio
+import multiprocessing
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -36,4 +37,9 @@ class Assignment:
         self, app: App, node: SignalledNode, on_start: Callable[[], None] = lambda: None
     ) -> None:
         with exporting():
-            asyncio.run(node.run(app, self.queues, on_start))
+            try:
+                asyncio.run(node.run(app, self.queues, on_start))
+            finally:
+                # Python would wait at exit for the processes that interrupted jobs have left.
+                for process in multiprocessing.active_children():
+                    process.kill()

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 
 from stepwell.errors import ConfigError
+from stepwell.runtime.concurrency import forks
 from stepwell.runtime.node.health import Health
 
 logger = logging.getLogger("stepwell")
@@ -35,6 +36,7 @@ def serving_health(host: str, port: int | None, check: Check) -> Iterator[None]:
             f"cannot serve the health check on {host}, port {port} ({error}): "
             "choose another --health-port or --health-host"
         ) from None
+    forks.withhold(server)
     with server:
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         logger.info("the health check is on %s, port %d", *server.socket.getsockname()[:2])

@@ -49,7 +49,7 @@ class Chunk:
         for entry in entries:
             entry.chunk = self
             entry.on_start()
-        self._task = asyncio.create_task(self._run(), context=context)
+        self.task = asyncio.create_task(self._run(), context=context)
 
     async def leave(self) -> None:
         """Remove an interrupted job from the chunk.
@@ -58,8 +58,8 @@ class Chunk:
         """
         self._present -= 1
         if self._present == 0:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+            self.task.cancel()
+            await asyncio.wait([self.task])
 
     async def _run(self) -> None:
         worker, entries = self._worker, self._entries
@@ -68,7 +68,7 @@ class Chunk:
                 outcomes = self._one_each(await worker.body.call([entry.job for entry in entries]))
         except BaseException as error:
             # Includes SystemExit and CancelledError: a job must not stop the node.
-            if asyncio.current_task(self._task.get_loop()) is not self._task:
+            if asyncio.current_task(self.task.get_loop()) is not self.task:
                 raise  # The task is being garbage-collected after its loop has closed.
             outcomes = [error] * len(entries)
         # Break the reference cycle with the entries, so that they are freed at once.

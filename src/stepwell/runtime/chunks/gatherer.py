@@ -23,6 +23,7 @@ class Gatherer:
         """The node's context, since no single job's context variables suit the whole chunk."""
         self._expected: set[Job] = set()
         self._gathered: dict[Job, ChunkEntry] = {}
+        self._joined: dict[Job, ChunkEntry] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._flushing = False
 
@@ -42,7 +43,7 @@ class Gatherer:
         """Add the job to a chunk. Return the worker's value for this job, or raise its error."""
         assert isinstance(job, Member)
         job.item = self._worker.item_of(arguments)
-        entry = ChunkEntry(job, on_start)
+        entry = self._joined[job] = ChunkEntry(job, on_start)
         if job._claim.rescues >= SUSPECT_AFTER_RESCUES:
             # A suspect runs alone, so that only the job that kills nodes is blamed.
             self._start([entry])
@@ -62,7 +63,14 @@ class Gatherer:
                 self._gathered.pop(job, None)
                 self._start_if_ready()
             raise
+        finally:
+            self._joined.pop(job, None)
         return answer.unwrap()
+
+    def call_of(self, job: Job) -> asyncio.Task[None] | None:
+        """Return the task in which the job's chunk runs, if that chunk has started."""
+        entry = self._joined.get(job)
+        return entry.chunk.task if entry and entry.chunk else None
 
     def _stop_expecting(self, job: Job) -> None:
         self._expected.discard(job)

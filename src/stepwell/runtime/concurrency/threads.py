@@ -12,6 +12,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from stepwell.runtime.concurrency import forks
+
 T = TypeVar("T")
 
 _IDLE_SECONDS = 60
@@ -32,10 +34,13 @@ async def in_thread(function: Callable[[], T]) -> T:
 
     def work() -> None:
         ending: tuple[T] | BaseException
+        depth = forks.depth
         try:
             ending = (context.run(function),)
         except BaseException as error:
             ending = error
+        if forks.depth != depth:
+            forks.end_child(ending if isinstance(ending, BaseException) else None)
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(done.set_result, ending)
 

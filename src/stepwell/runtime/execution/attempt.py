@@ -46,6 +46,9 @@ class Owner(Host, Protocol):
     def hint(self) -> None:
         """Note that jobs may have been enqueued outside an exchange."""
 
+    def runs_on(self, job_id: int, call: asyncio.Task[None]) -> None:
+        """Note the task in which a job's worker is still running after an interruption."""
+
 
 @dataclass(slots=True)
 class AttemptResult:
@@ -65,6 +68,7 @@ class Attempt:
 
     __slots__ = (
         "_committing",
+        "_earlier",
         "_gatherer",
         "_holds",
         "_on_commit",
@@ -83,8 +87,14 @@ class Attempt:
     task: asyncio.Task[None]
 
     def __init__(
-        self, claim: Claim, worker: Worker[..., Any], owner: Owner, gatherer: Gatherer | None
+        self,
+        claim: Claim,
+        worker: Worker[..., Any],
+        owner: Owner,
+        gatherer: Gatherer | None = None,
+        earlier: asyncio.Task[None] | None = None,
     ) -> None:
+        """`earlier` is the task of an interrupted call for the same job, if it has yet to end."""
         self.claim = claim
         self.job = worker.job_type(claim, owner)
         self.outcome: Outcome | None = None
@@ -96,6 +106,7 @@ class Attempt:
         self._worker = worker
         self._owner = owner
         self._gatherer = gatherer
+        self._earlier = earlier
         self._on_commit: Callable[[Any], None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._trace: telemetry.Processing | None = None
@@ -157,6 +168,8 @@ class Attempt:
         self._running = True
         current_claim.set(claim)
         try:
+            if self._earlier is not None:
+                await _require_ended(self._earlier)
             args = claim.args or await self._fetch_arguments()
             saved = self.job._checkpoint or ""
             if worker.encrypted or envelope.sealed_in(args) or envelope.sealed_in(saved):
@@ -283,6 +296,8 @@ class Attempt:
         if self._running:
             if self._trace is not None:
                 self._trace.leave()
+            chunk = self._gatherer and self._gatherer.call_of(self.job)
+            self._owner.runs_on(self.claim.id, chunk or self.task)
             self.task.cancel()
             self._owner.loop.call_later(_SECONDS_TO_UNWIND, self._check_stuck)
 
@@ -297,3 +312,13 @@ class Attempt:
             )
             if self.job._transaction is not None:
                 self.job._transaction.abandon()
+
+
+async def _require_ended(earlier: asyncio.Task[None]) -> None:
+    """Raise unless the call ends soon. Otherwise a job that hangs would take every slot in turn."""
+    await asyncio.wait([earlier], timeout=_SECONDS_TO_UNWIND)
+    if not earlier.done():
+        raise TimeoutError(
+            "an earlier attempt was told to stop but still runs on this node, so this one was "
+            'not started: to have such a job killed, give its worker isolate="process"'
+        )

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from stepwell.queue.lifecycle.claim import SUSPECT_AFTER_RESCUES, Claim
@@ -22,6 +22,8 @@ from stepwell.runtime.registry import Registry
 from stepwell.runtime.transactions.pool import TransactionPools
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import providers
+
+_DISCARDED_AT_RESCUES = 5  # As in `record_attempts`.
 
 
 class Slots(Protocol):
@@ -73,18 +75,30 @@ class Executor:
         self._registry = registry
         self._context = contextvars.copy_context()
         self._gatherers: dict[Worker[..., Any], Gatherer] = {}
+        self._running_on: dict[int, asyncio.Task[None]] = {}
         self._on_settled = on_settled
         self._emptied = Waker()
         log_records.install()
 
-    def start(self, claims: Iterable[Claim]) -> None:
+    @property
+    def takes_jobs(self) -> bool:
+        """Whether the node may claim jobs.
+
+        A suspect that one more rescue would discard gets the node to itself, so that it is not
+        discarded for what a newer job does.
+        """
+        return not self.draining and not (self.suspect and _is_on_last_chance(self.suspect.claim))
+
+    def start(self, claims: Sequence[Claim]) -> None:
         observers = providers.look_up()
+        alone = next(filter(_is_on_last_chance, claims), None)
         for claim in claims:
             if earlier := self.held.get(claim.id):
                 earlier.release()  # The job was rescued or retried, and this node claimed it again.
             worker = self._registry[claim.worker]
             gatherer = self._gatherer_of(worker) if isinstance(worker, ChunkWorker) else None
-            attempt = self.held[claim.id] = Attempt(claim, worker, self, gatherer)
+            attempt = Attempt(claim, worker, self, gatherer, self._running_on.get(claim.id))
+            self.held[claim.id] = attempt
             self.in_slots.add(attempt)
             self._slots.take_slot(claim.queue)
             if claim.rescues >= SUSPECT_AFTER_RESCUES:
@@ -92,8 +106,13 @@ class Executor:
             attempt.task = self.loop.create_task(attempt.run(observers))
             if gatherer is not None:
                 gatherer.expect(attempt.job, attempt.task)
-            if self.draining:
+            if self.draining or (alone is not None and claim is not alone):
                 attempt.release()
+
+    def runs_on(self, job_id: int, call: asyncio.Task[None]) -> None:
+        # A retry that is interrupted while it waits for the earlier call must not hide that call.
+        if self._running_on.setdefault(job_id, call) is call:
+            call.add_done_callback(lambda _: self._running_on.pop(job_id, None))
 
     def report(self, attempt: Attempt) -> None:
         self.ready.append(attempt)
@@ -140,3 +159,7 @@ class Executor:
         if worker not in self._gatherers:
             self._gatherers[worker] = Gatherer(worker, self._context)
         return self._gatherers[worker]
+
+
+def _is_on_last_chance(claim: Claim) -> bool:
+    return claim.rescues >= _DISCARDED_AT_RESCUES - 1

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+from contextlib import AsyncExitStack
 
 from tenacity import AsyncRetrying, retry_if_exception, wait_random
 
 from stepwell.errors import SchemaError
 from stepwell.queue.db.connection import is_transient
+from stepwell.runtime.concurrency import forks
 from stepwell.runtime.concurrency.tasks import first
 from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.node.health import Health
@@ -75,8 +77,10 @@ class Node:
 
     async def start(self) -> None:
         """Register the node and start its services. `app.running()` calls this for you."""
-        await self._register()
-        self._life = asyncio.create_task(self._live(), name="stepwell node")
+        async with AsyncExitStack() as stack:
+            stack.enter_context(forks.guarded())
+            await self._register()
+            self._life = asyncio.create_task(self._live(stack.pop_all()), name="stepwell node")
 
     def _begin_stop(self) -> None:
         self._stopping.set()
@@ -99,7 +103,11 @@ class Node:
         await registration.start()
         self._registration, self._lease_lost = registration, lease_lost
 
-    async def _live(self) -> None:
+    async def _live(self, held: AsyncExitStack) -> None:
+        async with held:
+            await self._serve()
+
+    async def _serve(self) -> None:
         while (registration := self._registration) is not None:
             try:
                 await first(self._stopping.wait(), self._lease_lost.wait())
