@@ -7,6 +7,8 @@ line, and then one byte for each order to stop. The child sends health reports, 
 import asyncio
 import json
 import logging
+import math
+import os
 import pickle
 import signal
 import socket
@@ -54,6 +56,7 @@ class Child:
         self._writer = writer
         self._health: Health | None = None
         self._heard_at = 0.0
+        self._lease = math.inf
         self._orders = 0
         self._has_started_or_ended = asyncio.Event()
         self._life = asyncio.create_task(self._live(reader))
@@ -86,17 +89,31 @@ class Child:
             self._orders += 1
             self._writer.write(b".")
             if self._orders == 2:
-                asyncio.get_running_loop().call_later(_SECONDS_TO_RELEASE, self._kill)
+                loop = asyncio.get_running_loop()
+                loop.call_later(_SECONDS_TO_RELEASE, self._kill, "does not stop")
 
-    def _kill(self) -> None:
+    def _kill(self, why: str) -> None:
         if self._process.returncode is None:
-            logger.warning("process %d does not stop, and is killed", self.pid)
-            with suppress(ProcessLookupError):
-                self._process.kill()
+            logger.warning("process %d %s, and is killed", self.pid, why)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)  # Its jobs' processes are in its group.
+
+    async def _kill_when_silent(self) -> None:
+        """A child that is silent for a lease has lost its jobs, and may never run another."""
+        # Silence is measured by counting checks, so that a pause of the whole machine is not
+        # held against the child.
+        silence, heard_at = 0.0, self._heard_at
+        while silence <= max(self._lease, _SILENT_AFTER):
+            await asyncio.sleep(REPORT_EVERY)
+            silence = silence + REPORT_EVERY if self._heard_at == heard_at else 0
+            heard_at = self._heard_at
+        self._kill(f"has not answered for {silence:.0f} s, which is longer than its lease")
 
     async def _live(self, reader: asyncio.StreamReader) -> int:
         reading = asyncio.create_task(self._read_reports(reader))
+        watching = asyncio.create_task(self._kill_when_silent())
         status = await self._process.wait()
+        watching.cancel()
         # The last reports may be unread. The wait is bounded, since a process that the child forked
         # can hold the socket open for ever.
         await asyncio.wait([reading], timeout=REPORT_EVERY)
@@ -111,6 +128,7 @@ class Child:
                 report = json.loads(await reader.readuntil())
                 self._heard_at = time.monotonic()
                 self._health = Health(**report["health"])
+                self._lease = report["lease"]
                 self.embedded = report["embedded"] and Path(report["embedded"])
                 self._has_started_or_ended.set()
 
