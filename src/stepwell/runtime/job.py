@@ -20,6 +20,7 @@ from stepwell.queue.jobs.new_job import JobRef, NewJob, require_job
 from stepwell.queue.jobs.returns import Wait
 from stepwell.queue.lifecycle import checkpoints, enqueue
 from stepwell.queue.lifecycle.claim import Claim
+from stepwell.queue.lifecycle.once import Calls
 from stepwell.queue.limits import queue_limits
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.enqueuer import Enqueuer
@@ -65,7 +66,7 @@ class Job:
         self._claim = claim
         self._host = host
         self._fork_depth = forks.depth
-        self._once = 0
+        self._once: Calls | None = None
         self._checkpoint: str | None = None
         self._keyring: Keyring | None = None
         """Set if the job is encrypted."""
@@ -191,14 +192,15 @@ class Job:
     async def enqueue_once(self, job: NewJob) -> JobRef:
         """Enqueue a job and commit now, unless an earlier attempt already made this call.
 
-        Calls are identified by their order in the worker. A repeated call returns the id of the job
-        that the original call enqueued.
+        A call repeats an earlier one for the same worker if it has the same arguments, or the same
+        place among the calls made at this checkpoint. It returns the id of the earlier call's job.
         """
-        position, self._once = self._once, self._once + 1
+        self._once = self._once or Calls()
+        call = self._once.add(require_job(job), self._checkpoint, self._keyring)
         enqueuer = self._host.enqueuer
-        with enqueuer.sending([require_job(job)], hint=True, parent_id=self.id) as send:
+        with enqueuer.sending([job], hint=True, parent_id=self.id) as send:
             (spec,) = send.specs
-            once = enqueue.insert_once(self.id, self._claim.token, position, spec, enqueuer.notify)
+            once = enqueue.insert_once(self.id, self._claim.token, call, spec, enqueuer.notify)
             if (ref := await self._run(once)) is None:
                 raise self._lost()
             send.inserted([ref.id])

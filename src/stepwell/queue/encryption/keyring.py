@@ -103,6 +103,13 @@ class Keyring:
         except InvalidToken:
             raise InvalidInput(f"a value under the key {key_id} was altered or damaged") from None
 
+    def digest(self, text: str) -> str:
+        """Return a hash against which only a holder of the first key can test guesses."""
+        self.current()
+        key = self._given()[0]
+        secret = b"digest " + (key.encode() if isinstance(key, str) else key).strip()
+        return hmac.new(secret, text.encode(), hashlib.sha256).hexdigest()
+
     def seal_job(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         """Encrypt a job's arguments, and replace its unique key with a fingerprint.
 
@@ -164,10 +171,14 @@ class Keyring:
     @property
     def _ciphers(self) -> dict[str, "Fernet"]:
         if self._loaded is None:
-            if (keys := self._keys) is None:
-                keys = os.environ.get(KEYS_VARIABLE, "").replace(",", " ").split()
+            keys = self._given()
             self._loaded = dict(_cipher(position, key) for position, key in enumerate(keys, 1))
         return self._loaded
+
+    def _given(self) -> Sequence[str | bytes]:
+        if self._keys is None:
+            return os.environ.get(KEYS_VARIABLE, "").replace(",", " ").split()
+        return self._keys
 
 
 def new_key() -> str:

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from stepwell.errors import InvalidInput
 from stepwell.queue.db.statement import Rows, Statement
 from stepwell.queue.jobs.new_job import JobRef, NewJob
+from stepwell.queue.lifecycle.once import Call
 
 MAX_BATCH_BYTES = 512 * 2**20
 
@@ -43,18 +44,20 @@ def insert(specs: Sequence[Mapping[str, Any]], notify: bool) -> Statement[list[J
 
 
 def insert_once(
-    job_id: int, token: int, position: int, spec: Mapping[str, Any], notify: bool
+    job_id: int, token: int, call: Call, spec: Mapping[str, Any], notify: bool
 ) -> Statement[JobRef | None]:
-    """Inserts a job, unless the running job has already enqueued one at this `position`.
+    """Inserts a job, unless the running job has already made this call.
 
     Returns None if the claim no longer holds.
     """
     return Statement(
-        "select * from {schema}.enqueue_once(%(id)s, %(token)s, %(position)s, %(job)s, %(notify)s)",
+        "select * from {schema}.enqueue_once("
+        "%(id)s, %(token)s, %(position)s, %(job)s, %(notify)s, %(names)s)",
         {
             "id": job_id,
             "token": token,
-            "position": str(position),
+            "position": str(call.position),
+            "names": call.names,
             "job": to_json(spec).decode(),
             "notify": notify,
         },

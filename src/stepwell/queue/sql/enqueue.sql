@@ -139,11 +139,12 @@ begin
 end
 $$;
 
--- Enqueues p_job, unless the running job p_id has already enqueued a job at this position in its
--- handler. Returns nulls if the claim no longer holds.
+-- Enqueues p_job, unless the running job p_id has already made a call with one of p_names. If this
+-- call or the job's first has no names, positions are compared. Returns nulls if the claim no longer
+-- holds.
 create or replace function enqueue_once(
     p_id bigint, p_token bigint, p_position text, p_job jsonb, p_notify boolean,
-    out job_id bigint, out duplicate boolean
+    p_names text[] default null, out job_id bigint, out duplicate boolean
 )
 language plpgsql
 set search_path from current
@@ -151,7 +152,11 @@ set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
 begin
-    select (enqueued_once -> p_position)::bigint, true into job_id, duplicate
+    select case when p_names is not null and enqueued_once ? 'named'
+                then coalesce(enqueued_once -> p_names[1], enqueued_once -> p_names[2])
+                else enqueued_once -> p_position
+           end::bigint, true
+    into job_id, duplicate
     from live_jobs where id = p_id and token = p_token
     for no key update;
 
@@ -159,7 +164,11 @@ begin
         select ids[1], duplicates[1] into job_id, duplicate
         from insert_jobs(jsonb_build_array(p_job), p_notify);
         update live_jobs
-        set enqueued_once = coalesce(enqueued_once, '{}') || jsonb_build_object(p_position, job_id)
+        set enqueued_once = jsonb_build_object(p_position, job_id) || case
+            when p_names is null then coalesce(enqueued_once, '{}')
+            else coalesce(enqueued_once, '{"named": true}')
+                || jsonb_build_object(p_names[1], job_id, p_names[2], job_id)
+        end
         where id = p_id;
     end if;
 end
