@@ -70,7 +70,9 @@ begin
         -- Lock the jobs that these waiters wait for, so that none of them can end without seeing
         -- its revived waiter.
         parts := occurrences(array(
-            select join_ids[1] from live_jobs where join_ids[1] = any(joins) order by id for update
+            select unnest(join_ids) from (
+                select join_ids from live_jobs where join_ids && joins order by id for update
+            ) locked
         ));
     end if;
 

@@ -45,14 +45,16 @@ declare
     moment timestamptz := clock_timestamp();
     places place[];
     joins bigint[];
+    holders bigint[];
     inserted_ids bigint[];
     left_out bigint[] := '{}';
 begin
     if p_jobs @? '$[*].unique' then
         p_jobs := resolve_unique(p_jobs, p_notify);
         select array_agg(id), array_agg(duplicate is true),
-               array_agg(join_ids[1]) filter (where duplicate and join_ids is not null)
-        into ids, duplicates, joins
+               array_agg(join_ids[1]) filter (where duplicate and join_ids is not null),
+               array_agg(id) filter (where duplicate and join_ids is not null)
+        into ids, duplicates, joins, holders
         from jsonb_to_recordset(p_jobs) as (id bigint, duplicate boolean, join_ids bigint[]);
     end if;
     if p_jobs @? '$[*].sequence' then
@@ -115,8 +117,8 @@ begin
     if places is not null then
         perform wake(places, p_notify);
     end if;
-    if joins is not null then  -- A join does not wait for a job that was never inserted.
-        perform release_joins(occurrences(joins), p_notify);
+    if joins is not null then
+        perform wait_for_holders(joins, holders, p_notify);
     end if;
 end
 $$;

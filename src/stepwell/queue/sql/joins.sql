@@ -74,6 +74,32 @@ begin atomic
     from (select id, count(*) * p_each as total from unnest(p_ids) id group by id) totals;
 end;
 
+-- Each of p_waiters counts on a job that was dropped as a duplicate. Makes it wait for the job that
+-- holds the key instead, which is at the same position in p_holders, unless that job has ended.
+-- The holders are locked out of order, so this can be a deadlock's victim, and is then retried.
+create or replace function wait_for_holders(
+    p_waiters bigint[], p_holders bigint[], p_notify boolean
+) returns void
+language plpgsql
+as $$
+declare
+    live bigint[] := array(select id from live_jobs where id = any(p_holders) order by id for update);
+    ended bigint[] := array(
+        select waiter from unnest(p_waiters, p_holders) pair (waiter, holder)
+        where holder <> all(live)
+    );
+begin
+    update live_jobs job
+    set join_ids = join_ids || array(
+        select waiter from unnest(p_waiters, p_holders) pair (waiter, holder) where holder = job.id
+    )
+    where id = any(live);
+    if ended <> '{}' then
+        perform release_joins(occurrences(ended), p_notify);
+    end if;
+end
+$$;
+
 -- Updates everything that depends on the ended jobs: unique keys, sequences, waits for signals,
 -- workflows and joins. It follows the lock order that finish.sql gives.
 create or replace function release_dependents(p_endings ending[], p_notify boolean) returns void
