@@ -234,7 +234,7 @@ begin
         into replies, jobs
         from unnest(endings) ending, end_run(ending ->> 'run', ending, ending ? 'notify');
     end if;
-    return jsonb_build_object('refused', refused, 'replies', replies, 'jobs', jobs);
+    return jsonb_build_object('refused', refused, 'replies', replies, 'complete_jobs', jobs);
 end
 $$;
 

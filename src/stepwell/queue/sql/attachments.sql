@@ -4,7 +4,7 @@
 create or replace function is_attachment_answer(p_answer jsonb) returns boolean
 language sql immutable
 return case when jsonb_typeof(p_answer) = 'object' then
-    p_answer - '{refused, replies, jobs}'::text[] = '{}'
+    p_answer - '{refused, replies, jobs, complete_jobs}'::text[] = '{}'
     and coalesce(jsonb_typeof(p_answer -> 'refused'), 'null') in ('array', 'null')
     and coalesce(jsonb_typeof(p_answer -> 'replies'), 'null') in ('object', 'null')
     and coalesce(jsonb_typeof(p_answer -> 'jobs'), 'null') in ('array', 'null')
@@ -40,7 +40,11 @@ begin
             );
         end if;
         replies := replies || coalesce(nullif(answer -> 'replies', 'null'), '{}');
-        jobs := jobs || coalesce(nullif(answer -> 'jobs', 'null'), '[]');
+        -- stepwell's own functions return jobs that have all their options already.
+        jobs := jobs || coalesce(nullif(answer -> 'complete_jobs', 'null'), '[]');
+        if answer @? 'strict $.jobs[0]' then
+            jobs := jobs || (answer -> 'jobs');
+        end if;
         if answer @? 'strict $.refused[0]' then
             refused := refused || array(
                 select id::bigint from jsonb_array_elements_text(answer -> 'refused') id

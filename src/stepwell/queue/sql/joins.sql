@@ -83,7 +83,9 @@ create or replace function wait_for_holders(
 language plpgsql
 as $$
 declare
-    live bigint[] := array(select id from live_jobs where id = any(p_holders) order by id for update);
+    live bigint[] := array(
+        select id from live_jobs where id = any(p_holders) order by id for no key update
+    );
     ended bigint[] := array(
         select waiter from unnest(p_waiters, p_holders) pair (waiter, holder)
         where holder <> all(live)
