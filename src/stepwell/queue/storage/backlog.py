@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stepwell.queue.db.statement import Statement
+from stepwell.queue.db.statement import Statement, scalar
 from stepwell.queue.jobs.states import State
 
 
@@ -73,4 +73,19 @@ def job_counts() -> Statement[list[JobCount]]:
         """,
         {},
         lambda rows: [JobCount(*row) for row in rows],
+    )
+
+
+def has_overdue(queue: str, seconds: float) -> Statement[bool]:
+    """Whether a job of the queue has been claimable for longer than `seconds`."""
+    return Statement(
+        """
+        select exists (
+            select from {schema}.live_jobs
+            where queue = %(queue)s and token is null and waiting_for = 0 and rescues < 2
+              and run_at < now() - make_interval(secs => %(seconds)s)
+        )
+        """,
+        {"queue": queue, "seconds": seconds},
+        scalar,
     )

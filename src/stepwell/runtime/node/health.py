@@ -17,7 +17,8 @@ class Health:
     Attributes:
         problems: What keeps the node from taking jobs: `running`, `lease`, `exchange`,
             `draining` or `slots`.
-        warnings: What only slows the node down: `listener` or `slots`.
+        warnings: What slows the node down, or holds up some of its jobs: `listener`, `slots`,
+            `transactions` or `progress`.
     """
 
     node: str
@@ -37,6 +38,7 @@ def examine(
     executor: Executor,
     exchanged_at: float,
     deafness: str | None,
+    stalls: list[str],
 ) -> Health:
     health = Health(executor.name, {}, {})
     if not heartbeat.has_lease():
@@ -50,6 +52,10 @@ def examine(
         health.problems["draining"] = "the node is stopping, and takes no more jobs"
     if deafness is not None:
         health.warnings["listener"] = deafness
+    if stall := executor.transactions.stall:
+        health.warnings["transactions"] = stall
+    if stalls:
+        health.warnings["progress"] = "; ".join(stalls)
     _examine_slots(producers, executor, health)
     return health
 

@@ -29,6 +29,7 @@ from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.node.health import Health, examine
 from stepwell.runtime.node.heartbeat import Heartbeat
 from stepwell.runtime.node.leader_services import leader_services
+from stepwell.runtime.node.stalls import StallWatcher
 from stepwell.runtime.transactions.pool import TransactionPools
 from stepwell.telemetry.gauges import GaugeSet
 
@@ -95,6 +96,7 @@ class Registration:
         self._reconciler = ClaimReconciler(
             self.id, settings, self._pool, self.executor, self._dispatcher.under_way
         )
+        self._stall_watcher = StallWatcher(self._pool, self._producers, self.executor)
         self._notifier = Notifier(
             self._listening_connection,
             self._pool,
@@ -112,6 +114,7 @@ class Registration:
             self.executor,
             self._dispatcher.exchanged_at,
             self._notifier.deafness,
+            self._stall_watcher.stalls,
         )
 
     async def start(self) -> None:
@@ -183,6 +186,7 @@ class Registration:
             "the release of sequences", releaser.release_stopped_heads, self._recheck["heads"]
         )
         self._serve("the sweeper", sweeper.sweep, self._recheck["sweep"])
+        self._serve("the check for stalls", self._stall_watcher.watch)
         self._serve("cron", cron.fire_due)
         self._serve("the election", self.leader.elect)
         maintenance = leader_services(self.id, config, self._connector, pool, executor, self.leader)

@@ -37,7 +37,7 @@ class Trouble:
             return "outage", self.outage
         error = self.error
         if error is not None and _was_too_slow(error):
-            return "job", failure if _led_to(error, failure) and not self.at_commit else error
+            return "job", error
         if self.lost and error is not None:
             return "database", error
         if error is None or not _led_to(error, failure):

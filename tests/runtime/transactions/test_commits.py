@@ -1,52 +1,13 @@
 """`job.transaction()` and its blocking twin."""
 
 import asyncio
-from contextlib import suppress
 
 import psycopg
 import pytest
 
 from stepwell import Cancel, Job, Next, Snooze
+from tests.runtime.transactions.running import run
 from tests.support.waiting import until
-
-
-@pytest.fixture
-def app(make_app):
-    return make_app(poll=0.1, transaction_pool=2, queues={"default": 20})
-
-
-@pytest.fixture(params=["async", "plain"])
-def writer(request, app, schema, sql):
-    """Makes a worker that writes its job's id, runs `statements`, and ends as `ending` does."""
-    sql("create table written (job bigint unique deferrable initially deferred)")
-    write = f"set local search_path = {schema}; insert into written values (%d)"
-
-    def make(*statements, ending=lambda: None, swallow=(), **options):
-        async def in_task(job: Job):
-            conn = await job.transaction()
-            assert await job.transaction() is conn
-            for statement in (write % job.id, *statements):
-                with suppress(*swallow):
-                    await (statement(conn) if callable(statement) else conn.execute(statement))
-            return ending()
-
-        def in_thread(job: Job):
-            conn = job.transaction_sync()
-            assert job.transaction_sync() is conn
-            for statement in (write % job.id, *statements):
-                with suppress(*swallow):
-                    statement(conn) if callable(statement) else conn.execute(statement)
-            return ending()
-
-        function = in_task if request.param == "async" else in_thread
-        return app.worker(**{"name": "writer", "max_attempts": 1, **options})(function)
-
-    return make
-
-
-async def run(app, worker):
-    async with app.running():
-        return await app.jobs.wait((await worker.enqueue()).id, timeout=30)
 
 
 async def test_writes_outcome_and_successors_are_one_commit(app, writer, sql):
