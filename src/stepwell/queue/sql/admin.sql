@@ -91,7 +91,7 @@ begin
     where held.job_id = excluded.job_id or held.expires_at <= moment;
 
     with made_due as (
-        update live_jobs set run_at = least(run_at, moment)
+        update live_jobs set run_at = least(run_at, moment), timed_at = moment
         where id = any(p_ids) and coalesce(token, nullif(waiting_for, 0)) is null
         returning queue, priority, run_at, id, partition, null as sequence
     ), ended as (
@@ -106,7 +106,7 @@ begin
             id, run_at, max_attempts, created_at, parent_id, timeout, attempt, failures, priority,
             continue_trace, queue, worker, args, trace, follow_up, uniqueness, tags, errors,
             meta, due_at, enqueued_once, partition, weight, workflow_id, needs_success, sequence,
-            halts, join_ids, waiting_for, checkpoint
+            halts, join_ids, waiting_for, checkpoint, timed_at, unresolved
         )
         select id, moment, greatest(max_attempts, failures + 1), created_at, parent_id, timeout,
                attempt, failures, priority, continue_trace, queue, worker, args, trace, follow_up,
@@ -114,7 +114,7 @@ begin
                workflow_id, needs_success, sequence, halts,
                case when workflow_id is not null then join_ids end,
                coalesce((parts -> id::text)::integer, 0),
-               case when state <> 'completed' then checkpoint end
+               case when state <> 'completed' then checkpoint end, moment, unresolved
         from ended
         returning queue, priority, run_at, id, partition, sequence
     )
@@ -133,7 +133,8 @@ begin
 end
 $$;
 
--- A live job is cancelled first, so that its follow-up and whatever waits for it go ahead.
+-- A live job is cancelled first, so that its follow-up and whatever waits for it go ahead. A job
+-- stays while a live job of its workflow needs it.
 create or replace function delete_jobs(p_ids bigint[], p_notify boolean) returns bigint[]
 language plpgsql
 set search_path from current
@@ -144,6 +145,7 @@ declare
     ids bigint[];
 begin
     perform cancel_jobs(p_ids, p_notify);
+    p_ids := array(select unnest(p_ids) except select unnest(still_needed(p_ids)));
     with deleted as (
         delete from finished_jobs where id = any(p_ids)
         returning id, (uniqueness ->> 'key')::bytea as key

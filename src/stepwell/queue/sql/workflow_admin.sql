@@ -124,10 +124,27 @@ begin
 end
 $$;
 
+-- Returns the ended jobs among p_ids that a live job of their workflow still needs, and so may not
+-- be deleted. The caller has locked the workflows.
+create or replace function still_needed(p_ids bigint[]) returns bigint[]
+language plpgsql
+as $$
+begin
+    return array(
+        select id from finished_jobs need
+        where id = any(p_ids) and expires_at = 'infinity' and exists (
+            select from live_jobs waiter
+            where waiter.id = any(need.join_ids) and (waiter.needs_success or need.state = 'completed')
+            offset 0
+        )
+    );
+end
+$$;
+
 -- Adds ended jobs back to their workflows' countdowns, just before retry_jobs revives them.
--- `refused` lists the jobs whose workflow has expired, or that need a failed job which is not being
--- revived. `parts` gives, for each of the other jobs, how many jobs it must wait for. The caller
--- has locked the workflows.
+-- `refused` lists the jobs whose workflow has expired, or that need a job which has been deleted, or
+-- which has failed and is not being revived. `parts` gives, for each of the other jobs, how many
+-- jobs it must wait for. The caller has locked the workflows.
 create or replace function reopen_workflows(p_ids bigint[], out refused bigint[], out parts jsonb)
 language plpgsql
 as $$
@@ -144,9 +161,13 @@ begin
         select id from member
         where (select expires_at <= clock_timestamp() from workflows where id = workflow_id)
            or needs_success and exists (
-               select from finished_jobs need
-               where need.id = any(needs_of(member.id)) and expires_at = 'infinity'
-                 and state <> 'completed' and not retried ? need.id::text
+               select from unnest(needs_of(member.id)) need
+               where not coalesce(
+                   (select state = 'completed' or retried ? need::text from finished_jobs
+                    where id = need and expires_at = 'infinity'),
+                   (select true from live_jobs where id = need),
+                   false
+               )
                offset 0
            )
         union
