@@ -50,7 +50,7 @@ class Trouble:
 
 
 def _was_too_slow(error: psycopg.Error) -> bool:
-    message = error.diag.message_primary or ""
+    message = error.diag.message_primary or str(error)
     return error.sqlstate in _TOO_SLOW or message.replace("_", " ") in _TOO_SLOW_FOR_POOLER
 
 

@@ -95,6 +95,7 @@ class OwnTransaction:
                 finally:
                     clean = clean or await _roll_back(session)
         finally:
+            trouble.error = next(iter(loan.farewell), trouble.error)
             trouble.lost = session.closed and not closed_by_worker and self._breaking is None
             self._session = self._loan = None
             self._pool.give_back(session, clean=clean)

@@ -6,11 +6,12 @@ job's transaction.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import psycopg
-from psycopg.errors import InFailedSqlTransaction
+from psycopg.errors import Diagnostic, InFailedSqlTransaction, lookup
 from psycopg.pq import PGconn
 from psycopg.pq.abc import PGconn as AnyPGconn
 
@@ -23,6 +24,9 @@ class Loan(psycopg.BaseConnection[Any]):
         super().__init__(session)
         self.prepare_threshold = None  # A prepared statement would not survive a pooler.
         self._found_closed = False
+        self.farewell: list[psycopg.Error] = []
+        """Why the server ended the session, if libpq took that for a notice: it came unasked."""
+        self.add_notice_handler(partial(_note_farewell, self.farewell))
 
     def take_back(self) -> None:
         """Leave this object closed, without closing the session."""
@@ -63,6 +67,12 @@ class BlockingLoan(Loan, psycopg.Connection[Any]):
 
     def rollback(self) -> NoReturn:
         raise _forbidden("rollback")
+
+
+def _note_farewell(farewell: list[psycopg.Error], notice: Diagnostic) -> None:
+    if notice.severity_nonlocalized == "FATAL":
+        with suppress(KeyError):
+            farewell.append(lookup(notice.sqlstate or "")(notice.message_primary or ""))
 
 
 def _forbidden(method: str) -> psycopg.ProgrammingError:
