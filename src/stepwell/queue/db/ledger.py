@@ -8,6 +8,18 @@ from stepwell.queue.db.statement import Routine, Schema, Statement
 
 OLDEST_POSTGRESQL = 14
 
+UNFIT = f"""\
+case
+        when current_setting('server_version_num')::integer < {OLDEST_POSTGRESQL} * 10000
+        then 'this is PostgreSQL ' || split_part(current_setting('server_version'), ' ', 1)
+            || ', stepwell needs {OLDEST_POSTGRESQL} or later'
+        when current_setting('server_encoding') <> 'UTF8'
+        then 'the encoding of this database is ' || current_setting('server_encoding')
+            || ', stepwell needs UTF8: use a database made with "createdb --encoding=UTF8 '
+            || '--template=template0", and move any data there with pg_dump'
+    end"""
+"""An SQL expression that says why stepwell cannot work in this database, or else is null."""
+
 CREATE = """\
 create table migrations (
     layer      text not null,
@@ -37,21 +49,20 @@ def versions(done: Applied) -> dict[str, int]:
 
 
 def pending(schema: Schema, steps: Sequence[Migration]) -> Routine[list[Migration]]:
-    """Returns the steps that the schema lacks. Raises `SchemaError` if the schema is too new."""
+    """Returns the steps that the schema lacks. Raises `SchemaError` if no step would help."""
     # Reading a ledger that does not exist would abort the caller's transaction.
-    server_version, has_ledger = yield Statement(
-        """
-        select current_setting('server_version_num')::integer, exists (
+    unfit, has_ledger = yield Statement(
+        f"""
+        select {UNFIT}, exists (
             select from pg_tables where schemaname = %(name)s and tablename = 'migrations'
         )
         """,
         {"name": schema.name},
         lambda rows: rows[0],
     )
-    if (major := server_version // 10_000) < OLDEST_POSTGRESQL:
-        raise SchemaError(
-            f"this is PostgreSQL {major}, stepwell needs {OLDEST_POSTGRESQL} or later"
-        )
+    if unfit is not None:
+        # On a caller's connection in SQL_ASCII, psycopg leaves text as bytes.
+        raise SchemaError(unfit.decode() if isinstance(unfit, bytes) else unfit)
     done: Applied = (yield applied()) if has_ledger else {}
     refuse_if_too_new(schema, done, steps)
     reached = versions(done)

@@ -18,8 +18,12 @@ declare
     quoted constant text := {quoted};
     callers_search_path constant text := current_setting('search_path');
     callers_lock_timeout constant text := current_setting('lock_timeout');
+    unfit constant text := {unfit};
     deadline timestamptz;
 begin
+    if unfit is not null then
+        raise feature_not_supported using message = unfit;
+    end if;
     perform pg_advisory_xact_lock(hashtextextended('stepwell ' || (parse_ident(quoted))[1], 0));
     -- Even "if not exists" needs the right to create schemas.
     if to_regnamespace(quoted) is null then
@@ -90,6 +94,7 @@ def _block(schema: Schema, steps: Sequence[Migration], patience: int) -> str:
     body = _BLOCK.format(
         quoted=literal("{schema}"),
         ledger=literal(f"\n{ledger.CREATE}"),
+        unfit=ledger.UNFIT,
         patience=patience,
         steps="\n".join(_STEP.format(step=step, sql=literal(f"\n{step.sql}")) for step in steps),
     )

@@ -1,0 +1,62 @@
+import secrets
+
+import psycopg
+import pytest
+from psycopg.conninfo import make_conninfo
+
+from stepwell import App, NewJob, SchemaError
+from stepwell.queue.db import ledger
+from stepwell.runtime.doctor.examination import examine
+
+JOB = NewJob.named("work")
+
+
+@pytest.fixture(scope="module", params=["SQL_ASCII", "LATIN1"])
+def encoded(request, tenant_url):
+    """A database's URL, and what every refusal of it must say."""
+    name = f"test_{secrets.token_hex(6)}"
+    with psycopg.connect(tenant_url, autocommit=True) as conn:
+        conn.execute(f"create database {name} template template0 encoding '{request.param}'")
+        yield make_conninfo(tenant_url, dbname=name), f"is {request.param}, stepwell needs UTF8"
+        conn.execute(f"drop database {name} with (force)")
+
+
+def assert_no_way_to_migrate(url, words):
+    app = App(url, schema="refused")
+    with pytest.raises(SchemaError, match=words):
+        app.migrate_sync()
+    with psycopg.connect(url, autocommit=True) as conn:
+        with pytest.raises(SchemaError, match=words):
+            app.migrate_sync(conn=conn)
+        with pytest.raises(psycopg.errors.FeatureNotSupported, match=words):
+            conn.execute(app.migration_sql().encode())
+        assert conn.execute("select to_regnamespace('refused')").fetchone() == (None,)
+
+
+def test_a_database_that_is_not_utf8_is_never_migrated(encoded):
+    assert_no_way_to_migrate(*encoded)
+
+
+def test_nor_is_a_server_that_is_too_old(url, monkeypatch):
+    needing_more = ledger.UNFIT.replace(str(ledger.OLDEST_POSTGRESQL), "99")
+    monkeypatch.setattr(ledger, "UNFIT", needing_more)
+    assert_no_way_to_migrate(url, r"this is PostgreSQL \d+\S*, stepwell needs 99 or later")
+
+
+async def test_one_that_was_migrated_earlier_is_refused_at_first_use(encoded, monkeypatch):
+    url, words = encoded
+    with monkeypatch.context() as earlier:
+        earlier.setattr(ledger, "UNFIT", "null::text")
+        await App(url).migrate()
+
+    app = App(url, queues={"default": 1})
+    with pytest.raises(SchemaError, match=words):
+        await app.enqueue(JOB)
+    with psycopg.connect(url) as conn, pytest.raises(SchemaError, match=words):
+        app.enqueue_sync(JOB, conn=conn)
+    with pytest.raises(SchemaError, match=words):
+        async with app.running():
+            pass
+    (finding,) = (await examine(app))[0].findings
+    assert words in finding.problem
+    assert "createdb" in finding.advice
