@@ -165,8 +165,8 @@ class Agent(AgentClient[C, R]):
     def tool(self, function: Any = None, /, **options: Any) -> Any:
         """Offer a function to the model as a tool, described by its signature and docstring.
 
-        The function may take a `Context` first. A call gets 3 attempts unless `max_attempts` says
-        otherwise, and then the model is told of the failure.
+        The function may take a `Context` first. A call gets 3 attempts of 10 minutes each, unless
+        `max_attempts` or `timeout` says otherwise, and then the model is told of the failure.
         """
 
         def register(function: F) -> F:
@@ -209,7 +209,7 @@ class Agent(AgentClient[C, R]):
         self, /, *, on: Literal["message", "answer"] | None = None, **options: Unpack[StepOptions]
     ) -> StepDecorator[C]: ...
     def step(self, function: Any = None, /, *, on: str | None = None, **options: Any) -> Any:
-        """Register a step, which takes a `Context` first and gets 3 attempts by default.
+        """Register a step, which takes a `Context` first and has a tool's attempts and timeout.
 
         With `on="message"` the step begins each run. With `on="answer"` it checks each reply that
         has no tool calls. Any step also runs when another step returns `Next(step.new(...))`.

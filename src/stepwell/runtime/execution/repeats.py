@@ -17,7 +17,8 @@ from stepwell.runtime.transactions.blame import CONFLICTS, Blame
 
 logger = logging.getLogger("stepwell")
 
-MOST_CONFLICTS = 10
+# They are counted in the job's errors, of which it keeps 20.
+MOST_CONFLICTS = 15
 _LAST_RESCUE = 5
 
 
@@ -34,7 +35,7 @@ async def repeat(claim: Claim, blame: Blame, error: BaseException, pool: Runner)
             return None
         logger.info("job %d (%s) met a %s, and runs again", *who, kind)
         note = job_error.note(kind, "its transaction conflicted with another, so it runs again")
-        delay = random.uniform(0, min(0.025 * 2**earlier, 2))
+        delay = random.uniform(0, min(0.025 * 2**earlier, 1.5))
         return Outcome(claim.id, claim.token, "released", error=note, delay=delay)
     if blame == "job":
         return None
