@@ -17,6 +17,7 @@ from stepwell.queue import checks
 from stepwell.queue.checks import Duration
 from stepwell.queue.cron.cron_entries import Missed
 from stepwell.queue.db import migrator
+from stepwell.queue.db.connector import password_function
 from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.db.statement import Schema
 from stepwell.queue.encryption.keyring import Keyring
@@ -64,6 +65,8 @@ class App:
 
     Args:
         url: PostgreSQL's URL; by default STEPWELL_DATABASE_URL, then DATABASE_URL.
+        password: A plain function that is called for each new connection, for a password or token
+            that rotates. It takes the place of any password in the URL.
         schema: The PostgreSQL schema that holds the tables.
         embedded: With no URL, start and migrate a private server in `.stepwell/`.
         queues: How many jobs of each queue a node runs at once; 10 for a queue that is not listed.
@@ -78,7 +81,7 @@ class App:
             at commit.
         listen_url: A direct URL that is used only to listen, for when `url` points to a pooler; by
             default STEPWELL_LISTEN_URL.
-        pool: The most connections that client calls use.
+        pool: The most connections that a process's client calls use, async and blocking together.
         transaction_pool: The most `job.transaction()` calls open at once on a node.
             `transaction_sync()` has a separate pool of the same size.
         retention: How long ended jobs are kept. A starting node stores it for the whole schema.
@@ -91,6 +94,7 @@ class App:
         self,
         url: str | None = None,
         *,
+        password: Callable[[], str] | None = None,
         schema: str = "stepwell",
         embedded: bool = False,
         queues: Mapping[str, int | Queue] | None = None,
@@ -119,7 +123,11 @@ class App:
         )
         modules = checks.names("imports", imports, most=10_000)
         database = Database(
-            Address(url, embedded), Schema(schema), checks.integer("pool", pool, 1), settings
+            Address(url, embedded),
+            Schema(schema),
+            checks.integer("pool", pool, 1),
+            settings,
+            password_function(password),
         )
         keyring = Keyring(encryption_keys, unique_secret)
         self._core = core = AppCore(database, keyring, queues_from(queues or {}), modules)
@@ -142,7 +150,7 @@ class App:
         address = self._database.address
         url = address.resolve()
         if address.server is not None:
-            self._database.block_on(self._database.checked())
+            self._database.checked_sync()
         return url
 
     @overload

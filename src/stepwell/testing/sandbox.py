@@ -42,10 +42,10 @@ class Sandbox:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             address = Address(self.url, embedded=False)
-            stack.enter_context(self._core.database.redirected(address, Schema(self.schema)))
+            database, schema = self._core.database, Schema(self.schema)
+            stack.enter_context(database.redirected(address, schema, keep_password=False))
             stack.enter_context(self._core.keyring.temporary())
             self._core.load_imports()
-            # A separate loop: on the client's loop, a worker's `_sync` call would deadlock.
             self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
             stack.callback(self._runner.close)
             self._stack = stack.pop_all()

@@ -27,17 +27,17 @@ def asleep(monkeypatch):
     """Readers do not poll. This waits until they have looked, and only a hint can wake them."""
     sleeping = set()
 
-    class NoTimeout(watcher.Waker):
-        def wake(self):
+    class NoTimeout(watcher.Bell):
+        def ring(self):
             sleeping.discard(self)
-            super().wake()
+            super().ring()
 
         async def wait(self, seconds=None):
-            if not self._woken.is_set():
+            if seconds is not None and not self._rung:
                 sleeping.add(self)
             await super().wait()
 
-    monkeypatch.setattr(watcher, "Waker", NoTimeout)
+    monkeypatch.setattr(watcher, "Bell", NoTimeout)
     return partial(until, lambda: sleeping)
 
 

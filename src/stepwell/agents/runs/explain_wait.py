@@ -1,6 +1,5 @@
 """Explains why a run has not ended, for the error that `Run.result` raises on a timeout."""
 
-import asyncio
 from contextlib import suppress
 
 import psycopg
@@ -8,6 +7,7 @@ import psycopg
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.admin import job_info
 from stepwell.queue.admin.job_info import JobInfo
+from stepwell.queue.db import waiting
 from stepwell.queue.db.statement import Statement
 from stepwell.runtime.connections.database import Database
 
@@ -23,7 +23,7 @@ _AWAITED = """
 async def explain_wait(database: Database, run_id: str) -> str | None:
     """Describe what the run is waiting for. Returns None if that is not known within a second."""
     with suppress(TimeoutError, DatabaseUnavailable, psycopg.Error):
-        async with asyncio.timeout(1):
+        async with waiting.timeout(1):
             match await database.run(Statement(_AWAITED, {"id": run_id}, list)):
                 case [("queued", _, _)]:
                     return "it is queued behind an earlier run of its conversation"

@@ -2,15 +2,25 @@
 
 import asyncio
 import inspect
+import time
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import psycopg
-from psycopg.conninfo import make_conninfo
+from psycopg import pq
+from psycopg.conninfo import (
+    conninfo_attempts,
+    conninfo_to_dict,
+    make_conninfo,
+    timeout_from_conninfo,
+)
+from psycopg.waiting import Wait
 
 from stepwell.errors import ConfigError, DatabaseUnavailable
+from stepwell.queue.db import waiting
 
 C = TypeVar("C", bound=psycopg.AsyncConnection[Any])
 
@@ -19,6 +29,9 @@ C = TypeVar("C", bound=psycopg.AsyncConnection[Any])
 CONNECT_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
 
 _SECONDS_FOR_PASSWORD = 30
+
+OPEN: weakref.WeakSet[psycopg.BaseConnection[Any]] = weakref.WeakSet()
+"""Every connection that stepwell has opened, so that a node can withhold them from a fork."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +53,23 @@ class Connector:
 
     async def connect(self, kind: type[C]) -> C:
         """`kind` is `psycopg.AsyncConnection` or a subclass."""
-        login = await self._login_in_thread() if self.password else {}
-        with _explaining_failure():
-            return await kind.connect(self.conninfo, **login, **CONNECT_OPTIONS)
+        if (call := waiting.blocking_call()) is not None:
+            with _explaining_failure():
+                conn = kind(_connect_blocking(self.conninfo, self._login(), call.until))
+            await conn.set_autocommit(True)
+            conn.prepare_threshold = None
+        else:
+            login = await self._login_in_thread() if self.password else {}
+            with _explaining_failure():
+                conn = await kind.connect(self.conninfo, **login, **CONNECT_OPTIONS)
+        OPEN.add(conn)
+        return conn
 
     def connect_sync(self) -> psycopg.Connection[Any]:
         with _explaining_failure():
-            return psycopg.connect(self.conninfo, **self._login(), **CONNECT_OPTIONS)
+            conn = psycopg.connect(self.conninfo, **self._login(), **CONNECT_OPTIONS)
+        OPEN.add(conn)
+        return conn
 
     async def _login_in_thread(self) -> dict[str, Any]:
         try:
@@ -88,6 +111,45 @@ def password_function(given: Callable[[], str] | None) -> Callable[[], str] | No
 
 def summary(error: BaseException) -> str:
     return str(error).removeprefix("connection failed: ").strip().partition("\n")[0]
+
+
+def shake_hands(
+    link: pq.abc.PGconn | pq.abc.PGcancelConn, advance: Callable[[], int], until: float
+) -> None:
+    """Block while libpq opens a connection or sends a cancel request, at most until `until`."""
+    status: int = pq.PollingStatus.WRITING
+    while status != pq.PollingStatus.OK:
+        if status == pq.PollingStatus.FAILED:
+            raise psycopg.OperationalError(link.error_message.decode(errors="replace"))
+        wanted = Wait.R if status == pq.PollingStatus.READING else Wait.W
+        waiting.block_until_ready(link.socket, wanted, until)
+        status = advance()
+
+
+def _connect_blocking(conninfo: str, login: dict[str, Any], until: float) -> pq.abc.PGconn:
+    # psycopg's own blocking connect would stop every greenlet, if gevent was patched in after it.
+    params = conninfo_to_dict(conninfo, **login)
+    seconds = timeout_from_conninfo(params)
+    *others, last = conninfo_attempts(params)
+    for address in others:
+        with suppress(psycopg.OperationalError):
+            return _try_address(make_conninfo("", **address), seconds, until)
+    return _try_address(make_conninfo("", **last), seconds, until)
+
+
+def _try_address(conninfo: str, seconds: float, until: float) -> pq.abc.PGconn:
+    link = pq.PGconn.connect_start(conninfo.encode())
+    try:
+        if link.status == pq.ConnStatus.BAD:
+            raise psycopg.OperationalError(link.error_message.decode(errors="replace"))
+        shake_hands(link, link.connect_poll, min(until, time.monotonic() + seconds))
+    except BaseException as error:
+        link.finish()
+        if isinstance(error, TimeoutError) and time.monotonic() < until:
+            raise psycopg.OperationalError("connection timeout expired") from None
+        raise
+    link.nonblocking = 1
+    return link
 
 
 @contextmanager

@@ -17,6 +17,8 @@ class Statement(Generic[T]):
     sql: str
     params: Mapping[str, Any]
     read: Callable[[Rows], T]
+    size: int = 0
+    """About how many bytes of users' values the statement moves, if that may be many."""
 
 
 Routine = Generator[Statement[Any], Any, T]

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from stepwell.runtime.connections.database import Database
+from stepwell.queue.db.waiting import block_on
 
 S = TypeVar("S")
 P = ParamSpec("P")
@@ -17,16 +17,15 @@ def blocking(
 ) -> Callable[Concatenate[S, P], T]:
     """Return the blocking form of `method`.
 
-    `via` is the method that runs the coroutine; by default it runs on the background event loop. Do
-    not use this for a method that takes `conn=`: a blocking connection must stay on its caller's
-    thread.
+    `via` is the method that runs the coroutine; by default `block_on` does, so `method` must wait
+    only for the database. Do not use this for a method that takes `conn=`, whose type differs.
     """
 
     @functools.wraps(method)
     def twin(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
         __tracebackhide__ = True  # Hides this frame in pytest, so users see their own frames.
         call = method(self, *args, **kwargs)
-        result: T = Database.block_on(call) if via is None else via(self, call)
+        result: T = block_on(call) if via is None else via(self, call)
         return result
 
     twin.__name__ += "_sync"

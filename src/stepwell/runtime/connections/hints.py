@@ -66,6 +66,10 @@ class Hints:
             self._task.cancel()
             await asyncio.wait([self._task])
 
+    def disconnect(self) -> None:
+        """Close the connection of an event loop that was closed with its tasks unfinished."""
+        self._connection.discard()
+
     async def _serve(self) -> None:
         await asyncio.sleep(_SECONDS_BEFORE_LISTENING)
         while self._wanted and not self._is_pooled:

@@ -1,13 +1,16 @@
 """Waiting for rows to reach a state, with one query for all the waiters."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from stepwell.queue.db import waiting
 from stepwell.queue.db.connection import is_transient
 from stepwell.queue.db.statement import Statement
-from stepwell.runtime.concurrency.service import Waker
+from stepwell.queue.db.waiting import Bell
 from stepwell.runtime.connections.pool import Runner
 
 K = TypeVar("K", bound=Hashable)
@@ -16,71 +19,119 @@ PollQuery = Callable[[list[K]], Statement[Mapping[K, V]]]
 """Builds the statement that gives a value for each key whose wait is over."""
 
 _SHORTEST_PAUSE = 0.01
-_LONGEST_PAUSE = 0.25
+LONGEST_PAUSE = 0.25
+
+
+class _Waiter(Generic[V]):
+    def __init__(self) -> None:
+        self.bell = Bell()
+        self.ending: tuple[V] | Exception | None = None
 
 
 class Watcher(Generic[K, V]):
     """Polls for all waiters, more often while a wait is new.
 
-    Sending a NOTIFY whenever a job ends would slow every commit.
+    Sending a NOTIFY whenever a job ends would slow every commit. A watcher serves either one event
+    loop, where a task polls, or blocking calls, of which the first in line polls for all.
     """
 
-    def __init__(self, runner: Runner, query: PollQuery[K, V]) -> None:
+    def __init__(
+        self, runner: Runner, query: PollQuery[K, V], longest_pause: float = LONGEST_PAUSE
+    ) -> None:
         self._runner = runner
         self._query = query
-        self._waiting: dict[K, set[asyncio.Future[V]]] = {}
+        self._longest_pause = longest_pause
+        self._lock = threading.RLock()
+        self._waiting: dict[K, list[_Waiter[V]]] = {}
         self._newest = 0.0
-        self._waker = Waker()
+        self._bell = Bell()
         self._task: asyncio.Task[None] | None = None
+        self._querying = False
 
     async def wait(self, key: K) -> V:
-        future: asyncio.Future[V] = asyncio.get_running_loop().create_future()
-        futures = self._waiting.setdefault(key, set())
-        futures.add(future)
-        self.wake()
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._poll())
+        waiter: _Waiter[V] = _Waiter()
+        blocking = waiting.blocking_call() is not None
         try:
-            return await future
+            with self._lock:
+                self._waiting.setdefault(key, []).append(waiter)
+            self.wake()
+            if not blocking and (self._task is None or self._task.done()):
+                self._task = asyncio.create_task(self._poll_while(lambda: bool(self._waiting)))
+            while waiter.ending is None:
+                if blocking and self._first() is waiter:
+                    await self._poll_while(lambda: waiter.ending is None)
+                else:
+                    await waiter.bell.wait()
         finally:
-            futures.discard(future)
-            if not futures and self._waiting.get(key) is futures:
-                del self._waiting[key]
+            self._leave(key, waiter)
+            if blocking and (following := self._first()):
+                following.bell.ring()
+        if isinstance(waiter.ending, Exception):
+            raise waiter.ending
+        return waiter.ending[0]
 
     def wake(self) -> None:
         """Poll now, and often for a while."""
         self._newest = time.monotonic()
-        self._waker.wake()
+        self._bell.ring()
 
     def wake_key(self, key: Any) -> None:
         if key in self._waiting:
-            self._waker.wake()
+            self._bell.ring()
 
-    def close(self, error: Exception) -> None:
-        for key in list(self._waiting):
-            for future in self._release(key):
-                future.set_exception(error)
-        self._waker.wake()
+    async def close(self, error: Exception) -> None:
+        self._release(dict.fromkeys(self._waiting, error))
+        self._bell.ring()
+        if (task := self._task) is not None:
+            await asyncio.wait([task], timeout=1)
+            task.cancel()
 
-    async def _poll(self) -> None:
-        while self._waiting:
+    async def _poll_while(self, wanted: Callable[[], bool]) -> None:
+        while wanted():
             began = time.monotonic()
-            try:
-                found = await self._runner.run(self._query(list(self._waiting)))
-            except Exception as error:
-                if not is_transient(error):
-                    return self.close(error)
-                found = {}
-            for key, value in found.items():
-                for future in self._release(key):
-                    future.set_result(value)
-            if self._waiting:
+            await self._poll()
+            if wanted():
                 now = time.monotonic()
                 # However often the watcher is woken, it leaves most of the time to other work.
-                await asyncio.sleep(min(2 * (now - began), _LONGEST_PAUSE))
-                pause = min(max((now - self._newest) / 2, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-                await self._waker.wait(pause)
-        return None
+                await waiting.sleep(min(2 * (now - began), LONGEST_PAUSE))
+                pause = min(max((now - self._newest) / 2, _SHORTEST_PAUSE), self._longest_pause)
+                await self._bell.wait(pause)
 
-    def _release(self, key: K) -> list[asyncio.Future[V]]:
-        return [future for future in self._waiting.pop(key, ()) if not future.done()]
+    async def _poll(self) -> None:
+        with self._lock:
+            keys = list(self._waiting)
+        self._querying = True
+        try:
+            found = await self._runner.run(self._query(keys))
+        except TimeoutError:  # The blocking call that polls has run out of time. The others go on.
+            raise
+        except Exception as error:
+            if not is_transient(error):
+                self._release(dict.fromkeys(keys, error))
+        else:
+            self._release({key: (value,) for key, value in found.items()})
+        finally:
+            self._querying = False
+
+    def _release(self, endings: Mapping[K, tuple[V] | Exception]) -> None:
+        with self._lock:
+            for key, ending in endings.items():
+                for waiter in self._waiting.pop(key, ()):
+                    waiter.ending = ending
+                    waiter.bell.ring()
+
+    def _first(self) -> _Waiter[V] | None:
+        with self._lock:
+            return next((waiters[0] for waiters in self._waiting.values()), None)
+
+    def _leave(self, key: K, waiter: _Waiter[V]) -> None:
+        with self._lock:
+            if waiter in (waiters := self._waiting.get(key, [])):
+                waiters.remove(waiter)
+                if not waiters:
+                    del self._waiting[key]
+        # The task does not outlive the last wait, since its event loop may be about to stop.
+        if self._task is not None and not self._waiting and not self._querying:
+            with suppress(RuntimeError):  # The loop has closed.
+                self._task.cancel()
+            self._task = None

@@ -1,0 +1,82 @@
+"""What the client calls of one process share."""
+
+import asyncio
+import os
+from typing import Any
+
+from stepwell.errors import DatabaseUnavailable
+from stepwell.queue.db import waiting
+from stepwell.runtime.connections.batcher import Batcher
+from stepwell.runtime.connections.hints import Hints
+from stepwell.runtime.connections.pool import Pool
+from stepwell.runtime.connections.watcher import Watcher
+
+Loop = asyncio.AbstractEventLoop
+
+
+class Callers:
+    """The watchers, listeners and batchers of one event loop, or of all blocking calls."""
+
+    def __init__(self) -> None:
+        self.watchers: dict[object, Watcher[Any, Any]] = {}
+        self.hints: dict[object, Hints] = {}
+        self.batchers: dict[object, Batcher[Any, Any]] = {}
+        self.opens = 0
+
+    async def close(self) -> None:
+        error = DatabaseUnavailable("the app was closed during this wait")
+        for watcher in list(self.watchers.values()):
+            await watcher.close(error)
+        for hints in list(self.hints.values()):
+            await hints.close()
+
+
+class Shared:
+    """One pool for every thread and event loop, so a loop that ends leaves no connection behind."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.blocking = Callers()
+        self.opened: dict[Loop, Callers] = {}
+        """The event loops that the app is open on."""
+        self._others: dict[Loop, Callers] = {}
+        self._process = os.getpid()
+
+    def on_this_loop(self) -> Callers:
+        loop = asyncio.get_running_loop()
+        if callers := self.opened.get(loop) or self._others.get(loop):
+            return callers
+        self._forget_closed_loops()
+        return self._others.setdefault(loop, Callers())
+
+    def watchers_here(self, query: object) -> list[Watcher[Any, Any]]:
+        found: list[Callers | None] = [self.blocking]
+        if not waiting.blocking_call():
+            loop = asyncio.get_running_loop()
+            found += self.opened.get(loop), self._others.get(loop)
+        return [each.watchers[query] for each in found if each and query in each.watchers]
+
+    def open(self) -> None:
+        self.opened.setdefault(asyncio.get_running_loop(), Callers()).opens += 1
+
+    async def close(self) -> None:
+        loop = asyncio.get_running_loop()
+        self.opened[loop].opens -= 1
+        if self.opened[loop].opens == 0:
+            try:
+                await self.opened.pop(loop).close()
+            finally:
+                if not self.opened:
+                    self.disconnect()
+
+    def disconnect(self) -> None:
+        """Close the connections that are not in use. Those of a parent process are left alone."""
+        if self._process == os.getpid():
+            self._forget_closed_loops()
+            self.pool.empty()
+
+    def _forget_closed_loops(self) -> None:
+        for loop in list(self._others):
+            if loop.is_closed() and (callers := self._others.pop(loop, None)):
+                for hints in callers.hints.values():
+                    hints.disconnect()
