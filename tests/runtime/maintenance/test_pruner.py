@@ -6,6 +6,7 @@ from psycopg.errors import LockNotAvailable
 from stepwell import Job, Retention, Unique
 from stepwell.queue.storage import prune
 from stepwell.runtime.maintenance.pruner import Pruner
+from tests.support.history import add_expired_partition, add_history, attach_all
 from tests.support.waiting import until
 
 PARTITIONS = "select name from history_partitions order by starts_at"
@@ -25,26 +26,6 @@ async def pruner(app):
         yield Pruner(Client())
 
 
-def add_history(sql, count, expires):
-    sql(
-        "insert into finished_jobs (expires_at, finished_at, state, id, run_at, created_at,"
-        " attempt, failures, max_attempts, waiting_for, priority, rescues, retrying,"
-        " continue_trace, queue, worker, args)"
-        " select now() + %s::interval - n * interval '1 us', now(), 'discarded',"
-        " nextval('job_ids'), now(), now(),"
-        " 1, 1, 1, 0, 5, 0, false, false, 'default', 'work', '{}' from generate_series(1, %s) n",
-        expires,
-        count,
-    )
-
-
-def add_expired_partition(sql):
-    sql("""
-        create table finished_jobs_0_900 partition of finished_jobs
-        for values from ('epoch') to (to_timestamp(900))
-    """)
-
-
 def homes(sql):
     return dict(sql("select tableoid::regclass::text, count(*) from finished_jobs group by 1"))
 
@@ -52,11 +33,6 @@ def homes(sql):
 async def pruned(pruner, condition):
     await pruner.prune()
     return condition()
-
-
-async def attach_all(app):
-    while await app._core.database.run(prune.attach_partition()):
-        pass
 
 
 async def test_a_node_prunes_by_default_and_keeps_each_state_for_its_time(make_app, sql):
@@ -229,13 +205,3 @@ async def test_only_the_expired_keys_of_ended_jobs_are_pruned(app, pruner, sql):
         await until(lambda: sql.states().get("completed") == 2)
     await pruner.prune()
     assert sql.column("select job_id from unique_keys order by 1") == [refs[1].id, live.id]
-
-
-async def test_history_can_be_pruned_and_retried_while_it_is_published(app, pruner, sql, schema):
-    add_history(sql, 1, "2 hours")
-    add_history(sql, 1, "-1 s")
-    sql(f"create publication {schema} for table finished_jobs, wakeups, live_jobs, unique_keys")
-    await attach_all(app)
-    await pruner.prune()
-    await app.jobs.retry(1)
-    assert sql.states() == {"available": 1}

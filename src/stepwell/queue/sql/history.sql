@@ -2,7 +2,8 @@
 --
 -- Partition DDL waits for any transaction that has read the table, such as pg_dump's, and every
 -- finish would queue behind the DDL. So the DDL gives up almost at once, and is tried again later.
--- These functions run as the schema's owner, so that nodes need not own the schema.
+-- These functions run as the schema's owner, so that nodes need not own the schema. They leave the
+-- partitions alone while history is published, for the reason that replication.sql gives.
 
 -- A partition's name holds its bounds, in seconds since the epoch.
 create or replace view history_partitions as
@@ -36,7 +37,7 @@ declare
     upper timestamptz;
     partition text;
 begin
-    if keep is null then
+    if keep is null or history_is_published() then
         return null;
     end if;
     for ahead in 0..16 loop
@@ -62,8 +63,9 @@ begin
         if to_regclass(partition) is not null then
             return null;
         end if;
-        execute format('create table %I (like finished_jobs)', partition);
-        execute format('alter table %I replica identity full', partition);
+        execute format(
+            'create table %I (like finished_jobs, primary key (id, expires_at))', partition
+        );
         execute format(
             'with moved as (
                 delete from finished_jobs_default where expires_at >= $1 and expires_at < $2
@@ -92,6 +94,9 @@ declare
     partition record;
     used boolean;
 begin
+    if history_is_published() then
+        return null;
+    end if;
     for partition in
         select name, ends_at <= now() as expired from history_partitions
         where ends_at <= now()

@@ -14,14 +14,23 @@ class HistoryReader:
 
 
 def overdue() -> Statement[float]:
-    """Returns the seconds since the oldest partition expired, or 0 if none has expired."""
+    """Returns the seconds since the oldest partition expired, or 0 if none is left to drop."""
     return Statement(
         """
         select greatest(date_part('epoch', clock_timestamp() - min(ends_at)), 0)
-        from {schema}.history_partitions
+        from {schema}.history_partitions where not {schema}.history_is_published()
         """,
         {},
         scalar,
+    )
+
+
+def published_without_key() -> Statement[bool]:
+    """Whether history is published before the leader has given it its primary key."""
+    return Statement(
+        "select 1 from {schema}.unkeyed_partitions where {schema}.history_is_published() limit 1",
+        {},
+        bool,
     )
 
 

@@ -104,6 +104,22 @@ def default_partition(limit: int, start: datetime | None) -> Statement[tuple[int
     )
 
 
+def published_partition(limit: int, after: int | None) -> Statement[tuple[int, int | None]]:
+    """Deletes a batch of rows of an expired partition that is published, and so cannot be dropped.
+
+    Returns their number, and the `after` of the next batch.
+    """
+    return Statement(
+        "select * from {schema}.prune_published_partition(%(n)s, %(after)s)",
+        {"n": limit, "after": after},
+        lambda rows: (rows[0][0], rows[0][1]),
+    )
+
+
+def key_history() -> Statement[None]:
+    return Statement("select {schema}.key_history()", {}, nothing)
+
+
 def unique_keys(limit: int) -> Statement[int]:
     return Statement("select {schema}.prune_unique_keys(%(n)s)", {"n": limit}, scalar)
 

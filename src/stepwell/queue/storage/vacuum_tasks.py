@@ -1,4 +1,4 @@
-"""Maintenance of the churning tables: vacuuming, reindexing, and dropping leftover indexes."""
+"""Maintenance that cannot run in a transaction: vacuuming, and building and dropping indexes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,22 +11,23 @@ INDEX_BYTES = 16 * 2**20
 """An index is rebuilt when it is this large, and four times what its rows need."""
 
 _COMMANDS = {
-    "drop": "drop index concurrently if exists",
-    "vacuum": "vacuum (skip_locked, index_cleanup on, truncate false, parallel 0)",
-    "reindex": "reindex index concurrently",
+    "drop": 'drop index concurrently if exists {schema}."NAME"',
+    "vacuum": 'vacuum (skip_locked, index_cleanup on, truncate false, parallel 0) {schema}."NAME"',
+    "reindex": 'reindex index concurrently {schema}."NAME"',
+    "index": 'create unique index concurrently "NAME_pkey" on {schema}."NAME" (id, expires_at)',
 }
 
 
 @dataclass(frozen=True)
 class VacuumTask:
-    kind: Literal["drop", "vacuum", "reindex"]
+    kind: Literal["drop", "vacuum", "reindex", "index"]
     relation: str
     owned: bool
 
     def statement(self) -> Statement[None]:
         """Build the command. It cannot run in a transaction, and its locks block no write."""
         name = self.relation.replace('"', '""').replace("%", "%%")
-        return Statement(f'{_COMMANDS[self.kind]} {{schema}}."{name}"', {}, nothing)
+        return Statement(_COMMANDS[self.kind].replace("NAME", name), {}, nothing)
 
 
 def needed(schema: Schema) -> Statement[list[VacuumTask]]:
@@ -57,6 +58,13 @@ def needed(schema: Schema) -> Statement[list[VacuumTask]]:
                 on (schemaname, tablename, stats.attname) = (%(name)s, relname, attribute.attname)
             where attrelid = indexes.oid and attnum = any(indkey)
         ) end
+        union all
+        select case when is_indexed is null then 'index' else 'drop' end,
+               case when is_indexed is null then name else name || '_pkey' end,
+               pg_has_role(relowner, 'usage')
+        from {schema}.unkeyed_partitions join pg_class using (oid)
+        where is_indexed is not true
+          and oid not in (select relid from pg_stat_progress_create_index where relid is not null)
         """,
         {"quoted": schema.quoted, "name": schema.name, "dead": DEAD_ROWS, "bytes": INDEX_BYTES},
         lambda rows: [VacuumTask(*row) for row in rows],

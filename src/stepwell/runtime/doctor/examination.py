@@ -39,7 +39,9 @@ async def examine(app: App) -> list[Check]:
                 capacity.coverage(live_nodes, await run(backlog.job_counts())),
                 vacuuming.autovacuum(await run(tables.read(schema)), settings_off),
                 pruning.history(
-                    await run(history.overdue()), await run(history.readers(schema.name))
+                    await run(history.overdue()),
+                    await run(history.readers(schema.name)),
+                    await run(history.published_without_key()),
                 ),
             ]
         transactions = database.settings.transaction_pool

@@ -1,4 +1,4 @@
-"""Whether expired history can be dropped."""
+"""Whether expired history can be pruned."""
 
 from stepwell.queue.storage.history import HistoryReader
 from stepwell.runtime.doctor.report import Check, Finding
@@ -7,7 +7,13 @@ from stepwell.runtime.wording import rough
 LATE_SECONDS = 300
 
 
-def history(overdue: float, readers: list[HistoryReader]) -> Check:
+def history(overdue: float, readers: list[HistoryReader], published_without_key: bool) -> Check:
+    if published_without_key:
+        finding = Finding(
+            "history has no primary key yet, so a subscriber cannot apply its deletes",
+            "run a node whose role owns the tables, and copy the schema once it has built the key",
+        )
+        return Check("history", "it is published", [finding])
     if not overdue:
         return Check("history", "no expired partition is left")
     findings = [

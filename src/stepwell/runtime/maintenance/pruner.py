@@ -23,12 +23,16 @@ class Pruner:
         self._wakeups_pruned_to: str | None = None
         self._partitions_due = 0.0
         self._reached: datetime | None = None
+        self._reached_id: int | None = None
 
     async def prune(self) -> float:
         """Prune one batch of each kind, and return the pause before the next pass."""
         began = time.time_ns()
         rows, reached = await self._runner.run(prune.default_partition(_BATCH, self._reached))
         self._reached = reached if rows == _BATCH else None
+        published, self._reached_id = await self._runner.run(
+            prune.published_partition(_BATCH, self._reached_id)
+        )
         attached = dropped = None
         # Trying for the partition lock briefly blocks finishing jobs, so it is tried only now and
         # then while full batches follow each other.
@@ -37,14 +41,17 @@ class Pruner:
             with suppress(LockNotAvailable):  # History is being read. A later pass tries again.
                 dropped = await self._runner.run(prune.drop_partition())
                 attached = await self._runner.run(prune.attach_partition())
+                await self._runner.run(prune.key_history())
         keys = await self._runner.run(prune.unique_keys(_BATCH))
         signals = await self._runner.run(prune.signals(_BATCH))
         members = await self._runner.run(prune.workflows(_BATCH))
         await self._prune_wakeups()
-        telemetry.service_did("prune", began, partitions=int(bool(dropped)), jobs=rows, keys=keys)
-        if _BATCH in (rows, keys, signals, members):
+        telemetry.service_did(
+            "prune", began, partitions=int(bool(dropped)), jobs=rows + published, keys=keys
+        )
+        if _BATCH in (rows, published, keys, signals, members):
             return 0.01
-        if dropped:
+        if dropped or published:
             return _PAUSE_WITH_WORK_LEFT
         # Each attach briefly blocks finishing jobs, so partitions are attached only as often as
         # their width requires.

@@ -18,10 +18,11 @@ logger = logging.getLogger("stepwell")
 
 _PAUSE = 5.0
 _PAUSE_FOR_HORIZON = 1.0
-_TASK_TIMEOUT = 300.0
+# A partition of history is indexed only once, however large it is.
+_TIMEOUT = {"drop": 300.0, "vacuum": 300.0, "reindex": 300.0, "index": 3600.0}
 # The seconds before the same task may run again. An index that every burst of jobs bloats is not
 # worth rebuilding each time.
-_COOLDOWN = {"drop": 0.0, "vacuum": 0.0, "reindex": 600.0}
+_COOLDOWN = {"drop": 0.0, "vacuum": 0.0, "reindex": 600.0, "index": 0.0}
 _COOLDOWN_AFTER_FAILURE = 60.0
 
 
@@ -81,6 +82,8 @@ class Vacuumer:
     async def _do(self, task: VacuumTask) -> None:
         conn = await connection.connect(self._connector)
         try:
-            await connection.execute_utility(conn, self._schema, task.statement(), _TASK_TIMEOUT)
+            await connection.execute_utility(
+                conn, self._schema, task.statement(), _TIMEOUT[task.kind]
+            )
         finally:
             await conn.close()
