@@ -1,6 +1,6 @@
 """The workers that an app knows, by name."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from stepwell.errors import ConfigError
@@ -34,6 +34,10 @@ class Registry:
         for worker in self:
             if isinstance(worker, ChunkWorker):
                 worker.require_slots(limits)
+
+    def definitions(self, names: Iterable[str]) -> dict[str, Mapping[str, Any]]:
+        """Return what a node publishes under each of these names."""
+        return {name: self._workers[name].published() for name in names}
 
     def __getitem__(self, name: str) -> Worker[..., Any]:
         if worker := self._workers.get(name):

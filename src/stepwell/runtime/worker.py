@@ -2,15 +2,17 @@
 
 import functools
 import inspect
-import json
 import random
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, TypeVar
 
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import checks
 from stepwell.queue.jobs.arguments import Arguments
+from stepwell.queue.jobs.definition import Definition, digest
 from stepwell.queue.jobs.new_job import DEFAULT_QUEUE, JobRef, NewJob, Options, apply_options
+from stepwell.queue.jobs.shapes import shape_of
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.concurrency.user_function import UserFunction
 from stepwell.runtime.job import Job
@@ -105,6 +107,7 @@ class Worker(Generic[P, R]):
         self._partition_by: str | None = given.pop("partition_by", None)
         self._check_partition_by()
         self._defaults = apply_options({"worker": self.name}, given, self._parameters)
+        self.definition = self._define()
         self._enqueuer = enqueuer
         self.queue: str = self._defaults.get("queue", DEFAULT_QUEUE)
         self.timeout: float | None = self._defaults.get("timeout")
@@ -113,16 +116,25 @@ class Worker(Generic[P, R]):
         """Check the arguments and return a job for this worker, without enqueueing it."""
         return self.new_encoded(self.arguments.encode(args, kwargs))
 
-    def new_encoded(self, args: str) -> NewJob:
-        """Return a job whose arguments are already encoded as JSON. They are not checked."""
+    def new_encoded(
+        self, args: str, key_args: str | None = None, name: str | None = None
+    ) -> NewJob:
+        """Return a job whose arguments are already encoded as JSON. They are not checked.
+
+        `name` is for a job that the worker runs because its own name ends in `*`.
+        """
         spec = {**self._defaults, "args": args}
+        if key_args is not None:
+            spec["key_args"] = key_args
+        if name is not None:
+            spec["worker"] = name
         if self.encrypted:
             spec["keyring"] = self._enqueuer.keyring
-        if (name := self._partition_by) is not None:
-            value = json.loads(args).get(name, self.arguments.plain_defaults.get(name))
-            if value is not None:
-                spec = apply_options(spec, {"partition": str(value)})
-        return NewJob(spec, self._parameters)
+        if self._partition_by is not None:
+            self.definition.set_partition(spec)
+        if "unique" in spec:
+            self.definition.set_key(spec)
+        return NewJob(spec, self._parameters, self.definition)
 
     async def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobRef:
         """Enqueue a job and commit it."""
@@ -143,6 +155,12 @@ class Worker(Generic[P, R]):
             raise ConfigError(f'{self.name}: a follow-up needs the parameter "ended: Ended"')
         return self._defaults
 
+    def published(self) -> Mapping[str, Any]:
+        """Return the definition that a node stores for programs that lack this worker."""
+        # A shape holds the defaults of fields, which are parts of the arguments.
+        shape = None if self.encrypted else shape_of(self.arguments)
+        return replace(self.definition, shape=shape).to_json()
+
     def __call__(self, job: Job, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(job, *args, **kwargs)
 
@@ -151,6 +169,19 @@ class Worker(Generic[P, R]):
 
     def _read_signature(self) -> Arguments:
         return Arguments(self.function, skip=1)
+
+    def _define(self) -> Definition:
+        names = list(dict.fromkeys([self.name, *self.aliases]))
+        defaults = self.arguments.plain_defaults
+        partition = defaults.get(self._partition_by or "")
+        return Definition(
+            options={key: value for key, value in self._defaults.items() if key != "worker"},
+            names=names if len(names) > 1 else (),
+            encrypted=self.encrypted,
+            partition_by=self._partition_by,
+            partition_default=None if partition is None else str(partition),
+            defaults={name: hashed for name, each in defaults.items() if (hashed := digest(each))},
+        )
 
     def _check_partition_by(self) -> None:
         if self._partition_by is None:

@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager, suppress
 
 from stepwell.queue.admin import job_info
 from stepwell.queue.db.connector import Connector
+from stepwell.queue.db.statement import Statement
+from stepwell.queue.lifecycle import workers
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.exchange import WakeupCursor, exchange
 from stepwell.runtime.app import App, core_of
@@ -19,6 +21,7 @@ from stepwell.runtime.dispatch.finish_retrier import FinishRetrier
 from stepwell.runtime.dispatch.producers import Producers
 from stepwell.runtime.execution.attempt import AttemptResult
 from stepwell.runtime.execution.executor import Executor
+from stepwell.runtime.node.resolver import Resolver
 from stepwell.runtime.transactions.pool import TransactionPools
 from stepwell.testing.outcomes import OUTCOMES, Attempted
 from stepwell.testing.scheduling import Candidate
@@ -81,13 +84,12 @@ class JobRunner:
             await asyncio.gather(self.pool.close(), executor.transactions.close())
 
     async def _claim(self, job: Candidate) -> list[Claim]:
-        workers = self._registry
         claiming = exchange(
             claimant={
                 "node": self._node_id,
                 "token": secrets.randbits(63),
-                "workers": workers.names,
-                "prefixes": workers.prefixes,
+                "workers": self._registry.names,
+                "prefixes": self._registry.prefixes,
             },
             queues=[],  # The caller has chosen the job, so no queue's controls apply.
             outcomes=[],
@@ -115,12 +117,19 @@ class JobRunner:
         self._waker.wake()
 
 
+def publication(core: AppCore) -> Statement[int]:
+    """Publishes the app's workers, as a node that starts now would."""
+    return workers.publish(None, None, core.registry.definitions(core.registry.names))
+
+
 @asynccontextmanager
 async def open_runner(app: App, queues: Collection[str]) -> AsyncIterator[JobRunner]:
     async with app:
         core = core_of(app)
         runner = JobRunner(core, await core.database.checked(), queues)
         try:
+            await runner.pool.run(publication(core))
+            await Resolver(runner.pool, core.registry, core.enqueuer, poll=1).catch_up()
             yield runner
         finally:
             await runner.close()

@@ -38,12 +38,18 @@ def _check(app: App, job: NewJob, attempt: int) -> Worker[..., Any]:
     registry = core_of(app).registry
     if require_job(job).worker not in registry:
         checks.one_of("worker", job.worker, registry.names)
-    checks.integer("attempt", attempt, 1, job.spec.get("max_attempts", _DEFAULT_MAX_ATTEMPTS))
+    spec = _complete(app, job).spec
+    checks.integer("attempt", attempt, 1, spec.get("max_attempts", _DEFAULT_MAX_ATTEMPTS))
     return registry[job.worker]
 
 
+def _complete(app: App, job: NewJob) -> NewJob:
+    worker = core_of(app).registry[job.worker]
+    return core_of(app).enqueuer.complete(job, worker.definition) if "given" in job.spec else job
+
+
 async def _run(app: App, jobs: Sequence[NewJob], attempt: int) -> list[Attempted]:
-    async with open_runner(app, {job.queue for job in jobs}) as runner:
+    async with open_runner(app, {_complete(app, job).queue for job in jobs}) as runner:
         refs = await app.enqueue_many([job.options(unique=None, sequence=None) for job in jobs])
         found = [await runner.pool.run(scheduling.at_attempt(ref.id, attempt)) for ref in refs]
         attempts = await runner.run([job for job in found if job])

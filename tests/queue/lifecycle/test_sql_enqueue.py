@@ -5,9 +5,10 @@ import pytest
 
 from stepwell import Ended, Job, Unique
 from tests.support.hand import work
+from tests.support.workers import declare, publish
 
 ROW = """
-select to_jsonb(job) - 'id' - 'created_at' - 'run_at', round(extract(epoch from case
+select to_jsonb(job) - 'id' - 'created_at' - 'run_at' - 'timed_at', round(extract(epoch from case
     when run_at > '2090-01-01' then run_at - '2090-01-01' else run_at - created_at end))
 from live_jobs job
 """
@@ -39,6 +40,8 @@ from live_jobs job
     ],
 )
 def test_sql_and_python_make_the_same_row(app, sql, in_sql, options):
+    declare(app, "work")
+    publish(app)
     sql(f"""select enqueue('work', '{{"a": 1, "b": null}}', {in_sql})""")
     from_sql = sql(ROW)
     sql("truncate live_jobs, unique_keys")

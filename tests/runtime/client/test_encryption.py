@@ -183,12 +183,12 @@ async def test_plain_and_encrypted_jobs_mix_while_a_worker_changes_over(app, mak
     keyless = make_app(encryption_keys=[])
     with pytest.raises(MissingKey, match="no key to encrypt with"):
         await echoing(keyless).enqueue(CARD)
-    from_sql = sql.value("""select enqueue('echo', '{"card": "plain"}')""")
+    plain = await make_app().worker(name="echo")(echo.function).enqueue("plain")
     async with keyless.running():  # It could run the job, but not keep its result.
         await until(lambda: sql.states() == {"scheduled": 1})
-    await app.jobs.retry(from_sql)
+    await app.jobs.retry(plain.id)
     async with app.running():
-        info = await app.jobs.wait(from_sql, 30)
+        info = await app.jobs.wait(plain.id, 30)
     assert (info.args, envelope.is_encrypted(info.result)) == ({"card": "plain"}, True)
 
     reverted = make_app(encryption_keys=[OLD])

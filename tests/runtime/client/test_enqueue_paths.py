@@ -9,6 +9,7 @@ import time_machine
 from stepwell import InvalidInput, Job, NewJob
 from tests.support.transactions import EVERY_KIND, transaction_of
 from tests.support.waiting import until
+from tests.support.workers import declare, publish
 
 OPTIONS = {
     "queue": "mail",
@@ -35,7 +36,7 @@ select enqueue(
 )
 """
 ROWS = """
-select to_jsonb(job) - '{id,run_at,created_at,due_at}'::text[], run_at - created_at,
+select to_jsonb(job) - '{id,run_at,created_at,due_at,timed_at}'::text[], run_at - created_at,
        created_at between now() - interval '10 minutes' and clock_timestamp()
 from live_jobs job
 """
@@ -48,8 +49,10 @@ def _wrong_clock():
 
 
 @pytest.fixture
-def expected(sql):
+def expected(sql, make_app):
     """The rows that the SQL function makes, in a transaction that is rolled back."""
+    declare(elsewhere := make_app(), "welcome")
+    publish(elsewhere)
     with sql.connect() as conn:
         conn.execute(FROM_SQL)
         rows = conn.execute(ROWS).fetchall()

@@ -44,7 +44,7 @@ def enqueue(
     Each line of a file is {"worker": ..., "args": {...}, OPTION: ...}, or, with WORKER, just
     the arguments. Flags are defaults for the lines. If one line is bad, none is enqueued.
 
-    With --app, names and arguments are checked, and the workers' own options apply.
+    A job gets its worker's own options. With --app, names and arguments are checked too.
     """
     if file is not None and args is not None:
         raise InvalidInput("give ARGS_JSON or --file, not both")

@@ -1,7 +1,7 @@
 """Makes jobs out of plain JSON values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields
 from typing import Any
 
 from stepwell.cli import times
@@ -14,14 +14,6 @@ from stepwell.runtime.worker import Worker
 
 _KEYS = {"worker", "args", *Options.__annotations__}
 _UNIQUE_KEYS = [field.name for field in fields(Unique)]
-
-
-@dataclass(frozen=True)
-class _NamedFollowUp:
-    worker: str
-
-    def as_follow_up(self) -> Mapping[str, Any]:
-        return {"worker": self.worker}
 
 
 class JobRecords:
@@ -67,10 +59,9 @@ class JobRecords:
         if worker := self._find(name):
             # The arguments are decoded as a node will decode them, and stored as by `worker.new`.
             values = worker.arguments.decode(job.spec["args"])
-            job = worker.new_encoded(json_text.encode(values, f"{name}: the set of arguments"))
-            # The name matched a worker whose name ends in *.
-            if name not in (worker.name, *worker.aliases):
-                job = replace(job, spec={**job.spec, "worker": name})
+            encoded = json_text.encode(values, f"{name}: the set of arguments")
+            by_prefix = name not in (worker.name, *worker.aliases)
+            job = worker.new_encoded(encoded, name=name if by_prefix else None)
         return job.options(**self._defaults) if self._defaults else job
 
     def _find(self, name: str) -> Worker[..., Any] | None:
@@ -97,7 +88,7 @@ class JobRecords:
             case "at":
                 return times.moment(key, value)
             case "follow_up":
-                return self._find(value) or _NamedFollowUp(value)
+                return self._find(value) or NewJob.named(value)
             case "unique" if isinstance(value, dict):
                 for part in value:
                     checks.one_of("key of unique", part, _UNIQUE_KEYS)

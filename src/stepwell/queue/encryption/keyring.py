@@ -31,6 +31,13 @@ class MissingKey(ConfigError):
     """
 
 
+def no_key_for(worker: str) -> MissingKey:
+    return MissingKey(
+        f'the worker "{worker}" is encrypted, and there is no key to encrypt with: '
+        f"give one in {_WHERE}"
+    )
+
+
 class Keyring:
     """The encryption keys. The first key encrypts, and any of them can decrypt.
 
@@ -115,10 +122,14 @@ class Keyring:
 
         Without the fingerprint, the database would hash the unique key with no secret.
         """
+        if not self._ciphers:
+            raise no_key_for(spec["worker"])
         sealed = {**spec, "args": self.encrypt(spec["args"])}
         del sealed["keyring"]
+        sealed.pop("key_args", None)
         if rule := spec.get("unique"):
-            sealed["unique"] = {**rule, "key": self._fingerprint(spec, rule)}
+            key, *former = self._fingerprints(spec, rule)
+            sealed["unique"] = {**rule, "key": key, "former_keys": former}
             sealed["unique"].pop("args", None)
         return sealed
 
@@ -151,8 +162,8 @@ class Keyring:
                 return json_text.dumps(args)
         return text
 
-    def _fingerprint(self, spec: Mapping[str, Any], rule: Mapping[str, Any]) -> str:
-        """Return an HMAC of the job's unique key.
+    def _fingerprints(self, spec: Mapping[str, Any], rule: Mapping[str, Any]) -> list[str]:
+        """Return an HMAC of the job's unique key, and then of each of its former keys.
 
         It uses a separate secret, so that rotating the keys does not make a duplicate look new.
         """
@@ -162,11 +173,8 @@ class Keyring:
                 f"{spec['worker']}: a job that is encrypted and unique needs {_SHORTEST_SECRET} "
                 f"or more random characters in App(unique_secret=) or {SECRET_VARIABLE}"
             )
-        if (identity := rule.get("key")) is None:
-            args = json.loads(spec["args"])
-            identity = [spec["worker"], {name: args.get(name) for name in rule.get("args", args)}]
-        text = json.dumps(identity, sort_keys=True)
-        return hmac.new(secret.encode(), text.encode(), hashlib.sha256).hexdigest()
+        texts = dict.fromkeys(json.dumps(each, sort_keys=True) for each in _identities(spec, rule))
+        return [hmac.new(secret.encode(), t.encode(), hashlib.sha256).hexdigest() for t in texts]
 
     @property
     def _ciphers(self) -> dict[str, "Fernet"]:
@@ -179,6 +187,19 @@ class Keyring:
         if self._keys is None:
             return os.environ.get(KEYS_VARIABLE, "").replace(",", " ").split()
         return self._keys
+
+
+def _identities(spec: Mapping[str, Any], rule: Mapping[str, Any]) -> list[Any]:
+    """Return what a job's unique key is made of, and then the same for its former keys."""
+    if "key" in rule:
+        return [rule["key"]]
+    given = json.loads(spec.get("key_args", spec["args"]))
+    kept = {name: value for name, value in given.items() if name not in rule.get("omit", ())}
+    return [
+        [worker, {name: args.get(name) for name in rule.get("args", args)}]
+        for worker in rule.get("names", [spec["worker"]])
+        for args in (kept, given)
+    ]
 
 
 def new_key() -> str:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypedDict, Unpack
 
 from stepwell.errors import InvalidInput
 from stepwell.queue import checks, json_text
+from stepwell.queue.jobs.definition import Definition
 from stepwell.queue.jobs.unique import Unique
 
 DEFAULT_QUEUE = "default"
@@ -16,7 +17,7 @@ MAX_META_BYTES = 2**14
 
 
 class FollowUp(Protocol):
-    """A worker that takes one argument, `ended: Ended`."""
+    """A worker that takes one argument, `ended: Ended`, or `NewJob.named` with its name."""
 
     def as_follow_up(self) -> Mapping[str, Any]:
         """Return the worker's name and default options, which are stored for the follow-up."""
@@ -80,9 +81,14 @@ class NewJob:
     """
 
     spec: Mapping[str, Any]
-    """The job in the form that the SQL function `insert_jobs` reads."""
+    """The job in the form that the SQL function `insert_jobs` reads.
+
+    A job by name has the key `given`, which lists the fields that its worker's options must leave.
+    """
     parameters: Collection[str] | None = field(default=None, compare=False, repr=False)
     """The names of its worker's arguments, if they are known."""
+    definition: Definition | None = field(default=None, compare=False, repr=False)
+    """Its worker's definition, if it is known."""
 
     @classmethod
     def named(
@@ -90,13 +96,14 @@ class NewJob:
     ) -> "NewJob":
         """Make a job for a worker that this program does not import.
 
-        The arguments are validated only by the node that runs the job.
+        At enqueue the job takes the worker's own options, except for those given here. The
+        arguments are validated only by the node that runs the job.
         """
         checks.name("a worker's name", worker)
         if not isinstance(args, Mapping | None):
             raise InvalidInput(f"{worker}: arguments must be an object, not {type(args).__name__}")
         encoded = json_text.encode(dict(args or {}), f"{worker}: the set of arguments")
-        return cls({"worker": worker, "args": encoded}).options(**options)
+        return cls({"worker": worker, "args": encoded, "given": []}).options(**options)
 
     @property
     def worker(self) -> str:
@@ -125,7 +132,20 @@ class NewJob:
 
     def options(self, **options: Unpack[Options]) -> "NewJob":
         """Return a copy of the job with these options changed."""
-        return NewJob(apply_options(self.spec, options, self.parameters), self.parameters)
+        spec = apply_options(self.spec, options, self.parameters)
+        if self.definition is not None and "unique" in options:
+            self.definition.set_key(spec)
+        return NewJob(spec, self.parameters, self.definition)
+
+    def as_follow_up(self) -> Mapping[str, Any]:
+        """Return the name and options to use when this job is given as a `follow_up` option."""
+        if "given" not in self.spec or self.args:
+            raise InvalidInput(
+                f"follow_up must be a worker, or NewJob.named({self.worker!r}) with no arguments"
+            )
+        # The database gives a follow-up its argument `ended`, and the ended job's trace.
+        given = [*self.spec["given"], "ended", "continue_trace"]
+        return {key: value for key, value in self.spec.items() if key != "args"} | {"given": given}
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +173,9 @@ def apply_options(
     for option, value in options.items():
         key, convert = _FIELDS.get(option) or _FIELDS[checks.one_of("option", option, _FIELDS)]
         changed[key] = None if value is None and option in _OPTIONAL else convert(value)
+    if "given" in spec:
+        fields = {_FIELDS[option][0] for option in options}
+        changed["given"] = sorted({*spec["given"], *fields, *(_TIMES if fields & _TIMES else ())})
     if parameters is not None and (rule := changed.get("unique")):
         # A misspelt name would be null in every job, and make them all duplicates.
         for name in rule.get("args", ()):
@@ -203,4 +226,5 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
         lambda v: checks.one_of("sequence_failure", v, ("continue", "halt")) == "halt",
     ),
 }
+_TIMES = {"delay", "at"}
 _OPTIONAL = {"timeout", "delay", "at", "unique", "follow_up", "partition", "sequence"}

@@ -23,6 +23,8 @@ def spec_of(job: NewJob, trace: str | None, parent_id: int | None = None) -> Map
     spec = job.spec
     if keyring := spec.get("keyring"):
         spec = keyring.seal_job(spec)
+    elif "key_args" in spec and "unique" not in spec:
+        spec = {key: value for key, value in spec.items() if key != "key_args"}
     if trace is None and parent_id is None:
         return spec
     return {**spec, "trace": trace, "parent_id": parent_id}

@@ -43,7 +43,9 @@ begin
         -- stepwell's own functions return jobs that have all their options already.
         jobs := jobs || coalesce(nullif(answer -> 'complete_jobs', 'null'), '[]');
         if answer @? 'strict $.jobs[0]' then
-            jobs := jobs || (answer -> 'jobs');
+            jobs := jobs || (
+                select jsonb_agg(by_name(job)) from jsonb_array_elements(answer -> 'jobs') job
+            );
         end if;
         if answer @? 'strict $.refused[0]' then
             refused := refused || array(

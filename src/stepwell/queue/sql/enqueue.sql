@@ -49,6 +49,9 @@ declare
     inserted_ids bigint[];
     left_out bigint[] := '{}';
 begin
+    if p_jobs @? '$[*].given' then
+        p_jobs := resolve_workers(p_jobs);
+    end if;
     if p_jobs @? '$[*].unique' then
         p_jobs := resolve_unique(p_jobs, p_notify);
         select array_agg(id), array_agg(duplicate is true),
@@ -71,7 +74,7 @@ begin
             id, worker, queue, args, priority, run_at, created_at, max_attempts, timeout, tags,
             trace, continue_trace, follow_up, uniqueness, parent_id, join_ids, waiting_for,
             meta, due_at, partition, weight, workflow_id, needs_success, sequence, halts,
-            node, token, started_at, attempt
+            unresolved, timed_at, node, token, started_at, attempt
         )
         select coalesce(id, nextval('job_ids')), worker, coalesce(queue, 'default'), args::json,
                coalesce(priority, 5), due_time(at, delay, moment), moment,
@@ -79,6 +82,7 @@ begin
                coalesce(continue_trace, false), follow_up, uniqueness, parent_id, join_ids,
                coalesce(waiting_for, 0), meta::json, due_at, coalesce(partition, ''),
                coalesce(weight, 1), workflow_id, needs_success is true, sequence, halts is true,
+               unresolved, case when at is null then moment end,
                case when born_claimed then p_taker.node end,
                case when born_claimed then p_taker.token end,
                case when born_claimed then moment end,
@@ -95,7 +99,8 @@ begin
                 continue_trace boolean, follow_up jsonb, uniqueness jsonb, parent_id bigint,
                 join_ids bigint[], waiting_for integer, duplicate boolean, meta text,
                 due_at timestamptz, partition text, weight integer, workflow_id bigint,
-                needs_success boolean, sequence text, halts boolean, must_queue boolean
+                needs_success boolean, sequence text, halts boolean, must_queue boolean,
+                unresolved jsonb
             )) with ordinality
             where duplicate is null
             offset 0
@@ -177,15 +182,15 @@ end
 $$;
 
 -- The entry point for SQL and triggers. args is json, jsonb or a literal. Returns the new job's id,
--- or the existing job's id if the new job is a duplicate.
+-- or the existing job's id if the new job is a duplicate. An option that is null is the worker's.
 create or replace function enqueue(
     worker text,
     args anycompatible default '{}'::text,
-    queue text default 'default',
-    priority integer default 5,
+    queue text default null,
+    priority integer default null,
     delay interval default null,
     at timestamptz default null,
-    max_attempts integer default 20,
+    max_attempts integer default null,
     timeout interval default null,
     tags text[] default null,
     meta jsonb default null,
@@ -193,14 +198,14 @@ create or replace function enqueue(
     unique_args text[] default null,
     unique_period interval default null,
     unique_states text[] default null,
-    on_conflict text default 'ignore',
+    on_conflict text default null,
     follow_up text default null,
-    trace text default 'link',
+    trace text default null,
     traceparent text default null,
     partition text default null,
-    weight integer default 1,
+    weight integer default null,
     sequence text default null,
-    sequence_failure text default 'continue',
+    sequence_failure text default null,
     notify boolean default true
 ) returns bigint
 language plpgsql
@@ -211,19 +216,24 @@ as $$
 declare
     name_pattern constant text := '^[^[:cntrl:]]{1,128}$';
     unstarted constant text[] := '{scheduled,available,retryable,waiting}';
+    has_rule constant boolean :=
+        num_nonnulls(unique_key, unique_args, unique_period, unique_states) > 0;
     problem text := case
         when (worker ~ name_pattern) is not true then 'worker must be 1 to 128 printable characters'
-        when (queue ~ name_pattern) is not true then 'queue must be 1 to 128 printable characters'
-        when follow_up !~ name_pattern then 'follow_up must be 1 to 128 printable characters'
-        when partition !~ name_pattern then 'partition must be 1 to 128 printable characters'
-        when (weight >= 0) is not true then 'weight must be 0 or more'
-        when sequence !~ name_pattern then 'sequence must be 1 to 128 printable characters'
-        when (sequence_failure in ('continue', 'halt')) is not true
+        when queue !~ name_pattern then 'queue must be 1 to 128 printable characters'
+        when nullif(follow_up, '') !~ name_pattern
+            then 'follow_up must be up to 128 printable characters'
+        when nullif(partition, '') !~ name_pattern
+            then 'partition must be up to 128 printable characters'
+        when weight < 0 then 'weight must be 0 or more'
+        when nullif(sequence, '') !~ name_pattern
+            then 'sequence must be up to 128 printable characters'
+        when sequence_failure not in ('continue', 'halt')
             then 'sequence_failure must be continue or halt'
         when octet_length(args::text) > 16777216 then 'args is past the limit of 16,777,216 bytes'
         when json_typeof(args::text::json) is distinct from 'object' then 'args must be a JSON object'
-        when (priority between 0 and 9) is not true then 'priority must be from 0 (first) to 9'
-        when (max_attempts >= 1) is not true then 'max_attempts must be 1 or more'
+        when priority not between 0 and 9 then 'priority must be from 0 (first) to 9'
+        when max_attempts < 1 then 'max_attempts must be 1 or more'
         when delay is not null and at is not null then 'give delay or at, not both'
         when delay not between '0' and '100 years' then 'delay must be from 0 to 100 years'
         when at >= '9999-01-01' then 'at must be before the year 9999'
@@ -243,22 +253,23 @@ declare
             then 'unique_period must be more than 0, up to 100 years'
         when not unique_states <@ (unstarted || '{executing,completed,cancelled,discarded}')
             then 'unique_states names an unknown state'
-        when (on_conflict in ('ignore', 'debounce', 'throttle')) is not true
-            then 'on_conflict must be ignore, debounce or throttle'
-        when (trace in ('link', 'continue')) is not true then 'trace must be link or continue'
+        when on_conflict not in ('ignore', 'debounce', 'throttle', 'allow')
+            then 'on_conflict must be ignore, debounce, throttle or allow'
+        when on_conflict = 'allow' and has_rule then 'on_conflict allow takes no unique_ option'
+        when trace not in ('link', 'continue') then 'trace must be link or continue'
         when length(traceparent) > 1024 then 'traceparent must be at most 1,024 characters'
     end;
     rule jsonb;
+    job jsonb;
 begin
     if problem is not null then
         raise invalid_parameter_value using message = 'stepwell: ' || problem;
     end if;
 
-    if num_nonnulls(unique_key, unique_args, unique_period, unique_states) > 0
-        or on_conflict <> 'ignore'
-    then
+    if has_rule or on_conflict in ('debounce', 'throttle') then
         rule := jsonb_build_object(
-            'key', unique_key, 'args', nullif(unique_args, '{*}'), 'on_conflict', on_conflict,
+            'key', unique_key, 'args', nullif(unique_args, '{*}'),
+            'on_conflict', coalesce(on_conflict, 'ignore'),
             'period', extract(epoch from unique_period),
             'states', array(select distinct state from unnest(coalesce(unique_states, case
                 when on_conflict <> 'ignore' then unstarted
@@ -268,16 +279,27 @@ begin
         );
     end if;
 
-    return (insert_jobs(jsonb_strip_nulls(jsonb_build_array(jsonb_build_object(
+    job := by_name(jsonb_strip_nulls(jsonb_build_object(
         'worker', worker, 'args', args::text, 'queue', queue, 'priority', priority,
         'delay', extract(epoch from delay), 'at', at, 'max_attempts', max_attempts,
-        'timeout', extract(epoch from timeout), 'tags', nullif(tags, '{}'), 'unique', rule,
-        'follow_up', case when follow_up is not null then
-            jsonb_build_object('worker', follow_up, 'queue', queue)
-        end,
+        'timeout', extract(epoch from timeout), 'tags', tags,
+        'unique', case on_conflict when 'allow' then '{}' else rule end,
+        'on_conflict', case when rule is null then on_conflict end,
+        -- The queue applies only while the follow-up's worker is not published.
+        'follow_up', case when follow_up is not null then jsonb_build_object(
+            'worker', follow_up, 'queue', queue, 'given', '{ended,continue_trace}'::text[]
+        ) end,
         'meta', meta::text, 'trace', traceparent, 'continue_trace', trace = 'continue',
         'partition', partition, 'weight', weight, 'sequence', sequence,
         'halts', sequence_failure = 'halt'
-    ))), notify)).ids[1];
+    )));
+    -- These values ask for none: the option stays among those given, and the job goes without it.
+    job := job - array_remove(array[
+        case when tags = '{}' then 'tags' end, case when meta = '{}' then 'meta' end,
+        case when on_conflict = 'allow' then 'unique' end,
+        case when follow_up = '' then 'follow_up' end, case when sequence = '' then 'sequence' end,
+        case when partition = '' then 'partition' end
+    ], null);
+    return (insert_jobs(jsonb_build_array(job), notify)).ids[1];
 end
 $$;

@@ -20,6 +20,7 @@ declare
     outcome jsonb;
     fence text := p_attached #>> '{0,function}' || '_fence';
     applied record;
+    by_names jsonb;
 begin
     if current_setting('transaction_isolation') in ('read committed', 'read uncommitted') then
         return finish(p_outcomes, p_notify, p_attached);
@@ -53,6 +54,15 @@ begin
             raise sqlstate 'SW000';
         exception when sqlstate 'SW000' then
         end;
+    end if;
+
+    -- So must a job by name that its worker refuses.
+    by_names := jsonb_path_query_array(
+        jsonb_build_array(outcome -> 'next', outcome -> 'then', outcome #> '{grow,jobs}', applied.jobs),
+        '$[*] ? (exists(@.given))'
+    );
+    if by_names <> '[]' then
+        perform resolve_workers(by_names);
     end if;
 
     insert into recorded_outcomes (job_id, outcomes, attached, replies, jobs)

@@ -10,17 +10,25 @@ begin
     if rule ? 'key' then
         return sha256(convert_to('key ' || (rule ->> 'key'), 'UTF8'));
     end if;
-    args := comparable((p_job ->> 'args')::json);
+    args := comparable(coalesce(p_job ->> 'key_args', p_job ->> 'args')::json);
+    if rule ? 'shape' then
+        args := in_shape(args, rule -> 'shape');
+    end if;
+    if rule ? 'omit' then
+        args := args - array(select jsonb_array_elements_text(rule -> 'omit'));
+    end if;
     if rule ? 'args' then
         select jsonb_object_agg(name, args -> name) into args
         from jsonb_array_elements_text(rule -> 'args') name;
     end if;
-    return sha256(convert_to(jsonb_build_array(p_job -> 'worker', args)::text, 'UTF8'));
+    return sha256(convert_to(
+        jsonb_build_array(coalesce(rule -> 'names' -> 0, p_job -> 'worker'), args)::text, 'UTF8'
+    ));
 end
 $$;
 
 -- Returns whether the job that holds a key (the holder) makes p_job a duplicate. For a debounce or
--- a throttle, it also updates the holder.
+-- a throttle, it also updates the holder. Only a job that is resolved late has `created_at`.
 create or replace function holder_blocks(p_held unique_keys, p_job jsonb, p_notify boolean)
 returns boolean
 language plpgsql
@@ -30,7 +38,7 @@ declare
     conflict text := p_job -> 'unique' ->> 'on_conflict';
     holder live_jobs;
 begin
-    if p_held.expires_at <= clock_timestamp() then
+    if p_held.expires_at <= coalesce((p_job ->> 'created_at')::timestamptz, clock_timestamp()) then
         return false;
     elsif p_held.ended_as is not null then
         return states ? p_held.ended_as;
@@ -54,7 +62,9 @@ begin
         elsif not states ? state_of(holder) then
             return false;
         end if;
-        if conflict <> 'ignore' and holder.worker = p_job ->> 'worker' then
+        if conflict <> 'ignore' and is_for_worker(p_job, holder.worker)
+            and holder.created_at <= coalesce((p_job ->> 'created_at')::timestamptz, 'infinity')
+        then
             update live_jobs
             -- The holder is new work now, so reset what its earlier attempts saved or used up.
             set args = (p_job ->> 'args')::json, meta = (p_job ->> 'meta')::json,
@@ -66,7 +76,9 @@ begin
                 checkpoint = null, progress = null, enqueued_once = null, failures = 0, rescues = 0,
                 run_at = case conflict when 'throttle' then run_at else due_time(
                     (p_job ->> 'at')::timestamptz, (p_job ->> 'delay')::float8, clock_timestamp()
-                ) end
+                ) end,
+                timed_at = case when conflict = 'throttle' then timed_at
+                                when p_job ->> 'at' is null then clock_timestamp() end
             where id = holder.id
             returning * into holder;
         end if;
@@ -92,7 +104,8 @@ as $$
 declare
     new_id bigint := p_job ->> 'id';
     rule jsonb := p_job -> 'unique';
-    expiry timestamptz := clock_timestamp() + make_interval(secs => (rule ->> 'period')::float8);
+    expiry timestamptz := coalesce((p_job ->> 'created_at')::timestamptz, clock_timestamp())
+        + make_interval(secs => (rule ->> 'period')::float8);
     held unique_keys;
 begin
     loop
@@ -113,7 +126,8 @@ begin
             return held.job_id;
         end if;
 
-        update unique_keys set job_id = new_id, expires_at = expiry, ended_as = null
+        update unique_keys set job_id = new_id, expires_at = expiry, ended_as = null,
+                               timed_at = default
         where key = p_key and job_id = held.job_id;
         exit when found;
     end loop;
@@ -125,7 +139,7 @@ $$;
 create or replace function with_duplicate(job jsonb, later jsonb) returns jsonb
 language sql stable
 return case
-    when later -> 'worker' <> job -> 'worker' or later -> 'unique' ->> 'on_conflict' = 'ignore'
+    when not is_for_worker(later, job ->> 'worker') or later -> 'unique' ->> 'on_conflict' = 'ignore'
     then job
     else job || jsonb_build_object(
         'args', later -> 'args', 'meta', later -> 'meta', 'due_at', later -> 'due_at',
@@ -147,6 +161,9 @@ declare
     rival record;
     winner_id bigint;
 begin
+    if exists (select from published_workers where definition ? 'names') then
+        p_jobs := with_published_names(p_jobs);
+    end if;
     resolved := array(
         select jsonb_build_object('id', coalesce((job ->> 'id')::bigint, nextval('job_ids'))) || job
         from jsonb_array_elements(p_jobs) job
@@ -165,7 +182,11 @@ begin
             foreach other in array rival.positions[2:] loop
                 job := with_duplicate(job, resolved[other]);
             end loop;
-            winner_id := take_unique_key(rival.key, job, p_notify);
+            if job -> 'unique' ?| '{names,omit}' then
+                winner_id := take_after_former_keys(rival.key, job, p_notify);
+            else
+                winner_id := take_unique_key(rival.key, job, p_notify);
+            end if;
             foreach other in array rival.positions loop
                 resolved[other] := jsonb_build_object(
                     'id', winner_id, 'duplicate', true, 'join_ids', resolved[other] -> 'join_ids'
@@ -173,7 +194,8 @@ begin
             end loop;
             if winner_id = (job ->> 'id')::bigint then
                 resolved[rival.positions[1]] := job || jsonb_build_object('uniqueness',
-                    ((job -> 'unique') - 'args') || jsonb_build_object('key', rival.key)
+                    ((job -> 'unique') - '{args,names,omit,former_keys,shape}'::text[])
+                    || jsonb_build_object('key', rival.key)
                 );
             end if;
         end;
@@ -190,7 +212,9 @@ language plpgsql
 as $$
 begin
     if p_uniqueness -> 'states' ? p_state then
-        update unique_keys set ended_as = p_state, expires_at = coalesce(expires_at, p_kept_until)
+        update unique_keys
+        set ended_as = p_state, expires_at = coalesce(expires_at, p_kept_until),
+            timed_at = case when expires_at is null then clock_timestamp() else timed_at end
         where key = (p_uniqueness ->> 'key')::bytea and job_id = p_id;
     else
         delete from unique_keys where key = (p_uniqueness ->> 'key')::bytea and job_id = p_id;

@@ -6,12 +6,16 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from stepwell.errors import InvalidInput
-from stepwell.queue.encryption.keyring import Keyring
+from stepwell.queue.encryption import envelope
+from stepwell.queue.encryption.keyring import Keyring, no_key_for
+from stepwell.queue.jobs.definition import Definition
 from stepwell.queue.jobs.new_job import JobRef, NewJob, require_job
-from stepwell.queue.lifecycle import enqueue
-from stepwell.runtime.client.middleware import EnqueueMiddleware
+from stepwell.queue.jobs.returns import Next
+from stepwell.queue.lifecycle import enqueue, workers
+from stepwell.runtime.client.middleware import EnqueueMiddleware, successors_of, with_successors
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database
+from stepwell.runtime.connections.pool import Runner
 from stepwell.telemetry import jobs as telemetry
 
 
@@ -26,8 +30,24 @@ class LocalNode(Protocol):
         """Tell the node that these queues have new jobs. Any thread may call this."""
 
 
+class LocalWorker(Protocol):
+    definition: Definition
+
+
+class LocalWorkers(Protocol):
+    def __contains__(self, name: str, /) -> bool: ...
+    def __getitem__(self, name: str, /) -> LocalWorker: ...
+
+
 class Enqueuer:
-    def __init__(self, database: Database, middleware: EnqueueMiddleware, keyring: Keyring) -> None:
+    def __init__(
+        self,
+        database: Database,
+        middleware: EnqueueMiddleware,
+        keyring: Keyring,
+        local_workers: LocalWorkers | None = None,
+    ) -> None:
+        self._local_workers = {} if local_workers is None else local_workers
         self._database = database
         self.keyring = keyring
         self.notify = database.notify
@@ -37,7 +57,7 @@ class Enqueuer:
     async def enqueue(self, jobs: Iterable[NewJob], conn: AsyncConn | None) -> list[JobRef]:
         if not (batch := _listed(jobs)):
             return []
-        with self.sending(batch, hint=conn is None) as send:
+        with self.sending(await self.resolve(batch, conn), hint=conn is None) as send:
             refs = await self._database.run(enqueue.insert(send.specs, self.notify), conn)
             send.inserted([ref.id for ref in refs])
         return refs
@@ -45,10 +65,57 @@ class Enqueuer:
     def enqueue_sync(self, jobs: Iterable[NewJob], conn: SyncConn | None) -> list[JobRef]:
         if not (batch := _listed(jobs)):
             return []
-        with self.sending(batch, hint=conn is None) as send:
+        with self.sending(self.resolve_sync(batch, conn), hint=conn is None) as send:
             refs = self._database.run_sync(enqueue.insert(send.specs, self.notify), conn)
             send.inserted([ref.id for ref in refs])
         return refs
+
+    async def resolve(self, jobs: list[NewJob], conn: AsyncConn | None) -> list[NewJob]:
+        """Give the jobs that were made by name their workers' options.
+
+        The database would do that too. But middleware must see those options, and the plain
+        arguments of an encrypted worker must not be sent at all.
+        """
+        if not (names := _names_to_look_up(jobs)):
+            return jobs
+        return self._completed(jobs, await self._database.run(workers.look_up(names), conn))
+
+    def resolve_sync(self, jobs: list[NewJob], conn: SyncConn | None) -> list[NewJob]:
+        if not (names := _names_to_look_up(jobs)):
+            return jobs
+        return self._completed(jobs, self._database.run_sync(workers.look_up(names), conn))
+
+    async def resolve_on(self, runner: Runner, jobs: list[NewJob]) -> list[NewJob]:
+        """Like `resolve`, on a node's own connections."""
+        if not (names := _names_to_look_up(jobs)):
+            return jobs
+        return self._completed(jobs, await runner.run(workers.look_up(names)))
+
+    async def resolve_successors(self, runner: Runner, returned: Next) -> Next:
+        jobs = successors_of(returned)
+        if (resolved := await self.resolve_on(runner, jobs)) is jobs:
+            return returned
+        for before, job in zip(jobs, resolved, strict=True):
+            if job is not before and "keyring" in job.spec and not self.keyring.ids():
+                # MissingKey would have the parent run again without end, as it spends no attempt.
+                raise InvalidInput(str(no_key_for(job.worker)))
+        return with_successors(returned, resolved)
+
+    def complete(self, job: NewJob, published: Definition | None) -> NewJob:
+        """Complete a job by name, from its worker as published or else as this program has it.
+
+        If neither knows the worker, the job stays as it is.
+        """
+        known = job.worker in self._local_workers
+        local = self._local_workers[job.worker].definition if known else None
+        if (definition := published or local) is None:
+            return job
+        spec = definition.complete(job.spec)
+        encrypted = definition.encrypted or (local is not None and local.encrypted)
+        # Arguments that were copied from a stored job are encrypted already.
+        if encrypted and not (envelope.sealed_in(spec["args"]) and self.keyring.ids()):
+            spec["keyring"] = self.keyring
+        return NewJob(spec, None, definition)
 
     @contextmanager
     def sending(
@@ -67,6 +134,16 @@ class Enqueuer:
         if hint:
             for node in tuple(self.local_nodes):
                 node.hint(counts)
+
+    def _completed(self, jobs: list[NewJob], published: Mapping[str, Definition]) -> list[NewJob]:
+        return [
+            self.complete(job, published.get(job.worker)) if "given" in job.spec else job
+            for job in jobs
+        ]
+
+
+def _names_to_look_up(jobs: list[NewJob]) -> set[str]:
+    return {job.worker for job in jobs if "given" in job.spec}
 
 
 def _listed(jobs: Iterable[NewJob]) -> list[NewJob]:

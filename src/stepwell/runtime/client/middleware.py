@@ -1,5 +1,6 @@
 """The application's own code around enqueueing."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -7,6 +8,7 @@ from typing import Any
 
 from stepwell.errors import ConfigError
 from stepwell.queue.jobs.new_job import NewJob
+from stepwell.queue.jobs.returns import Next
 
 AroundEnqueue = Callable[[list[NewJob]], Iterator[list[NewJob] | None]]
 """Middleware for `app.around_enqueue`: a generator function that takes a list of new jobs.
@@ -55,6 +57,18 @@ class EnqueueMiddleware:
         if failure is not None:
             # If middleware could swallow the error, the caller would think that the jobs exist.
             raise failure
+
+
+def successors_of(returned: Next) -> list[NewJob]:
+    return [*returned.jobs] if returned.then is None else [*returned.jobs, returned.then]
+
+
+def with_successors(returned: Next, jobs: list[NewJob]) -> Next:
+    """Return a copy that has `jobs` in place of its `successors_of`."""
+    others, then = (jobs, None) if returned.then is None else (jobs[:-1], jobs[-1])
+    changed = copy.copy(returned)
+    Next.__init__(changed, *others, then=then, result=returned.result)
+    return changed
 
 
 def _same_in_number(jobs: list[NewJob], changed: object) -> list[NewJob]:

@@ -29,6 +29,8 @@ from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.node.health import Health, examine
 from stepwell.runtime.node.heartbeat import Heartbeat
 from stepwell.runtime.node.leader_services import leader_services
+from stepwell.runtime.node.publisher import Publisher
+from stepwell.runtime.node.resolver import Resolver
 from stepwell.runtime.node.stalls import StallWatcher
 from stepwell.runtime.transactions.pool import TransactionPools
 from stepwell.telemetry.gauges import GaugeSet
@@ -40,6 +42,9 @@ _JOB_CONNECTIONS = 3
 # The other four are for exchanges, the heartbeat, listening and vacuuming.
 OWN_CONNECTIONS = _SERVICE_CONNECTIONS + _JOB_CONNECTIONS + 4
 
+# How long a start may wait for the jobs that came before their workers to get their options.
+_SECONDS_TO_RESOLVE = 0.5
+
 # The time that a stop may take after the grace period, if the database does not answer.
 _SECONDS_TO_FLUSH = 3
 _SECONDS_TO_LEAVE = 2
@@ -48,10 +53,15 @@ _SECONDS_TO_CLOSE = 1
 
 class Registration:
     def __init__(
-        self, config: NodeConfig, connector: Connector, on_end: Callable[[SchemaError | None], None]
+        self,
+        config: NodeConfig,
+        connector: Connector,
+        on_end: Callable[[SchemaError | None], None],
+        publisher: Publisher | None = None,
     ) -> None:
         self.id = secrets.randbits(63)
         self._config = config
+        self._publisher = publisher or Publisher(config.registry, config.settings.lease)
         settings, schema = config.settings, config.database.schema
         connector = connector.named(nodes.application_name(self.id))
         listener = connector.to(settings.listen_conninfo()).named(nodes.application_name(self.id))
@@ -97,6 +107,7 @@ class Registration:
             self.id, settings, self._pool, self.executor, self._dispatcher.under_way
         )
         self._stall_watcher = StallWatcher(self._pool, self._producers, self.executor)
+        self._resolver = Resolver(self._pool, config.registry, config.enqueuer, settings.poll)
         self._notifier = Notifier(
             self._listening_connection,
             self._pool,
@@ -132,6 +143,9 @@ class Registration:
                     config.settings.lease,
                 )
             )
+            await self._publisher.announce(self._exchange_connection, self.id)
+            # The service does whatever is left, and reports any error.
+            await within(_SECONDS_TO_RESOLVE, self._resolver.catch_up())
         except BaseException:
             try:  # The registration may have committed all the same.
                 await within(_SECONDS_TO_LEAVE, self._pool.run(nodes.leave(self.id)))
@@ -187,6 +201,8 @@ class Registration:
         )
         self._serve("the sweeper", sweeper.sweep, self._recheck["sweep"])
         self._serve("the check for stalls", self._stall_watcher.watch)
+        self._serve("the publication of workers", partial(self._publisher.review, pool, self.id))
+        self._serve("the resolution of jobs", self._resolver.resolve)
         self._serve("cron", cron.fire_due)
         self._serve("the election", self.leader.elect)
         maintenance = leader_services(self.id, config, self._connector, pool, executor, self.leader)
