@@ -4,8 +4,10 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell.errors import InvalidInput
 from stepwell.queue import checks, json_text
 from stepwell.queue.db.statement import Rows, Statement, scalar
+from stepwell.queue.encryption import envelope
 from stepwell.queue.encryption.keyring import Keyring
 from stepwell.queue.jobs.returns import Wait, signal_name
 from stepwell.queue.lifecycle.claim import Claim
@@ -24,6 +26,12 @@ def send(
     name: str, payload: object, keep: checks.Duration, notify: bool, keyring: Keyring | None = None
 ) -> Statement[bool]:
     text = json_text.encode(payload, "a signal's payload")
+    # An encrypted job would decrypt it, and so take another job's secret for the sender's words.
+    if keyring is None and envelope.sealed_in(text):
+        raise InvalidInput(
+            "a signal's payload has the form of an encrypted value: "
+            "send it with encrypted=True, or inside an object of your own"
+        )
     return Statement(
         "select {schema}.send_encoded_signal(%(name)s, %(payload)s, %(keep)s, %(notify)s)",
         {
