@@ -40,6 +40,7 @@ app = App(
     embedded=True,
     schema="stepwell",
     lease=15,
+    password=lambda: "token",
     imports=["shop.mail"],
     queues={"mail": 20, "llm": Queue(limit=200, global_limit=50, rate=Rate(100, per=60))},
 )

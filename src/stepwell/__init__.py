@@ -6,6 +6,7 @@ from stepwell.errors import (
     DatabaseUnavailable,
     InvalidInput,
     NotFound,
+    ResultNotStored,
     SchemaError,
     StepwellError,
 )
@@ -96,6 +97,7 @@ __all__ = [
     "Queues",
     "Rate",
     "Rates",
+    "ResultNotStored",
     "Retention",
     "SchemaError",
     "Sequences",

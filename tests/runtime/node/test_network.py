@@ -39,7 +39,7 @@ async def test_a_transaction_whose_commit_goes_unanswered_is_not_repeated(
     (job,) = fleet.enqueue(worker)
     async with fleet.running(url=proxy.url, grace=30):
         await until(lambda: fleet.board.notes("wrote"))
-        trap = proxy.swallow_reply("COMMIT")
+        trap = proxy.swallow_reply("commit; ")
         fleet.board.open()
 
     assert trap.answered
