@@ -13,6 +13,7 @@ from typing import TypeVar
 import stepwell
 from stepwell.errors import ConfigError
 from stepwell.runtime.app import App, core_of
+from stepwell.runtime.isolation import program
 from stepwell.runtime.registry import Registry
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ def load(target: str, kind: type[T]) -> T:
             f"shop/jobs.py:{word}"
         )
     module = _import(source)
+    program.entry_modules[:] = [module.__name__]
     with importing(target):  # A module may have a `__getattr__`.
         found = getattr(module, name, _MISSING)
     if isinstance(found, kind):

@@ -44,6 +44,10 @@ class Hooks:
             raise ConfigError("on_discard takes a function of the job's info")
         self.on_discard.append(UserFunction(hook))
 
+    def middleware(self) -> list[list[Any]]:
+        """Return the app's own lists of the functions that run inside an attempt."""
+        return [self.around_run, self._enqueue_middleware._functions]
+
     def running(self, job: Job, call: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
         if self._enqueue_middleware:
             call = partial(self._with_successors_prepared, call)

@@ -1,5 +1,6 @@
 """Formatting counts and times for use in messages."""
 
+import signal
 from datetime import UTC, datetime
 
 from stepwell.queue.checks import UNIT_SECONDS
@@ -17,3 +18,11 @@ def rough(seconds: float) -> str:
 def relative(when: datetime) -> str:
     seconds = (when - datetime.now(UTC)).total_seconds()
     return f"in {rough(seconds)}" if seconds > 0 else f"{rough(-seconds)} ago"
+
+
+def ending(status: int) -> str:
+    """Say how a process ended. A negative status is a signal's number."""
+    if status >= 0:
+        return f"exited with status {status}"
+    name = next((f"{each.name}: " for each in signal.Signals if each == -status), "")
+    return f"was ended by signal {-status} ({name}{signal.strsignal(-status)})"

@@ -1,6 +1,7 @@
 """`stepwell worker`."""
 
 import asyncio
+import re
 from typing import Annotated
 
 import typer
@@ -12,6 +13,9 @@ from stepwell.cli.processes.foreground import SignalledNode
 from stepwell.cli.processes.health_port import not_running, serving_health
 from stepwell.cli.processes.supervisor import Supervisor
 from stepwell.errors import ConfigError
+from stepwell.runtime.node.quota import Quota
+
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,9})?) ?(?:([KMGT])I?)?B?", re.ASCII)
 
 
 def worker(
@@ -23,6 +27,14 @@ def worker(
     processes: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, help="Run N nodes, and restart any that dies."),
+    ] = None,
+    max_jobs: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Replace a process once it has run N jobs."),
+    ] = None,
+    max_memory: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Replace a process that uses more, such as 500M."),
     ] = None,
     reload: Annotated[
         bool,
@@ -53,8 +65,10 @@ def worker(
         if value is not None and not value.strip():
             raise ConfigError(f"{option} is empty: give a value, or leave the option out")
     only = _names(queues) if queues else None
-    assignment = Assignment(target, only, url, listen_url, schema, log_level, log_format)
-    if processes is None and not reload:
+    memory = None if max_memory is None else _bytes(max_memory)
+    quota = Quota(max_jobs, memory) if max_jobs or memory else None
+    assignment = Assignment(target, only, url, listen_url, schema, log_level, log_format, quota)
+    if processes is None and not reload and quota is None:
         app, node = assignment.load(), SignalledNode()
         starting = not_running("the node is starting")
         with serving_health(health_host, health_port, lambda: [node.health() or starting]):
@@ -71,3 +85,13 @@ def _names(lists: list[str]) -> list[str]:
     if not names:
         raise ConfigError("--queues is empty: name a queue, or leave the option out")
     return names
+
+
+def _bytes(size: str) -> int:
+    if found := _SIZE.fullmatch(size.strip().upper()):
+        number, unit = found.groups(" ")
+        if (count := int(float(number) * 1024 ** " KMGT".index(unit))) >= 2**20:
+            return count
+    raise ConfigError(
+        f'--max-memory must be a size of 1M or more, such as 500M or 2G, not "{size}"'
+    )

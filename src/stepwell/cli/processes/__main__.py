@@ -24,14 +24,17 @@ class Supervised:
         forks.withhold(line)
         self._line = line
         self._orders = line.makefile("rb")
-        self._node = SignalledNode()
+        self._assignment: Assignment = pickle.load(self._orders)
+        self._node = SignalledNode(self._assignment.quota)
+        self._reporting = threading.Lock()
         self._app: App | None = None
 
     def run(self) -> None:
-        assignment: Assignment = pickle.load(self._orders)
         threading.Thread(target=self._follow_orders, daemon=True).start()
-        self._app = assignment.load()
-        assignment.run(self._app, self._node, self._begin_reports)
+        self._app = self._assignment.load()
+        self._assignment.run(self._app, self._node, self._begin_reports)
+        if self._node.health() is not None:
+            self._report()  # A node can pass its quota and stop between two reports.
 
     def _follow_orders(self) -> None:
         with suppress(OSError):
@@ -60,13 +63,15 @@ class Supervised:
         assert health is not None
         assert self._app is not None
         database = core_of(self._app).database
-        server = database.address.server
+        server, quota = database.address.server, self._assignment.quota
         report = {
             "health": asdict(health),
             "lease": database.settings.lease,
+            "grace": database.settings.grace,
+            "retiring": quota is not None and quota.passed is not None,
             "embedded": server and str(server.directory),
         }
-        with suppress(OSError):
+        with self._reporting, suppress(OSError):
             self._line.sendall(f"{json.dumps(report)}\n".encode())
 
 

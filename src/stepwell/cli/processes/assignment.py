@@ -10,6 +10,7 @@ from stepwell.cli.loading import load_workers
 from stepwell.cli.logs import Format, Level, set_up_logs
 from stepwell.cli.processes.foreground import SignalledNode
 from stepwell.runtime.app import App, core_of
+from stepwell.runtime.node.quota import Quota
 from stepwell.telemetry.export import exporting
 
 
@@ -22,6 +23,7 @@ class Assignment:
     schema: str | None
     log_level: Level
     log_format: Format
+    quota: Quota | None = None
 
     def load(self) -> App:
         app = DatabaseFlags(self.url, self.schema).app(self.target)

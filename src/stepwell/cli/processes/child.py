@@ -16,17 +16,19 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from stepwell.cli.processes.assignment import Assignment
 from stepwell.cli.processes.health_port import not_running
 from stepwell.runtime.node.health import Health
+from stepwell.runtime.wording import ending
 
 logger = logging.getLogger("stepwell")
 
 REPORT_EVERY = 0.25
 _SILENT_AFTER = 3
 _SECONDS_TO_RELEASE = 10
+_SECONDS_TO_EXIT = 30
 
 
 class Child:
@@ -52,6 +54,8 @@ class Child:
     ) -> None:
         self.pid = process.pid
         self.embedded: Path | None = None
+        self.is_retiring = False
+        """Whether its node has passed its quota."""
         self._process = process
         self._writer = writer
         self._health: Health | None = None
@@ -59,7 +63,12 @@ class Child:
         self._lease = math.inf
         self._orders = 0
         self._has_started_or_ended = asyncio.Event()
+        self._is_replaceable = asyncio.Event()
         self._life = asyncio.create_task(self._live(reader))
+
+    @property
+    def is_starting(self) -> bool:
+        return not self._has_started_or_ended.is_set()
 
     @property
     def is_serving(self) -> bool:
@@ -81,7 +90,11 @@ class Child:
         return self._health is not None
 
     async def ended(self) -> int:
-        return await self._life
+        return await asyncio.shield(self._life)
+
+    async def replaceable(self) -> None:
+        """Waits until the child has ended, or has been retiring for its whole grace period."""
+        await self._is_replaceable.wait()
 
     def stop(self, times: int) -> None:
         """Sends stop orders until `times` have been sent: one to drain, two to release the jobs."""
@@ -120,20 +133,26 @@ class Child:
         reading.cancel()
         self._writer.close()
         self._has_started_or_ended.set()
+        self._is_replaceable.set()
         return status
 
     async def _read_reports(self, reader: asyncio.StreamReader) -> None:
         with suppress(OSError, asyncio.IncompleteReadError):
             while True:
-                report = json.loads(await reader.readuntil())
-                self._heard_at = time.monotonic()
-                self._health = Health(**report["health"])
-                self._lease = report["lease"]
-                self.embedded = report["embedded"] and Path(report["embedded"])
-                self._has_started_or_ended.set()
+                self._take_report(json.loads(await reader.readuntil()))
+
+    def _take_report(self, report: dict[str, Any]) -> None:
+        loop, health = asyncio.get_running_loop(), Health(**report["health"])
+        if _has_stopped(health) and not _has_stopped(self._health):
+            # Python waits at exit for the threads that jobs have left.
+            loop.call_later(_SECONDS_TO_EXIT, self._kill, "does not exit")
+        if report["retiring"] and not self.is_retiring:
+            self.is_retiring = True
+            loop.call_later(report["grace"], self._is_replaceable.set)
+        self._heard_at, self._health, self._lease = time.monotonic(), health, report["lease"]
+        self.embedded = report["embedded"] and Path(report["embedded"])
+        self._has_started_or_ended.set()
 
 
-def ending(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+def _has_stopped(health: Health | None) -> bool:
+    return health is not None and "running" in health.problems

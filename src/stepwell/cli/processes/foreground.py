@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from stepwell.runtime.app import App
 from stepwell.runtime.node.health import Health
-from stepwell.runtime.node.node import Node
+from stepwell.runtime.node.node import Node, set_quota
+from stepwell.runtime.node.quota import Quota
 
 logger = logging.getLogger("stepwell")
 
@@ -19,7 +20,8 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 class SignalledNode:
     """The first SIGTERM or SIGINT drains the node. The second releases its jobs at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, quota: Quota | None = None) -> None:
+        self._quota = quota
         self._node: Node | None = None
         self._task: asyncio.Task[None] | None = None
         self._requests: Counter[str] = Counter()
@@ -56,6 +58,8 @@ class SignalledNode:
     ) -> None:
         async with app.running(queues) as node:
             self._node = node
+            if self._quota is not None:
+                set_quota(node, self._quota)
             on_start()
             serving = ", ".join(f"{name} ({limit})" for name, limit in node.queues.items())
             logger.info("node %s is serving %s", node.name, serving or "no queue")

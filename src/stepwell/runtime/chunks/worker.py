@@ -58,6 +58,11 @@ class ChunkWorker(Worker[P, Any]):
         self.size = checks.integer("a chunk's size", size, 1, LARGEST_CHUNK)
         self.wait = checks.seconds("a chunk's wait", wait)
         super().__init__(function, enqueuer, options)
+        if self.isolated:
+            raise ConfigError(
+                f"{self.name}: a chunk worker cannot take isolate=, since killing one job would "
+                "kill its whole chunk: have an isolated worker take a list instead"
+            )
 
     def new(self, /, *args: P.args, **kwargs: P.kwargs) -> NewJob:
         """Return a job, without enqueueing it. The arguments are those of the item type."""

@@ -13,6 +13,8 @@ from typing import NoReturn, Protocol
 
 import psycopg
 
+from stepwell.queue.db import connector
+
 
 class Descriptor(Protocol):
     def fileno(self) -> int: ...
@@ -111,7 +113,7 @@ def _drop_signal_handlers() -> None:
 def _drop_sockets() -> None:
     # Each number stays taken. If it were closed, its object could later close an unrelated file.
     nothing = os.open(os.devnull, os.O_RDWR)
-    for descriptor in list(_withheld):
+    for descriptor in [*_withheld, *connector.OPEN]:
         with suppress(OSError, ValueError, psycopg.Error):  # It is closed already.
             os.dup2(nothing, descriptor.fileno(), inheritable=False)
     os.close(nothing)

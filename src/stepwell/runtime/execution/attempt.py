@@ -164,29 +164,17 @@ class Attempt:
 
         An error is returned as it is if the job's transaction must say whose fault it was.
         """
-        claim, worker, called = self.claim, self._worker, False
+        claim, called = self.claim, False
         self._running = True
         current_claim.set(claim)
         try:
             if self._earlier is not None:
                 await _require_ended(self._earlier)
-            args = claim.args or await self._fetch_arguments()
-            saved = self.job._checkpoint or ""
-            if worker.encrypted or envelope.sealed_in(args) or envelope.sealed_in(saved):
-                args = decryption.decrypt(self.job, args, self._owner.enqueuer.keyring)
-            arguments = worker.arguments.decode(args)
+            arguments = self._decode(await self._read_arguments())
             if traced:
                 await self._begin_trace(arguments)
             called = True
-            call = self._timed_call(arguments)
-            value = await self._owner.hooks.running(self.job, call)
-            if self.outcome is None:
-                if self.result is not None:
-                    self.result.value = value
-                trace = None if self._trace is None else self._trace.trace
-                if (attached := self.job.attachment) is not None:
-                    self._on_commit = attached.on_commit
-                return outcomes.returned(claim, value, attached, trace, self.job._keyring)
+            return await self._call(arguments)
         except BaseException as error:
             # Includes SystemExit and CancelledError: a job must not stop the node.
             if asyncio.current_task(self._owner.loop) is not self.task:
@@ -204,19 +192,40 @@ class Attempt:
             # The outcome has the attachment's payload by now, and its `on_commit` may form a
             # reference cycle through the job.
             self.job.attachment = None
-            if self._timer is not None:
-                self._timer.cancel()
-                self._timer = None
+            self._cancel_timer()
             if self._trace is not None:
                 self._trace.leave()
         return None
 
-    async def _fetch_arguments(self) -> str:
-        if (values := await self._owner.pool.run(bulky_values(self.claim))) is None:
-            raise ClaimLost(f"job {self.claim.id} was taken away before it started")
-        args, self.job._checkpoint = values
-        self.job._claim = self.claim._replace(args=args)
+    async def _read_arguments(self) -> str:
+        job = self.job
+        if not (args := self.claim.args):
+            if (values := await self._owner.pool.run(bulky_values(self.claim))) is None:
+                raise ClaimLost(f"job {self.claim.id} was taken away before it started")
+            args, job._checkpoint = values
+            job._claim = self.claim._replace(args=args)
+        saved = job._checkpoint or ""
+        if self._worker.encrypted or envelope.sealed_in(args) or envelope.sealed_in(saved):
+            return decryption.decrypt(job, args, self._owner.enqueuer.keyring)
         return args
+
+    def _decode(self, args: str) -> dict[str, Any]:
+        return self._worker.arguments.decode(args)
+
+    async def _call(self, arguments: dict[str, Any]) -> Outcome | None:
+        value = await self._owner.hooks.running(self.job, self._timed_call(arguments))
+        if self.outcome is not None:
+            return None
+        if self.result is not None:
+            self.result.value = value
+        if (attached := self.job.attachment) is not None:
+            self._on_commit = attached.on_commit
+        return outcomes.returned(
+            self.claim, value, attached, self._traceparent(), self.job._keyring
+        )
+
+    def _traceparent(self) -> str | None:
+        return None if self._trace is None else self._trace.trace
 
     async def _begin_trace(self, arguments: dict[str, Any]) -> None:
         choose = self._worker.trace_parent
@@ -249,10 +258,13 @@ class Attempt:
             # Any outcome makes the exchange apply the record, and this is the smallest.
             self._conclude(Outcome(self.claim.id, self.claim.token, "released"))
         else:
-            self.outcome = ending
-            self.settle(finished)
-            self.release_slot()
-            self._owner.hint()
+            self._take_committed(ending, finished)
+
+    def _take_committed(self, outcome: Outcome, finished: Finished) -> None:
+        self.outcome = outcome
+        self.settle(finished)
+        self.release_slot()
+        self._owner.hint()
 
     def _failure(self, error: BaseException) -> Outcome:
         if self.result is not None:
@@ -281,9 +293,13 @@ class Attempt:
 
     def _set_timer(self, extra: float = 0) -> None:
         if (timeout := self.claim.timeout or self._worker.timeout) is not None:
-            if self._timer is not None:
-                self._timer.cancel()
+            self._cancel_timer()
             self._timer = self._owner.loop.call_later(timeout + extra, self._time_out, timeout)
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
 
     def _time_out(self, timeout: float) -> None:
         if self.outcome is None:

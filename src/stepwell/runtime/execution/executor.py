@@ -14,7 +14,7 @@ from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.concurrency.service import Waker
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution import log_records
-from stepwell.runtime.execution.attempt import Attempt
+from stepwell.runtime.execution.attempt import Attempt, Owner
 from stepwell.runtime.execution.dead_letters import DeadLetters
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.metrics.chart_recorder import ChartRecorder
@@ -39,6 +39,9 @@ class Slots(Protocol):
 
 
 class Executor:
+    isolated_attempt: Callable[[Claim, Worker[..., Any], Owner, asyncio.Task[None] | None], Attempt]
+    """Makes an attempt in a child process. The executor's creator sets this before any start."""
+
     def __init__(
         self,
         name: str,
@@ -70,6 +73,8 @@ class Executor:
         self.in_slots: set[Attempt] = set()
         self.suspect: Attempt | None = None
         self.draining = False
+        self.admit: Callable[[], bool] = lambda: True
+        """Asked before each job starts. A job that it refuses is released."""
         self._slots = slots
         self._waker = waker
         self._registry = registry
@@ -97,7 +102,11 @@ class Executor:
                 earlier.release()  # The job was rescued or retried, and this node claimed it again.
             worker = self._registry[claim.worker]
             gatherer = self._gatherer_of(worker) if isinstance(worker, ChunkWorker) else None
-            attempt = Attempt(claim, worker, self, gatherer, self._running_on.get(claim.id))
+            call = self._running_on.get(claim.id)
+            if worker.isolated:
+                attempt = self.isolated_attempt(claim, worker, self, call)
+            else:
+                attempt = Attempt(claim, worker, self, gatherer, call)
             self.held[claim.id] = attempt
             self.in_slots.add(attempt)
             self._slots.take_slot(claim.queue)
@@ -106,7 +115,7 @@ class Executor:
             attempt.task = self.loop.create_task(attempt.run(observers))
             if gatherer is not None:
                 gatherer.expect(attempt.job, attempt.task)
-            if self.draining or (alone is not None and claim is not alone):
+            if self.draining or (alone is not None and claim is not alone) or not self.admit():
                 attempt.release()
 
     def runs_on(self, job_id: int, call: asyncio.Task[None]) -> None:

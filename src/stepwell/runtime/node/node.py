@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import AsyncExitStack
+from functools import partial
 
 from tenacity import AsyncRetrying, retry_if_exception, wait_random
 
@@ -10,11 +11,16 @@ from stepwell.errors import SchemaError
 from stepwell.queue.db.connection import is_transient
 from stepwell.runtime.concurrency import forks
 from stepwell.runtime.concurrency.tasks import first
+from stepwell.runtime.isolation.isolated_attempt import IsolatedAttempt
+from stepwell.runtime.isolation.process_pool import ProcessPool
 from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.node.health import Health
+from stepwell.runtime.node.quota import Quota
 from stepwell.runtime.node.registration import Registration
 
 logger = logging.getLogger("stepwell")
+
+_CHECK_QUOTA_EVERY = 0.25
 
 
 class Node:
@@ -27,6 +33,8 @@ class Node:
         self.name = config.name
         self.queues = dict(config.limits)
         self._config = config
+        self._processes = ProcessPool(config, config.name)
+        self._quota: Quota | None = None
         self._registration: Registration | None = None
         self._life: asyncio.Task[None] | None = None
         self._stopping = asyncio.Event()
@@ -79,6 +87,8 @@ class Node:
         """Register the node and start its services. `app.running()` calls this for you."""
         async with AsyncExitStack() as stack:
             stack.enter_context(forks.guarded())
+            stack.push_async_callback(self._processes.end_all)
+            await self._processes.check(self.queues)
             await self._register()
             self._life = asyncio.create_task(self._live(stack.pop_all()), name="stepwell node")
 
@@ -87,6 +97,22 @@ class Node:
         if self._registration is not None:
             # Drain at once, or the jobs of a claim that is under way would still start.
             self._registration.executor.draining = True
+
+    def _is_past_quota(self) -> bool:
+        """Check the quota, and take no more jobs if it is passed."""
+        if (quota := self._quota) is None:
+            return False
+        quota.check(self._processes.pids())
+        if quota.passed and self._registration is not None:
+            self._registration.executor.draining = True
+        return quota.passed is not None
+
+    def _admits(self) -> bool:
+        if self._is_past_quota():
+            return False
+        if self._quota is not None:
+            self._quota.started += 1
+        return True
 
     async def _register(self) -> None:
         lease_lost = asyncio.Event()
@@ -100,6 +126,8 @@ class Node:
                 self._begin_stop()
 
         registration = Registration(self._config, await self._config.database.checked(), on_end)
+        registration.executor.isolated_attempt = partial(IsolatedAttempt, self._processes)
+        registration.executor.admit = self._admits
         await registration.start()
         self._registration, self._lease_lost = registration, lease_lost
 
@@ -110,7 +138,8 @@ class Node:
     async def _serve(self) -> None:
         while (registration := self._registration) is not None:
             try:
-                await first(self._stopping.wait(), self._lease_lost.wait())
+                retired = self._retired(registration)
+                await first(self._stopping.wait(), self._lease_lost.wait(), retired)
                 if self._lease_lost.is_set():
                     logger.warning("node %s lost its lease, and drops its jobs", self.name)
                 else:
@@ -119,10 +148,24 @@ class Node:
             finally:
                 self._registration = None
                 await registration.stop()
-            if not self._stopping.is_set():
+                await self._processes.end_all()
+            if not (self._stopping.is_set() or self._is_past_quota()):
                 await first(self._register_again(), self._stopping.wait())
         if self._failure is not None:
             raise self._failure
+
+    async def _retired(self, registration: Registration) -> None:
+        """Return once the node has passed its quota and its jobs have ended.
+
+        The grace period does not apply, or a job that takes longer would never get to its end.
+        """
+        if self._quota is None:
+            await asyncio.Event().wait()
+            return
+        while not self._is_past_quota():
+            await asyncio.sleep(_CHECK_QUOTA_EVERY)
+        logger.info("node %s %s, and stops after its last job", self.name, self._quota.passed)
+        await registration.drain()
 
     async def _register_again(self) -> None:
         retrying = AsyncRetrying(
@@ -133,3 +176,8 @@ class Node:
             retry_error_callback=lambda _: None,
         )
         await retrying(self._register)
+
+
+def set_quota(node: Node, quota: Quota) -> None:
+    """Have a node stop once it passes `quota`. Call this before the started node's loop turns."""
+    node._quota = quota

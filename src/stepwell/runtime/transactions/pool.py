@@ -35,7 +35,7 @@ class NoFreeConnection(StepwellError, TimeoutError):
 
 class TransactionPool:
     def __init__(self, connector: Connector, size: int) -> None:
-        self._connector = connector
+        self.connector = connector
         self._size = size
         self._free = asyncio.Semaphore(size)
         self._idle: dict[Connection, asyncio.TimerHandle] = {}
@@ -68,8 +68,17 @@ class TransactionPool:
         """Let another connection take the place of one that has been broken."""
         if conn in self._lent:
             self._lent.remove(conn)
-            self._returned_at, self.stall = time.monotonic(), None
-            self._free.release()
+            self.free_place()
+
+    async def take_place(self) -> None:
+        """Make room, until `free_place`, for a connection that another process opens."""
+        await self._take_turn()
+        if self._idle:
+            self._close_idle(next(iter(self._idle)))
+
+    def free_place(self) -> None:
+        self._returned_at, self.stall = time.monotonic(), None
+        self._free.release()
 
     def close(self) -> None:
         self._closed = True
@@ -114,7 +123,7 @@ class TransactionPool:
             conn.pgconn.finish()
         if self._closed:
             raise DatabaseUnavailable("the node has stopped")
-        conn = await self._connector.connect(psycopg.AsyncConnection)
+        conn = await self.connector.connect(psycopg.AsyncConnection)
         try:
             with Deadline(conn, connection.DEADLINE):
                 # This also makes a pooler forget the node's name, which it would leave on sessions
