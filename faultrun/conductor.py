@@ -3,16 +3,16 @@
 import asyncio
 import time
 from collections import deque
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 from random import Random
 
 from faultrun import evidence, waves
-from faultrun.faults import ON_THE_PROVIDER, Fault, Record
+from faultrun.faults import ON_THE_PROVIDER, SPELLS, Fault, Record
 from faultrun.rig.fleet import url_through
 from faultrun.rig.whole import Rig, set_up
 from faultrun.sabotage import sabotage
-from faultrun.sizes import Size
+from faultrun.sizes import NODES, RECOVER_WITHIN, Size
 from faultrun.workload import batches
 from faultrun.workload.app import app
 from faultrun.workload.client import Client
@@ -30,6 +30,10 @@ select (select count(*) from live_jobs where worker <> 'tick')
 """
 # Such jobs run one at a time, so wave after wave would catch the same one, until it is discarded.
 _SUSPECTS = f"select count(*) from live_jobs where rescues >= {SUSPECT_AFTER_RESCUES}"
+_ALL_HOLD_A_HOSTAGE = f"""
+select from live_jobs where worker = 'hostage' having count(distinct node) = {NODES}
+"""
+_FIRST_PROBE = 1_000_000
 
 
 async def conduct(size: Size, seed: int, broken: str | None, logs: Path) -> evidence.Evidence:
@@ -82,13 +86,30 @@ class Conductor:
     async def _play_wave(self, wave: waves.Wave) -> None:
         work = deque(self._batches.popleft() for _ in range(BATCHES_PER_WAVE))
         batches.add_hostages(work[0])
+        if any(record.kind == "blocked_server" for record in wave.faults):
+            await asyncio.gather(*(host.proxy.healed() for host in self._rig.hosts))
         async with asyncio.TaskGroup() as tasks:
             for record in wave.faults:
                 held = work.pop() if record.kind == "long_transaction" else None
                 tasks.create_task(self._strike(record, held, Random(self._random.random())))
             tasks.create_task(self._feed(work, Random(self._random.random())))
+        for record in wave.faults:
+            if record.kind in SPELLS:
+                record.recovered = await self._every_node_works()
         await asyncio.gather(*(host.registration() for host in self._rig.hosts))
-        await persist(lambda: app.jobs.cancel_many(queue="hostages"))
+        await _free_hostages()
+
+    async def _every_node_works(self) -> bool:
+        """Asked before the next wave, whose faults would give a stuck node new connections."""
+        probe = batches.Batch(_FIRST_PROBE + len(self.struck))
+        batches.add_hostages(probe)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RECOVER_WITHIN):
+                await _free_hostages()
+                await self._client.commit(probe)
+                await self._rig.postgres.until(_ALL_HOLD_A_HOSTAGE)
+                return True
+        return False
 
     async def _feed(self, work: deque[batches.Batch], random: Random) -> None:
         for batch in work:
@@ -120,3 +141,7 @@ class Conductor:
 
     def _say(self, text: str) -> None:
         print(f"{time.monotonic() - self._began:6.1f} s  {text}", flush=True)
+
+
+async def _free_hostages() -> None:
+    await persist(lambda: app.jobs.cancel_many(queue="hostages"))

@@ -30,6 +30,7 @@ class JobRow(NamedTuple):
     partition: str
     weight: int
     node: int | None
+    features: list[str]
 
 
 class Effect(NamedTuple):
@@ -38,6 +39,8 @@ class Effect(NamedTuple):
     token: int
     began: float | None
     ended: float
+    level: str | None
+    """The isolation level, if the write was in the job's own transaction."""
 
 
 class RunRow(NamedTuple):
@@ -89,13 +92,20 @@ class Evidence:
     """How many rows there are of each kind that only unfinished work has."""
 
 
-_JOBS = """
+_FEATURES = """array_remove(array[
+    case when workflow_id is not null then 'workflow' when join_ids is not null then 'join' end,
+    case when sequence is not null then 'sequence' end,
+    case when worker = 'listening' then 'signal' end,
+    case when checkpoint is not null then 'checkpoint' end,
+    case when progress is not null then 'progress' end
+], null)"""
+_JOBS = f"""
 select id, worker, state, token, started_at, finished_at, due_at, args, result,
-       errors -> -1 ->> 'message', queue, partition, weight, node
+       errors -> -1 ->> 'message', queue, partition, weight, node, {_FEATURES}
 from finished_jobs
 union all
 select id, worker, state_of(job), token, started_at, null, due_at, args, null,
-       errors -> -1 ->> 'message', queue, partition, weight, node
+       errors -> -1 ->> 'message', queue, partition, weight, node, {_FEATURES}
 from live_jobs job
 """
 _LEFTOVERS = (

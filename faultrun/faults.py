@@ -5,19 +5,23 @@ import logging
 import signal
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
+from faultrun.rig import spells
 from faultrun.rig.postgres import PAUSE
 from faultrun.rig.proxy import KEEPALIVE
 from faultrun.rig.whole import Rig
 from faultrun.sizes import LEASE
+from faultrun.workload.app import app
 from stepwell.agents import ModelError
+from stepwell.runtime.app import core_of
 
 logger = logging.getLogger("faultrun")
 
 ON_A_PROCESS = ("kill", "freeze")
 ON_A_LINK = ("silence", "black_hole", "dropped_connections", "lost_replies")
+SPELLS = ("read_only_spell", "blocked_server")
 ON_THE_PROVIDER = ("provider_errors", "cut_streams")
 
 _PROVIDER_ERRORS = (
@@ -48,6 +52,10 @@ class Record:
     calm_from: float = 0
     """When it no longer stood in the way of a rescue."""
     rescued: float | None = None
+    recovered: bool = False
+    """For a spell, whether every node took a new job in time afterwards."""
+    sessions: dict[str, int] = field(default_factory=dict)
+    """For a blocked server, the most sessions that each node had on it."""
 
     def __str__(self) -> str:
         return self.kind.replace("_", " ") + ("" if self.node is None else f" of node {self.node}")
@@ -99,6 +107,16 @@ class Fault:
         await self._rig.postgres.promote()
         self._calm()
         await self._rig.postgres.add_standby()
+
+    async def read_only_spell(self) -> None:
+        proxies = [self._rig.client_proxy, *(host.proxy for host in self._rig.hosts)]
+        await spells.refuse_writes(self._rig.postgres, proxies, 3 * LEASE)
+        self._calm()
+
+    async def blocked_server(self) -> None:
+        seconds = 2.5 * core_of(app).database.settings.deadline
+        self._record.sessions = await spells.hold_locks(self._rig.postgres, seconds)
+        self._calm()
 
     async def dropped_connections(self) -> None:
         for _ in range(3):

@@ -6,6 +6,7 @@ from itertools import chain
 
 from faultrun.checks.limits import peaks
 from faultrun.checks.nodes import rescue_times
+from faultrun.checks.spells import BUDGET
 from faultrun.evidence import Evidence
 
 _EXAMPLES = 5
@@ -23,9 +24,13 @@ def describe(seen: Evidence) -> Iterable[str]:
     yield _tally("events read", (e.type for told in seen.ledger.readings.values() for e in told))
     yield _tally("faults", (fault.kind.replace("_", " ") for fault in seen.faults))
     yield _tally("rescues", (claim.reason for claim in seen.returned_claims if claim.reason))
+    levels = (effect.level for effects in seen.effects.values() for effect in effects)
+    yield _tally("writes in jobs' own transactions", filter(None, levels))
     yield "Peaks: " + ", ".join(
         f"{what} {peak} of {most}" for what, (peak, most) in peaks(seen).items()
     )
+    if sessions := [count for fault in seen.faults for count in fault.sessions.values()]:
+        yield f"A node had at most {max(sessions)} of {BUDGET} sessions on a blocked server"
     if rescues:
         yield f"The slowest rescue took {max(rescues):.1f} s"
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 NODES = 3
 LEASE = 2.0
+RECOVER_WITHIN = 20
+"""Seconds from the end of a wave with a spell until every node has taken a new job."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ FULL = Size(
     faults={
         "promotion": 3,
         "crash": 6,
+        "blocked_server": 3,
+        "read_only_spell": 4,
         "rolling_restart": 3,
         "kill": 16,
         "freeze": 16,
@@ -39,11 +43,11 @@ FULL = Size(
     },
     waves=28,
     rescue_within=LEASE + 5,  # The margin that 20 s leaves over the default lease of 15.
-    time_limit=900,
+    time_limit=1100,
 )
 
 # These two share a machine with other tests, so they get the promise's own 20 s.
-SHORT = Size(3_000, 150, dict.fromkeys(FULL.faults, 1), waves=3, rescue_within=20, time_limit=300)
+SHORT = Size(3_000, 150, dict.fromkeys(FULL.faults, 1), waves=4, rescue_within=20, time_limit=360)
 TINY = Size(1_000, 20, {"freeze": 1}, waves=1, rescue_within=20, time_limit=200, patience=10)
 
 SIZES = {"full": FULL, "short": SHORT, "tiny": TINY}

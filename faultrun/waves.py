@@ -37,9 +37,14 @@ def deal(size: Size, random: Random) -> list[Wave]:
 
 def _targets(fault: Record) -> set[str]:
     if fault.kind == "rolling_restart":
-        return {f"process {node}" for node in range(NODES)}
+        return {"fleet", *(f"process {node}" for node in range(NODES))}
     if fault.kind in ON_A_PROCESS:
         return {f"process {fault.node}"}
     if fault.kind in ON_A_LINK:
         return {f"link {fault.node}"}
+    # New processes would hide that the old ones had not recovered from a spell.
+    if fault.kind == "read_only_spell":
+        return {"database", "fleet"}
+    if fault.kind == "blocked_server":  # And a broken link leaves sessions that no node can end.
+        return {"database", "fleet", *(f"link {node}" for node in range(NODES))}
     return {"database" if fault.kind in ("crash", "promotion") else fault.kind}

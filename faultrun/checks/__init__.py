@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from faultrun.checks import children, jobs, limits, nodes, people, runs
+from faultrun.checks import children, isolation, jobs, limits, nodes, people, runs, spells
 from faultrun.evidence import Evidence
 
 CHECKS: dict[str, Callable[[Evidence], Iterator[str]]] = {
@@ -13,6 +13,9 @@ CHECKS: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "A lost claim changes nothing": nodes.fence,
     "A dead node's jobs come back in time": nodes.prompt_rescue,
     "A live node keeps its jobs": nodes.no_theft,
+    "Nodes recover from a read-only or blocked server": spells.recovery,
+    "The connection budget holds on a blocked server": spells.connection_budget,
+    "A job's transaction runs at the level that was set for it": isolation.levels,
     "An unruly job harms no other": jobs.unruly_contained,
     "Jobs that commit late are found": jobs.late_commits_found,
     "A job starts after those that it waits for": jobs.joins,

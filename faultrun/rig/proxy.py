@@ -48,6 +48,11 @@ class Proxy:
         while all(link.vanished for link in self._links):
             await asyncio.sleep(0.02)
 
+    async def healed(self) -> None:
+        """Returns once nothing is left of a black hole."""
+        while any(link.vanished for link in self._links):
+            await asyncio.sleep(0.02)
+
     def drop(self) -> None:
         for link in self._links:
             link.close()

@@ -13,6 +13,7 @@ from faultrun.rig.provider import Provider
 from faultrun.rig.proxy import Proxy
 from faultrun.sizes import NODES
 from faultrun.workload.agent import PROVIDER_VARIABLE
+from faultrun.workload.effects import DEFAULT_LEVEL
 from stepwell import App
 
 WITNESSES = Path(__file__).with_name("witnesses.sql")
@@ -37,7 +38,8 @@ async def set_up(logs: Path) -> AsyncIterator[Rig]:
         stack.push_async_callback(postgres.close)
         await asyncio.to_thread(postgres.primary.start)
         await asyncio.to_thread(App(postgres.primary.url).migrate_sync)
-        postgres.primary.execute(WITNESSES.read_text())
+        strict = f"alter database postgres set default_transaction_isolation = '{DEFAULT_LEVEL}'"
+        postgres.primary.execute(WITNESSES.read_text(), strict)
 
         provider = Provider()
         await provider.start()

@@ -10,7 +10,8 @@ create table faults.batches (number integer primary key, tries integer not null 
 
 -- began and ended are read off the machine's clock, which the nodes and the servers share.
 create table faults.effects (
-    key text not null, job_id bigint not null, token bigint not null, began float8, ended float8
+    key text not null, job_id bigint not null, token bigint not null, began float8, ended float8,
+    level text
 );
 
 create function stepwell.record_effects(p_effects jsonb) returns jsonb

@@ -67,12 +67,12 @@ def _workflow(batch: Batch, key: str, random: Random) -> None:
     grown = [f"{right}/{part}" for part in range(random.randint(1, 5))]
     doomed = random.random() < 0.2
     flow = Workflow(key, on_success=workers.quick.new(success), on_end=workers.quick.new(end))
-    flow.add("first", workers.quick.new(first))
+    flow.add("first", workers.part.new(first))
     side = workers.unruly.new(left, "exits") if doomed else workers.flaky.new(left)
     flow.add("left", side, after="first")
     flow.add("growing", workers.growing.new(right, len(grown)), after="first")
     flow.add("last", workers.gathering.new(last), after=["left", "growing"])
-    flow.add("cleanup", workers.quick.new(cleanup), after="left", if_failed="run")
+    flow.add("cleanup", workers.part.new(cleanup), after="left", if_failed="run")
     batch.workflows.append(flow)
 
     for member in (first, cleanup, end):
@@ -93,7 +93,7 @@ def _workflow(batch: Batch, key: str, random: Random) -> None:
 def _sequence(batch: Batch, key: str, random: Random) -> None:
     keys = [f"{key}/{place}" for place in range(random.randint(2, 5))]
     for each in keys:
-        worker = workers.flaky if random.random() < 0.1 else workers.quick
+        worker = workers.flaky if random.random() < 0.1 else workers.part
         batch.add(each, worker.new(each).options(sequence=key))
     batch.waits_for |= {later: [earlier] for earlier, later in pairwise(keys)}
 
@@ -108,6 +108,12 @@ def _signal(batch: Batch, key: str, random: Random) -> None:
     batch.add(f"{key}/sender", sender.options(delay=random.choice([0, 0, 0.5])))
     batch.add(key, workers.listening.new(key))
     batch.results[key] = f"{key}/sender"
+
+
+def _resuming(batch: Batch, key: str, random: Random) -> None:
+    steps = random.randint(1, 3)
+    batch.add(key, workers.resuming.new(key, steps))
+    batch.results[key] = list(range(steps))
 
 
 def _chunked(batch: Batch, key: str, random: Random) -> None:
@@ -159,10 +165,13 @@ MIX = {
     _sequence: 8,
     _scheduling: 10,
     _signal: 10,
+    _resuming: 10,
     _chunked: 30,
     _rivals: 60,
     _unruly: 5,
 }
+_SAMPLERS = 20
+"""So many batches have each of the rare kinds, so that even a tiny run has them at each level."""
 
 
 def _press_on_limits(batch: Batch, random: Random) -> None:
@@ -186,6 +195,9 @@ def draw(number: int, jobs: int, runs: int, random: Random) -> Batch:
     """A batch that leads to at least that many jobs of its own, and exactly that many runs."""
     batch = Batch(number)
     _press_on_limits(batch, random)
+    if 0 <= number < _SAMPLERS:
+        for add in (_fan_out, _workflow, _sequence, _signal, _resuming):
+            add(batch, f"j{number}.{len(batch.endings)}", random)
     while sum(not key.startswith("unique") for key in batch.endings) < jobs:
         (add,) = random.choices(list(MIX), list(MIX.values()))
         add(batch, f"j{number}.{len(batch.endings)}", random)

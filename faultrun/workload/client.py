@@ -52,6 +52,7 @@ class Client:
     ) -> None:
         conn = self._idle.pop() if self._idle else await psycopg.AsyncConnection.connect(self._url)
         try:
+            await conn.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
             if await (await conn.execute(_ENTER, [batch.number])).fetchone() == (1,):
                 await self._enqueue(batch, first_runs, conn)
             if hold:

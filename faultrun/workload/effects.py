@@ -1,11 +1,25 @@
 """The row that each job writes, which must exist once if it completes and otherwise never."""
 
 import time
+import zlib
 from typing import Any
 
 from stepwell import Job
 
-_INSERT = "insert into faults.effects values (%(key)s, %(job_id)s, %(token)s, %(began)s, %(ended)s)"
+DEFAULT_LEVEL = "repeatable read"
+"""The database's default. A job's transaction has it without asking."""
+_LOWER_LEVEL = "read committed"
+_LOWER = f"set transaction isolation level {_LOWER_LEVEL}"
+_INSERT = """
+insert into faults.effects values (
+    %(key)s, %(job_id)s, %(token)s, %(began)s, %(ended)s, current_setting('transaction_isolation')
+)
+"""
+
+
+def level_for(key: str) -> str:
+    """A third of the jobs lower their level, so that the two ways to finish meet each other."""
+    return DEFAULT_LEVEL if zlib.crc32(key.encode()) % 3 else _LOWER_LEVEL
 
 
 def attach(job: Job, key: str, began: float | None = None) -> None:
@@ -14,12 +28,26 @@ def attach(job: Job, key: str, began: float | None = None) -> None:
 
 
 async def write(job: Job, key: str) -> None:
-    """Write it in the job's own transaction."""
-    await (await job.transaction()).execute(_INSERT, _row(job, key, None))
+    """Write it in the job's own transaction, which takes its snapshot now."""
+    conn = await job.transaction()
+    if level_for(key) != DEFAULT_LEVEL:
+        await conn.execute(_LOWER)
+    await conn.execute(_INSERT, _row(job, key, None))
 
 
 def write_sync(job: Job, key: str) -> None:
-    job.transaction_sync().execute(_INSERT, _row(job, key, None))
+    conn = job.transaction_sync()
+    if level_for(key) != DEFAULT_LEVEL:
+        conn.execute(_LOWER)
+    conn.execute(_INSERT, _row(job, key, None))
+
+
+async def write_or_attach(job: Job, key: str) -> None:
+    """Half of the jobs do each."""
+    if zlib.crc32(key.encode()) % 2:
+        await write(job, key)
+    else:
+        attach(job, key)
 
 
 def _row(job: Job, key: str, began: float | None) -> dict[str, Any]:

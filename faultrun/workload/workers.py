@@ -23,6 +23,12 @@ async def quick(job: Job, key: str) -> None:
 
 
 @app.worker(backoff=soon)
+async def part(job: Job, key: str) -> None:
+    """A job that others wait for."""
+    await effects.write_or_attach(job, key)
+
+
+@app.worker(backoff=soon)
 async def transactional(job: Job, key: str, hold: float = 0) -> None:
     await effects.write(job, key)
     await asyncio.sleep(hold)
@@ -71,41 +77,51 @@ async def snoozing(job: Job, key: str) -> Snooze | None:
     return None
 
 
-@app.worker
+@app.worker(backoff=soon)
+async def resuming(job: Job, key: str, steps: int) -> list[int]:
+    """Its own row changes after its transaction's snapshot."""
+    await effects.write(job, key)
+    for step in range(len(job.checkpoint or []), steps):
+        await job.save_checkpoint([*(job.checkpoint or []), step])
+        await job.set_progress(step)
+        if step == 0:
+            raise RuntimeError("this attempt fails, after its checkpoint")
+    return list(job.checkpoint)
+
+
+@app.worker(backoff=soon)
 async def chain(job: Job, key: str, left: int) -> Next | None:
-    effects.attach(job, key)
+    await effects.write_or_attach(job, key)
     return Next(chain.new(f"{key}>", left - 1)) if left else None
 
 
-@app.worker
+@app.worker(backoff=soon)
 async def fan_out(job: Job, key: str, width: int) -> Next:
-    effects.attach(job, key)
-    parts = [quick.new(f"{key}/{part}") for part in range(width - 1)]
+    await effects.write_or_attach(job, key)
+    parts = [part.new(f"{key}/{index}") for index in range(width - 1)]
     last = flaky.new(f"{key}/{width - 1}")
     return Next(*parts, last, then=quick.new(f"{key}/then"))
 
 
 @app.worker(backoff=soon)
 async def scheduling(job: Job, key: str) -> None:
+    await effects.write_or_attach(job, key)
     await job.enqueue_once(quick.new(f"{key}/once"))
     if job.attempt == 1:
         raise RuntimeError("the first attempt fails, after its enqueue")
-    effects.attach(job, key)
 
 
 @app.worker(backoff=soon)
 async def listening(job: Job, key: str) -> Any:
+    await effects.write_or_attach(job, key)
     answer = await job.signal(key, timeout=3600)
-    if isinstance(answer, Wait):
-        return answer
-    effects.attach(job, key)
-    return answer.payload
+    return answer if isinstance(answer, Wait) else answer.payload
 
 
 @app.worker(backoff=soon)
 async def signalling(job: Job, key: str, listener: str) -> None:
+    await effects.write(job, key)
     await app.signals.send(listener, key, conn=await job.transaction())
-    effects.attach(job, key)
 
 
 @dataclass
@@ -127,15 +143,15 @@ async def limited(job: Job, key: str) -> None:
     effects.attach(job, key, began)
 
 
-@app.worker
+@app.worker(backoff=soon)
 async def growing(job: Job, key: str, width: int) -> Grow:
-    effects.attach(job, key)
-    return Grow(Batch(quick.new(f"{key}/{part}") for part in range(width)), result=key)
+    await effects.write_or_attach(job, key)
+    return Grow(Batch(part.new(f"{key}/{index}") for index in range(width)), result=key)
 
 
 @app.worker(backoff=soon)
 async def gathering(job: Job, key: str) -> Any:
-    effects.attach(job, key)
+    await effects.write_or_attach(job, key)
     return await job.result_of("growing")
 
 
@@ -143,9 +159,9 @@ def only_once(key: str) -> NewJob:
     return quick.new(key).options(unique=Unique(key, period=86_400))
 
 
-@app.worker
+@app.worker(backoff=soon)
 async def rival(job: Job, key: str, wanted: str) -> Next:
-    effects.attach(job, key)
+    await effects.write_or_attach(job, key)
     return Next(only_once(wanted))
 
 

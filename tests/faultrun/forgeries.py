@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from faultrun.checks import children, jobs, limits, nodes, people, runs
+from faultrun.checks import children, isolation, jobs, limits, nodes, people, runs, spells
 from faultrun.evidence import ReturnedClaim
 from faultrun.faults import Record
 from faultrun.workload import prompts
@@ -64,6 +64,44 @@ def rescue_late(seen):
 def rob_a_live_node(seen):
     theft = ReturnedClaim(1, 1, nodes.NODE_DIED, node_registered=True, by_its_node=False)
     seen.returned_claims.append(theft)
+
+
+def fault_of(seen, kind):
+    return next(fault for fault in seen.faults if fault.kind == kind)
+
+
+def stay_read_only(seen):
+    fault_of(seen, "read_only_spell").recovered = False
+
+
+def stay_blocked(seen):
+    fault_of(seen, "blocked_server").recovered = False
+
+
+def pile_up_sessions(seen):
+    sessions = fault_of(seen, "blocked_server").sessions
+    sessions[min(sessions)] = spells.BUDGET + 1
+
+
+def block_nobody(seen):
+    fault_of(seen, "blocked_server").sessions.clear()
+
+
+def lower_a_level(seen):
+    effects = next(each for each in seen.effects.values() if each[0].level == "repeatable read")
+    effects[0] = effects[0]._replace(level="read committed")
+
+
+def keep_sequences_out_of_transactions(seen):
+    for job in seen.jobs:
+        if "sequence" in job.features:
+            effects = seen.effects[job.args["key"]]
+            effects[0] = effects[0]._replace(level=None)
+
+
+def keep_tools_out_of_transactions(seen):
+    for key in seen.effects.keys() - seen.jobs_by_key:
+        seen.effects[key][0] = seen.effects[key][0]._replace(level=None)
 
 
 def discard_a_bystander(seen):
@@ -164,6 +202,13 @@ FORGERIES = {
     ],
     nodes.prompt_rescue: [rescue_late],
     nodes.no_theft: [rob_a_live_node],
+    spells.recovery: [stay_read_only, stay_blocked],
+    spells.connection_budget: [pile_up_sessions, block_nobody],
+    isolation.levels: [
+        lower_a_level,
+        keep_sequences_out_of_transactions,
+        keep_tools_out_of_transactions,
+    ],
     jobs.unruly_contained: [discard_a_bystander],
     jobs.late_commits_found: [overlook_a_late_commit],
     jobs.joins: [start_too_soon],
