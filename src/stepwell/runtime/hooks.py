@@ -1,7 +1,6 @@
 """The application's own code around running and discarding jobs."""
 
 import asyncio
-import copy
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
@@ -11,7 +10,7 @@ from typing import Any
 from stepwell.errors import ConfigError
 from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.jobs.returns import Next
-from stepwell.runtime.client.middleware import EnqueueMiddleware
+from stepwell.runtime.client.middleware import EnqueueMiddleware, successors_of, with_successors
 from stepwell.runtime.concurrency.user_function import UserFunction, is_async
 from stepwell.runtime.job import Job
 
@@ -50,7 +49,7 @@ class Hooks:
 
     def running(self, job: Job, call: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
         if self._enqueue_middleware:
-            call = partial(self._with_successors_prepared, call)
+            call = partial(self._with_successors_prepared, job, call)
         for middleware in reversed(self.around_run):
             call = partial(middleware, job, call)
         return call()
@@ -64,13 +63,8 @@ class Hooks:
                     raise
                 logger.exception("an on_discard hook failed for job %d", info.id)
 
-    async def _with_successors_prepared(self, call: Callable[[], Awaitable[Any]]) -> Any:
+    async def _with_successors_prepared(self, job: Job, call: Callable[[], Awaitable[Any]]) -> Any:
         if not isinstance(value := await call(), Next):
             return value
-        jobs = self._enqueue_middleware.prepared(
-            [*value.jobs, value.then] if value.then else list(value.jobs)
-        )
-        then = jobs.pop() if value.then else None
-        changed = copy.copy(value)
-        Next.__init__(changed, *jobs, then=then, result=value.result)
-        return changed
+        value = await job._resolve_successors(value)
+        return with_successors(value, self._enqueue_middleware.prepared(successors_of(value)))

@@ -17,7 +17,7 @@ from stepwell.queue.encryption.keyring import Keyring
 from stepwell.queue.flows import signals, upstream
 from stepwell.queue.flows.upstream import Upstream
 from stepwell.queue.jobs.new_job import JobRef, NewJob, require_job
-from stepwell.queue.jobs.returns import Wait
+from stepwell.queue.jobs.returns import Next, Wait
 from stepwell.queue.lifecycle import checkpoints, enqueue
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.once import Calls
@@ -198,7 +198,8 @@ class Job:
         self._once = self._once or Calls()
         call = self._once.add(require_job(job), self._checkpoint, self._keyring)
         enqueuer = self._host.enqueuer
-        with enqueuer.sending([job], hint=True, parent_id=self.id) as send:
+        jobs = await self._on_node_loop(enqueuer.resolve_on(self._host.job_pool, [job]))
+        with enqueuer.sending(jobs, hint=True, parent_id=self.id) as send:
             (spec,) = send.specs
             once = enqueue.insert_once(self.id, self._claim.token, call, spec, enqueuer.notify)
             if (ref := await self._run(once)) is None:
@@ -281,6 +282,9 @@ class Job:
         if not await self._run(checkpoints.save(self._claim, slot, stored)):
             raise self._lost()
         return encoded
+
+    async def _resolve_successors(self, returned: Next) -> Next:
+        return await self._host.enqueuer.resolve_successors(self._host.job_pool, returned)
 
     async def _run(self, statement: Statement[T]) -> T:
         return await self._on_node_loop(self._host.job_pool.run(statement))

@@ -11,6 +11,7 @@ from stepwell.errors import ClaimLost
 from stepwell.queue.db.connection import is_transient
 from stepwell.queue.encryption import envelope
 from stepwell.queue.encryption.keyring import MissingKey
+from stepwell.queue.jobs.returns import Next
 from stepwell.queue.lifecycle.claim import Claim, bulky_values
 from stepwell.queue.lifecycle.finish import Finished, Outcome, Verdict
 from stepwell.runtime.chunks.gatherer import Gatherer
@@ -214,10 +215,12 @@ class Attempt:
 
     async def _call(self, arguments: dict[str, Any]) -> Outcome | None:
         value = await self._owner.hooks.running(self.job, self._timed_call(arguments))
+        if self.result is not None and self.outcome is None:
+            self.result.value = value
+        if isinstance(value, Next) and self.outcome is None:
+            value = await self.job._resolve_successors(value)
         if self.outcome is not None:
             return None
-        if self.result is not None:
-            self.result.value = value
         if (attached := self.job.attachment) is not None:
             self._on_commit = attached.on_commit
         return outcomes.returned(

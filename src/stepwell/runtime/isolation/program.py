@@ -79,7 +79,7 @@ def describe(app: AppParts) -> Program:
     functions += [each for chain in app.hooks.middleware() for each in chain]
     home = min(holders, key=lambda name: name == _MAIN)
     needed = [home, *(getattr(function, "__module__", None) or home for function in functions)]
-    first = list(entry_modules)
+    first = [name for name in entry_modules if name in holders]
     if _MAIN in needed or _MAIN in holders:
         if (problem := _why_main_cannot_be_imported()) is None:
             first.append(_MAIN)

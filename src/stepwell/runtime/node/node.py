@@ -15,6 +15,7 @@ from stepwell.runtime.isolation.isolated_attempt import IsolatedAttempt
 from stepwell.runtime.isolation.process_pool import ProcessPool
 from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.node.health import Health
+from stepwell.runtime.node.publisher import Publisher
 from stepwell.runtime.node.quota import Quota
 from stepwell.runtime.node.registration import Registration
 
@@ -33,6 +34,7 @@ class Node:
         self.name = config.name
         self.queues = dict(config.limits)
         self._config = config
+        self._publisher = Publisher(config.registry, config.settings.lease)
         self._processes = ProcessPool(config, config.name)
         self._quota: Quota | None = None
         self._registration: Registration | None = None
@@ -125,7 +127,8 @@ class Node:
                 self._failure = failure
                 self._begin_stop()
 
-        registration = Registration(self._config, await self._config.database.checked(), on_end)
+        connector = await self._config.database.checked()
+        registration = Registration(self._config, connector, on_end, self._publisher)
         registration.executor.isolated_attempt = partial(IsolatedAttempt, self._processes)
         registration.executor.admit = self._admits
         await registration.start()
