@@ -1,6 +1,7 @@
 """`stepwell jobs` and its subcommands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -16,9 +17,10 @@ from stepwell.cli.option_sets import (
 )
 from stepwell.cli.views import jobs as job_views
 from stepwell.cli.views import terminal
-from stepwell.errors import InvalidInput
+from stepwell.errors import InvalidInput, NotFound
 from stepwell.queue.admin.job_admin import Change
 from stepwell.queue.admin.job_filter import Selection
+from stepwell.queue.admin.job_info import JobInfo
 from stepwell.runtime.client.jobs import Jobs
 from stepwell.runtime.wording import counted
 
@@ -52,6 +54,9 @@ def list_jobs(
 ) -> None:
     """List the newest jobs that match every filter."""
     found = app_flags.app().jobs.list_sync(limit=limit, before=before, **filters.filter())
+    if as_json:
+        terminal.out_json_list(_whole(found))
+        return
     reports.listing(
         found,
         job_views.print_table,
@@ -60,6 +65,13 @@ def list_jobs(
         limit=limit,
         if_full=lambda last: f"for older jobs, use --before {last.id}",
     )
+
+
+def _whole(found: list[JobInfo]) -> Iterator[object]:
+    """Yields each job with its large values, unless the job has gone since it was listed."""
+    for job in found:
+        with suppress(NotFound):
+            yield job.to_json()
 
 
 @jobs.command()
@@ -76,7 +88,10 @@ def show(
     info = app.jobs.get_sync(job_id)
     if decrypt:
         info = app.encryption.decrypt(info)
-    (terminal.out_json if as_json else job_views.print_details)(info)
+    if as_json:
+        terminal.out_json(info.to_json())
+    else:
+        job_views.print_details(info)
 
 
 @jobs.command()
@@ -126,7 +141,8 @@ def _require_all(client: Jobs, ids: list[int]) -> None:
     """Raises NotFound for a mistyped id, before the command has changed anything."""
     if ids and client.count_sync(ids=ids) < len(ids):
         for job_id in ids:
-            client.get_sync(job_id)
+            if not client.count_sync(ids=[job_id]):
+                client.get_sync(job_id)
 
 
 jobs.command("cancel", help="End jobs now, and interrupt those that run.")(_changing("cancel"))

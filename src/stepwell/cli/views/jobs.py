@@ -3,12 +3,15 @@
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from stepwell.cli.views import layout, terminal
 from stepwell.cli.views.layout import Cell
+from stepwell.errors import NotFound
 from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.encryption import envelope
+from stepwell.queue.jobs.guarded_fields import left_out, peek
 from stepwell.runtime.wording import relative
 
 _LONGEST_VALUE = 2000
@@ -38,7 +41,6 @@ def print_details(job: JobInfo) -> None:
 
 def _row(job: JobInfo) -> list[Cell | str]:
     started = job.started_at if job.state == "executing" else None
-    failing = job.errors and job.state in ("retryable", "discarded")
     return [
         str(job.id),
         state_cell(job.state),
@@ -46,8 +48,18 @@ def _row(job: JobInfo) -> list[Cell | str]:
         job.queue,
         f"{job.attempt}/{job.max_attempts}",
         relative(job.finished_at or started or job.run_at),
-        Cell(str(job.errors[-1]), "red") if failing else Cell(_json(job.args), "dim"),
+        _args_or_error(job),
     ]
+
+
+def _args_or_error(job: JobInfo) -> Cell:
+    error = job.result_error
+    if job.state in ("retryable", "discarded"):
+        with suppress(NotFound, IndexError):
+            error = peek(job, "errors")[-1]
+    if error is not None:
+        return Cell(str(error), "red")
+    return Cell("(large)" if "args" in left_out(job) else _json(job.args), "dim")
 
 
 def _details(job: JobInfo) -> Iterator[list[Cell]]:
@@ -69,7 +81,7 @@ def _details(job: JobInfo) -> Iterator[list[Cell]]:
         "args": _value(job.args),
         "meta": job.meta and _value(job.meta),
         "progress": job.progress is not None and _value(job.progress),
-        "result": job.result is not None and _value(job.result),
+        "result": _result(job),
     }
     for label, fact in facts.items():
         if fact:
@@ -81,6 +93,12 @@ def _details(job: JobInfo) -> Iterator[list[Cell]]:
         text = (error.traceback or str(error)) if in_full else terminal.one_line(str(error), 300)
         # The text is indented, so that no line of an error can look like a field of the job.
         yield [Cell(textwrap.indent(terminal.plain(text), "  "))]
+
+
+def _result(job: JobInfo) -> str:
+    if job.result_error is not None:
+        return f"not stored: {terminal.one_line(job.result_error.message)}"
+    return "" if job.result is None else _value(job.result)
 
 
 def state_cell(state: str) -> Cell:

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any, TextIO
@@ -29,7 +30,15 @@ def writable(text: str, stream: TextIO | None) -> str:
 
 def out_json(value: object) -> None:
     """Prints JSON in ASCII, which needs no further escaping, so every string arrives unchanged."""
-    out(json.dumps(value, allow_nan=False, default=_jsonable))
+    out(_as_json(value))
+
+
+def out_json_list(items: Iterable[object]) -> None:
+    """Prints a JSON list, and holds only one item's JSON at a time."""
+    out("[", end="")
+    for position, item in enumerate(items):
+        out(f"{', ' if position else ''}{_as_json(item)}", end="")
+    out("]")
 
 
 def out(text: str, end: str = "\n") -> None:
@@ -44,6 +53,10 @@ def _write(stream: TextIO | None, text: str, end: str = "\n") -> None:
     if stream is not None:  # A standard stream is None if it was closed when the process started.
         stream.write(writable(text, stream) + end)
         stream.flush()
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, allow_nan=False, default=_jsonable)
 
 
 def _jsonable(value: Any) -> object:

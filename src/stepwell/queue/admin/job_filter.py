@@ -7,13 +7,14 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from stepwell.errors import InvalidInput
 from stepwell.queue import checks, json_text
 from stepwell.queue.admin.job_admin import Change
-from stepwell.queue.admin.job_info import JOB_COLUMNS, JobInfo, read_jobs
+from stepwell.queue.admin.job_info import BRIEF_COLUMNS, JobInfo, read_jobs
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.queue.jobs.states import ENDED, STATES, State
 
 Table = Literal["live_jobs", "finished_jobs"]
 
 _BATCH = 1000
+_BATCH_BYTES = 8 * 2**20
 
 
 class Filter(TypedDict, total=False):
@@ -59,6 +60,11 @@ _SUCCESSOR = """parent_id is not null and not exists (
     where parent.id = job.parent_id and parent.state <> 'completed'
 )"""
 
+# A follow-up gets the arguments at their full length, which for compressed ones is not known.
+_SIZE = """{schema}.stored_size(args, checkpoint, errors) * case
+    when follow_up is null or pg_column_compression(args) is null then 1 else 100::bigint
+end"""
+
 
 class StartingPoint(NamedTuple):
     """The newest job id and the database's time when a bulk change began."""
@@ -89,11 +95,16 @@ class Selection:
         return not self.params
 
     def page(self, limit: int, before: int | None) -> Statement[list[JobInfo]]:
-        """Returns one page of the matching jobs, newest first."""
+        """Returns one page of the matching jobs, newest first, with their large values left out."""
         return Statement(
-            f"select {JOB_COLUMNS} from {{schema}}.jobs where {self.where('state')}"
-            " and id < coalesce(%(before)s::bigint, 9223372036854775807)"
-            " order by id desc limit %(limit)s",
+            f"""
+            select {BRIEF_COLUMNS} from (
+                select * from {{schema}}.jobs where {self.where("state")}
+                and id < coalesce(%(before)s::bigint, 9223372036854775807)
+                order by id desc limit %(limit)s
+            ) page
+            order by id desc
+            """,
             {**self.params, "limit": limit, "before": before},
             read_jobs,
         )
@@ -116,7 +127,8 @@ class Selection:
     ) -> Statement[ChangedBatch]:
         """Changes one batch of the matching jobs.
 
-        Locking a row checks the filter again, so a job that no longer matches is left alone.
+        A change copies its jobs' values while it holds their locks, so a batch of large jobs is
+        short. Locking a row checks the filter again, so a job that no longer matches is left alone.
         """
         if table == "finished_jobs":
             # Skip jobs that ended after the change began, such as jobs that the pass over live jobs
@@ -133,7 +145,18 @@ class Selection:
             select cardinality({{schema}}.{change}_jobs(ids, %(notify)s)),
                    coalesce(ids[cardinality(ids)], (select %(after)s::bigint {matching} limit 1))
             from (
-                select array(select id {matching} order by id limit {_BATCH} for update) as ids
+                select array(
+                    select id {matching} and id <= (
+                        select max(id) from (
+                            select id, sum(size) over (order by id) - size as bytes_before
+                            from (
+                                select id, {_SIZE} as size {matching} order by id limit {_BATCH}
+                            ) batch
+                        ) sized
+                        where bytes_before < {_BATCH_BYTES}
+                    )
+                    order by id for update
+                ) as ids
                 offset 0
             ) chosen
             """,

@@ -1,6 +1,7 @@
 """The record of what went wrong in an attempt."""
 
 import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -34,6 +35,10 @@ class Ended:
     args: dict[str, Any]
     state: Literal["cancelled", "discarded"]
     error: JobError
+
+
+def read(stored: Mapping[str, Any]) -> JobError:
+    return JobError(**{**stored, "at": datetime.fromisoformat(stored["at"])})
 
 
 def note(kind: str, message: str) -> dict[str, str]:

@@ -21,4 +21,5 @@ def save(claim: Claim, slot: Slot, encoded: str) -> Statement[bool]:
         f"select {{schema}}.save_on_job(%(id)s, %(token)s, p_{slot} => %(value)s)",
         {"id": claim.id, "token": claim.token, "value": encoded},
         scalar,
+        len(encoded),
     )

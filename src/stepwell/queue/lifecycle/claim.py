@@ -37,6 +37,9 @@ class Claim(NamedTuple):
     due_at: str | None
     partition: str | None
     weight: int
+    size: int = 0
+    """The bytes that the job's arguments, checkpoint and errors took as stored."""
+    in_workflow: bool = False
 
 
 _DESCRIBED = len(Claim._fields) - Claim._fields.index("id")
@@ -55,6 +58,7 @@ def bulky_values(claim: Claim) -> Statement[tuple[str, str | None] | None]:
         "select args, checkpoint from {schema}.bulky_values(%(id)s, %(token)s)",
         {"id": claim.id, "token": claim.token},
         lambda rows: (rows[0][0], rows[0][1]) if rows else None,
+        claim.size,
     )
 
 

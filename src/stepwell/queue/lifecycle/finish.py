@@ -83,9 +83,11 @@ def encode_group(outcomes: Sequence[Outcome]) -> dict[str, str | None]:
     }
 
 
-def finish(outcomes: Sequence[Outcome], notify: bool, *, wait: bool) -> Statement[Finished]:
+def finish(
+    outcomes: Sequence[Outcome], notify: bool, *, wait: bool, size: int = 0
+) -> Statement[Finished]:
     """Commits outcomes. Unless `wait` is true, it fails if another transaction's lock blocks it."""
-    return _call("finish" if wait else "finish_promptly", outcomes, notify)
+    return _call("finish" if wait else "finish_promptly", outcomes, notify, size)
 
 
 def finish_in_transaction(outcome: Outcome, notify: bool) -> Statement[Finished]:
@@ -93,11 +95,14 @@ def finish_in_transaction(outcome: Outcome, notify: bool) -> Statement[Finished]
     return _call("finish_in_transaction", [outcome], notify)
 
 
-def _call(function: str, outcomes: Sequence[Outcome], notify: bool) -> Statement[Finished]:
+def _call(
+    function: str, outcomes: Sequence[Outcome], notify: bool, size: int = 0
+) -> Statement[Finished]:
     return Statement(
         f"select {{schema}}.{function}(%(outcomes)s, %(notify)s, %(attached)s)::text",
         {"notify": notify, **encode_group(outcomes)},
         _read,
+        size,
     )
 
 

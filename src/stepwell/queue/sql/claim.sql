@@ -20,7 +20,8 @@ return json_build_array(
     job.attempt, job.max_attempts - job.failures, job.rescues, job.timeout,
     greatest(date_part('epoch', job.started_at - job.run_at), 0),
     job.trace, job.continue_trace, job.tags, job.meta::text, job.due_at,
-    nullif(job.partition, ''), job.weight
+    nullif(job.partition, ''), job.weight,
+    stored_size(job.args, job.checkpoint, job.errors), job.workflow_id is not null
 );
 
 create or replace function take(p_ids bigint[], p_claimant claimant, p_now timestamptz)
@@ -62,7 +63,7 @@ begin
               and (run_at, id) >= (from_micros((range -> 1)::bigint), (range -> 2)::bigint)
               and run_at <= least(from_micros((range -> 3)::bigint), moment)
               and (run_at < from_micros((range -> 3)::bigint) or id <= (range -> 4)::bigint)
-              and knows(p_claimant, worker)
+              and knows(p_claimant, worker) and (unresolved is null or runs_unresolved(p_claimant))
             order by run_at, id
             limit p_limit
             for update skip locked
@@ -136,7 +137,7 @@ begin
           and queue = p_queue and partition = ''
           and priority = (cursor ->> 0)::smallint
           and (run_at, id) < (from_micros((cursor -> 1)::bigint), (cursor -> 2)::bigint)
-          and knows(claimant, worker)
+          and knows(claimant, worker) and (unresolved is null or runs_unresolved(claimant))
         order by run_at, id
         limit 1
     ) missed;

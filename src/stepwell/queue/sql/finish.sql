@@ -26,14 +26,15 @@ declare
 begin
     with recorded as (
         update live_jobs job
-        set (node, token, retrying, attempt, failures, rescues, run_at, awaiting, has_waits,
-             errors) = (
+        set (node, token, retrying, attempt, failures, rescues, run_at, timed_at, awaiting,
+             has_waits, errors) = (
             select null::bigint, null::bigint, kind = 'retry',
                    job.attempt - (kind in ('snoozed', 'released'))::integer,
                    job.failures + (kind in ('retry', 'discarded'))::integer,
                    case kind when 'rescued' then job.rescues + 1
                              when 'released' then job.rescues else 0 end,
                    coalesce(moment + make_interval(secs => delay), job.run_at),
+                   case when delay is null then job.timed_at else moment end,
                    signal, job.has_waits or signal is not null,
                    case when error is null then job.errors else
                        jsonb_path_query_array(coalesce(job.errors, '[]'), '$[last - 18 to last]')
@@ -123,14 +124,16 @@ begin
             node, token, parent_id, workflow_id, timeout, weight, attempt, failures, max_attempts,
             waiting_for, priority, rescues, retrying, continue_trace, has_waits, needs_success,
             halts, queue, worker, args, partition, awaiting, sequence, join_ids, trace, follow_up,
-            uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress
+            uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress, timed_at,
+            unresolved
         )
         select
             expires_at, finished_at, state, result, id, run_at, created_at, started_at, due_at,
             node, token, parent_id, workflow_id, timeout, weight, attempt, failures, max_attempts,
             waiting_for, priority, rescues, retrying, continue_trace, has_waits, needs_success,
             halts, queue, worker, args, partition, awaiting, sequence, join_ids, trace, follow_up,
-            uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress
+            uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress, timed_at,
+            unresolved
         from gone where expires_at > finished_at or state <> 'completed'
     )
     select array_agg((

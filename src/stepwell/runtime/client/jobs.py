@@ -1,13 +1,16 @@
 """`app.jobs`: reading jobs, waiting for them and changing them, by id or by filter."""
 
 import builtins
-from typing import Unpack
+from functools import partial
+from typing import Any, Unpack
 
 from stepwell.errors import InvalidInput, NotFound
 from stepwell.queue import checks
 from stepwell.queue.admin import job_admin, job_info
 from stepwell.queue.admin.job_filter import Filter, Selection, starting_point
 from stepwell.queue.admin.job_info import JobInfo
+from stepwell.queue.db.statement import Statement
+from stepwell.queue.jobs.guarded_fields import LeftOut, left_out, put
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.database import Database
 
@@ -36,7 +39,8 @@ class Jobs:
     async def wait(self, job_id: int, timeout: checks.Duration | None = None) -> JobInfo:
         """Wait until the job is completed, cancelled or discarded, and return it.
 
-        Raises `TimeoutError` if `timeout` passes first.
+        Raises `TimeoutError` if `timeout` passes first. Large arguments and errors are fetched when
+        they are first read, as with `list`.
         """
         seconds = None if timeout is None else checks.seconds("timeout", timeout)
         try:
@@ -45,7 +49,11 @@ class Jobs:
             raise TimeoutError(f"job {job_id} has not ended after {seconds:g} s") from None
         if info is None:
             raise _not_found(job_id)
-        return info
+        if "result" in left_out(info):
+            if not (found := await self._database.run(job_info.large_value(info, "result"))):
+                return await self.wait(job_id, timeout)  # It has just been retried or deleted.
+            put(info, "result", found[0])
+        return self._fetching_later(info)
 
     async def cancel(self, job_id: int) -> bool:
         """Cancel the job now. Returns False if it had already ended.
@@ -69,10 +77,14 @@ class Jobs:
     async def list(
         self, *, limit: int = 100, before: int | None = None, **filter: Unpack[Filter]
     ) -> builtins.list[JobInfo]:
-        """List matching jobs, newest first. For the next page, pass the last id as `before`."""
+        """List matching jobs, newest first. For the next page, pass the last id as `before`.
+
+        Arguments, a result or errors of more than 64 KiB stay in the database until they are first
+        read. That read blocks, and raises `NotFound` if the value is gone. `get` reads all at once.
+        """
         size = checks.page_size(limit)
         page = Selection(filter).page(size, None if before is None else checks.job_id(before))
-        return await self._database.run(page)
+        return [self._fetching_later(info) for info in await self._database.run(page)]
 
     async def count(self, **filter: Unpack[Filter]) -> int:
         """Return how many jobs match the filter."""
@@ -108,12 +120,26 @@ class Jobs:
     retry_many_sync = blocking(retry_many)
     delete_many_sync = blocking(delete_many)
 
+    def _fetching_later(self, info: JobInfo) -> JobInfo:
+        for name, value in left_out(info).items():
+            fetch = partial(self._fetch, info.id, name, job_info.large_value(info, name))
+            put(info, name, LeftOut(value.size, fetch))
+        return info
+
+    def _fetch(self, job_id: int, name: str, statement: Statement[builtins.list[Any]]) -> Any:
+        for value in self._database.run_sync(statement):
+            return value
+        raise NotFound(
+            f"job {job_id} was deleted, pruned or retried before its large .{name} was read: "
+            "read it sooner, or use app.jobs.get, which reads every value at once"
+        )
+
     async def _change(self, how: job_admin.Change, job_id: int) -> bool:
         changed = await self._database.run(
             job_admin.change(how, [checks.job_id(job_id)], self._notify)
         )
-        if not changed:
-            await self.get(job_id)
+        if not changed and not await self.count(ids=[job_id]):
+            raise _not_found(job_id)
         return bool(changed)
 
     async def _change_many(self, how: job_admin.Change, chosen: Selection, everything: bool) -> int:

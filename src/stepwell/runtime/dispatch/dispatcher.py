@@ -24,7 +24,7 @@ from stepwell.queue.lifecycle.lanes import NO_PARTITION
 from stepwell.queue.storage.prune import WAKEUPS_KEPT
 from stepwell.runtime.concurrency.service import Waker
 from stepwell.runtime.connections.pool import DedicatedConnection
-from stepwell.runtime.dispatch.finish_retrier import FinishRetrier
+from stepwell.runtime.dispatch.finish_retrier import LARGE_COMMIT, FinishRetrier, commit_size
 from stepwell.runtime.dispatch.producers import Producers
 from stepwell.runtime.execution.attempt import Attempt
 from stepwell.runtime.execution.executor import Executor
@@ -33,7 +33,8 @@ from stepwell.runtime.settings import NodeSettings
 
 logger = logging.getLogger("stepwell")
 
-_LARGE_OUTCOME = 256 * 2**10
+_SMALL_COMMIT = 4 * 2**10
+_GROUP_BYTES = 2**20
 _LARGEST_GROUP = 500
 _SMALLEST_HALF = 32
 
@@ -157,15 +158,20 @@ class Dispatcher:
         # Commit half of the held jobs at a time, so that workers run one half while the database
         # commits the other.
         size = min(max((len(held) + 1) // 2, _SMALLEST_HALF), _LARGEST_GROUP)
+        room, passed_over = _GROUP_BYTES, []
         while ready and len(self._group) < size:
             attempt = ready.popleft()
-            attempt.release_slot()
-            assert attempt.outcome is not None
-            superseded = held.get(attempt.claim.id) is not attempt
-            if superseded or attempt.outcome.size > _LARGE_OUTCOME:
+            cost = commit_size(attempt)
+            if cost > LARGE_COMMIT or held.get(attempt.claim.id) is not attempt:
                 self._finish_retrier.take([attempt])
-            else:
+            elif cost <= _SMALL_COMMIT or cost <= room:
                 self._group.append(attempt)
+                room -= cost
+            else:
+                passed_over.append(attempt)  # Small outcomes go ahead, and this one goes next.
+                continue
+            attempt.release_slot()
+        ready.extendleft(reversed(passed_over))
 
     def _plan_claims(self) -> tuple[dict[str, int], list[ClaimRequest | FairClaimRequest]]:
         claiming, may_take_suspect = self._claiming(), self._executor.suspect is None

@@ -17,15 +17,35 @@ logger = logging.getLogger("stepwell")
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
+_ERRORS_KEPT = 20
+
+LARGE_COMMIT = 256 * 2**10
+
+
+def commit_size(attempt: Attempt) -> int:
+    """Estimate how many bytes the database must write to commit the attempt's outcome.
+
+    Besides the outcome, that is the job's own values, which an ending copies to history.
+    """
+    claim, job, outcome = attempt.claim, attempt.job, attempt.outcome
+    assert outcome is not None
+    # As stored, the values may be compressed. A follow-up gets the arguments at their full length.
+    size = max(claim.size, len(job._claim.args or "") + len(job._checkpoint or ""))
+    if outcome.kind == "completed":
+        return size + outcome.size
+    if claim.in_workflow and outcome.kind in ("cancelled", "discarded"):
+        size += LARGE_COMMIT  # The jobs that depend on it end too, whatever their number and size.
+    # A new error rewrites the earlier ones, which tend to be like it.
+    return size + outcome.size * min(claim.attempt, _ERRORS_KEPT)
 
 
 async def finish_apart(
-    runner: Runner, outcomes: Sequence[Outcome], notify: bool
+    runner: Runner, outcomes: Sequence[Outcome], notify: bool, size: int = 0
 ) -> AsyncIterator[tuple[Outcome, Finished | Exception]]:
     """Commit the outcomes, splitting a failed group in half so that an error affects one job."""
     answer: Finished | Exception
     try:
-        answer = await runner.run(finish(outcomes, notify, wait=False), DEADLINE)
+        answer = await runner.run(finish(outcomes, notify, wait=False, size=size), DEADLINE)
     except Exception as error:
         answer = error
     if len(outcomes) == 1 or isinstance(answer, Finished | DatabaseUnavailable):
@@ -34,7 +54,7 @@ async def finish_apart(
         return
     middle = len(outcomes) // 2
     for half in (outcomes[:middle], outcomes[middle:]):
-        async for each in finish_apart(runner, half, notify):
+        async for each in finish_apart(runner, half, notify, size // 2):
             yield each
 
 
@@ -57,7 +77,8 @@ class FinishRetrier:
     async def _try(self, attempts: Sequence[Attempt]) -> list[Attempt]:
         """Try to commit the outcomes, and return the attempts that must be tried again."""
         left = {attempt.outcome: attempt for attempt in attempts if attempt.outcome}
-        async for outcome, answer in finish_apart(self._runner, list(left), self._notify):
+        size = sum(map(commit_size, left.values()))
+        async for outcome, answer in finish_apart(self._runner, list(left), self._notify, size):
             if isinstance(answer, Finished):
                 left.pop(outcome).settle(answer)
                 self._on_commit()
