@@ -36,7 +36,7 @@ _WORDS: dict[Change, tuple[str, str]] = {
     "retry": (
         "retried",
         "a job cannot be retried while it is executing, waits for other jobs, needs a job that is "
-        "still failed, or another holds its unique key",
+        "still failed, or another holds its unique key; a completed one needs --state or its id",
     ),
     "delete": ("deleted", "the jobs have changed meanwhile"),
 }

@@ -134,6 +134,8 @@ class Selection:
             # Skip jobs that ended after the change began, such as jobs that the pass over live jobs
             # made due.
             where = f"{self.where('state')} and finished_at <= %(time)s"
+            if change == "retry" and not self.params.keys() & {"state", "ids"}:
+                where += " and state <> 'completed'"  # Work that is done repeats only on request.
         else:
             successors = _SUCCESSOR if change == "cancel" else "false"
             where = (

@@ -97,7 +97,8 @@ class Jobs:
     async def retry_many(self, *, everything: bool = False, **filter: Unpack[Filter]) -> int:
         """Retry the jobs that match the filter, and return how many were retried.
 
-        With `state="discarded"`, this replays the dead letters.
+        With `state="discarded"`, this replays the dead letters. A completed job runs again only
+        if `state` or `ids` names it.
         """
         return await self._change_many("retry", Selection(filter), everything)
 
