@@ -3,8 +3,11 @@
 import asyncio
 import logging
 
-from stepwell.errors import DatabaseUnavailable
+from tenacity import AsyncRetrying, retry_if_exception, wait_random_exponential
+
 from stepwell.queue.admin import job_info
+from stepwell.queue.admin.job_info import JobInfo
+from stepwell.queue.db.connection import is_transient
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.runtime.concurrency.tasks import Tasks
 from stepwell.runtime.connections.pool import Runner
@@ -36,10 +39,13 @@ class DeadLetters:
 
     async def _announce(self, claim: Claim) -> None:
         current_claim.set(claim)
+        patiently = AsyncRetrying(
+            retry=retry_if_exception(is_transient), wait=wait_random_exponential(0.05, max=2)
+        )
         try:
-            found = await self._runner.run(job_info.get(claim.id))
-        except DatabaseUnavailable as error:
-            logger.error("no on_discard hook is called for job %d: %s", claim.id, error)
-            return
+            found: list[JobInfo] = await patiently(self._runner.run, job_info.get(claim.id))
+        except asyncio.CancelledError:
+            logger.error("no on_discard hook is called for job %d: the node stopped", claim.id)
+            raise
         for info in found:
             await self._hooks.discarded(info)
