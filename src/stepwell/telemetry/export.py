@@ -3,7 +3,6 @@
 For programs such as `stepwell worker`. The library itself never installs a provider.
 """
 
-import logging
 import os
 import threading
 import time
@@ -14,10 +13,11 @@ from opentelemetry import metrics, trace
 
 from stepwell.errors import ConfigError
 from stepwell.telemetry import names, providers
+from stepwell.telemetry.loggers import get_logger
 
 FLUSH_TIMEOUT = 3.0
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 @contextmanager

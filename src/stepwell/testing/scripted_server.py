@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import json
-import logging
 import socket
 import socketserver
 import threading
@@ -17,11 +16,12 @@ from typing import Any, Self
 from stepwell.agents.models import Message, ModelError, Request
 from stepwell.agents.models.wire import Json, as_dict, parse
 from stepwell.errors import ConfigError, InvalidInput
+from stepwell.telemetry.loggers import get_logger
 from stepwell.testing import formats
 from stepwell.testing.formats.handler import FormatHandler, ServerSentEvent, status_of
 from stepwell.testing.scripted_model import Part, Script, as_reply, pieces, taking_request, text_of
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class ScriptedServer:

@@ -1,7 +1,6 @@
 """Metering of a model call, which is sent only once its rates and its budget have room for it."""
 
 import asyncio
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -34,8 +33,9 @@ from stepwell.agents.models.sending import before_sending
 from stepwell.agents.models.tracing import SelfTraced
 from stepwell.errors import DatabaseUnavailable
 from stepwell.runtime.client.rates import Rates
+from stepwell.telemetry.loggers import get_logger
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 # The output limits for a model without `max_tokens`. No provider refuses a limit between the two.
 DEFAULT_OUTPUT = 4096

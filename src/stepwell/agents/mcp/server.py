@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib.util
-import logging
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -22,8 +21,9 @@ if TYPE_CHECKING:
     from mcp.types import Tool
 
     from stepwell.agents.mcp.link import Connect, Link
+from stepwell.telemetry.loggers import get_logger
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 _SENT = "sent"
 _UNCERTAIN = (

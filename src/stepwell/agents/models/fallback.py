@@ -1,6 +1,5 @@
 """A model that wraps several others, and asks the next whenever one fails."""
 
-import logging
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -13,8 +12,9 @@ from stepwell.agents.models.resolve import resolve_model
 from stepwell.agents.models.streaming import Speaking
 from stepwell.agents.models.tracing import SelfTraced, traced_complete
 from stepwell.errors import ConfigError
+from stepwell.telemetry.loggers import get_logger
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 
 class Fallback(SelfTraced):

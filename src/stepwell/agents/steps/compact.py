@@ -1,6 +1,5 @@
 """The compaction step, which summarises the older part of a long conversation for the model."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,8 +11,9 @@ from stepwell.agents.models import Message, ModelError, Reply, Request
 from stepwell.agents.steps.state import StepState
 from stepwell.queue import json_text
 from stepwell.queue.jobs.new_job import NewJob
+from stepwell.telemetry.loggers import get_logger
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 OVERFLOW = "context_length_exceeded"
 _SHORTEST_RECORD = 500

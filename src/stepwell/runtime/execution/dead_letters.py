@@ -43,7 +43,9 @@ class DeadLetters:
             retry=retry_if_exception(is_transient), wait=wait_random_exponential(0.05, max=2)
         )
         try:
-            found: list[JobInfo] = await patiently(self._runner.run, job_info.get(claim.id))
+            found: list[JobInfo] = await patiently(
+                self._runner.run, job_info.get(claim.id, claim.size)
+            )
         except asyncio.CancelledError:
             logger.error("no on_discard hook is called for job %d: the node stopped", claim.id)
             raise

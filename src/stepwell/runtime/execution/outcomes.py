@@ -1,10 +1,10 @@
 """Turning what a worker returned or raised into an outcome."""
 
-import logging
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from stepwell.errors import InvalidInput, StepwellError
+from stepwell.errors import InvalidInput, ResultNotStored, StepwellError
 from stepwell.queue import checks, json_text
 from stepwell.queue.encryption.keyring import Keyring
 from stepwell.queue.flows.graph import Grow, Workflow
@@ -14,10 +14,9 @@ from stepwell.queue.jobs.returns import Cancel, Next, Snooze, Wait
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.enqueue import spec_of
 from stepwell.queue.lifecycle.finish import Outcome
+from stepwell.runtime.execution.failure_log import log_failure, logger
 from stepwell.runtime.job import AttachedCall
 from stepwell.runtime.worker import Backoff, default_backoff
-
-logger = logging.getLogger("stepwell")
 
 
 def returned(
@@ -65,8 +64,9 @@ def raised(
     if keyring:
         described = keyring.seal_error(described)
     what = (claim.id, claim.worker, claim.attempt, described["type"], described["message"][:500])
+    log = partial(log_failure, None if keyring else error, described["traceback"])
     if claim.attempts_left <= 1 or (isinstance(error, StepwellError) and not error.retryable):
-        logger.error("job %d (%s) is discarded after attempt %d: %s: %r", *what)
+        log("job %d (%s) is discarded after attempt %d: %s: %r", *what)
         return Outcome(claim.id, claim.token, "discarded", error=described)
     try:
         delay = checks.seconds("a backoff", backoff(claim.attempt, error))
@@ -75,7 +75,7 @@ def raised(
             "the backoff of %s failed, so the default is used", claim.worker, exc_info=not keyring
         )
         delay = default_backoff(claim.attempt, error)
-    logger.warning("job %d (%s) failed attempt %d: %s: %r; retry in %.1f s", *what, delay)
+    log("job %d (%s) failed attempt %d: %s: %r; retry in %.1f s", *what, delay)
     return Outcome(claim.id, claim.token, "retry", error=described, delay=delay)
 
 
@@ -120,6 +120,7 @@ def _result(claim: Claim, value: object, keyring: Keyring | None) -> dict[str, A
         # The job still completes: its work must not be repeated just to get a result. An encrypted
         # job's error is not logged, since a serializer's error can quote the value.
         problem = "its result was not stored" if keyring else error
-        logger.warning("job %d (%s) completed, but %s", claim.id, claim.worker, problem)
-        note = job_error.note("ResultNotStored", str(error))
+        what = (claim.id, claim.worker, problem)
+        logger.error("job %d (%s) completed, but %s", *what, exc_info=not keyring)
+        note = job_error.note(ResultNotStored.__name__, str(error))
         return {"error": keyring.seal_error(note) if keyring else note}
