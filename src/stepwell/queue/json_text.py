@@ -3,24 +3,30 @@
 import json
 from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import fields, is_dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import SchemaSerializer, core_schema, to_json, to_jsonable_python
 
 from stepwell.errors import InvalidInput
 
 MAX_VALUE_BYTES = 16 * 2**20
 
 _MASK = '"**********"'
+_ANY = SchemaSerializer(core_schema.any_schema(), {"ser_json_inf_nan": "constants"})
 _SHORT = 4096  # JSON this short cannot hold an integer too long for Python to read back.
 
 
-def _plain(value: object) -> Any:
+def _plain(value: object, only_set: bool = False) -> Any:
     if isinstance(value, Awaitable):
         raise ValueError(f"it holds a {type(value).__name__}, so an await is missing")
     if isinstance(value, set | frozenset):
         return sorted(value, key=dumps)  # Equal sets must give one unique key.
+    if only_set:
+        return _ANY.to_python(
+            value, mode="json", by_alias=False, round_trip=True, exclude_unset=True
+        )
     return to_jsonable_python(value, by_alias=False, round_trip=True)
 
 
@@ -34,27 +40,39 @@ def _holds_secret(value: object) -> bool:
     return isinstance(value, SecretStr | SecretBytes | Secret)
 
 
-_encoder = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
-)
+_encoders = {
+    only_set: json.JSONEncoder(
+        ensure_ascii=False,
+        allow_nan=False,
+        separators=(",", ":"),
+        default=partial(_plain, only_set=only_set),
+    )
+    for only_set in (False, True)
+}
 
 
-def dumps(value: object) -> str:
-    """Write JSON that a `json` column stores without loss, including NUL and lone surrogates."""
+def dumps(value: object, *, only_set: bool = False) -> str:
+    """Write JSON that a `json` column stores without loss, including NUL and lone surrogates.
+
+    With `only_set`, models' unset fields are left out.
+    """
+    encoder = _encoders[only_set]
     try:
-        text = _encoder.encode(value)
+        text = encoder.encode(value)
     except TypeError:  # Only pydantic can write a dict key such as a UUID.
-        text = _encoder.encode(_plain(value))
+        text = encoder.encode(_plain(value, only_set))
     if _MASK in text and _holds_secret(value):
         raise ValueError("a secret would be stored as asterisks; pass its name instead")
     # Python's escape for a lone surrogate is also JSON's.
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def encode(value: object, what: str, limit: int = MAX_VALUE_BYTES) -> str:
+def encode(
+    value: object, what: str, limit: int = MAX_VALUE_BYTES, *, only_set: bool = False
+) -> str:
     """Write a user's value as JSON, or refuse it with a message that starts with `what`."""
     try:
-        text = dumps(value)
+        text = dumps(value, only_set=only_set)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"{what} cannot be stored as JSON: {error}") from None
     if len(text) * 4 > limit and (size := len(text.encode())) > limit:

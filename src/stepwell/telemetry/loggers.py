@@ -3,7 +3,7 @@
 import logging
 import sys
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 _CONFIG = "logging.config"
 
@@ -17,7 +17,7 @@ def get_logger(name: str = "stepwell") -> logging.Logger:
     """
     logger = logging.getLogger(name)
     if not isinstance(logger, _Spared):
-        logger.__class__ = _spared(type(logger))
+        logger.__class__ = _spared(cast(type, type(logger)))
     return logger
 
 

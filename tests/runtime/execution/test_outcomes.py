@@ -174,8 +174,8 @@ async def test_no_bad_job_among_a_hundred_stops_the_rest(make_app, sql):
     assert sql.states() == {"completed": 95, "discarded": 4}
     assert (info["nul"].result, info["surrogate"].result) == ("\0", "\ud800")
     for case in unstorable:
-        assert (info[case].state, info[case].attempt, info[case].result) == ("completed", 1, None)
-        assert info[case].errors[0].type == "ResultNotStored"
+        assert (info[case].state, info[case].attempt) == ("completed", 1)
+        assert info[case].result_error.type == "ResultNotStored"
     assert info["odd error"].errors[0].message == "\\x00\\ud800"
     huge = info["huge error"].errors[0]
     assert len(huge.message) + len(huge.traceback) < 33_000

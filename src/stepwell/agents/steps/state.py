@@ -21,6 +21,7 @@ from stepwell.agents.steps.model_caller import ModelCaller
 from stepwell.queue import json_text
 from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.new_job import NewJob
+from stepwell.queue.jobs.values import notes
 from stepwell.runtime.client.middleware import EnqueueMiddleware
 from stepwell.runtime.client.rates import Rates
 from stepwell.runtime.connections.database import Database
@@ -202,7 +203,7 @@ class StepState:
         if call is not None:
             args["call"] = call
         elif job.spec["args"] != "{}":
-            args["input"] = job.args
+            args["input"] = notes.parsed(job.spec["args"])
         own = {
             "args": json_text.encode_quickly(args, "a step's arguments"),
             "parent_id": self.job.id,

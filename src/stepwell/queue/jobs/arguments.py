@@ -3,22 +3,29 @@
 import inspect
 import json
 import sys
+import typing
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from types import SimpleNamespace
-from typing import Annotated, Any, NotRequired, TypeVar, get_type_hints
+from typing import Annotated, Any, NotRequired, TypeVar, get_args, get_origin, get_type_hints
 
+import typing_extensions
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
+from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import json_text
 from stepwell.queue.jobs.new_job import Options
+from stepwell.queue.jobs.values import forms, notes
+from stepwell.queue.jobs.values.parts import SCALARS, same
 
 T = TypeVar("T")
 
-_SCALARS = {str, int, float, bool, type(None)}
+_LAZY = type(SchemaValidator(core_schema.generator_schema()).validate_python(()))
 
 
 class Arguments:
@@ -35,7 +42,8 @@ class Arguments:
                     "a parameter that can be given by name"
                 )
         self._named = {p.name: p for p in parameters if p.kind is not p.VAR_KEYWORD}
-        self.takes_any = len(self._named) < len(parameters)
+        self._spare_parameter = next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
+        self.takes_any = self._spare_parameter is not None
 
     @property
     def names(self) -> list[str]:
@@ -50,24 +58,39 @@ class Arguments:
         }
 
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
-        """Check a call's arguments and write them as JSON. Plain defaults are not stored."""
+        return self.write(args, kwargs)[0]
+
+    def write(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[str, str | None]:
+        """Check a call's arguments and write them as JSON. Plain defaults are not stored.
+
+        `decode` gives the values that validating this call gives, or else the call is refused.
+        Returns the text to store and, if it differs, the text that equal values have in common.
+        """
         given = self._by_name(args, kwargs) if args else kwargs
         try:
-            values = self._adapter.validator.validate_python(given)
+            values = self._validate(given)
         except ValidationError as error:
             self._refuse_options(given)
             raise self._refusal(error) from None
-        flat = _SCALARS.issuperset(map(type, values.values()))
-        encode = json_text.encode_quickly if flat else json_text.encode
-        try:
-            text = encode(values, f"{self._name}: the set of arguments")
-        except InvalidInput:
-            for name, value in values.items():
-                json_text.encode(value, f'{self._name}: argument "{name}"')
-            raise
-        if not flat:
-            self.decode(text)  # Refuse now a value that could not be read back from JSON later.
-        return text
+        if (
+            len(values) == len(given)
+            and SCALARS.issuperset(map(type, values.values()))
+            and self._unproven.isdisjoint(values)
+            and self._rest is None
+        ):
+            try:
+                text = json_text.encode_quickly(values, "the arguments")
+            except InvalidInput:
+                pass  # The refusal below names the argument.
+            else:
+                if "\\ud" not in text:  # JSON would join two lone surrogates.
+                    return text, None
+        return self._proven(values, given)
+
+    def write_json(self, text: str) -> tuple[str, str | None]:
+        """Like `write`, for arguments that are given as JSON text."""
+        given = json.loads(text)
+        return self._proven(self._fields_of(self.decode(text), given), given)
 
     def check(self) -> None:
         """Raise if a parameter's type is unusable."""
@@ -76,14 +99,64 @@ class Arguments:
     def decode(self, text: str) -> dict[str, Any]:
         """Read stored arguments back as the types that the function asks for today."""
         try:
-            return read_back(self._adapter, text)
+            return self._read(text)
         except ValidationError as error:
             raise self._refusal(error) from None
 
-    def json_schema(self) -> dict[str, Any]:
-        schema = self._adapter.json_schema()
+    def json_schema(self, **options: Any) -> dict[str, Any]:
+        schema = self._adapter.json_schema(**options)
         schema.pop("title", None)
         return schema
+
+    def _validate(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        values: dict[str, Any] = self._adapter.validator.validate_python(given)
+        if self._rest is not None:
+            values |= self._rest.validate_python(self._spare(values))
+        return values
+
+    def _read(self, text: str) -> dict[str, Any]:
+        text, found = notes.detached(text)
+        values = read_back(self._adapter, text)
+        if self._rest is not None:
+            values |= read_back(self._rest, json_text.dumps(self._spare(values)))
+        return dict(notes.restored(values, found)) if found else values
+
+    def _fields_of(self, decoded: dict[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:
+        """Return decoded arguments in the form that `_validate` gives for these `names`."""
+        return decoded
+
+    def _proven(self, values: dict[str, Any], given: Mapping[str, Any]) -> tuple[str, str | None]:
+        """Return the first way of writing the values that is seen to give them back."""
+        values = _listed(values, self._name)
+        whole = forms.whole(self._name, values)
+        blamed = list(values)
+        with suppress(RecursionError):
+            for text in forms.candidates(self._name, values, whole, given):
+                if not (changed := self._changed_by(text, values)):
+                    return text, None if text == whole else whole
+                blamed = [name for name in blamed if name in changed] or blamed
+        raise InvalidInput(
+            f'{self._name}: argument "{blamed[0]}" cannot be stored as JSON: it would be read back '
+            "as another value. Annotate it with its exact type, and see that JSON keeps all of it: "
+            "no private or excluded field that differs from its default, and no model that "
+            "validating or serializing changes. A model can also be passed as a dict"
+        )
+
+    def _changed_by(self, text: str, values: dict[str, Any]) -> list[str]:
+        """Return the names of the values that `text` does not give back."""
+        try:
+            read = _listed(self._fields_of(self._read(text), values), self._name)
+            return [
+                name for name in values if not (name in read and same(values[name], read[name]))
+            ]
+        except ValidationError as error:
+            places = {problem["loc"][:1] for problem in error.errors(include_input=False)}
+            return [name for name in values if (name,) in places] or list(values)
+        except Exception:  # A validator may be unable to take its own output.
+            return [name for name in values if name in self._unproven] or list(values)
+
+    def _spare(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if name not in self._named}
 
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
         free = [name for name, p in self._named.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -118,11 +191,61 @@ class Arguments:
             cause = str(error).split(". Set ")[0]
             raise ConfigError(f"{self._name}: a parameter's type is unusable: {cause}") from None
 
+    @cached_property
+    def _rest(self) -> TypeAdapter[dict[str, Any]] | None:
+        """The type of `**kwargs`, unless it takes anything."""
+        if self._spare_parameter is None:
+            return None
+        # Its annotation may be for type checkers only.
+        with suppress(NameError, PydanticUserError):
+            hint = resolve_annotation(self._function, self._spare_parameter)
+            if get_origin(hint) in (typing.Unpack, typing_extensions.Unpack):
+                return TypeAdapter(get_args(hint)[0])
+            return None if hint in (Any, object) else TypeAdapter(dict[str, hint])  # type: ignore[valid-type]
+        return None
+
+    @cached_property
+    def _unproven(self) -> frozenset[str]:
+        """The parameters for which even a number or a string may be read back as another value."""
+        schema: Any = self._adapter.core_schema
+        fields = schema.get("schema", schema).get("fields", {})
+        return frozenset(
+            name
+            for name in self._named
+            if name not in fields
+            or "validation_alias" in fields[name]
+            or not _keeps_scalars(fields[name]["schema"])
+        )
+
     def _field(self, parameter: inspect.Parameter) -> Any:
         hint = resolve_annotation(self._function, parameter)
         if isinstance(parameter.default, FieldInfo):
             return Annotated[hint, parameter.default]
         return hint if parameter.default is parameter.empty else NotRequired[hint]
+
+
+def _keeps_scalars(schema: Any) -> bool:
+    """Whether validating a scalar a second time, from JSON, is sure to leave it as it is."""
+    match schema:
+        case {"type": "nullable" | "default", "schema": inner}:
+            return _keeps_scalars(inner)
+        case {"type": "union", "choices": choices} if schema.get("mode") != "left_to_right":
+            return all(map(_keeps_scalars, choices))
+        case {"type": "str" | "int" | "float" | "bool" | "none" | "any" | "literal"}:
+            return not (schema.get("to_lower") or schema.get("to_upper"))
+    return False
+
+
+def _listed(values: dict[str, Any], function: str) -> dict[str, Any]:
+    """Read out each `Iterable` argument, which pydantic validates only as it is used up."""
+    listed = dict(values)
+    for name, value in values.items():
+        try:
+            if type(value) is _LAZY:  # An endless one is cut where it is too large to store.
+                listed[name] = list(islice(value, json_text.MAX_VALUE_BYTES // 2))
+        except ValidationError as error:
+            raise InvalidInput(f"{function}: wrong arguments: {name}.{explain(error)}") from None
+    return listed
 
 
 def read_back(adapter: TypeAdapter[T], text: str) -> T:

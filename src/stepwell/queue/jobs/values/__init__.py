@@ -1,0 +1,1 @@
+"""Storing values as JSON so that they are read back the same."""

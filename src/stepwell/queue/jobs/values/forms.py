@@ -1,0 +1,83 @@
+"""The ways to write a call's arguments as JSON."""
+
+import json
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+from stepwell.errors import InvalidInput
+from stepwell.queue import json_text
+from stepwell.queue.jobs.values import notes
+from stepwell.queue.jobs.values.parts import kinds_in, parts
+
+
+def whole(worker: str, values: Mapping[str, Any]) -> str:
+    """Write every field of every value, so that equal values give equal JSON."""
+    return _encoded(worker, values, only_set=False)
+
+
+def as_set(worker: str, values: Mapping[str, Any]) -> str:
+    """Write arguments whose types are not known, with only the fields that are set."""
+    return next(candidates(worker, values, whole(worker, values), {}))
+
+
+def candidates(
+    worker: str, values: Mapping[str, Any], whole_text: str, given: Mapping[str, Any]
+) -> Iterator[str]:
+    """Yield texts that may be read back as `values`, the best one first.
+
+    `values` is what validation made of `given`, and `whole_text` is from `whole`.
+    """
+    if _holds(values, BaseModel | datetime):
+        found = notes.of(values)
+        yield notes.attached(_only_set(worker, values, found), found)
+        # A union may need the unset fields to tell its members apart.
+        yield notes.attached(whole_text, notes.of(values, every_field=True))
+    else:
+        found = {}
+        yield whole_text
+    # A validator that changes its value must get the caller's input, and not its own output.
+    for raw in ({**values, **given}, given):
+        with suppress(InvalidInput, RecursionError):
+            yield notes.attached(_only_set(worker, raw, notes.of(raw)), found)
+
+
+def _only_set(worker: str, values: Mapping[str, Any], found: notes.Notes) -> str:
+    return _encoded(worker, notes.with_stored_fields_set(dict(values), found), only_set=True)
+
+
+def _encoded(worker: str, values: Mapping[str, Any], only_set: bool) -> str:
+    try:
+        text = json_text.encode(values, f"{worker}: the set of arguments", only_set=only_set)
+    except InvalidInput:
+        for name, value in values.items():
+            json_text.encode(value, f'{worker}: argument "{name}"')
+        raise
+    if _holds(values, Set):
+        return json_text.dumps(_with_sets_sorted(values, json.loads(text)))
+    return text
+
+
+def _holds(values: Mapping[str, Any], wanted: Any) -> bool:
+    return any(issubclass(kind, wanted) for kind in kinds_in(values))
+
+
+def _with_sets_sorted(value: Any, written: Any) -> Any:
+    """Sort the lists that pydantic wrote for sets. Their order differs from process to process."""
+    if isinstance(value, BaseModel) and value.__pydantic_root_model__:
+        value = parts(value)["root"]
+    if isinstance(value, Set) and isinstance(written, list):
+        if len(value) == len(written) and all(isinstance(each, Set) for each in value):
+            written = [sorted(each, key=json_text.dumps) for each in written]
+        return sorted(written, key=json_text.dumps)
+    if not isinstance(written, dict | list):
+        return written
+    inside = parts(value)
+    if isinstance(written, list):
+        return [_with_sets_sorted(inside.get(str(at)), each) for at, each in enumerate(written)]
+    if isinstance(value, dict) and len(value) == len(written):  # JSON may spell the keys otherwise.
+        inside = dict(zip(written, value.values(), strict=True))
+    return {name: _with_sets_sorted(inside.get(name), each) for name, each in written.items()}
