@@ -14,7 +14,7 @@ from stepwell.queue.jobs.returns import Cancel, Next, Snooze, Wait
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.enqueue import spec_of
 from stepwell.queue.lifecycle.finish import Outcome
-from stepwell.runtime.execution.failure_log import log_failure, logger
+from stepwell.runtime.execution.log_records import log_failure, logger
 from stepwell.runtime.job import AttachedCall
 from stepwell.runtime.worker import Backoff, default_backoff
 
