@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from stepwell.queue.admin import job_info
 from stepwell.queue.db.connector import Connector
@@ -21,6 +22,8 @@ from stepwell.runtime.dispatch.finish_retrier import FinishRetrier
 from stepwell.runtime.dispatch.producers import Producers
 from stepwell.runtime.execution.attempt import AttemptResult
 from stepwell.runtime.execution.executor import Executor
+from stepwell.runtime.isolation.isolated_attempt import IsolatedAttempt
+from stepwell.runtime.isolation.process_pool import ProcessPool
 from stepwell.runtime.node.resolver import Resolver
 from stepwell.runtime.transactions.pool import TransactionPools
 from stepwell.testing.outcomes import OUTCOMES, Attempted
@@ -51,6 +54,8 @@ class JobRunner:
             TransactionPools(connector, schema, settings.transaction_pool, settings.notify),
             on_settled=self._on_settled,
         )
+        self._processes = ProcessPool(core, "test")
+        self._executor.isolated_attempt = partial(IsolatedAttempt, self._processes)
         self._finish_retrier = FinishRetrier(self.pool, settings.notify, self._executor.hint)
         self._reconciler = ClaimReconciler(
             self._node_id, settings, self.pool, self._executor, asyncio.Lock()
@@ -81,6 +86,7 @@ class JobRunner:
         finally:
             self._finish_retrier.tasks.cancel()
             executor.dead_letters.tasks.cancel()
+            await self._processes.end_all()
             await asyncio.gather(self.pool.close(), executor.transactions.close())
 
     async def _claim(self, job: Candidate) -> list[Claim]:
