@@ -195,10 +195,12 @@ class Job:
         A call repeats an earlier one for the same worker if it has the same arguments, or the same
         place among the calls made at this checkpoint. It returns the id of the earlier call's job.
         """
-        self._once = self._once or Calls()
-        call = self._once.add(require_job(job), self._checkpoint, self._keyring)
         enqueuer = self._host.enqueuer
-        jobs = await self._on_node_loop(enqueuer.resolve_on(self._host.job_pool, [job]))
+        # Resolved first, so that the call's digest is keyed if the job's worker is encrypted.
+        resolving = enqueuer.resolve_on(self._host.job_pool, [require_job(job)])
+        jobs = await self._on_node_loop(resolving)
+        self._once = self._once or Calls()
+        call = self._once.add(jobs[0], self._checkpoint, self._keyring)
         with enqueuer.sending(jobs, hint=True, parent_id=self.id) as send:
             (spec,) = send.specs
             once = enqueue.insert_once(self.id, self._claim.token, call, spec, enqueuer.notify)

@@ -42,6 +42,15 @@ async def test_a_jobs_calls_and_returns_work_from_its_process(app, run, sql, boa
 
 
 @pytest.mark.slow
+async def test_the_crash_of_an_encrypted_job_is_stored_encrypted(app, run):
+    async with app.running():
+        job = await run(jobs.secret.new("walnut", crash=True))
+
+    assert "status 1" not in job.errors[0].message
+    assert "status 1" in app.encryption.decrypt(job).errors[0].message
+
+
+@pytest.mark.slow
 async def test_what_a_job_saved_outlives_its_process(app, sql):
     async with app.running():
         ref = await jobs.resumes.enqueue()

@@ -24,6 +24,7 @@ from stepwell.runtime.worker import Worker
 from stepwell.telemetry import providers
 
 _DISCARDED_AT_RESCUES = 5  # As in `record_attempts`.
+_SECONDS_ALONE = 600  # Bounded, since the job may be waiting for another job.
 
 
 class Slots(Protocol):
@@ -75,6 +76,7 @@ class Executor:
         self.draining = False
         self.admit: Callable[[], bool] = lambda: True
         """Asked before each job starts. A job that it refuses is released."""
+        self._alone_until = 0.0
         self._slots = slots
         self._waker = waker
         self._registry = registry
@@ -92,7 +94,9 @@ class Executor:
         A suspect that one more rescue would discard gets the node to itself, so that it is not
         discarded for what a newer job does.
         """
-        return not self.draining and not (self.suspect and _is_on_last_chance(self.suspect.claim))
+        if self.suspect is None or self.suspect.outcome is not None:
+            return not self.draining
+        return not self.draining and self.loop.time() > self._alone_until
 
     def start(self, claims: Sequence[Claim]) -> None:
         observers = providers.look_up()
@@ -112,6 +116,7 @@ class Executor:
             self._slots.take_slot(claim.queue)
             if claim.rescues >= SUSPECT_AFTER_RESCUES:
                 self.suspect = attempt
+                self._alone_until = self.loop.time() + _SECONDS_ALONE if claim is alone else 0
             attempt.task = self.loop.create_task(attempt.run(observers))
             if gatherer is not None:
                 gatherer.expect(attempt.job, attempt.task)
