@@ -224,21 +224,14 @@ class Job:
 
     async def upstream(self) -> list[Upstream]:
         """Return the jobs that this job waited for in its workflow, in the order of adding."""
-        jobs: list[Upstream] = []
-        while True:
-            page = await self._run(
-                upstream.page(self.id, jobs[-1].id if jobs else 0, self._keyring)
-            )
-            jobs += page
-            if len(page) < upstream.PAGE:
-                return jobs
+        return await upstream.waited_for(self._run, self.id, self._keyring)
 
     async def result_of(self, name: str) -> Any:
         """Return the result of the completed job called `name` in this job's workflow.
 
         Raises `NotFound` if there is no such job.
         """
-        for job in await self._run(upstream.named(self.id, name, self._keyring)):
+        for job in await upstream.named_job(self._run, self.id, name, self._keyring):
             if job.state == "completed":
                 return job.result
         raise NotFound(f'job {self.id} is in no workflow with a completed job named "{name}"')

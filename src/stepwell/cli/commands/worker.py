@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from stepwell.cli.database import SchemaOption, UrlOption
-from stepwell.cli.logs import Format, FormatOption, Level, LevelOption, set_up_logs
+from stepwell.cli.logs import Format, FormatOption, LogLevelOption, set_up_logs
 from stepwell.cli.processes.assignment import Assignment
 from stepwell.cli.processes.foreground import SignalledNode
 from stepwell.cli.processes.health_port import not_running, serving_health
@@ -53,7 +53,7 @@ def worker(
         typer.Option(metavar="URL", help="A direct URL to listen on, past a pooler."),
     ] = None,
     schema: SchemaOption = None,
-    log_level: LevelOption = Level.INFO,
+    log_level: LogLevelOption = None,
     log_format: FormatOption = Format.TEXT,
 ) -> None:
     """Run an app's jobs.

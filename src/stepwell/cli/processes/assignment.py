@@ -21,7 +21,7 @@ class Assignment:
     url: str | None = field(repr=False)
     listen_url: str | None = field(repr=False)
     schema: str | None
-    log_level: Level
+    log_level: Level | None
     log_format: Format
     quota: Quota | None = None
 
