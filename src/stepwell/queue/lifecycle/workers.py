@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from stepwell.queue.db.statement import Rows, Statement, column, scalar
+from stepwell.queue.db.statement import Rows, Statement, column, nothing, scalar
 from stepwell.queue.jobs.definition import Definition
 
 
@@ -32,6 +32,14 @@ def publish(
         "select {schema}.publish_workers(%(node)s, %(generation)s, %(definitions)s)",
         {"node": node_id, "generation": generation, "definitions": to_json(definitions).decode()},
         scalar,
+    )
+
+
+def withdraw(node_id: int, prefixes: Sequence[str], replaced: Collection[int]) -> Statement[None]:
+    return Statement(
+        "select {schema}.withdraw_workers(%(node)s, %(prefixes)s::text[], %(replaced)s::bigint[])",
+        {"node": node_id, "prefixes": list(prefixes), "replaced": list(replaced)},
+        nothing,
     )
 
 

@@ -32,6 +32,28 @@ begin
 end
 $$;
 
+-- Deletes the rows of workers that were removed in favour of one of a node's prefixes, which they
+-- would otherwise hide for ever. A row with no node may also be that of another application that is
+-- down. So it goes only if it is of a generation whose other rows this node has replaced, or if this
+-- node would run its jobs anyway.
+create or replace function withdraw_workers(p_node bigint, p_prefixes text[], p_replaced bigint[])
+returns void
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    node nodes := (select nodes from nodes where id = p_node);
+begin
+    delete from published_workers
+    where name ^@ any(p_prefixes) and name <> all(node.workers)
+      and generation <> all(array(select generation from nodes where generation is not null))
+      and (generation = any(p_replaced) or not definition ? 'encrypted'
+           and node.queues ? coalesce(definition #>> '{options,queue}', 'default'));
+end
+$$;
+
 -- Returns the row for a job's worker name, by a node's rule: the exact name, or else the longest
 -- prefix. All its fields are null if there is none.
 create or replace function published_worker(p_name text) returns published_workers

@@ -25,12 +25,17 @@ class Publisher:
         self._generation: int | None = None
         self._definitions: dict[str, Mapping[str, Any]] = {}
         self._abandoned_since: dict[str, float] = {}
+        self._replaced: set[int] = set()
 
     async def announce(self, runner: Runner, node_id: int) -> None:
         """Give a new registration the node's generation. The first one publishes every worker."""
         self._abandoned_since.clear()
         definitions = self._unpublished() if self._generation is None else {}
+        if definitions and self._registry.prefixes:
+            earlier = await runner.run(workers.published(list(definitions)))
+            self._replaced = {row.generation for row in earlier.values()}
         await self._publish(runner, node_id, definitions)
+        await self._withdraw(runner, node_id)
 
     async def review(self, runner: Runner, node_id: int) -> float:
         """Publish the workers whose rows are missing, older than this node, or abandoned."""
@@ -48,6 +53,7 @@ class Publisher:
         }
         if due:
             await self._publish(runner, node_id, due)
+        await self._withdraw(runner, node_id)
         return self._lease / _REVIEWS_IN_A_LEASE
 
     def _is_due(self, name: str, row: workers.Published | None, now: float) -> bool:
@@ -64,6 +70,10 @@ class Publisher:
     def _unpublished(self) -> dict[str, Mapping[str, Any]]:
         names = [name for name in self._registry.names if name not in self._definitions]
         return self._registry.definitions(names)
+
+    async def _withdraw(self, runner: Runner, node_id: int) -> None:
+        if prefixes := self._registry.prefixes:
+            await runner.run(workers.withdraw(node_id, prefixes, self._replaced))
 
     async def _publish(
         self, runner: Runner, node_id: int, definitions: Mapping[str, Mapping[str, Any]]
