@@ -44,6 +44,13 @@ async def jobs(page):
     await until(lambda: page.app.jobs.count(worker="report", state="completed"))
 
 
+async def other_programs(page):
+    await page.read()
+    await page.ending_of(page.welcome.new(1))
+    queues = "select distinct queue, max_attempts from stepwell.jobs"
+    await until(lambda: page.sql(queues) == [("mail", 3)])
+
+
 async def frameworks(page):
     class Base(DeclarativeBase): ...
 
