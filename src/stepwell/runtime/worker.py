@@ -114,14 +114,15 @@ class Worker(Generic[P, R]):
 
     def new(self, /, *args: P.args, **kwargs: P.kwargs) -> NewJob:
         """Check the arguments and return a job for this worker, without enqueueing it."""
-        return self.new_encoded(self.arguments.encode(args, kwargs))
+        return self.new_encoded(*self.arguments.write(args, kwargs))
 
     def new_encoded(
         self, args: str, key_args: str | None = None, name: str | None = None
     ) -> NewJob:
         """Return a job whose arguments are already encoded as JSON. They are not checked.
 
-        `name` is for a job that the worker runs because its own name ends in `*`.
+        `key_args` replaces `args` in the job's unique key and partition, as `Arguments.write`
+        gives it. `name` is for a job that the worker runs because its own name ends in `*`.
         """
         spec = {**self._defaults, "args": args}
         if key_args is not None:

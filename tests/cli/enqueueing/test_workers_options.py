@@ -24,7 +24,7 @@ def test_an_encrypted_worker_needs_the_key(run, app, sql, tmp_path, monkeypatch)
     declare(app, "verify", encrypted=True)
     publish(app)
     (tmp_path / "jobs").write_text('{"card": 4111}\n')
-    assert '"verify" is encrypted' in run.fails("enqueue verify --file jobs")
+    assert '"verify" is encrypted' in run("enqueue verify --file jobs").complaint(2)
     assert sql.states() == {}
 
     monkeypatch.setenv(KEYS_VARIABLE, new_key())

@@ -1,11 +1,10 @@
 """A job by name is the same row as its worker's own, whichever way it is enqueued."""
 
-from contextvars import ContextVar
 
 import psycopg
 import pytest
 
-from stepwell import Batch, Ended, Grow, InvalidInput, Job, NewJob, Next, Unique, Workflow
+from stepwell import Batch, Ended, Grow, InvalidInput, Job, NewJob, Next, Unique
 from tests.support.waiting import until
 from tests.support.workers import declare, publish
 

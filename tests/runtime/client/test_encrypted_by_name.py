@@ -21,10 +21,13 @@ def owner(make_app):
 
 
 def holds_plain_text(sql):
-    return sql(
-        "select from (select live_jobs::text from live_jobs union all"
-        " select finished_jobs::text from finished_jobs) rows (row) where row ~ '4111-plain'"
-    ) != []
+    return (
+        sql(
+            "select from (select live_jobs::text from live_jobs union all"
+            " select finished_jobs::text from finished_jobs) rows (row) where row ~ '4111-plain'"
+        )
+        != []
+    )
 
 
 async def test_a_caller_with_the_key_encrypts(owner, make_app, sql):
@@ -60,7 +63,9 @@ def test_a_caller_with_no_key_is_refused_and_sends_nothing(owner, app, sql, tmp_
     sent = (tmp_path / "wire").read_text()
     assert ("look_up_workers" in sent, "4111" in sent) == (True, False)
 
-    with pytest.raises(psycopg.errors.InvalidParameterValue, match='"verify" is encrypted') as error:
+    with pytest.raises(
+        psycopg.errors.InvalidParameterValue, match='"verify" is encrypted'
+    ) as error:
         sql("select enqueue('verify', %s::json)", NAMED.spec["args"])
     assert "4111" not in str(error.value)
     assert sql.states() == {}
@@ -72,7 +77,9 @@ async def test_a_job_with_no_key_fails_and_its_writes_roll_back(
     owner, app, sql, caplog, level, attached
 ):
     publish(owner)
-    sql(f"alter database {sql.value('select current_database()')} set default_transaction_isolation = '{level}'")
+    sql(
+        f"alter database {sql.value('select current_database()')} set default_transaction_isolation = '{level}'"
+    )
     sql("""
         create table written (n integer);
         create function more(payloads jsonb) returns jsonb language sql
@@ -94,7 +101,9 @@ async def test_a_job_with_no_key_fails_and_its_writes_roll_back(
     assert "4111-plain" not in caplog.text
 
 
-async def test_a_job_that_came_first_is_encrypted_by_a_node_with_the_key(app, make_app, sql, caplog):
+async def test_a_job_that_came_first_is_encrypted_by_a_node_with_the_key(
+    app, make_app, sql, caplog
+):
     first, twin = [(await app.enqueue(NAMED)).id for _ in range(2)]
     keyed = (await app.enqueue(NAMED.options(unique="4111-plain"))).id
     declare(app, "verify", encrypted=True, unique=True)

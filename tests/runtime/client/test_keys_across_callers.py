@@ -50,6 +50,19 @@ def test_arguments_give_one_key_however_they_are_written(app, make_app, sql, kin
     assert make_app().enqueue_sync(NewJob.named("work", json.loads(args))).id == first
 
 
+def test_a_program_that_has_an_encrypted_worker_makes_its_key_by_name_too(make_app):
+    app = make_app(**SECRETS)
+
+    @app.worker(unique=True, encrypted=True)
+    async def work(job: Job, line: Line): ...
+
+    first = work.enqueue_sync(Line(price=2)).id
+    publish(app)
+    assert app.enqueue_sync(NewJob.named("work", {"line": {"price": 2}})).id == first
+    elsewhere = make_app(**SECRETS)
+    assert elsewhere.enqueue_sync(NewJob.named("work", {"line": Line(price=2)})).id == first
+
+
 @pytest.mark.parametrize("rule", [Unique(), Unique(args=["lang", "rate"])])
 def test_a_default_that_is_passed_gives_the_same_key(app, make_app, sql, rule):
     @app.worker(unique=rule)

@@ -58,10 +58,9 @@ class JobRecords:
         job = NewJob.named(name, args)
         if worker := self._find(name):
             # The arguments are decoded as a node will decode them, and stored as by `worker.new`.
-            values = worker.arguments.decode(job.spec["args"])
-            encoded = json_text.encode(values, f"{name}: the set of arguments")
+            written = worker.arguments.write_json(job.spec["args"])
             by_prefix = name not in (worker.name, *worker.aliases)
-            job = worker.new_encoded(encoded, name=name if by_prefix else None)
+            job = worker.new_encoded(*written, name=name if by_prefix else None)
         return job.options(**self._defaults) if self._defaults else job
 
     def _find(self, name: str) -> Worker[..., Any] | None:

@@ -49,6 +49,10 @@ class Definition:
         self.set_key(job)
         return job
 
+    def reads_arguments(self, spec: Mapping[str, Any]) -> bool:
+        """Whether the job's partition or its unique key may come from its arguments."""
+        return self.partition_by is not None or "unique" in spec or "unique" in self.options
+
     def set_partition(self, spec: dict[str, Any]) -> None:
         if self.partition_by is not None:
             value = _key_args(spec).get(self.partition_by, self.partition_default)

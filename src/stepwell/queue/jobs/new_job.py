@@ -10,6 +10,7 @@ from stepwell.errors import InvalidInput
 from stepwell.queue import checks, json_text
 from stepwell.queue.jobs.definition import Definition
 from stepwell.queue.jobs.unique import Unique
+from stepwell.queue.jobs.values import forms
 
 DEFAULT_QUEUE = "default"
 PRIORITIES = range(10)
@@ -102,8 +103,11 @@ class NewJob:
         checks.name("a worker's name", worker)
         if not isinstance(args, Mapping | None):
             raise InvalidInput(f"{worker}: arguments must be an object, not {type(args).__name__}")
-        encoded = json_text.encode(dict(args or {}), f"{worker}: the set of arguments")
-        return cls({"worker": worker, "args": encoded, "given": []}).options(**options)
+        values = dict(args or {})
+        spec = {"worker": worker, "args": forms.as_set(worker, values), "given": []}
+        if (whole := forms.whole(worker, values)) != spec["args"]:
+            spec["key_args"] = whole
+        return cls(spec).options(**options)
 
     @property
     def worker(self) -> str:

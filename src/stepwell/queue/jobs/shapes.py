@@ -24,7 +24,7 @@ _DEEPEST = 6
 
 def shape_of(arguments: Arguments) -> Any:
     try:
-        schema = arguments.json_schema()
+        schema = arguments.json_schema(by_alias=False, schema_generator=_Generator)
     except (ConfigError, PydanticUserError):
         return None
     return _shape(schema, schema.get("$defs", {}), ())

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Protocol
 
 from stepwell.errors import InvalidInput
 from stepwell.queue.encryption import envelope
 from stepwell.queue.encryption.keyring import Keyring, no_key_for
+from stepwell.queue.jobs.arguments import Arguments
 from stepwell.queue.jobs.definition import Definition
 from stepwell.queue.jobs.new_job import JobRef, NewJob, require_job
 from stepwell.queue.jobs.returns import Next
@@ -31,6 +32,7 @@ class LocalNode(Protocol):
 
 
 class LocalWorker(Protocol):
+    arguments: Arguments
     definition: Definition
 
 
@@ -106,12 +108,16 @@ class Enqueuer:
 
         If neither knows the worker, the job stays as it is.
         """
-        known = job.worker in self._local_workers
-        local = self._local_workers[job.worker].definition if known else None
-        if (definition := published or local) is None:
+        local = self._local_workers[job.worker] if job.worker in self._local_workers else None
+        if (definition := published or (local and local.definition)) is None:
             return job
-        spec = definition.complete(job.spec)
-        encrypted = definition.encrypted or (local is not None and local.encrypted)
+        spec = dict(job.spec)
+        if local is not None and definition.shape is None and definition.reads_arguments(spec):
+            with suppress(InvalidInput):  # Only the node that runs the job refuses its arguments.
+                args, key_args = local.arguments.write_json(spec["args"])
+                spec["key_args"] = key_args or args
+        spec = definition.complete(spec)
+        encrypted = definition.encrypted or (local is not None and local.definition.encrypted)
         # Arguments that were copied from a stored job are encrypted already.
         if encrypted and not (envelope.sealed_in(spec["args"]) and self.keyring.ids()):
             spec["keyring"] = self.keyring

@@ -57,11 +57,11 @@ class Registration:
         config: NodeConfig,
         connector: Connector,
         on_end: Callable[[SchemaError | None], None],
-        publisher: Publisher | None = None,
+        publisher: Publisher,
     ) -> None:
         self.id = secrets.randbits(63)
         self._config = config
-        self._publisher = publisher or Publisher(config.registry, config.settings.lease)
+        self._publisher = publisher
         settings, schema = config.settings, config.database.schema
         connector = connector.named(nodes.application_name(self.id))
         listener = connector.to(settings.listen_conninfo()).named(nodes.application_name(self.id))
