@@ -39,6 +39,9 @@ class Registry:
         """Return what a node publishes under each of these names."""
         return {name: self._workers[name].published() for name in names}
 
+    def get(self, name: str) -> Worker[..., Any] | None:
+        return self[name] if name in self else None  # noqa: SIM401
+
     def __getitem__(self, name: str) -> Worker[..., Any]:
         if worker := self._workers.get(name):
             return worker

@@ -1,6 +1,5 @@
 """A job by name is the same row as its worker's own, whichever way it is enqueued."""
 
-
 import psycopg
 import pytest
 

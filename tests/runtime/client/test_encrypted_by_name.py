@@ -77,9 +77,8 @@ async def test_a_job_with_no_key_fails_and_its_writes_roll_back(
     owner, app, sql, caplog, level, attached
 ):
     publish(owner)
-    sql(
-        f"alter database {sql.value('select current_database()')} set default_transaction_isolation = '{level}'"
-    )
+    database = sql.value("select current_database()")
+    sql(f"alter database {database} set default_transaction_isolation = '{level}'")
     sql("""
         create table written (n integer);
         create function more(payloads jsonb) returns jsonb language sql
@@ -89,9 +88,9 @@ async def test_a_job_with_no_key_fails_and_its_writes_roll_back(
     @app.worker(max_attempts=1)
     async def parent(job: Job):
         await (await job.transaction()).execute(f"insert into {sql.schema}.written values (1)")
-        if not attached:
-            return Next(NAMED)
-        job.attach("more", {"worker": "verify", "args": NAMED.spec["args"]})
+        if attached:
+            job.attach("more", {"worker": "verify", "args": NAMED.spec["args"]})
+        return None if attached else Next(NAMED)
 
     async with app.running():
         ended = await app.jobs.wait((await parent.enqueue()).id, 30)

@@ -93,7 +93,7 @@ def digest(value: object) -> str | None:
     if isinstance(value, str):
         text = '"' + value
     elif isinstance(value, float):
-        text = format(Decimal(repr(value + 0)).normalize(), "f")
+        text = format(Decimal(repr(value + 0)), "f").removesuffix(".0")
     elif isinstance(value, int | None) or (isinstance(value, list | tuple | dict) and not value):
         text = json.dumps(value)
     else:

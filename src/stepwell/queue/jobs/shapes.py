@@ -12,20 +12,18 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, JsonSchemaWarningKind
 from pydantic_core import core_schema
 
-from stepwell.errors import ConfigError
 from stepwell.queue.jobs.arguments import Arguments
 
-_DEEPEST = 6
+_DEEPEST = 4
 
 
 def shape_of(arguments: Arguments) -> Any:
     try:
         schema = arguments.json_schema(by_alias=False, schema_generator=_Generator)
-    except (ConfigError, PydanticUserError):
+    except Exception:  # A type's own hook may raise anything, and its worker runs all the same.
         return None
     return _shape(schema, schema.get("$defs", {}), ())
 

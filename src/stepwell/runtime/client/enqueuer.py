@@ -37,8 +37,7 @@ class LocalWorker(Protocol):
 
 
 class LocalWorkers(Protocol):
-    def __contains__(self, name: str, /) -> bool: ...
-    def __getitem__(self, name: str, /) -> LocalWorker: ...
+    def get(self, name: str, /) -> LocalWorker | None: ...
 
 
 class Enqueuer:
@@ -108,8 +107,8 @@ class Enqueuer:
 
         If neither knows the worker, the job stays as it is.
         """
-        local = self._local_workers[job.worker] if job.worker in self._local_workers else None
-        if (definition := published or (local and local.definition)) is None:
+        local = self._local_workers.get(job.worker)
+        if (definition := published or (local.definition if local else None)) is None:
             return job
         spec = dict(job.spec)
         if local is not None and definition.shape is None and definition.reads_arguments(spec):
