@@ -1,7 +1,8 @@
 """Matches jobs against a test's filters, and writes the message for a failed assertion."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypedDict
 
@@ -13,6 +14,7 @@ from stepwell.queue.admin.job_info import JOB_COLUMNS, JobInfo, read_jobs
 from stepwell.queue.db.statement import Statement
 from stepwell.queue.jobs.new_job import apply_options
 from stepwell.queue.jobs.states import STATES, UNSTARTED, State
+from stepwell.queue.jobs.values import forms
 from stepwell.runtime.registry import Registry
 from stepwell.runtime.worker import Worker
 
@@ -102,7 +104,7 @@ class Expectation:
         due_at = datetime.fromisoformat(wanted["at"]) if "at" in wanted else job.run_at
         agrees = {
             "worker": self._is_for(job),
-            "args": _contains(self._arguments(job), self._args),
+            "args": any(_contains(args, self._args) for args in self._arguments(job)),
             "queue": wanted.get("queue", job.queue) == job.queue,
             "priority": wanted.get("priority", job.priority) == job.priority,
             "tags": set(wanted.get("tags", ())) <= set(job.tags),
@@ -112,15 +114,19 @@ class Expectation:
         }
         return [name for name, agreed in agrees.items() if not agreed]
 
-    def _arguments(self, job: JobInfo) -> dict[str, Any]:
-        """Returns the job's arguments plus the worker's plain defaults, which are not stored."""
+    def _arguments(self, job: JobInfo) -> Iterator[dict[str, Any]]:
+        """Yields the job's arguments as stored, and as its worker gets them, with the defaults."""
         if (worker := self._known(job.worker)) is None:
-            return job.args
+            yield job.args
+            return
         defaults = {
             name: to_jsonable_python(default, serialize_unknown=True)
             for name, default in worker.arguments.plain_defaults.items()
         }
-        return defaults | job.args
+        yield defaults | job.args
+        with suppress(InvalidInput):
+            received = worker.arguments.received(json_text.dumps(job.args))
+            yield defaults | json.loads(forms.whole(worker.name, received))
 
     def _listing(self, jobs: Sequence[JobInfo]) -> str:
         lines = []

@@ -10,6 +10,7 @@ from stepwell.queue.admin.job_admin import Change
 from stepwell.queue.admin.job_info import BRIEF_COLUMNS, JobInfo, read_jobs
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.queue.jobs.states import ENDED, STATES, State
+from stepwell.queue.jobs.values import forms
 
 Table = Literal["live_jobs", "finished_jobs"]
 
@@ -47,8 +48,8 @@ _CONDITIONS = {
     "queue": "queue = any(%(queue)s::text[])",
     "worker": "worker = any(%(worker)s::text[])",
     "tags": "tags @> %(tags)s::text[]",
-    "args": """(select stored || {schema}.comparable(%(args)s::json) = stored
-                from {schema}.comparable(args) stored)""",
+    "args": """(select bool_or(stored || {schema}.comparable(wanted::json) = stored)
+                from {schema}.comparable(args) stored, unnest(%(args)s::text[]) wanted)""",
     "created_after": "created_at >= %(created_after)s::timestamptz",
     "created_before": "created_at < %(created_before)s::timestamptz",
 }
@@ -186,7 +187,9 @@ def _checked(part: str, value: Any) -> object:
         case "args":
             if not isinstance(value, Mapping):
                 raise InvalidInput(f"args must be a mapping, not {type(value).__name__}")
-            return json_text.encode(dict(value), "the filter's args")
+            # A model is stored with only the fields that are set, but older jobs have all of them.
+            whole = json_text.encode(dict(value), "the filter's args")
+            return sorted({whole, forms.as_set("the filter", dict(value))})
         case "created_after" | "created_before":
             return checks.moment(part, value)
     names = checks.names(part, [value] if isinstance(value, str) else value, most=1000)

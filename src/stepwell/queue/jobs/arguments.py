@@ -89,8 +89,11 @@ class Arguments:
 
     def write_json(self, text: str) -> tuple[str, str | None]:
         """Like `write`, for arguments that are given as JSON text."""
-        given = json.loads(text)
-        return self._proven(self._fields_of(self.decode(text), given), given)
+        return self._proven(self.received(text), json.loads(text))
+
+    def received(self, text: str) -> dict[str, Any]:
+        """Return the values that stored arguments give, by name."""
+        return self._fields_of(self.decode(text), json.loads(text))
 
     def check(self) -> None:
         """Raise if a parameter's type is unusable."""
