@@ -33,9 +33,6 @@ class Format(StrEnum):
 FormatOption = Annotated[
     Format, typer.Option("--log-format", case_sensitive=False, help="json is one object a line.")
 ]
-LevelOption = Annotated[
-    Level, typer.Option("--log-level", case_sensitive=False, help="The least that is logged.")
-]
 LogLevelOption = Annotated[
     Level | None,
     typer.Option(

@@ -92,30 +92,3 @@ def _opened(
         return None, job_error.read(keyring.reveal_error(stored) if keyring else stored)
     value = json.loads(result or "null")
     return keyring.reveal(value) if keyring else value, None
-
-
-def page(job_id: int, after: int, keyring: Keyring | None) -> Statement[list[Upstream]]:
-    return _read(job_id, None, after, keyring)
-
-
-def named(job_id: int, name: str, keyring: Keyring | None) -> Statement[list[Upstream]]:
-    return _read(job_id, checks.name("a job's name", name), 0, keyring)
-
-
-def _read(
-    job_id: int, name: str | None, after: int, keyring: Keyring | None
-) -> Statement[list[Upstream]]:
-    def opened(result: str | None) -> Any:
-        # Only an encrypted job is given a keyring. An unencrypted job could copy the decrypted
-        # result into its own row.
-        value = json.loads(result or "null")
-        return keyring.reveal(value) if keyring else value
-
-    return Statement(
-        "select * from {schema}.upstream_of(%(id)s, %(name)s, %(after)s, %(limit)s)",
-        {"id": job_id, "name": name, "after": after, "limit": PAGE},
-        lambda rows: [
-            Upstream(found, its_name, worker, state, opened(result))
-            for found, its_name, worker, state, result in rows
-        ],
-    )

@@ -103,7 +103,7 @@ class Dispatcher:
             await self._waker.wait(None if self._has_lease() else self._settings.tick)
 
     def _claiming(self) -> bool:
-        return not self._executor.draining and self._has_lease()
+        return self._executor.takes_jobs and self._has_lease()
 
     def _is_due(self) -> bool:
         if self._executor.ready or self._group or self._poll_due:
