@@ -128,7 +128,8 @@ async def add_the_rest(url: str) -> tuple[int, str]:
 
 @contextmanager
 def served(url: str) -> Iterator[str]:
-    command = [sys.executable, "-m", "stepwell", "web", "--port", "0", "--database-url", url]
+    command = [sys.executable, "-m", "stepwell", "web", "--no-auth", "--port", "0"]
+    command += ["--database-url", url]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().split()[-1]

@@ -1,50 +1,15 @@
 import re
 
 import pytest
-from playwright.async_api import async_playwright, expect
-from starlette.applications import Starlette
-from starlette.routing import Mount
+from playwright.async_api import expect
 
 from stepwell import NewJob, Workflow
-from stepwell.web import Token, dashboard
 from stepwell.web.reads import search
 from tests.support.waiting import until
-from tests.web.browser import CHROMIUM, QUIET
+from tests.web.browser import SECRET, button, confirm
 from tests.web.shop import MARKUP
 
 pytestmark = pytest.mark.slow
-
-expect.set_options(timeout=30_000)
-SECRET = "a-token-for-this-test"
-
-
-@pytest.fixture
-def complaints():
-    """Console errors, among them every violation of the content security policy."""
-    found = []
-    yield found
-    assert found == []
-
-
-@pytest.fixture
-async def page(app, serve, node, complaints):
-    mounts = [
-        Mount("/ops", dashboard(app, auth="loopback")),
-        Mount("/locked", dashboard(app, auth=Token(SECRET))),
-    ]
-    root = str((await serve(Starlette(routes=mounts))).base_url)
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        page = await browser.new_page(base_url=f"{root}ops/")
-        page.on("console", lambda said: said.type == "error" and complaints.append(said.text))
-        page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("request", lambda sent: sent.url.startswith(root) or complaints.append(sent.url))
-        yield page
-        await browser.close()
-
-
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
 
 
 async def test_jobs_are_retried_singly_and_deleted_together(shop, page, sql):
@@ -58,10 +23,10 @@ async def test_jobs_are_retried_singly_and_deleted_together(shop, page, sql):
 
     await page.goto("jobs?state=discarded")
     await page.get_by_label(f"Select job {second}").check()
-    await button(page, "Retry").click()
+    await button(page, "Retry selected").click()
     await expect(page.locator("#found tbody tr")).to_have_count(1)
     await button(page, "Delete all").click()
-    await button(page.get_by_role("dialog"), "Delete all").click()
+    await confirm(page, "Delete 1 job")
     await expect(page.get_by_text("No job matches")).to_be_visible()
     await until(lambda: sql.states() == {"completed": 2})
 
@@ -114,11 +79,11 @@ async def test_a_queue_is_paused_scaled_and_resumed(app, shop, page, sql):
     await expect(row).to_contain_text("scaled to 3")
     await button(row, "Scale").click()
     await row.get_by_label("Rate, in all").fill("10/m")
-    await button(row, "Set limits").click()
+    await button(row, "Save").click()
     await expect(row).to_contain_text("10/60s")
     assert [each.overridden for each in await app.queues.list() if each.paused] == [("rate",)]
     await button(row, "Resume").click()
-    await expect(button(row, "Pause")).to_be_visible()
+    await expect(button(row, "Pause")).to_be_enabled()
 
     await shop.discarded()
     await expect(page.get_by_role("img", name="Failures over time")).to_be_visible()

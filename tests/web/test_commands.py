@@ -28,8 +28,9 @@ MODULE = """
 
 def client_of(process):
     for line in process.stdout:
-        if found := re.search(r"dashboard is at (http://127\.0\.0\.1:\d+/)", line):
-            return httpx.Client(base_url=found[1], trust_env=False, timeout=30)
+        if found := re.search(r"dashboard is at (http://127\.0\.0\.1:\d+/)(#token=(.+))?$", line):
+            headers = {"authorization": f"Bearer {found[3]}"} if found[3] else {}
+            return httpx.Client(base_url=found[1], headers=headers, trust_env=False, timeout=30)
     pytest.fail(process.stderr.read())
 
 
@@ -60,13 +61,33 @@ def test_web_takes_its_guards_from_flags(cli, flags):
 
 
 def test_web_refuses_another_address_without_a_token(cli, flags):
-    assert "STEPWELL_WEB_TOKEN" in cli("web", "--host", "192.0.2.1", *flags).complaint(2)
+    assert "--no-auth" in cli("web", "--no-auth", "--host", "192.0.2.1", *flags).complaint(2)
+
+
+@pytest.mark.slow
+def test_web_makes_a_token_of_its_own_unless_told_not_to(cli, flags):
+    tokens = set()
+    for _ in range(2):
+        process = cli.start("web", "--port", "0", *flags)
+        with client_of(process) as web:
+            assert web.get("/api/jobs").is_success
+            tokens.add(web.headers.pop("authorization"))
+            assert web.post("/api/queues/mail/pause").status_code == 401
+        process.terminate()
+        assert cli.finish(process).err == ""
+    assert len(tokens) == 2
+
+    with client_of(cli.start("web", "--no-auth", "--port", "0", *flags)) as web:
+        assert ("authorization" in web.headers, web.get("/api/jobs").status_code) == (False, 200)
+    both = cli.start("web", "--no-auth", *flags, STEPWELL_WEB_TOKEN=SECRET)
+    assert "contradicts" in cli.finish(both).complaint(2)
 
 
 @pytest.mark.slow
 def test_the_demo_goes_on_with_its_dashboard_and_leaves_nothing(cli, temporary):
     process = cli.start("demo", "--web")
     with client_of(process) as web:
+        assert web.get("/api/jobs", headers={"authorization": ""}).status_code == 401
         [approval] = until_sync(lambda: web.get("/api/approvals").json())
         assert web.post(f"/api/approvals/{approval['id']}/approve").json()["outcome"] == "applied"
         transcript = f"/conversations/{approval['conversation_id']}"

@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse
 
 from stepwell import App, ConfigError
 from stepwell.web import Token, Viewer, api, assets, dashboard, pages, server
-from stepwell.web.security import access
+from stepwell.web.security import sessions
 
 SECRET = "a-token-for-this-test"
 PAUSE = "/api/queues/mail/pause"
@@ -116,13 +116,14 @@ async def test_a_session_holds_no_secret_and_expires(serve, monkeypatch):
     assert (await web.get("/jobs")).is_success
 
     [name] = web.cookies
-    signature = web.cookies[name].partition(".")[2]
+    signature = web.cookies[name].rpartition(".")[2]
     await web.delete("/session")
-    monkeypatch.setattr(access, "SESSION_SECONDS", -1)
+    monkeypatch.setattr(sessions, "SESSION_SECONDS", -1)
+    expired = (await web.post("/session", json={"token": SECRET})).cookies[name]
     for session in (
         "",
-        Token(SECRET).new_session(),
-        f"{int(time.time()) + 10**6}.{signature}",
+        expired,
+        f"other.{int(time.time()) + 10**6}.{signature}",
     ):
         answer = await web.get("/jobs", headers={"cookie": f"{name}={session}"})
         assert (answer.status_code, "Sign in" in answer.text) == (401, True)

@@ -12,6 +12,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from stepwell.web.application import dashboard
-from stepwell.web.security.access import Auth, Token, Viewer
+from stepwell.web.security.access import Auth, Viewer
+from stepwell.web.security.token import Token
 
 __all__ = ["Auth", "Token", "Viewer", "dashboard"]

@@ -1,6 +1,5 @@
 """A page or an API call: a function of the request's context and its checked parameters."""
 
-import json
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from stepwell.errors import InvalidInput
+from stepwell.queue import exact_json
 from stepwell.web import values
 from stepwell.web.failures import explain
 from stepwell.web.params import Params
@@ -94,7 +94,9 @@ def _body(ctx: RequestContext) -> dict[str, Any]:
     if misplaced := list(ctx.request.query_params):
         raise InvalidInput(f"{misplaced[0]:.100}: send it in the JSON body, not in the query")
     try:
-        value = json.loads(ctx.body or b"{}")
+        value = exact_json.loads(ctx.body.decode("utf-8-sig") or "{}")
+    except InvalidInput:
+        raise
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"the body is not JSON: {error}") from None
     if not isinstance(value, dict):

@@ -13,7 +13,7 @@ from stepwell.errors import InvalidInput, NotFound, StepwellError
 from stepwell.queue.db.connection import is_transient
 from stepwell.web import values
 from stepwell.web.request_context import RequestContext
-from stepwell.web.security.access import Token
+from stepwell.web.security.token import Token
 from stepwell.web.views.rendering import render
 
 logger = logging.getLogger("stepwell")
@@ -22,6 +22,13 @@ logger = logging.getLogger("stepwell")
 @dataclass(frozen=True)
 class Failure:
     error: str
+
+
+class NotAsShown(HTTPException):
+    """The target of a change is no longer as the caller saw it."""
+
+    def __init__(self, news: str) -> None:
+        super().__init__(409, f"nothing was done: {news}")
 
 
 def explain(request: Request, error: Exception) -> Response:

@@ -57,10 +57,10 @@ class Guard:
         ctx = scope["stepwell"] = RequestContext(self._site, Request(scope, receive))
         try:
             answer = await _examine(ctx)
-        except HTTPException as refusal:
-            answer = explain(ctx.request, refusal)
         except ClientDisconnect:
             return None
+        except Exception as error:  # A refusal, or a session that could not be looked up.
+            answer = explain(ctx.request, error)
         return await (answer or self._app)(scope, receive, send_with_headers)
 
 
@@ -71,7 +71,7 @@ async def _examine(ctx: RequestContext) -> Response | None:
     if changes:
         _check_origin(request, settings)
     if not _OPEN_TO_ALL.fullmatch(ctx.path):
-        admitted = await access.admit(settings.auth, request)
+        admitted = await access.admit(settings.auth, ctx.site.sessions, request)
         if isinstance(admitted, Response):
             return admitted
         ctx.viewer = Viewer(admitted.name, admitted.read_only or settings.read_only)

@@ -8,7 +8,7 @@ from starlette.requests import Request
 
 from stepwell.queue.db.statement import Statement
 from stepwell.web import assets
-from stepwell.web.security.access import Viewer, cookie_name
+from stepwell.web.security.access import Viewer, bearer_of
 from stepwell.web.site import Site
 
 T = TypeVar("T")
@@ -41,7 +41,13 @@ class RequestContext:
 
     @property
     def has_session(self) -> bool:
-        return cookie_name(self.request) in self.request.cookies
+        """Whether it is a session that has admitted the request."""
+        return self.site.sessions is not None and bearer_of(self.request) is None
+
+    async def is_signed_out(self) -> bool:
+        """Whether the session that admitted the request has ended or expired since."""
+        sessions = self.site.sessions if self.has_session else None
+        return sessions is not None and not await sessions.admit(self.request)
 
     def link(self, /, *parts: object, **query: Any) -> str:
         """Builds a root-relative URL, which works behind a proxy. Empty parameters are left out."""

@@ -19,7 +19,7 @@ def listen(host: str, port: int, auth: Auth) -> socket.socket:
     if auth == "loopback" and not is_loopback(host):
         raise ConfigError(
             f'"{host}" is not a loopback address, so anyone could reach the dashboard: '
-            "set STEPWELL_WEB_TOKEN, or leave --host out"
+            "leave out --no-auth or --host"
         )
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -33,6 +33,11 @@ def url_of(listener: socket.socket) -> str:
     if (address := as_address(host)) is not None and address.is_unspecified:
         host = "localhost"
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+
+
+def link_with(url: str, secret: str) -> str:
+    """A link that signs in. A browser sends a fragment to no server, and in no Referer."""
+    return f"{url}#token={secret}"
 
 
 class DashboardServer(uvicorn.Server):

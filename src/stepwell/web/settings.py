@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
-from stepwell.web.security.access import Auth, Token
+from stepwell.web.security.access import Auth
+from stepwell.web.security.token import Token
 
 _HOST = r"\[[0-9a-f:.]+\]|[a-z0-9_.-]+"
 HOST_HEADER = re.compile(rf"({_HOST})(:\d{{1,5}})?")

@@ -8,6 +8,8 @@ from stepwell.runtime.app import App, core_of
 from stepwell.runtime.doctor.examination import examine
 from stepwell.web.reads import history
 from stepwell.web.reads.recent import Recent
+from stepwell.web.security.sessions import Sessions
+from stepwell.web.security.token import Token
 from stepwell.web.settings import Settings
 
 
@@ -17,6 +19,8 @@ class Site:
         self.settings = settings
         self.conversations = Conversations(app)
         self.database = core_of(app).database
+        token = settings.auth
+        self.sessions = Sessions(token, self.database) if isinstance(token, Token) else None
         self.job_counts = Recent(partial(self.database.run, backlog.job_counts()))
         self.history = Recent(partial(history.count, self.database))
         self.checks = Recent(partial(examine, app), least_age=30)

@@ -31,7 +31,11 @@ def doctor(*, as_json: JsonOption = False, app_flags: AppFlags) -> None:
 
 def _lines(check: Check) -> Iterator[list[Cell]]:
     verdict = Cell("FAIL  ", "red") if check.findings else Cell("ok    ", "green")
+    if check.unseen and not check.findings:
+        verdict = Cell("?     ", "yellow")
     yield [verdict, Cell(f"{check.name:14}", "bold"), Cell(terminal.one_line(check.summary))]
     for finding in check.findings:
         yield [Cell(f"      - {terminal.one_line(finding.problem)}")]
         yield [Cell(f"        to fix: {terminal.one_line(finding.advice)}")]
+    if check.unseen:
+        yield [Cell(f"      ? {terminal.one_line(check.unseen)}")]

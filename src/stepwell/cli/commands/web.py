@@ -10,6 +10,7 @@ from stepwell.cli.database import SchemaOption, UrlOption
 from stepwell.cli.logs import Level, set_up_logs
 from stepwell.cli.option_sets import AppFlags
 from stepwell.cli.views import terminal
+from stepwell.errors import ConfigError
 from stepwell.runtime.app import core_of
 
 if TYPE_CHECKING:
@@ -27,9 +28,10 @@ def web(
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")
     ] = PORT,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help=f"Any but loopback needs {TOKEN_VARIABLE}.")
-    ] = "127.0.0.1",
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    no_auth: Annotated[
+        bool, typer.Option("--no-auth", help="Admit anyone on this machine, with no token.")
+    ] = False,
     read_only: Annotated[bool, typer.Option("--read-only", help="Refuse every change.")] = False,
     hosts: Annotated[
         list[str] | None,
@@ -47,12 +49,17 @@ def web(
 ) -> None:
     """Serve the dashboard and the HTTP API.
 
-    It runs no jobs. If STEPWELL_WEB_TOKEN is set, every visitor needs that token.
+    It runs no jobs. Every visitor needs a token: the one in STEPWELL_WEB_TOKEN, or else a new one,
+    which is in the link that it prints.
     """
     from stepwell.web import Token, dashboard, server
+    from stepwell.web.security.token import new_secret
 
-    secret = os.environ.get(TOKEN_VARIABLE)
-    auth: Auth = "loopback" if secret is None else Token(secret)
+    given = os.environ.get(TOKEN_VARIABLE)
+    if no_auth and given is not None:
+        raise ConfigError(f"--no-auth contradicts {TOKEN_VARIABLE}: leave out one of them")
+    secret = new_secret() if given is None else given
+    auth: Auth = "loopback" if no_auth else Token(secret)
     app = AppFlags(target, url, schema).app()
     core_of(app).load_imports()
     set_up_logs(Level.INFO)
@@ -65,11 +72,16 @@ def web(
         trace_url=trace_url,
     )
 
+    def announce(address: str) -> None:
+        # A token that was given outlives this process, so it is kept out of the output.
+        is_new = given is None and not no_auth
+        terminal.out(
+            f"the dashboard is at {server.link_with(address, secret) if is_new else address}"
+        )
+
     async def serve() -> None:
         with server.listen(host, port, auth) as listener:
             async with app:
-                await server.DashboardServer(served).serve_until_signalled(
-                    listener, lambda address: terminal.out(f"the dashboard is at {address}")
-                )
+                await server.DashboardServer(served).serve_until_signalled(listener, announce)
 
     asyncio.run(serve())

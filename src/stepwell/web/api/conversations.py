@@ -1,5 +1,6 @@
 """Beginning, reading, continuing and ending conversations and their runs."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,9 @@ from stepwell.agents import Conversation, ConversationInfo, RunInfo
 from stepwell.agents.agent import Agent, agents_of
 from stepwell.agents.client.submission import IfBusy
 from stepwell.errors import NotFound
+from stepwell.web.api import shown_runs
 from stepwell.web.api.event_stream import EventStream
-from stepwell.web.api.jobs import Changed
+from stepwell.web.api.job_changes import Changed
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import Key, Limit, Params, Text
 from stepwell.web.reads import runs
@@ -19,6 +21,12 @@ endpoints = Endpoints()
 
 class ByKey(Params):
     id: Key
+
+
+class Guarded(ByKey):
+    last_run: Key | None = None
+    """The conversation's last run as you saw it. If there is a later one, nothing is done, and the
+    status is 409."""
 
 
 class ConversationPage(Params):
@@ -38,7 +46,7 @@ class Opening(Params):
     partition: str | None = None
 
 
-class Sending(ByKey):
+class Sending(Guarded):
     text: Text
     if_busy: IfBusy = "queue"
     key: str | None = None
@@ -102,30 +110,44 @@ async def get_conversation(ctx: RequestContext, params: ByKey) -> Conversation:
 
 
 @endpoints("DELETE", "/api/conversations/{id}")
-async def delete_conversation(ctx: RequestContext, params: ByKey) -> None:
+async def delete_conversation(ctx: RequestContext, params: Guarded) -> None:
     """Cancel a conversation's runs, and delete it."""
-    await ctx.site.conversations.delete(params.id)
+    if params.last_run is None:
+        await ctx.site.conversations.delete(params.id)
+    else:
+        await shown_runs.end(ctx.database, "delete", params.id, params.last_run)
 
 
 @endpoints("POST", "/api/conversations/{id}/messages", 202)
 async def send_message(ctx: RequestContext, params: Sending) -> Begun:
     """Continue a conversation, and supersede its open approvals."""
     agent = _agent(ctx, await ctx.run(runs.agent_of(params.id)))
-    run = await agent.send(params.id, params.text, if_busy=params.if_busy, key=params.key)
+    async with (
+        nullcontext()
+        if params.last_run is None
+        else shown_runs.holding(ctx.database, params.id, params.last_run, params.key)
+    ) as conn:
+        run = await agent.send(
+            params.id, params.text, if_busy=params.if_busy, key=params.key, conn=conn
+        )
     return Begun(run.id, run.conversation_id)
 
 
 @endpoints("POST", "/api/conversations/{id}/cancel")
-async def cancel_conversation(ctx: RequestContext, params: ByKey) -> Changed:
+async def cancel_conversation(ctx: RequestContext, params: Guarded) -> Changed:
     """Cancel a conversation's active run and its queued ones."""
-    return Changed(await ctx.site.conversations.cancel(params.id))
+    if params.last_run is None:
+        return Changed(await ctx.site.conversations.cancel(params.id))
+    return Changed(await shown_runs.end(ctx.database, "cancel", params.id, params.last_run))
 
 
 @endpoints("GET", "/api/conversations/{id}/events")
 async def follow_conversation(ctx: RequestContext, params: Following) -> EventStream:
     """A conversation's events, from its start or from a cursor, and then as they happen."""
     await ctx.run(runs.agent_of(params.id))
-    return EventStream(ctx.site.conversations.events(params.id, params.cursor(ctx)))
+    return EventStream(
+        ctx.site.conversations.events(params.id, params.cursor(ctx)), ctx.is_signed_out
+    )
 
 
 @endpoints("GET", "/api/runs/{id}")
@@ -145,7 +167,8 @@ async def follow_run(ctx: RequestContext, params: Following) -> EventStream:
     """A run's events, until it has ended."""
     if await ctx.run(runs.conversation_of(params.id)) is None:
         raise NotFound(f"there is no run {params.id}")
-    return EventStream(ctx.site.conversations.run(params.id).events(params.cursor(ctx)))
+    events = ctx.site.conversations.run(params.id).events(params.cursor(ctx))
+    return EventStream(events, ctx.is_signed_out)
 
 
 def _agent(ctx: RequestContext, name: str) -> Agent[Any, Any]:

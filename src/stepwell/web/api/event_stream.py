@@ -1,7 +1,8 @@
 """A conversation's events as server-sent events."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -11,6 +12,8 @@ from stepwell.errors import DatabaseUnavailable, NotFound
 from stepwell.web import values
 
 HEARTBEAT = 15.0
+SESSION_CHECK = 1.0
+"""For how many seconds events are sent before the reader's session is checked again."""
 LIFETIME = 300.0
 """Seconds until a stream is closed.
 
@@ -21,8 +24,11 @@ The client reconnects with its last id, and is authorized anew.
 class EventStream(Response):
     media_type = "text/event-stream"
 
-    def __init__(self, events: AsyncIterator[Event]) -> None:
+    def __init__(
+        self, events: AsyncIterator[Event], is_signed_out: Callable[[], Awaitable[bool]]
+    ) -> None:
         self._events = events
+        self._is_signed_out = is_signed_out
         self.status_code = 200
         # Without this header, nginx would buffer the events.
         self.init_headers({"x-accel-buffering": "no"})
@@ -33,7 +39,12 @@ class EventStream(Response):
 
         async def tell() -> None:
             try:
+                checked = time.monotonic()
                 async for event in self._events:
+                    if time.monotonic() >= checked + SESSION_CHECK:
+                        if await self._is_signed_out():
+                            return
+                        checked = time.monotonic()
                     data = values.dumps(event)
                     await write(f"id: {event.cursor}\nevent: {event.type}\ndata: {data}\n\n")
             except NotFound:  # The conversation was deleted meanwhile.

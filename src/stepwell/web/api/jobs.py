@@ -1,11 +1,11 @@
-"""Finding, retrying, cancelling and deleting jobs."""
+"""Finding and reading jobs."""
 
 import json
-from dataclasses import dataclass
 from typing import Annotated, Any, cast
 
 from pydantic import BeforeValidator, Field
 
+from stepwell.queue import exact_json
 from stepwell.queue.admin.job_filter import Filter, Selection
 from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.jobs.states import State
@@ -17,15 +17,10 @@ from stepwell.web.request_context import RequestContext
 endpoints = Endpoints()
 
 
-@dataclass(frozen=True)
-class Changed:
-    changed: int
-
-
 def _parsed(value: object) -> object:
     try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+        return exact_json.loads(value) if isinstance(value, str) else value
+    except (json.JSONDecodeError, RecursionError):
         raise ValueError('write it as JSON, such as {"user_id": 7}') from None
 
 
@@ -55,11 +50,6 @@ class JobSearch(JobFilter):
     cursor: str | None = None
 
 
-class ManyJobs(JobFilter):
-    everything: bool = False
-    """Must be true if there is no filter."""
-
-
 @endpoints("GET", "/api/jobs")
 async def list_jobs(ctx: RequestContext, params: JobSearch) -> Found:
     """Find jobs, the newest first."""
@@ -70,40 +60,3 @@ async def list_jobs(ctx: RequestContext, params: JobSearch) -> Found:
 async def get_job(ctx: RequestContext, params: ById) -> JobInfo:
     """A job, with its arguments, errors and result."""
     return await ctx.app.jobs.get(params.id)
-
-
-@endpoints("POST", "/api/jobs/{id}/retry")
-async def retry_job(ctx: RequestContext, params: ById) -> Changed:
-    """Make a job due now."""
-    return Changed(int(await ctx.app.jobs.retry(params.id)))
-
-
-@endpoints("POST", "/api/jobs/{id}/cancel")
-async def cancel_job(ctx: RequestContext, params: ById) -> Changed:
-    """End a job now."""
-    return Changed(int(await ctx.app.jobs.cancel(params.id)))
-
-
-@endpoints("DELETE", "/api/jobs/{id}")
-async def delete_job(ctx: RequestContext, params: ById) -> Changed:
-    """Remove a job, also from history."""
-    await ctx.app.jobs.delete(params.id)
-    return Changed(1)
-
-
-@endpoints("POST", "/api/jobs/retry")
-async def retry_jobs(ctx: RequestContext, params: ManyJobs) -> Changed:
-    """Retry every job that matches."""
-    return Changed(await ctx.app.jobs.retry_many(everything=params.everything, **params.filter()))
-
-
-@endpoints("POST", "/api/jobs/cancel")
-async def cancel_jobs(ctx: RequestContext, params: ManyJobs) -> Changed:
-    """Cancel every job that matches."""
-    return Changed(await ctx.app.jobs.cancel_many(everything=params.everything, **params.filter()))
-
-
-@endpoints("POST", "/api/jobs/delete")
-async def delete_jobs(ctx: RequestContext, params: ManyJobs) -> Changed:
-    """Delete every job that matches."""
-    return Changed(await ctx.app.jobs.delete_many(everything=params.everything, **params.filter()))

@@ -23,6 +23,8 @@ Json = dict[str, Any]
 
 _AnyEvent: Any = TypeAliasType("Event", Event)
 
+_REFERENCE = "#/components/schemas/{model}"
+
 _EVENTS = (
     "Server-sent events, each with this as its data, its cursor as its id and its type as its "
     "name. After one named `end`, whose data is empty, close the stream. If it closes without "
@@ -48,7 +50,7 @@ def _document() -> Json:
             "operationId": name,
             "summary": inspect.getdoc(endpoint.function),
             "tags": [endpoint.function.__module__.rpartition(".")[2]],
-            **_request(endpoint),
+            **_request(endpoint, schemas),
             "responses": {
                 str(endpoint.status): _response(endpoint, answers[name]),
                 "default": {"description": "Refused", "content": _as_json(answers["failure"])},
@@ -74,15 +76,17 @@ def _answers(calls: Sequence[Endpoint]) -> tuple[Json, Json]:
     }
     config = ConfigDict(use_attribute_docstrings=True)
     every = create_model("Answers", __config__=config, failure=(Failure, ...), **fields)
-    schema = every.model_json_schema(ref_template="#/components/schemas/{model}")
+    schema = every.model_json_schema(ref_template=_REFERENCE)
     for internal in values.INTERNAL:
         del schema["$defs"]["Message"]["properties"][internal]
     del schema["$defs"]["Native"]
     return schema["properties"], schema["$defs"]
 
 
-def _request(endpoint: Endpoint) -> Json:
-    schema = endpoint.takes.model_json_schema()
+def _request(endpoint: Endpoint, schemas: Json) -> Json:
+    """Describes the parameters, and adds the named schemas that they use to `schemas`."""
+    schema = endpoint.takes.model_json_schema(ref_template=_REFERENCE)
+    schemas.update(schema.pop("$defs", {}))
     fields, required = schema["properties"], schema.get("required", [])
     parameters = [
         _parameter(name, "path", fields.pop(name), required=True) for name in endpoint.in_path

@@ -1,9 +1,15 @@
 """Listing, retrying and cancelling workflows and batches."""
 
+from typing import Annotated
+
+from pydantic import Field
+
+from stepwell.queue.admin import shown
 from stepwell.queue.flows.workflows import WorkflowInfo, WorkflowJob, WorkflowState
-from stepwell.web.api.jobs import Changed
+from stepwell.web.api.job_changes import Changed
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import ById, Id, Limit, Params
+from stepwell.web.failures import NotAsShown
+from stepwell.web.params import ById, Id, Limit, Moment, Params
 from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
@@ -20,6 +26,18 @@ class MemberPage(ById):
     limit: Limit = 200
     after: Id | None = None
     """The last id of the page before."""
+
+
+class Failures(Params):
+    finished_at: Moment | None
+    cancelled: Annotated[int, Field(ge=0, lt=2**63)]
+    discarded: Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Retrying(ById):
+    shown: Failures | None = None
+    """The workflow's end and its counts of failed jobs, as you saw them. If they have changed
+    since, nothing is done, and the status is 409."""
 
 
 @endpoints("GET", "/api/workflows")
@@ -43,9 +61,16 @@ async def list_workflow_jobs(ctx: RequestContext, params: MemberPage) -> list[Wo
 
 
 @endpoints("POST", "/api/workflows/{id}/retry")
-async def retry_workflow(ctx: RequestContext, params: ById) -> Changed:
+async def retry_workflow(ctx: RequestContext, params: Retrying) -> Changed:
     """Revive a workflow's cancelled and discarded jobs."""
-    return Changed(await ctx.app.workflows.retry(params.id))
+    if params.shown is None:
+        return Changed(await ctx.app.workflows.retry(params.id))
+    retry = shown.retry_workflow(params.id, notify=ctx.database.notify, **dict(params.shown))
+    if (changed := await ctx.run(retry)) is None:
+        info = await ctx.app.workflows.get(params.id)
+        counts = ", ".join(f"{count:,} {state}" for state, count in info.counts.items())
+        raise NotAsShown(f"the workflow has changed, and is now {info.state} ({counts})")
+    return Changed(changed)
 
 
 @endpoints("POST", "/api/workflows/{id}/cancel")

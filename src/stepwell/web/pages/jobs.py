@@ -4,6 +4,7 @@ import asyncio
 
 from starlette.responses import Response
 
+from stepwell.queue.admin.filter_words import described
 from stepwell.queue.jobs.states import STATES
 from stepwell.queue.storage import backlog
 from stepwell.web.api.jobs import JobFilter, JobSearch, list_jobs
@@ -32,6 +33,7 @@ async def jobs(ctx: RequestContext, params: JobSearch) -> Response:
             for name in JobFilter.model_fields
             if (values := list(filter(None, asked.getlist(name))))
         },
+        filter_words=described(params.filter()),
         found=found,
         counts=counts | (history.counts if history else {}),
         estimated=["completed"] if history and not history.exact else [],

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from stepwell.queue.flows.workflows import WorkflowState
 from stepwell.web.api import workflows as api
 from stepwell.web.endpoint import Endpoints
+from stepwell.web.reads.queues import LIVE
 from stepwell.web.request_context import RequestContext
 from stepwell.web.views.graph import GraphLayout
 from stepwell.web.views.rendering import render
@@ -24,5 +25,11 @@ async def workflows(ctx: RequestContext, params: api.WorkflowPage) -> Response:
 async def workflow(ctx: RequestContext, params: api.MemberPage) -> Response:
     info, members = await api.get_workflow(ctx, params), await api.list_workflow_jobs(ctx, params)
     return render(
-        ctx, "workflow", params=params, workflow=info, members=members, graph=GraphLayout(members)
+        ctx,
+        "workflow",
+        params=params,
+        workflow=info,
+        members=members,
+        graph=GraphLayout(members),
+        live_states=LIVE,
     )

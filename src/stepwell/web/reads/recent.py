@@ -26,7 +26,15 @@ class Recent(Generic[T]):
         self._value: T | None = None
         self._due = 0.0
         self._began = 0.0
+        self._read_at = 0.0
+        self.has_failed = False
+        """Whether the last query that ended gave no value."""
         self._task: asyncio.Task[T] | None = None
+
+    @property
+    def age(self) -> float:
+        """Seconds since the query that gave the present value began, or 0 if there is no value."""
+        return 0 if self._value is None else time.monotonic() - self._read_at
 
     async def get(self) -> T | None:
         """Returns a recent value, or None if there is none yet. A page asks again on refresh."""
@@ -58,7 +66,7 @@ class Recent(Generic[T]):
             return value
         finally:
             ended = time.monotonic()
-            self._value = value
+            self._value, self._read_at, self.has_failed = value, self._began, value is None
             self._due = ended + max(least_age, min(_SPACING * (ended - self._began), _STALE))
 
 

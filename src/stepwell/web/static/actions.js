@@ -1,99 +1,114 @@
-// Sends a form to the API as JSON. The form, or the button that was pressed, may say:
+// Sends a form to the API as JSON. The form may say:
 //   data-method   POST unless given           data-confirm  a question to ask first
-//   data-body     JSON in place of fields     data-done     what to say afterwards
+//   data-body     JSON to send besides fields data-verb     the label of the button that confirms
+//   data-done     what to say afterwards      data-refused  why nothing may have changed
 //   data-then     where to go afterwards, with {field} from the answer; empty to reload
-// A field marked data-json is sent as the value that it spells. A form marked data-edits sends only
-// the fields that were changed, and one marked data-plain is left to the browser.
+// A field marked data-json is sent as the JSON that it holds. A form marked data-edits sends only
+// the fields that were changed. One marked data-once sends a key, so that the server ignores a
+// repeat. One marked data-plain is left to the browser, or to its page's own script.
 
+import { PATIENCE, call, sayFailure, sayOutcome } from "./api.js";
+import { confirmed } from "./confirm.js";
 import { refresh } from "./live.js";
+import { noteAction } from "./pointer.js";
+import { say } from "./toast.js";
 
-const toast = document.getElementById("toast");
-let toastTimer;
+const busy = new Set();
+const keys = new Map(); // Of the requests whose success has not been heard of.
 
-function say(text, tone = "") {
-  Object.assign(toast, { textContent: text[0].toUpperCase() + text.slice(1), className: tone });
-  toast.togglePopover(false);
-  toast.showPopover();
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => toast.hidePopover(), tone ? 8000 : 3000);
-}
-
-function confirmed(question, verb) {
-  const dialog = document.getElementById("confirm");
-  dialog.querySelector("p").textContent = question;
-  dialog.querySelector(".danger").textContent = verb;
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
-}
-
-function bodyOf(form, given) {
-  const body = {};
+// The members of the body, each as JSON text, so that no number is rounded on its way.
+function membersOf(form) {
+  const members = [form.dataset.body?.slice(1, -1)];
   for (const field of form.elements) {
-    if ("edits" in form.dataset && field.value === field.defaultValue) continue;
-    if (field.type === "checkbox") {
-      body[field.name] ??= [];
-      if (field.checked) body[field.name].push(field.value);
-    } else if ("json" in field.dataset) {
-      body[field.name] = JSON.parse(field.value || "null");
-    } else if (field.name) {
-      body[field.name] = field.value || null;
-    }
+    if (!field.name || ("edits" in form.dataset && field.value === field.defaultValue)) continue;
+    const value = "json" in field.dataset ? field.value.trim() || "null" : JSON.stringify(field.value || null);
+    JSON.parse(value);
+    members.push(`"${field.name}":${value}`, field.selectedOptions?.[0].dataset.body?.slice(1, -1));
   }
-  // As text, since parsing would round a filter's large numbers.
-  return given ?? JSON.stringify(body);
+  return members.filter(Boolean);
 }
 
-function outcomeOf(answer, done) {
-  if (answer.changed === 0) return ["Nothing was changed", "warn"];
-  if (answer.outcome && answer.outcome !== "applied") {
-    return [`Too late: it was ${answer.outcome.replace("_", " ")}`, "warn"];
-  }
-  const jobs = `${answer.changed?.toLocaleString("en")} ${answer.changed === 1 ? "job" : "jobs"}`;
-  return done && [done.replace("{jobs}", jobs)];
+// A message is the same one again while its text is, whatever it is to do about a busy run.
+function keyFor(form) {
+  const written = JSON.stringify([...new FormData(form)].filter(([name]) => name !== "if_busy"));
+  if (!keys.has(written)) keys.set(written, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  return keys.get(written);
 }
 
-async function submit(form, button) {
-  const options = { ...form.dataset, ...button.dataset };
-  const url = button.getAttribute("formaction") ?? form.getAttribute("action");
-  let body;
+// Clears what was sent, and keeps what has been typed since.
+function clear(form, sent) {
+  const typed = form.elements.text?.value;
+  form.reset();
+  if (typed) form.elements.text.value = typed.startsWith(sent) ? typed.slice(sent.length) : typed;
+}
+
+// Resolves to true if the browser is leaving the page.
+async function submit(form) {
+  const options = { ...form.dataset };
+  const sent = form.elements.text?.value;
+  let members;
   try {
-    body = bodyOf(form, options.body);
+    members = membersOf(form);
   } catch (error) {
-    return say(error.message, "bad");
+    return say(`That is not JSON: ${error.message}`, "bad");
   }
-  if (options.confirm && !(await confirmed(options.confirm, button.textContent))) return;
-  button.disabled = true;
+  if ("once" in options) members.push(`"key":"${keyFor(form)}"`);
+  if (options.confirm && !(await confirmed(options.confirm, options.verb))) return;
   try {
-    const headers = { "Content-Type": "application/json" };
-    const response = await fetch(url, { method: options.method ?? "POST", headers, body });
-    const answer = response.status === 204 ? {} : await response.json();
-    if (!response.ok) return say(answer.error, "bad");
-    if (options.then === "") return location.reload();
-    if (options.then) {
+    const answer = await call(options.method ?? "POST", form.getAttribute("action"), `{${members}}`, PATIENCE);
+    keys.clear();
+    if ("then" in options && answer.changed !== 0) {
       const field = (_, name) => encodeURIComponent(answer[name]);
-      return location.assign(options.then.replace(/{(\w+)}/, field));
+      if (options.then) location.assign(options.then.replace(/{(\w+)}/, field));
+      else location.reload();
+      return true;
     }
-    form.closest("[popover]")?.hidePopover();
-    form.reset();
-    const outcome = outcomeOf(answer, options.done);
-    if (outcome) say(...outcome);
-    await refresh({ force: true });
-  } catch {
-    say("The server did not answer: look before you try again", "bad");
-  } finally {
-    button.disabled = false;
+    clear(form, sent);
+    sayOutcome(answer, options);
+  } catch (error) {
+    sayFailure(error);
+    if (error.status !== 409) return;
+    noteAction();
   }
+  form.closest("[popover]")?.hidePopover();
+  refresh({ force: true });
 }
 
-addEventListener("submit", (event) => {
+function release(form) {
+  busy.delete(form);
+  form.ariaBusy = null;
+}
+
+addEventListener("submit", async (event) => {
   const form = event.target;
   if ("plain" in form.dataset || form.method === "dialog") return;
   event.preventDefault();
-  submit(form, event.submitter);
+  if (busy.has(form)) return;
+  busy.add(form);
+  form.ariaBusy = "true";
+  if (!(await submit(form))) release(form);
 });
 
-// By a double click's second half, another button may have taken the first one's place.
-addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted) return;
+  for (const form of busy) {
+    form.reset();
+    release(form);
+  }
 });
+
+// A sheet opens with what is stored, and not with what was typed and abandoned.
+addEventListener("beforetoggle", ({ target }) => target.querySelector("[data-edits]")?.reset(), true);
+
+// A link may carry the token in its fragment. It is taken out of the address before it is used.
+function signInByLink() {
+  if (!location.hash.startsWith("#token=")) return;
+  const token = location.hash.slice("#token=".length);
+  history.replaceState(null, "", location.pathname + location.search);
+  const form = document.getElementById("sign-in");
+  if (!form) return;
+  call("POST", form.getAttribute("action"), JSON.stringify({ token }), PATIENCE).then(() => location.reload(), sayFailure);
+}
+
+addEventListener("hashchange", signInByLink);
+signInByLink();

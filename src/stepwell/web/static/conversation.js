@@ -52,6 +52,15 @@ composer?.elements.text.addEventListener("keydown", (event) => {
   composer.querySelector("button").click();
 });
 
+// Steering and interrupting act on runs, so they apply only to those that the transcript shows.
+function guard() {
+  for (const option of composer?.querySelectorAll("option:not([value=queue])") ?? []) {
+    option.dataset.body = transcript.dataset.guard;
+  }
+}
+
+document.addEventListener("refreshed", guard);
 document.addEventListener("refreshed", follow);
 document.addEventListener("visibilitychange", follow);
+guard();
 follow();

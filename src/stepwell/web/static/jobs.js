@@ -1,25 +1,8 @@
-// The list of jobs: choosing rows, and going on with a search that ran out of time.
+// The list of jobs: going on with a search that ran out of time.
 
 import { fetchPage } from "./live.js";
 
 const found = document.getElementById("found");
-const chosen = document.getElementById("chosen");
-const boxes = () => [...found.querySelectorAll("[name=ids]")];
-
-function showChosen() {
-  if (!chosen) return;
-  const count = boxes().filter((box) => box.checked).length;
-  const all = document.getElementById("all");
-  if (all) all.checked = count > 0 && count === boxes().length;
-  chosen.hidden = count === 0;
-  chosen.querySelector("output").textContent = `${count} selected`;
-}
-
-found.addEventListener("change", ({ target }) => {
-  if (target.id === "all") for (const box of boxes()) box.checked = target.checked;
-  showChosen();
-});
-
 let latest = 0;
 
 async function searchOn() {
@@ -40,11 +23,7 @@ async function searchOn() {
     older.replaceWith(next ?? (rows.children.length ? "That is all." : "No job matches."));
     older = next;
   }
-  showChosen();
 }
 
-document.addEventListener("refreshed", () => {
-  showChosen();
-  searchOn();
-});
+document.addEventListener("refreshed", searchOn);
 searchOn();

@@ -1,77 +1,97 @@
-// Keeps each element marked data-live up to date, by fetching the page again.
+// Keeps each element marked data-live up to date, by fetching the page again, and says how fresh
+// the page is.
+
+import { morph } from "./morph.js";
+import { noteRedraw, wouldDisturb } from "./pointer.js";
 
 const PAUSE = 2000;
-const AIMING = 1500;
+const FRESH = 6000; // For so long after it was asked for, a page counts as live.
+const PATIENCE = 30_000;
 
-let latest = 0;
-let pointedAt = -AIMING;
+const [pulse, notice] = ["pulse", "notice"].map((id) => document.getElementById(id));
+const regions = [...document.querySelectorAll("[data-live]")];
+
+let [begun, settled] = [0, 0];
+let answeredAt = performance.timeOrigin + performance.getEntriesByType("navigation")[0].requestStart;
+let drawnAt = answeredAt;
+let trouble = null;
+
+const TROUBLES = {
+  offline: "The server cannot be reached",
+  "signed out": "You are no longer signed in",
+  gone: "This no longer exists",
+  failing: "The server reports an error",
+  stale: "The server has not answered",
+};
+
+// A redirect is not followed: it leads to a host application's sign-in page.
+export const isSignedOut = (response) => response.type === "opaqueredirect" || response.status === 401;
 
 export async function fetchPage(url) {
-  const response = await fetch(url);
-  if (response.status === 401) location.reload();
+  const response = await fetch(url, { redirect: "manual", signal: AbortSignal.timeout(PATIENCE) });
+  if (response.status === 401 && !hasSomethingToLose()) location.reload();
+  if (isSignedOut(response) || response.status === 403) throw new Error("signed out");
   if (!response.ok) throw new Error(response.status === 404 ? "gone" : "failing");
-  return new DOMParser().parseFromString(await response.text(), "text/html");
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!page.getElementById("pulse")) throw new Error("signed out");
+  return page;
 }
 
+function hasSomethingToLose() {
+  const fields = [...document.querySelectorAll("textarea, input")];
+  return document.querySelector(":popover-open") || fields.some((field) => field.value !== field.defaultValue);
+}
+
+// With `force`, it shows what the user's own action did, wherever the pointer is.
 export async function refresh({ force = false } = {}) {
-  const own = ++latest;
+  const [own, askedAt] = [++begun, Date.now()];
+  let page, failure;
   try {
-    const page = await fetchPage(location.href);
-    if (own !== latest) return;
-    let held = false;
-    for (const region of document.querySelectorAll("[data-live]")) {
-      const fresh = page.getElementById(region.id);
-      if (!force && inUse(region)) held = true;
-      else if (fresh) morph(region, fresh);
-    }
-    showPulse(...(held ? ["cancelled", "paused"] : ["completed", "live"]));
-    document.dispatchEvent(new Event("refreshed"));
+    page = await fetchPage(location.href);
   } catch (error) {
-    showPulse("failed", error instanceof TypeError ? "offline" : error.message);
+    failure = error.message in TROUBLES ? error.message : error instanceof TypeError ? "offline" : "stale";
   }
+  if (own < settled) return force && refresh({ force });
+  const fresh = regions.map((region) => page?.getElementById(region.id));
+  settled = own;
+  trouble = failure ?? (fresh.every(Boolean) ? null : "failing");
+  if (!trouble) {
+    answeredAt = askedAt;
+    if (redraw(fresh, force)) drawnAt = askedAt;
+    document.dispatchEvent(new Event("refreshed"));
+  }
+  showPulse();
 }
 
-// Nothing moves under someone who is choosing, copying, or about to click.
+// Returns whether it redrew every region.
+function redraw(fresh, force) {
+  if (!force && wouldDisturb(regions, fresh)) return false;
+  noteRedraw(regions, fresh);
+  // The fields of an open sheet must stay with the values that its form says were shown.
+  const waits = (region) => region.querySelector(":popover-open") || (!force && inUse(region));
+  const held = regions.filter(waits);
+  regions.forEach((region, index) => held.includes(region) || morph(region, fresh[index]));
+  return held.length === 0;
+}
+
+// Nothing moves under someone who is choosing or copying.
 function inUse(region) {
   const selection = getSelection();
   return (
     region.matches("[data-held]") ||
-    region.querySelector("input:checked, :popover-open") ||
-    (!selection.isCollapsed && region.contains(selection.anchorNode)) ||
-    (performance.now() - pointedAt < AIMING && region.querySelector("tr:hover, form:hover"))
+    region.querySelector("input:checked") ||
+    (!selection.isCollapsed && region.contains(selection.anchorNode))
   );
 }
 
-// Changes only what differs, so that focus, scrolling, typed text and open details stay.
-function morph(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-    return;
-  }
-  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
-    if (value === null) old.removeAttribute(name);
-    else old.setAttribute(name, value);
-  }
-  const keyOf = (node) => `${node.nodeName} ${node.getAttribute?.("id") ?? ""}`;
-  const spare = Map.groupBy(old.childNodes, keyOf);
-  const children = [...fresh.childNodes].map((child) => {
-    const kept = spare.get(keyOf(child))?.shift();
-    if (kept) morph(kept, child);
-    return kept ?? child;
-  });
-  for (const left of spare.values()) left.forEach((node) => node.remove());
-  let place = old.firstChild;
-  for (const child of children) {
-    if (child === place) place = place.nextSibling;
-    else old.insertBefore(child, place);
-  }
-}
-
-function showPulse(tone, text) {
-  const pulse = document.getElementById("pulse");
-  if (pulse) Object.assign(pulse, { className: `state ${tone}`, textContent: text });
+function showPulse() {
+  const wrong = trouble ?? (Date.now() - answeredAt > FRESH ? "stale" : null);
+  const [tone, text] = wrong ? ["failed", wrong] : drawnAt < answeredAt ? ["cancelled", "paused"] : ["completed", "live"];
+  Object.assign(pulse, { className: `state ${tone}`, textContent: text });
+  notice.hidden = !wrong;
+  const time = new Date(drawnAt).toLocaleTimeString();
+  const words = wrong ? `${TROUBLES[wrong]}. This page is as it was at ${time}.` : "";
+  if (notice.firstChild.textContent !== words) notice.firstChild.textContent = words;
 }
 
 async function tick() {
@@ -79,5 +99,16 @@ async function tick() {
   setTimeout(tick, PAUSE);
 }
 
-addEventListener("pointermove", () => (pointedAt = performance.now()));
-if (document.querySelector("[data-live]")) setTimeout(tick, PAUSE);
+function wake() {
+  if (document.hidden) return;
+  showPulse();
+  refresh();
+}
+
+if (regions.length) {
+  notice.querySelector("button").addEventListener("click", () => location.reload());
+  document.addEventListener("visibilitychange", wake);
+  showPulse();
+  setInterval(showPulse, 500);
+  setTimeout(tick, PAUSE);
+}

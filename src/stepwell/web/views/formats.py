@@ -38,6 +38,8 @@ def _spell_out(found: re.Match[str]) -> str:
 def number(value: float | None) -> str:
     if value is None:
         return NOTHING
+    if isinstance(value, int):
+        return f"{value:,}"
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.3g}"
 
 
@@ -76,6 +78,11 @@ def when(moment: datetime | None) -> str:
     return Markup('<time title="{}">{}</time>').format(exact, said)
 
 
+def field_time(moment: datetime | None) -> str:
+    """The value of a datetime-local field, which is left blank by a time that names its zone."""
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f}"[:-3] if moment else ""
+
+
 def cut(text: str) -> str:
     return clean(text, _LONGEST_TEXT)
 
@@ -93,5 +100,5 @@ def json(value: object, indent: int | None = 2) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (number, compact, size, duration, dollars, when, cut, json, counted)
+    for each in (number, compact, size, duration, dollars, when, field_time, cut, json, counted)
 }

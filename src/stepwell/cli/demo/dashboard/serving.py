@@ -8,7 +8,8 @@ from stepwell import App
 from stepwell.cli.demo.dashboard import support
 from stepwell.cli.demo.dashboard.trade import QUEUES, Trade
 from stepwell.cli.views import terminal
-from stepwell.web import dashboard, server
+from stepwell.web import Token, dashboard, server
+from stepwell.web.security.token import new_secret
 
 
 def serve(listener: socket.socket, url: str) -> None:
@@ -19,13 +20,16 @@ def serve(listener: socket.socket, url: str) -> None:
 
 async def _serve(listener: socket.socket, app: App) -> None:
     trade, agent = Trade(app), support.agent_of(app)
-    served = server.DashboardServer(dashboard(app, auth="loopback"))
+    secret = new_secret()
+    served = server.DashboardServer(dashboard(app, auth=Token(secret)))
+
+    def announce(url: str) -> None:
+        terminal.out(f"\nThe dashboard is at {server.link_with(url, secret)}")
+        terminal.out("Ctrl-C ends the demo.")
+
     async with app.running(), asyncio.TaskGroup() as tasks:
         for question in support.QUESTIONS:
             await agent.start(question)
         trading = tasks.create_task(trade.carry_on())
-        await served.serve_until_signalled(
-            listener,
-            lambda url: terminal.out(f"\nThe dashboard is at {url}\nCtrl-C ends the demo."),
-        )
+        await served.serve_until_signalled(listener, announce)
         trading.cancel()

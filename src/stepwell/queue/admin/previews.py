@@ -1,0 +1,107 @@
+"""A bulk change in two steps: noting and counting the jobs that match, then changing only those."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from stepwell.errors import NotFound
+from stepwell.queue.admin.job_admin import Change
+from stepwell.queue.admin.job_filter import Selection
+from stepwell.queue.db.statement import Statement, nothing
+from stepwell.queue.jobs.states import ENDED, STATES, State
+
+Runner = Callable[[Statement[Any]], Awaitable[Any]]
+
+_JOBS_PER_COMMIT = 1000
+_JOBS_PER_READ = 100_000
+_OUT_OF_REACH: dict[Change, Collection[str]] = {
+    "retry": ("executing",),
+    "cancel": ENDED,
+    "delete": (),
+}
+
+
+@dataclass(frozen=True)
+class Preview:
+    id: str
+    counts: dict[State, int]
+    """The jobs that match, by state. States that the change cannot reach are left out."""
+
+
+@dataclass(frozen=True)
+class Applied:
+    changed: int
+    skipped: int
+    """The jobs that had changed since the preview, or that the change was refused for."""
+
+
+async def take(run: Runner, how: Change, chosen: Selection) -> Preview:
+    """Notes the jobs that match now. The note is kept for at least an hour, or until it is used."""
+    await run(_forget_old())
+    preview_id, counts, before = str(uuid4()), Counter[State](), 2**63 - 1
+    while True:
+        noted = await run(_note(preview_id, how, chosen, before))
+        counts.update({state: count for state, count, _ in noted})
+        if sum(count for _, count, _ in noted) < _JOBS_PER_READ:
+            return Preview(preview_id, {state: counts[state] for state in STATES if counts[state]})
+        before = min(oldest for _, _, oldest in noted)
+
+
+async def apply(run: Runner, preview_id: str, states: Collection[State], notify: bool) -> Applied:
+    """Changes the noted jobs that were in these states, and have kept their state and attempt."""
+    step = Statement(
+        "select * from {schema}.apply_preview(%(id)s::uuid, %(states)s::text[], %(notify)s)",
+        {"id": preview_id, "states": list(states), "notify": notify},
+        lambda rows: rows[0],
+    )
+    parts = []
+    while (part := await run(step))[1] is not None:
+        parts.append(part)
+    if not parts:
+        raise NotFound("that preview has been used, has expired or holds no job: take another")
+    changed, chosen = map(sum, zip(*parts, strict=True))
+    return Applied(changed, chosen - changed)
+
+
+def _note(preview_id: str, how: Change, chosen: Selection, before: int) -> Statement[Any]:
+    # It reads from the newest job back, so jobs that keep arriving cannot keep it going.
+    return Statement(
+        f"""
+        with matching as materialized (
+            select *, (row_number() over () - 1) / {_JOBS_PER_COMMIT} as part from (
+                select id, state, attempt from {{schema}}.jobs
+                where {chosen.where("state")} and id < %(before)s::bigint
+                  and state <> all(%(out_of_reach)s::text[])
+                order by id desc limit {_JOBS_PER_READ}
+            ) newest
+        ), noted as (
+            insert into {{schema}}.previews (id, first_job, change, job_ids, states, attempts)
+            select %(preview)s::uuid, min(id), %(how)s,
+                   array_agg(id), array_agg(state), array_agg(attempt)
+            from matching group by part
+        )
+        select state, count(*), min(id) from matching group by state
+        """,
+        {
+            **chosen.params,
+            "preview": preview_id,
+            "how": how,
+            "before": before,
+            "out_of_reach": list(_OUT_OF_REACH[how]),
+        },
+        list,
+    )
+
+
+def _forget_old() -> Statement[None]:
+    # A preview goes whole, although its rows were written at different times.
+    return Statement(
+        """
+        delete from {schema}.previews
+        where id in (select id from {schema}.previews where created_at < now() - interval '1 hour')
+        """,
+        {},
+        nothing,
+    )
