@@ -1,3 +1,5 @@
+import html
+
 import pytest
 
 from stepwell import Job, Rate, Workflow
@@ -122,6 +124,19 @@ async def test_arguments_that_python_cannot_hold_are_shown_as_text(web, sql):
         [job] = sql.column(f"select enqueue('measure', '{args}')")
         assert (await web.get(f"/api/jobs/{job}")).json()["args"] == {"$unreadable": args}
         assert args[9:-1] in (await web.get(f"/jobs/{job}")).text
+
+
+async def test_a_result_that_could_not_be_stored_is_explained(app, web):
+    @app.worker
+    async def measure(job: Job):
+        return float("nan")
+
+    async with app.running():
+        ref = await measure.enqueue()
+        await app.jobs.wait(ref.id, timeout=30)
+    cause = (await web.get(f"/api/jobs/{ref.id}")).json()["result_error"]["message"]
+    page = html.unescape((await web.get(f"/jobs/{ref.id}")).text)
+    assert f"its result was not stored: {cause}" in page
 
 
 async def test_an_unforeseen_error_is_answered_like_any_other(app, web, monkeypatch, caplog):

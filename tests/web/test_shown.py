@@ -81,6 +81,14 @@ async def test_a_preview_reaches_only_the_jobs_that_it_counted(web, hand, sql, m
     assert (await apply(web, taken)).status_code == 404
 
 
+async def test_a_preview_of_large_jobs_is_applied_a_few_at_a_time(web, hand, sql, monkeypatch):
+    monkeypatch.setattr(previews, "_BYTES_PER_COMMIT", 1000)
+    hand.enqueue(*[work({"text": "x" * 600})] * 6)
+    taken = await preview(web, "cancel", everything=True)
+    assert sql.value("select max(cardinality(job_ids)) from previews") == 2
+    assert (await apply(web, taken)).json() == {"changed": 6, "skipped": 0}
+
+
 async def test_a_preview_counts_what_its_change_can_reach(web, hand, sql):
     hand.enqueue(*[work()] * 3)
     hand.finish(completed(hand.claim(2)[0]))

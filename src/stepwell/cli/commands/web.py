@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stepwell.cli.database import SchemaOption, UrlOption
-from stepwell.cli.logs import Level, set_up_logs
+from stepwell.cli.logs import set_up_logs
 from stepwell.cli.option_sets import AppFlags
 from stepwell.cli.views import terminal
 from stepwell.errors import ConfigError
@@ -62,7 +62,7 @@ def web(
     auth: Auth = "loopback" if no_auth else Token(secret)
     app = AppFlags(target, url, schema).app()
     core_of(app).load_imports()
-    set_up_logs(Level.INFO)
+    set_up_logs(None)
     served = dashboard(
         app,
         auth=auth,

@@ -15,6 +15,7 @@ from stepwell.queue.jobs.states import ENDED, STATES, State
 Runner = Callable[[Statement[Any]], Awaitable[Any]]
 
 _JOBS_PER_COMMIT = 1000
+_BYTES_PER_COMMIT = 16 * 2**20
 _JOBS_PER_READ = 100_000
 _OUT_OF_REACH: dict[Change, Collection[str]] = {
     "retry": ("executing",),
@@ -66,16 +67,27 @@ async def apply(run: Runner, preview_id: str, states: Collection[State], notify:
 
 
 def _note(preview_id: str, how: Change, chosen: Selection, before: int) -> Statement[Any]:
-    # It reads from the newest job back, so jobs that keep arriving cannot keep it going.
+    # It reads from the newest job back, so jobs that keep arriving cannot keep it going. A change
+    # copies its jobs' values while it holds their locks, so a row of large jobs is short.
+    stored = " union all ".join(
+        f"""
+        select id, {state} as state, attempt,
+               {{schema}}.stored_size(args, checkpoint, errors) as size
+        from {{schema}}.{table} job where {chosen.where(state)}
+        """
+        for table, state in (("live_jobs", "{schema}.state_of(job)"), ("finished_jobs", "state"))
+    )
     return Statement(
         f"""
         with matching as materialized (
-            select *, (row_number() over () - 1) / {_JOBS_PER_COMMIT} as part from (
-                select id, state, attempt from {{schema}}.jobs
-                where {chosen.where("state")} and id < %(before)s::bigint
-                  and state <> all(%(out_of_reach)s::text[])
+            select *, (row_number() over by_id - 1) / {_JOBS_PER_COMMIT}
+                      + sum(size) over by_id / {_BYTES_PER_COMMIT} as part
+            from (
+                select * from ({stored}) job
+                where id < %(before)s::bigint and state <> all(%(out_of_reach)s::text[])
                 order by id desc limit {_JOBS_PER_READ}
             ) newest
+            window by_id as (order by id)
         ), noted as (
             insert into {{schema}}.previews (id, first_job, change, job_ids, states, attempts)
             select %(preview)s::uuid, min(id), %(how)s,

@@ -43,8 +43,7 @@ begin
 end
 $$;
 
--- Returns the ended jobs that job p_id depends on. If p_name is given, returns instead the ended
--- job of that name in the same workflow.
+-- upstream_jobs, in the form that nodes of the previous release read.
 create or replace function upstream_of(p_id bigint, p_name text, p_after bigint, p_limit integer)
 returns table (id bigint, name text, worker text, state text, result text)
 language plpgsql stable
@@ -52,24 +51,10 @@ set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
-#variable_conflict use_column
-declare
-    workflow bigint := (select workflow_id from live_jobs where id = p_id);
-    ids bigint[] := case
-        when p_name is null then array(
-            select job_id from dependencies where waiter = p_id and job_id > p_after
-              and (select true from finished_jobs where id = job_id and expires_at = 'infinity')
-            order by job_id limit p_limit
-        )
-        else array(select job_id from workflow_jobs where workflow_id = workflow and name = p_name)
-    end;
 begin
     return query
-    select id, (select name from workflow_jobs where workflow_id = workflow and job_id = job.id),
-           worker, state, result::text
-    from finished_jobs job
-    where id = any(ids) and expires_at = 'infinity'
-    order by id;
+    select job.id, job.name, job.worker, job.state, job.result::text
+    from upstream_jobs(p_id, p_name, p_after, p_limit) job;
 end
 $$;
 
