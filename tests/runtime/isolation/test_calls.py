@@ -71,6 +71,9 @@ async def test_a_test_gets_the_real_error_and_the_logs(sandbox, sql, caplog):
     assert sql.value("select run_at > now() + '59 min' from live_jobs")
     (job,) = await sandbox.enqueued(jobs.refuses, state="retryable")
     assert (job.errors[0].type, job.errors[0].message) == ("Refused", "refused with 429")
+    (failure,) = [record for record in caplog.records if record.exc_info]
+    assert isinstance(failure.exc_info[1], jobs.Refused)
+    assert "in refuses" in caplog.text
     (own,) = [record for record in caplog.records if record.name == "shop"]
     assert (own.getMessage(), own.day, own.stepwell_job_id) == (
         "on day 2",

@@ -74,10 +74,9 @@ class IsolatedAttempt(Attempt):
                 job._claim, job._checkpoint, is_encrypted, self._traceparent(), wants_result
             )
         )
+        self._set_timer()
         while True:
             match message := await process.receive():
-                case messages.Started():
-                    self._set_timer()
                 case messages.Committing():
                     self._committing = True
                     self._cancel_timer()

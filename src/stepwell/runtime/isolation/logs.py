@@ -32,6 +32,7 @@ def handle(log: Log) -> None:
     if log.error is not None:
         error = log.error.error()
         record.exc_info = type(error), error, None
+        record.exc_text = record.exc_text or log.error.traceback.rstrip()
     logger = logging.getLogger(record.name)
     if logger.isEnabledFor(record.levelno):
         logger.handle(record)
@@ -51,7 +52,7 @@ class _Forwarder(logging.Handler):
             # A dict is kept, since structured logging gives one to its own formatter.
             is_structured = isinstance(record.msg, dict) and not record.args
             message = record.msg if is_structured else record.getMessage()
-            fields = vars(record) | {"msg": message, "args": (), "exc_info": None, "exc_text": None}
+            fields = vars(record) | {"msg": message, "args": (), "exc_info": None}
             for name, value in fields.items():
                 if type(value) not in _PLAIN:
                     fields[name] = Portable.of_value(value)

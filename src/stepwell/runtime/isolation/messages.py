@@ -104,11 +104,6 @@ class Enqueued:
 
 
 @dataclass(frozen=True)
-class Started:
-    """The worker is about to be called."""
-
-
-@dataclass(frozen=True)
 class Committing:
     """The worker has returned, and its transaction is ending."""
 

@@ -42,8 +42,9 @@ class _Line:
             self.writer.write(data)
 
     def hang_up(self) -> None:
-        with suppress(OSError):
-            self.writer.get_extra_info("socket").shutdown(socket.SHUT_WR)
+        if not self.writer.is_closing():
+            with suppress(OSError):
+                self.writer.write_eof()
 
 
 class Process:
@@ -56,7 +57,6 @@ class Process:
                 ours, theirs = socket.socketpair()
                 always.enter_context(theirs)
                 forks.withhold(ours)
-                forks.withhold(theirs)
                 lines.append(_Line(*await asyncio.open_connection(sock=ours)))
                 on_failure.callback(lines[-1].writer.transport.abort)
                 descriptors.append(theirs.fileno())

@@ -8,7 +8,7 @@ from opentelemetry import context, trace
 from stepwell.queue.lifecycle.finish import Finished, Outcome
 from stepwell.runtime.execution.attempt import Attempt, AttemptResult, Owner
 from stepwell.runtime.isolation.channel import Channel
-from stepwell.runtime.isolation.messages import Committing, Concluded, Run, Settled, Started
+from stepwell.runtime.isolation.messages import Committing, Concluded, Run, Settled
 from stepwell.runtime.isolation.portable import Portable
 from stepwell.runtime.transactions.job_transaction import OwnTransaction
 from stepwell.runtime.worker import Worker
@@ -50,7 +50,7 @@ class RunnerAttempt(Attempt):
         return self._order.trace
 
     def _set_timer(self, extra: float = 0) -> None:
-        self._channel.send(Started())
+        """The timeout is the node's."""
 
     async def _end_transaction(
         self, transaction: OwnTransaction, ending: Outcome | BaseException | None
