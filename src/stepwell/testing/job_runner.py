@@ -13,6 +13,7 @@ from stepwell.queue.lifecycle import workers
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.exchange import WakeupCursor, exchange
 from stepwell.runtime.app import App, core_of
+from stepwell.runtime.concurrency import forks
 from stepwell.runtime.concurrency.service import Waker
 from stepwell.runtime.concurrency.tasks import wait_for_tasks
 from stepwell.runtime.connections.pool import Pool
@@ -136,6 +137,7 @@ async def open_runner(app: App, queues: Collection[str]) -> AsyncIterator[JobRun
         try:
             await runner.pool.run(publication(core))
             await Resolver(runner.pool, core.registry, core.enqueuer, poll=1).catch_up()
-            yield runner
+            with forks.guarded():
+                yield runner
         finally:
             await runner.close()
