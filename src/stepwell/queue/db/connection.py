@@ -73,11 +73,15 @@ async def execute(conn: Session, schema: Schema, statement: Statement[T], second
 async def execute_utility(
     conn: Session, schema: Schema, statement: Statement[None], seconds: float
 ) -> None:
-    """Execute a long statement that cannot run in a transaction, such as VACUUM."""
-    with Deadline(conn, seconds):
-        if not conn.timeouts:
-            return await execute_on(conn, schema, statement)
-        return await conn.execute_without_timeouts(schema.render(statement) % ())
+    """Execute a long statement that cannot run in a transaction, such as VACUUM, and disconnect."""
+    try:
+        with Deadline(conn, seconds):
+            if conn.timeouts:
+                await conn.execute_without_timeouts(schema.render(statement) % ())
+            else:
+                await execute_on(conn, schema, statement)
+    finally:
+        conn.discard()
 
 
 @asynccontextmanager

@@ -93,17 +93,14 @@ class Session(psycopg.AsyncConnection[Any]):
         )
 
     async def execute_without_timeouts(self, command: str) -> None:
-        """Execute a command outside a transaction behind a pooler, and close the connection.
+        """Execute a command outside a transaction behind a pooler. Then the caller must `discard`.
 
         The settings are made in a pipeline that never ends. A pooler lends the server session to
         nobody else in mid-pipeline, and drops it when we leave, so they reach no other client.
         """
         lifts = [f"set {name} = 0" for name in self.timeouts]
-        try:
-            self.pgconn.enter_pipeline_mode()
-            await self.wait(self._piped(["begin", *lifts, "commit", command]))
-        finally:
-            self.discard()
+        self.pgconn.enter_pipeline_mode()
+        await self.wait(self._piped(["begin", *lifts, "commit", command]))
 
     def _piped(self, commands: list[str]) -> PQGen[None]:
         # psycopg's own pipeline always ends with a sync, even after an error.

@@ -52,10 +52,12 @@ class Encryption:
         if not isinstance(job, JobInfo):
             raise InvalidInput(f"decrypt takes what app.jobs.get returns, not {type(job).__name__}")
         keyring = self._keyring
+        lost = job.result_error and JobError(**keyring.reveal_error(asdict(job.result_error)))
         return replace(
             job,
             args=json.loads(keyring.decrypt_arguments(json.dumps(job.args))),
-            result=keyring.reveal(job.result),
+            result=None if lost else keyring.reveal(job.result),
+            result_error=lost,
             errors=[JobError(**keyring.reveal_error(asdict(error))) for error in job.errors],
         )
 

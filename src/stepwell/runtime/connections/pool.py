@@ -147,6 +147,7 @@ class Pool:
         with self._lock:
             if len(self._lent) >= self._size:
                 self._reclaim()
+            # A caller that would wait for itself gets one connection beyond the size.
             if len(self._lent) < self._size or (loan.loop is None and self._blocks_a_borrower()):
                 self._lent.add(loan)
                 return True
@@ -218,7 +219,8 @@ class Pool:
         healthy = conn.pgconn.transaction_status == TransactionStatus.IDLE
         if healthy:
             self._served_at = time.monotonic()
-        if not healthy or not loan.keep or len(self._lent) + len(self._idle) >= self._size:
+        others = len(self._idle) + sum(other.conn is not None for other in self._lent)
+        if not healthy or not loan.keep or others >= self._size:
             conn.discard()
             return
         self._idle.append((conn, self._served_at))

@@ -1,6 +1,7 @@
 """A cluster that processes share, and that runs for as long as any of them uses it."""
 
 import atexit
+import os
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ class EmbeddedServer:
         self.url = self._cluster.url
         self._layout = Layout(self.directory)
         self._share: ServerShare | None = None
-        self._mutex = threading.RLock()
+        self._mutexes: dict[int, threading.RLock] = {}
 
     @staticmethod
     def exists(directory: Path = DEFAULT_DIRECTORY) -> bool:
@@ -73,6 +74,11 @@ class EmbeddedServer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def _mutex(self) -> threading.RLock:
+        # One for each process, since a fork may come while another thread holds the parent's.
+        return self._mutexes.setdefault(os.getpid(), threading.RLock())
 
     def _make_directory(self) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)

@@ -15,9 +15,15 @@ from .locks import open_lock, try_lock
 def ensure_keeper(layout: Layout) -> None:
     with open_lock(layout.keeper_lock) as lock:
         if try_lock(lock):
-            python = [sys.executable, "-E", "-S", "-B", "-m", "lifetime.keeper"]
+            python = [_interpreter(), "-E", "-S", "-B", "-m", "lifetime.keeper"]
             command = [*python, str(layout.directory), str(lock.fileno())]
             launch(command, lock, layout.log, cwd=Path(__file__).parent.parent)
+
+
+def _interpreter() -> str:
+    # In a program that embeds Python, such as uWSGI, sys.executable is that program.
+    installed = Path(sys.base_exec_prefix, "bin", f"python3.{sys.version_info.minor}")
+    return str(installed) if installed.exists() else sys.executable
 
 
 def keep(layout: Layout, keeper_lock: FileIO) -> None:

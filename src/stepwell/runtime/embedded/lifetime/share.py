@@ -1,11 +1,12 @@
 """One user's share in a server."""
 
 import fcntl
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import FileIO
 
-from .daemon import stop_postgres
+from .daemon import POLL_INTERVAL, stop_postgres
 from .keeper import ensure_keeper
 from .layout import Layout
 from .locks import open_lock, try_lock
@@ -27,7 +28,9 @@ class ServerShare:
         """Wait for any stop that is under way, then hold the start lock during the block."""
         fcntl.flock(self._users, fcntl.LOCK_SH)
         with open_lock(self._layout.start_lock) as start_lock:
-            fcntl.flock(start_lock, fcntl.LOCK_EX)
+            # A wait inside flock would also stop the holder, if that is another greenlet.
+            while not try_lock(start_lock):
+                time.sleep(POLL_INTERVAL)
             try:
                 # The keeper comes first, in case this process is killed while it starts the server.
                 ensure_keeper(self._layout)
