@@ -30,7 +30,7 @@ class AppCore:
         self.registry.checks.append(keyring.ids)
         self.middleware = EnqueueMiddleware()
         self.hooks = Hooks(self.middleware)
-        self.enqueuer = Enqueuer(database, self.middleware, keyring)
+        self.enqueuer = Enqueuer(database, self.middleware, keyring, self.registry)
         self.cron_entries: dict[str, CronEntry] = {}
         self.services: dict[str, Service] = {}
         """More services for every node to run, under the names that the log gives them."""

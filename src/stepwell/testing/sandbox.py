@@ -17,6 +17,7 @@ from stepwell.runtime.connections.address import Address
 from stepwell.runtime.worker import Worker
 from stepwell.testing.drain import drain
 from stepwell.testing.expectation import ALL_JOBS, Expectation, Filters
+from stepwell.testing.job_runner import publication
 from stepwell.testing.outcomes import Drained
 from stepwell.testing.perform import perform, perform_chunk
 
@@ -46,6 +47,7 @@ class Sandbox:
             stack.enter_context(database.redirected(address, schema, keep_password=False))
             stack.enter_context(self._core.keyring.temporary())
             self._core.load_imports()
+            database.run_sync(publication(self._core))
             self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
             stack.callback(self._runner.close)
             self._stack = stack.pop_all()

@@ -30,7 +30,8 @@ class Workflows:
         With `conn`, the jobs join that connection's transaction instead, which is left open.
         """
         graph = graph_of(workflow)
-        with self._enqueuer.sending(graph.jobs, hint=conn is None) as send:
+        jobs = await self._enqueuer.resolve(graph.jobs, conn)
+        with self._enqueuer.sending(jobs, hint=conn is None) as send:
             insert = workflows.insert(graph, send.specs, self._enqueuer.notify)
             ref = await self._database.run(insert, conn)
             send.inserted(ref.job_ids)
@@ -39,7 +40,8 @@ class Workflows:
     def enqueue_sync(self, workflow: Workflow, *, conn: SyncConn | None = None) -> WorkflowRef:
         """The blocking form of `enqueue`."""
         graph = graph_of(workflow)
-        with self._enqueuer.sending(graph.jobs, hint=conn is None) as send:
+        jobs = self._enqueuer.resolve_sync(graph.jobs, conn)
+        with self._enqueuer.sending(jobs, hint=conn is None) as send:
             insert = workflows.insert(graph, send.specs, self._enqueuer.notify)
             ref = self._database.run_sync(insert, conn)
             send.inserted(ref.job_ids)
