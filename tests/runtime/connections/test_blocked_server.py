@@ -4,12 +4,14 @@ import asyncio
 from contextlib import contextmanager
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from stepwell import App, DatabaseUnavailable, NewJob
 from stepwell.queue.db import connection
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.runtime.app import core_of
 from stepwell.runtime.node.registration import OWN_CONNECTIONS
+from tests.support.postgres import private_cluster
 from tests.support.waiting import until
 
 JOB = NewJob.named("work")
@@ -47,12 +49,24 @@ async def test_a_late_statement_ends_on_the_server_too(route, schema, sql, call)
 @pytest.mark.usefixtures("short_deadline")
 async def test_a_silent_server_ends_a_call_at_its_deadline(proxy, schema, call):
     app = App(proxy.url, schema=schema)
+    await asyncio.gather(*(app.jobs.count() for _ in range(10)))
     await call(app, "enqueue", JOB)
+    assert len(proxy.links) > 1
     proxy.go_silent()
     with pytest.raises(DatabaseUnavailable, match="no answer"):
         await call(app, "enqueue", JOB)
     proxy.resume()
     assert await call(app.jobs, "count") == 1
+
+
+@pytest.mark.slow
+async def test_a_commit_that_no_standby_confirmed_is_no_success(call, monkeypatch):
+    with private_cluster(synchronous_standby_names="absent", synchronous_commit="local") as cluster:
+        App(cluster.url).migrate_sync()
+        app = App(make_conninfo(cluster.url, options="-c synchronous_commit=on"))
+        monkeypatch.setattr(connection, "DEADLINE", 0.5)
+        with pytest.raises(DatabaseUnavailable, match="no answer"):
+            await call(app, "enqueue", JOB)
 
 
 async def test_a_statement_ends_when_its_client_has_gone(proxy, schema, sql):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -168,6 +169,24 @@ def test_a_loop_that_is_closed_in_mid_call_gives_its_connection_up(make_app, sql
         assert app.enqueue_sync(JOB).id == 1
         until_sync(lambda: not sql(BLOCKED))
     assert not sending.done()
+
+
+def test_a_loop_that_is_stopped_in_mid_call_holds_up_no_other_caller(make_app, sql):
+    app = make_app(pool=1)
+    with closing(asyncio.new_event_loop()) as loop:
+        with sql.connect() as holder:
+            holder.execute("lock table signals")
+            sending = loop.create_task(app.signals.send("go"))
+            loop.run_until_complete(until(lambda: sql(BLOCKED)))
+            assert app.enqueue_sync(JOB).id == 1
+        assert loop.run_until_complete(sending)
+
+
+async def test_idle_connections_close_on_an_event_loop(app, sql, monkeypatch):
+    monkeypatch.setattr("stepwell.runtime.connections.pool._LONGEST_IDLE", 0.1)
+    for _ in range(2):
+        await app.enqueue(JOB)
+        await until(lambda: not sql(OURS))
 
 
 def test_connections_close_with_the_block_or_with_the_app(make_app, sql):

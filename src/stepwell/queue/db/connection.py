@@ -151,15 +151,17 @@ class Deadline:
         if self._call is None:
             self._timer.cancel()
         else:
-            self.passed = isinstance(error, TimeoutError) and self._call.until < self._callers_limit
-            self._call.until = self._callers_limit
+            limit, self._call.until = self._call.until, self._callers_limit
+            is_ours = limit < self._callers_limit and limit <= time.monotonic()
+            self.passed = is_ours and isinstance(error, TimeoutError)
         if self.passed:
             # The cancel request must not reach a later statement.
             if isinstance(self._conn, Session):
                 self._conn.discard()
             else:
                 abort(self._conn)
-            if isinstance(error, psycopg.Error | TimeoutError):
+            # Success is in doubt too: a cancel ends a commit's wait for its standby without error.
+            if isinstance(error, psycopg.Error | TimeoutError | None):
                 raise DatabaseUnavailable(
                     f"lost the connection to PostgreSQL: no answer in {self._seconds:g} s"
                 ) from None

@@ -2,9 +2,11 @@
 
 import asyncio
 import inspect
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
@@ -72,8 +74,20 @@ class Connector:
         return conn
 
     async def _login_in_thread(self) -> dict[str, Any]:
+        login: Future[dict[str, Any]] = Future()
+        login.set_running_or_notify_cancel()
+
+        def ask() -> None:
+            try:
+                login.set_result(self._login())
+            except Exception as error:
+                login.set_exception(error)
+
+        # Workers may have filled the loop's executor, and a hung thread there holds up the exit.
+        threading.Thread(target=ask, name="stepwell password", daemon=True).start()
         try:
-            return await asyncio.wait_for(asyncio.to_thread(self._login), _SECONDS_FOR_PASSWORD)
+            async with asyncio.timeout(_SECONDS_FOR_PASSWORD):
+                return await asyncio.wrap_future(login)
         except TimeoutError:
             raise DatabaseUnavailable(
                 f"the password function did not return in {_SECONDS_FOR_PASSWORD} s"

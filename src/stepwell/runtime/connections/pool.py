@@ -44,6 +44,10 @@ class _Loan:
         self.keep = True
 
     @property
+    def stopped(self) -> bool:
+        return self.loop is not None and not self.loop.is_running()
+
+    @property
     def abandoned(self) -> bool:
         return self.loop is not None and self.loop.is_closed()
 
@@ -104,6 +108,8 @@ class Pool:
         except BaseException as error:
             # A cancel request may still be on its way, and would reach the next caller's statement.
             loan.keep &= isinstance(error, Exception)
+            if isinstance(error, DatabaseUnavailable) and loan.conn is not None:
+                self.empty()  # Or each connection to a vanished server would cost a deadline.
             raise
         finally:
             self._end(loan)
@@ -147,15 +153,23 @@ class Pool:
         with self._lock:
             if len(self._lent) >= self._size:
                 self._reclaim()
-            # A caller that would wait for itself gets one connection beyond the size.
-            if len(self._lent) < self._size or (loan.loop is None and self._blocks_a_borrower()):
+            if (self._has_room() and not self._queue) or (
+                loan.loop is None and self._blocks_a_borrower()
+            ):
                 self._lent.add(loan)
                 return True
             self._queue[loan] = None
             return False
 
+    def _has_room(self) -> bool:
+        """A stopped event loop may never give its loans back, so one caller can always go on."""
+        return len(self._lent) < self._size or all(loan.stopped for loan in self._lent)
+
     def _blocks_a_borrower(self) -> bool:
-        """Whether waiting on this thread would stop an event loop whose calls come first."""
+        """Whether waiting on this thread would stop an event loop whose calls come first.
+
+        Such a caller would wait for itself, so it gets one connection beyond the pool's size.
+        """
         with suppress(RuntimeError):  # No loop is running.
             loop = asyncio.get_running_loop()
             return any(other.loop is loop for other in (*self._lent, *self._queue))
@@ -209,11 +223,14 @@ class Pool:
             self._lent.remove(loan)
             if (conn := loan.conn) is not None:
                 self._put_back(conn, loan)
-            while self._queue and len(self._lent) < self._size:
-                following, _ = self._queue.popitem(last=False)
-                if not following.abandoned:
-                    self._lent.add(following)
-                    following.bell.ring()
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        while self._queue and self._has_room():
+            following, _ = self._queue.popitem(last=False)
+            if not following.abandoned:
+                self._lent.add(following)
+                following.bell.ring()
 
     def _put_back(self, conn: Session, loan: _Loan) -> None:
         healthy = conn.pgconn.transaction_status == TransactionStatus.IDLE
@@ -232,6 +249,7 @@ class Pool:
         for loan in [loan for loan in self._lent if loan.abandoned]:
             loan.keep = False
             self._end(loan)
+        self._pass_on()
 
     def _trim(self) -> None:
         while self._idle and time.monotonic() - self._idle[0][1] > _LONGEST_IDLE:
@@ -241,10 +259,12 @@ class Pool:
         def trim() -> None:
             with self._lock:
                 self._trim()
+                self._trim_at = 0
                 if self._idle:
                     self._trim_later(loop)
 
-        self._trim_at = time.monotonic() + _LONGEST_IDLE + 1
+        # If this loop ends before then, another takes the trimming over.
+        self._trim_at = time.monotonic() + _LONGEST_IDLE
         loop.call_later(_LONGEST_IDLE / 2, trim, context=contextvars.Context())
 
 

@@ -46,7 +46,7 @@ class Shared:
         loop = asyncio.get_running_loop()
         if callers := self.opened.get(loop) or self._others.get(loop):
             return callers
-        self._forget_closed_loops()
+        self._forget_stopped_loops()
         return self._others.setdefault(loop, Callers())
 
     def watchers_here(self, query: object) -> list[Watcher[Any, Any]]:
@@ -72,11 +72,12 @@ class Shared:
     def disconnect(self) -> None:
         """Close the connections that are not in use. Those of a parent process are left alone."""
         if self._process == os.getpid():
-            self._forget_closed_loops()
+            self._forget_stopped_loops()
             self.pool.empty()
 
-    def _forget_closed_loops(self) -> None:
+    def _forget_stopped_loops(self) -> None:
         for loop in list(self._others):
-            if loop.is_closed() and (callers := self._others.pop(loop, None)):
+            callers = None if loop.is_running() else self._others.pop(loop, None)
+            if callers is not None and loop.is_closed():
                 for hints in callers.hints.values():
                     hints.disconnect()

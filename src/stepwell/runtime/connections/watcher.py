@@ -103,11 +103,12 @@ class Watcher(Generic[K, V]):
         self._querying = True
         try:
             found = await self._runner.run(self._query(keys))
-        except TimeoutError:  # The blocking call that polls has run out of time. The others go on.
-            raise
         except Exception as error:
-            if not is_transient(error):
-                self._release(dict.fromkeys(keys, error))
+            if is_transient(error):
+                return
+            if waiting.blocking_call():
+                raise  # It may be this caller's alone, as a timeout is. The next in line polls.
+            self._release(dict.fromkeys(keys, error))
         else:
             self._release({key: (value,) for key, value in found.items()})
         finally:
