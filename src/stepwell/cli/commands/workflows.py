@@ -26,6 +26,8 @@ workflows = typer.Typer(
 
 Id = Annotated[int, typer.Argument(metavar="ID")]
 
+_NOT_RETRIED = "it has no cancelled or discarded job, each needs a deleted job, or it has expired"
+
 
 @workflows.command("list")
 @with_option_sets
@@ -90,7 +92,7 @@ def cancel(*, workflow_id: Id, as_json: JsonOption = False, app_flags: AppFlags)
 def retry(*, workflow_id: Id, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Run a workflow's cancelled and discarded jobs again, in their order."""
     changed = app_flags.app().workflows.retry_sync(workflow_id)
-    _report("retried", changed, "it has no cancelled or discarded job, or has expired", as_json)
+    _report("retried", changed, _NOT_RETRIED, as_json)
 
 
 def _report(done: str, changed: int, refusal: str, as_json: bool) -> None:

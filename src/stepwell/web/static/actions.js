@@ -56,7 +56,7 @@ async function submit(form) {
   if (options.confirm && !(await confirmed(options.confirm, options.verb))) return;
   try {
     const answer = await call(options.method ?? "POST", form.getAttribute("action"), `{${members}}`, PATIENCE);
-    keys.clear();
+    if ("once" in options) keys.clear();
     if ("then" in options && answer.changed !== 0) {
       const field = (_, name) => encodeURIComponent(answer[name]);
       if (options.then) location.assign(options.then.replace(/{(\w+)}/, field));

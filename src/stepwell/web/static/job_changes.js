@@ -32,7 +32,8 @@ async function changeTicked({ change, url, verb, caution, ...words }) {
   const jobs = ticked();
   const these = counted(jobs.length, "job");
   const question = `${verb} ${these}: ${byState(jobs)}? ${caution}`;
-  if ((jobs.length > 1 || change === "delete") && !(await confirmed(question, `${verb} ${these}`))) return;
+  const asks = jobs.length > 1 || change === "delete" || JSON.parse(jobs[0]).state === "completed";
+  if (asks && !(await confirmed(question, `${verb} ${these}`))) return;
   const { changed } = await call("POST", url, `{"shown":[${jobs}]}`, PATIENCE);
   for (const box of boxes()) box.checked = false;
   sayOutcome({ changed, skipped: jobs.length - changed }, words);

@@ -45,11 +45,13 @@ function differ(regions, fresh, count) {
   return before.join() !== after.join();
 }
 
-// Whether a refresh from `regions` to `fresh` must wait, for a pointer that rests on a control or is
-// moving over the row or the card that has one.
+// Whether a refresh from `regions` to `fresh` must wait, for a pointer that rests on a control or on
+// an approval, or is moving over a row.
 export function wouldDisturb(regions, fresh) {
   noticeSlide();
-  const near = since(movedAt) < AIMING && document.querySelector("[data-live] :is(tr, form, .approval):hover");
+  const near =
+    (!hasActed && document.querySelector(".approval:hover")) ||
+    (since(movedAt) < AIMING && document.querySelector("[data-live] tr:hover"));
   const target = (!hasActed && aimed) || (near && controlsIn([near]).at(-1));
   return Boolean(target) && differ(regions, fresh, controlsIn(regions).indexOf(target) + 1);
 }
