@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Mapping
+from datetime import datetime
 
-from stepwell.queue.db.statement import Statement, column, nothing, scalar
+from stepwell.queue.db.statement import Statement, column, nothing
 from stepwell.queue.limits.queue_limits import Limits
 
 
@@ -59,9 +60,12 @@ def leave(node_id: int) -> Statement[None]:
     return Statement("select {schema}.deregister_node(%(id)s)", {"id": node_id}, nothing)
 
 
-def elect(node_id: int, lease: float) -> Statement[bool]:
+def elect(node_id: int, lease: float) -> Statement[tuple[bool, datetime]]:
+    """Returns whether the node is now the leader, and the database's time."""
     return Statement(
-        "select {schema}.elect(%(id)s, %(lease)s)", {"id": node_id, "lease": lease}, scalar
+        "select {schema}.elect(%(id)s, %(lease)s), clock_timestamp()",
+        {"id": node_id, "lease": lease},
+        lambda rows: (rows[0][0], rows[0][1]),
     )
 
 

@@ -50,22 +50,23 @@ async def test_three_nodes_fire_each_tick_once(make_app, sql):
 async def test_a_tick_is_not_fired_again_when_its_job_is_gone_and_the_clock_steps_back(
     make_app, sql
 ):
-    """To the entry, a clock that stepped back a year is a last tick that lies a year ahead."""
+    """To the entry, a clock that stepped back by minutes is a last tick that lies ahead."""
     first, changed = make_app(), make_app()
-    ticking(first, YEARLY)
-    ticking(changed, "0 0 1 1,7 *")
+    ticking(first, "*/2 * * * * *")
+    ticking(changed, EVERY_SECOND)
+    last = sql.value("select date_trunc('minute', now()) + interval '50 minutes'")
     sql(
-        "insert into cron_entries values ('tick', %s, 'UTC', %s, %s)",
-        YEARLY,
-        new_year(-2),
-        new_year(-1),
+        "insert into cron_entries values ('tick', '*/2 * * * * *', 'UTC', %s, %s)",
+        last + timedelta(seconds=2),
+        last,
     )
     first.cron(EVERY_SECOND, NewJob.named("witness"))
     async with first.running():
         await until(lambda: sql.states())
+    query = "select next_at from cron_entries where name = 'tick'"
+    assert sql.value(query) == last + timedelta(seconds=2)
     async with changed.running():
-        query = "select next_at from cron_entries where name = 'tick'"
-        await until(lambda: sql.value(query) == new_year(-1).replace(month=7))
+        await until(lambda: sql.value(query) == last + timedelta(seconds=1))
     assert sql.column("select distinct worker from jobs") == ["witness"]
 
 

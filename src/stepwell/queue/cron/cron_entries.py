@@ -1,8 +1,8 @@
 """Cron entries, and the statements that store and fire them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from pydantic_core import to_json
@@ -13,6 +13,9 @@ from stepwell.queue.jobs.new_job import NewJob
 
 Missed = Literal["skip", "latest", "backfill"]
 """Which ticks get a job after a time when no node ran: none, the latest, or the last few."""
+
+LONGEST_STEP_BACK = timedelta(hours=1)
+"""If the clock steps back further than this, the ticks that lie ahead were fired by mistake."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,35 @@ class StoredCronEntry:
     last_at: datetime | None
     node_is_registered: bool
     """Whether the node that declared this schedule is still registered."""
+    unfired: Sequence[tuple[datetime, datetime]]
+    """The start and the end of each recent span of ticks that were passed over, in order."""
+
+    def due(self, count: int, now: datetime) -> list[datetime]:
+        """Return those of the last `count` ticks that have not fired. `next_at` must be due."""
+        ticks = self.schedule.latest(count, self.next_at, now)
+        return [tick for tick in ticks if self._first_unfired(tick) == tick]
+
+    def after(self, now: datetime) -> datetime:
+        """Return the first tick after `now` that has not fired."""
+        return self._first_unfired(self.schedule.after(now))
+
+    def rewound(self, now: datetime) -> "StoredCronEntry | None":
+        """Return the entry as it should be after a step back of the clock, or None if it is so."""
+        spans = [(start, end) for start, end in self.unfired if end > now]
+        if self.next_at > self.schedule.after(now + LONGEST_STEP_BACK):
+            next_at = min([self.schedule.after(now), *(start for start, _ in spans)])
+            return replace(self, next_at=next_at, last_at=None, unfired=())
+        if spans and spans[0][1] <= self.next_at:
+            return replace(self, next_at=spans[0][0])
+        if self.last_at is None and (first := self.schedule.after(now)) < self.next_at:
+            return replace(self, next_at=first)
+        return None
+
+    def _first_unfired(self, tick: datetime) -> datetime:
+        if self.last_at is None or tick > self.last_at:
+            return tick
+        in_spans = (max(start, tick) for start, end in self.unfired if end > tick)
+        return next(in_spans, None) or self.schedule.after(self.last_at)
 
 
 def read(names: list[str]) -> Statement[tuple[datetime, dict[str, StoredCronEntry]]]:
@@ -49,7 +81,7 @@ def read(names: list[str]) -> Statement[tuple[datetime, dict[str, StoredCronEntr
     return Statement(
         """
         select now, name, expression, zone, next_at, last_at,
-               exists (select from {schema}.nodes where id = node)
+               exists (select from {schema}.nodes where id = node), unfired
         from clock_timestamp() now left join {schema}.cron_entries on name = any(%(names)s::text[])
         """,
         {"names": names},
@@ -68,7 +100,7 @@ def declare(name: str, schedule: Schedule, next_at: datetime, node: int) -> Stat
         values (%(name)s, %(expression)s, %(zone)s, %(next_at)s, %(node)s)
         on conflict (name) do update
         set expression = excluded.expression, zone = excluded.zone, node = excluded.node,
-            next_at = excluded.next_at
+            next_at = excluded.next_at, unfired = default
         where (entry.expression, entry.zone) <> (excluded.expression, excluded.zone)
         """,
         {"name": name, **vars(schedule), "next_at": next_at, "node": node},
@@ -99,6 +131,27 @@ def fire(
     )
 
 
+def rewind(name: str, stored: StoredCronEntry, rewound: StoredCronEntry) -> Statement[None]:
+    """Stores what `StoredCronEntry.rewound` returned, unless the entry has changed meanwhile."""
+    return Statement(
+        """
+        update {schema}.cron_entries
+        set next_at = %(next_at)s, last_at = %(last_at)s,
+            unfired = case when %(keeps_spans)s then unfired else tstzmultirange() end
+        where (name, expression, zone, next_at) = (%(name)s, %(expression)s, %(zone)s, %(read)s)
+        """,
+        {
+            "name": name,
+            **vars(stored.schedule),
+            "read": stored.next_at,
+            "next_at": rewound.next_at,
+            "last_at": rewound.last_at,
+            "keeps_spans": bool(rewound.unfired),
+        },
+        nothing,
+    )
+
+
 def forget_abandoned() -> Statement[None]:
     """Deletes entries that stay overdue while nodes run, since no node declares them."""
     return Statement(
@@ -117,9 +170,13 @@ def forget_abandoned() -> Statement[None]:
 def _read_entries(rows: Rows) -> tuple[datetime, dict[str, StoredCronEntry]]:
     return _utc(rows[0][0]), {
         name: StoredCronEntry(
-            Schedule(expression, zone), _utc(next_at), last_at and _utc(last_at), node_is_registered
+            Schedule(expression, zone),
+            _utc(next_at),
+            last_at and _utc(last_at),
+            node_is_registered,
+            [(_utc(span.lower), _utc(span.upper)) for span in unfired],
         )
-        for _, name, expression, zone, next_at, last_at, node_is_registered in rows
+        for _, name, expression, zone, next_at, last_at, node_is_registered, unfired in rows
         if name is not None
     }
 

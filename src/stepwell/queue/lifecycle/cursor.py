@@ -27,8 +27,8 @@ class Range(NamedTuple):
 class Cursor:
     """The ranges that claims still have to scan.
 
-    Each priority has one open-ended range, whose start only moves forward, and any number of closed
-    ranges behind it.
+    Each priority has one open-ended range, whose start moves back only if the clock does, and any
+    number of closed ranges behind it.
     """
 
     def __init__(self) -> None:
@@ -66,15 +66,17 @@ class Cursor:
 
         The claim has scanned everything that was due at `now`, up to `reached` if it stopped there.
         """
-        remaining = []
+        remaining, stepped_back = [], False
         for priority, first, last in self._ranges:
             if reached is None or (priority, last) < reached:
                 first = max(first, (now + 1, 0))
             elif (priority, first) <= reached:
                 first = (reached[1][0], reached[1][1] + 1)
+            if last == END and first > (now + 1, 0):
+                first, stepped_back = (now + 1, 0), True
             if first <= last:
                 remaining.append(Range(priority, first, last))
-        self._ranges = remaining
+        self._ranges = merged(remaining) if stepped_back else remaining
 
 
 def merged(ranges: list[Range], most: int = _MAX_RANGES) -> list[Range]:

@@ -156,7 +156,7 @@ begin
     if next.at > gate.moment then
         until := next.at;
     elsif least(next.weight, own_rate.amount) > own_unspent - weight then
-        until := fits_at(slices(tally, own_rate, gate.moment), own_rate, next.weight);
+        until := room_at(tally, own_rate, next.weight, gate.moment);
     end if;
 end
 $$;
@@ -174,14 +174,14 @@ declare
     shares jsonb := p_gate.shares;
     waited_since bigint := shares -> p_node::text ->> 'waits_since';
     waits_since bigint := case when p_gate.is_shut_out then
-        coalesce(case when not p_served then waited_since end, p_gate.moment)
+        least(case when not p_served then waited_since end, p_gate.moment)
     end;
 begin
     if p_gate.unspent is not null and p_gate.spent > 0 then
         perform charge(tally, p_gate.rate, p_gate.spent, p_gate.moment);
     end if;
     if p_gate.unmet is not null then
-        until := fits_at(slices(tally, p_gate.rate, p_gate.moment), p_gate.rate, p_gate.unmet);
+        until := room_at(tally, p_gate.rate, p_gate.unmet, p_gate.moment);
     end if;
     if shares is null then
         return;

@@ -82,8 +82,8 @@ begin
 end
 $$;
 
--- Drops the oldest partition that has expired, or that was made for another retention and is empty.
--- Returns the partition's name, or null if it dropped none.
+-- Drops the oldest partition that has expired, or that is empty and was made for another retention
+-- or by a clock that was ahead. Returns the partition's name, or null if it dropped none.
 create or replace function drop_partition() returns text
 language plpgsql
 security definer
@@ -101,6 +101,7 @@ begin
         select name, ends_at <= now() as expired from history_partitions
         where ends_at <= now()
            or extract(epoch from ends_at - starts_at) not in (select width from partition_plan)
+           or starts_at > (select now() + keep + 18 * width * interval '1 s' from partition_plan)
         order by ends_at
     loop
         if not partition.expired then

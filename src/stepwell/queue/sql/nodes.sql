@@ -38,6 +38,12 @@ create or replace function is_beating(node nodes) returns boolean
 language sql stable
 return node.expires_at - node.lease / 2 > now();
 
+-- A lease that ends more than its own length from now was taken while the clock was ahead.
+create or replace function still_leads(held leader, p_lease interval) returns boolean
+language sql
+return held.expires_at - clock_timestamp()
+    between '1 microsecond' and coalesce((select lease from nodes where id = held.node), p_lease);
+
 -- Renews the leader's lease if p_node holds it, or takes the lease if it has expired. Returns
 -- whether p_node is now the leader.
 create or replace function elect(p_node bigint, p_lease double precision) returns boolean
@@ -46,15 +52,17 @@ set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
+declare
+    lease interval := make_interval(secs => p_lease);
 begin
     -- Followers only read, and lock nothing.
-    if exists (select from leader where node <> p_node and expires_at > clock_timestamp()) then
+    if exists (select from leader where node <> p_node and still_leads(leader, lease)) then
         return false;
     end if;
     insert into leader (node, expires_at)
-    values (p_node, clock_timestamp() + make_interval(secs => p_lease))
+    values (p_node, clock_timestamp() + lease)
     on conflict (only_row) do update set node = excluded.node, expires_at = excluded.expires_at
-    where leader.node = excluded.node or leader.expires_at <= clock_timestamp();
+    where leader.node = excluded.node or not still_leads(leader, lease);
     return found;
 end
 $$;
@@ -71,13 +79,20 @@ as $$
 declare
     expired nodes;
 begin
+    -- Times in the future were written while the clock was ahead. They count from now instead.
+    update nodes
+    set expires_at = least(expires_at, clock_timestamp() + lease),
+        steady_since = least(steady_since, clock_timestamp()),
+        started_at = least(started_at, clock_timestamp())
+    where greatest(expires_at - lease, steady_since, started_at) > clock_timestamp();
+
     for expired in
         delete from nodes
         where expires_at < now()
           and now() - lease >= (
               select steady_since from nodes node where id = p_leader and is_beating(node)
           )
-          and pg_postmaster_start_time() + lease < now()
+          and now() - pg_postmaster_start_time() not between '0' and lease
         returning *
     loop
         begin

@@ -4,6 +4,7 @@
 -- slice counts until a whole period after its last charge, so any error is on the side of admitting
 -- too little. Times are in microseconds, and the caller holds the lock that guards the tally.
 
+-- What was charged in the future, by a clock that has since been corrected, counts as charged now.
 create or replace function slices(p_tally text, p_rate rate, p_now bigint) returns slice[]
 language plpgsql
 as $$
@@ -11,7 +12,9 @@ declare
     stored jsonb := read_tally(p_tally);
 begin
     return array(
-        select ((part -> 0)::bigint, (part -> 1)::bigint, (part -> 2)::bigint)::slice
+        select (
+            least((part -> 0)::bigint, p_now), least((part -> 1)::bigint, p_now), (part -> 2)::bigint
+        )::slice
         from jsonb_array_elements(stored) part
         where (part -> 1)::bigint + p_rate.per > p_now
     );
@@ -59,6 +62,25 @@ begin
         end loop;
     end if;
     return part.last_at + p_rate.per;
+end
+$$;
+
+-- Like fits_at, for a tally. A charge from the future is stored as made now, or it would be now
+-- again at the next try, and the wait would not end.
+create or replace function room_at(p_tally text, p_rate rate, p_weight bigint, p_now bigint)
+returns bigint
+language plpgsql
+as $$
+declare
+    recent slice[] := slices(p_tally, p_rate, p_now);
+    until bigint := fits_at(recent, p_rate, p_weight);
+begin
+    if until is not null and (recent[cardinality(recent)]).last_at = p_now then
+        if (read_tally(p_tally) -> -1 -> 1)::bigint > p_now then
+            perform store_slices(p_tally, p_rate, recent);
+        end if;
+    end if;
+    return until;
 end
 $$;
 
@@ -122,8 +144,7 @@ begin
     end loop;
     taken_at := to_micros(clock_timestamp());
 
-    select max(fits_at(slices('rate ' || key, rate, taken_at), rate, (value -> 'weight')::bigint))
-           - taken_at
+    select max(room_at('rate ' || key, rate, (value -> 'weight')::bigint, taken_at)) - taken_at
     into wait
     from jsonb_each(p_costs), jsonb_populate_record(null::rate, value) rate;
 

@@ -19,6 +19,7 @@ from stepwell.queue.cron.schedule import Schedule
 from stepwell.queue.jobs.new_job import NewJob, require_job
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.connections.pool import Runner
+from stepwell.runtime.maintenance.clock_watch import ClockWatch
 from stepwell.runtime.registry import Registry
 
 logger = logging.getLogger("stepwell")
@@ -79,6 +80,7 @@ class Cron:
         self._enqueuer = enqueuer
         self._poll = poll
         self._declared: set[str] = set()
+        self._clock = ClockWatch()
 
     async def fire_due(self) -> float:
         if not self._entries:
@@ -86,6 +88,7 @@ class Cron:
         entries = list(self._entries.values())
         names = [name for entry in entries for name in (entry.name, *entry.former_names)]
         now, stored = await self._runner.run(cron_entries.read(names))
+        self._clock.observe(now)
         pause = 5 * self._poll
         for entry in entries:
             name = self._stored_name(entry, stored)
@@ -115,6 +118,9 @@ class Cron:
         if stored is not None and stored.next_at <= now:
             await self._fire(entry, stored, now)
             return now
+        if stored is not None and self._clock.is_trusted and (rewound := stored.rewound(now)):
+            await self._runner.run(cron_entries.rewind(entry.name, stored, rewound))
+            return now
         # In a rolling deploy, older nodes follow the newest node's schedule while that node lives.
         first_check = entry.name not in self._declared
         if stored is None or (
@@ -130,15 +136,16 @@ class Cron:
         return stored.next_at
 
     async def _fire(self, entry: CronEntry, stored: StoredCronEntry, now: datetime) -> None:
-        due = stored.schedule.latest(entry.backfill, stored.next_at, now)
-        next_at = stored.schedule.after(now)
-        ticks = entry.to_fire(due, now)
+        due = stored.due(entry.backfill, now)
+        last_at, next_at = max([stored.next_at, *due]), stored.after(now)
+        ticks = entry.to_fire(due, now) if due else []
         jobs = [NewJob({**entry.job.spec, "due_at": tick.isoformat()}) for tick in ticks]
         fire = partial(
-            cron_entries.fire, entry.name, stored, due[-1], next_at, self._enqueuer.notify
+            cron_entries.fire, entry.name, stored, last_at, next_at, self._enqueuer.notify
         )
         if jobs:
-            with self._enqueuer.sending(jobs, hint=True) as send:
+            resolved = await self._enqueuer.resolve_on(self._runner, jobs)
+            with self._enqueuer.sending(resolved, hint=True) as send:
                 send.inserted(await self._runner.run(fire(send.specs)))
         else:
             await self._runner.run(fire([]))

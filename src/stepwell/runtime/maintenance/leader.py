@@ -9,6 +9,7 @@ import time
 from stepwell.queue import nodes
 from stepwell.runtime.concurrency.service import Service, Waker
 from stepwell.runtime.connections.pool import Runner
+from stepwell.runtime.maintenance.clock_watch import ClockWatch
 from stepwell.runtime.settings import NodeSettings
 
 logger = logging.getLogger("stepwell")
@@ -21,6 +22,8 @@ class Leader:
         self._runner = runner
         self._until = 0.0
         self._wakers: list[Waker] = []
+        self.clock = ClockWatch()
+        """Followers watch the clock too, since a jump may end the leader's lease."""
 
     @property
     def leading(self) -> bool:
@@ -30,7 +33,8 @@ class Leader:
         # Timed from before the statement, so that the lease ends here no later than in the
         # database.
         began = time.monotonic()
-        won = await self._runner.run(nodes.elect(self._node_id, self._settings.lease))
+        won, now = await self._runner.run(nodes.elect(self._node_id, self._settings.lease))
+        self.clock.observe(now)
         if won and not self.leading:
             logger.debug("this node is now the leader")
             for waker in self._wakers:

@@ -11,6 +11,7 @@ from stepwell.runtime.maintenance.leader import Leader
 from stepwell.runtime.maintenance.limit_pruner import LimitPruner
 from stepwell.runtime.maintenance.pruner import Pruner
 from stepwell.runtime.maintenance.rescuer import Rescuer
+from stepwell.runtime.maintenance.retimer import Retimer
 from stepwell.runtime.maintenance.vacuumer import Vacuumer
 from stepwell.runtime.metrics.gauge_reader import GaugeReader
 from stepwell.runtime.node.config import NodeConfig
@@ -33,12 +34,16 @@ def leader_services(
     rescuer = Rescuer(
         node_id, settings, pool, config.registry, executor.dead_letters, config.name, executor.hint
     )
-    return {
-        "the rescuer": rescuer.rescue,
+    deleting: dict[str, Service] = {
         "the pruner": Pruner(pool).prune,
         "the pruning of limits": LimitPruner(pool, settings).prune,
         "the pruning of cron entries": partial(cron.forget_abandoned, pool),
+        "the storage sample": partial(executor.chart_recorder.sample, schema),
+    }
+    return {
+        "the rescuer": rescuer.rescue,
+        **{name: leader.clock.unless_suspect(pool, each) for name, each in deleting.items()},
+        "the retimer": Retimer(pool, settings, leader.clock).retime,
         "the vacuumer": Vacuumer(pool, connector, schema).tend,
         "the gauges": GaugeReader(pool, schema, settings.deadline, reports_gauges).read,
-        "the storage sample": partial(executor.chart_recorder.sample, schema),
     }
