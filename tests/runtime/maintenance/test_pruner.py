@@ -124,7 +124,7 @@ async def test_pruning_and_finishes_go_on_during_a_dump(app, url, schema, sql, s
             await until(all_pruned, timeout=300)
             assert max(batches()) == 5000
             assert sql.column(PARTITIONS) == ["finished_jobs_0_900"]
-        assert sum(b"discarded" in line and b"work" in line for line in dump.stdout) == expired
+        assert sum(b"\tdiscarded\t" in line for line in dump.stdout) == expired
     assert dump.returncode == 0
     async with app.running():
         await until(lambda: "finished_jobs_0_900" not in sql.column(PARTITIONS))
