@@ -25,6 +25,7 @@ from stepwell.agents.decorators import (
     ToolDecorator,
 )
 from stepwell.agents.definition.config import AgentConfig
+from stepwell.agents.maintenance.clock import retime_runs
 from stepwell.agents.maintenance.retention import schedule_pruning
 from stepwell.agents.maintenance.stranded import end_stranded_runs
 from stepwell.agents.mcp import MCPServer
@@ -37,6 +38,7 @@ from stepwell.agents.steps.workers import StepWorkers
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.runtime.app import App, core_of
+from stepwell.runtime.maintenance.clock_watch import ClockWatch
 from stepwell.runtime.settings import Queue
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -146,8 +148,10 @@ class Agent(AgentClient[C, R]):
         self._workers = StepWorkers(app, config, queue)
         super().__init__(app, self._workers.definition)
         self.turn = Turn(self._definition.jobs.turn)
+        clock = ClockWatch()
         if keep is not None:
-            schedule_pruning(app, name, queue, keep)
+            schedule_pruning(app, name, queue, keep, clock)
+        core.services[f"the retiming of {name}'s runs"] = partial(retime_runs, core.database, clock)
         core.services[f"the check of {name}'s runs"] = self._end_stranded_runs
         _AGENTS.setdefault(app, WeakValueDictionary())[name] = self
         core.declared_queues.setdefault(queue, Queue(DEFAULT_LIMIT))

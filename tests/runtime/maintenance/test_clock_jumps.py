@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from stepwell import Job, Next, Queue, Rate, Snooze, Unique, Wait
+from stepwell.agents import Agent
+from stepwell.testing import ScriptedModel
 from tests.support.postgres import private_cluster
 from tests.support.waiting import until
 
@@ -123,6 +125,7 @@ async def test_a_clock_that_is_briefly_wrong_deletes_nothing_and_hastens_nothing
     make_app, sql, clock
 ):
     app = make_app(**QUICK)
+    agent = Agent(app, "shop", model=ScriptedModel(lambda messages: "Hello"), retention=86_400)
 
     @app.worker
     async def work(job: Job): ...
@@ -133,16 +136,19 @@ async def test_a_clock_that_is_briefly_wrong_deletes_nothing_and_hastens_nothing
         await until(lambda: sql(query, start, seconds))
 
     async with app.running():
+        await (await agent.start("Hi")).result(30)
         done = await work.enqueue()
         await app.jobs.wait(done.id, 30)
         await until(lambda: sql("select from history_partitions"))  # The first pass is over.
         clock("+400d")
         await leads_for(7)  # The pruner passes every 5 s.
+        await until(lambda: sql("select from finished_jobs where worker = 'shop.prune'"))
         clock("+0")
         later = await app.enqueue(work.new().options(delay=600))
-        run_at = sql.value("select run_at from live_jobs")
+        run_at = sql.value("select run_at from live_jobs where id = %s", later.id)
         clock("-1d")
         await leads_for(3)
         clock("+0")
         assert (await app.jobs.get(done.id)).state == "completed"
-        assert sql("select id, run_at from live_jobs") == [(later.id, run_at)]
+        assert sql.value("select run_at from live_jobs where id = %s", later.id) == run_at
+        assert sql.value("select count(*) from conversations") == 1

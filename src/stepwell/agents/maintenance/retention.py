@@ -2,14 +2,16 @@
 
 from stepwell.queue.db.statement import Statement
 from stepwell.queue.jobs.returns import Next
+from stepwell.queue.storage import clock
 from stepwell.runtime.app import App, core_of
 from stepwell.runtime.job import Job
+from stepwell.runtime.maintenance.clock_watch import ClockWatch
 
 BATCH = 500
 _DAY = 86_400
 
 
-def schedule_pruning(app: App, agent: str, queue: str, keep: float) -> None:
+def schedule_pruning(app: App, agent: str, queue: str, keep: float, watch: ClockWatch) -> None:
     name, database = f"{agent}.prune", core_of(app).database
 
     # `keep` is not a job argument, so that a job from before a deploy cannot apply a shorter
@@ -17,6 +19,9 @@ def schedule_pruning(app: App, agent: str, queue: str, keep: float) -> None:
     # way.
     @app.worker(name=name, queue=queue, max_attempts=3)
     async def prune(job: Job, after: str = "") -> Next | int:
+        watch.observe(await database.run(clock.read()))
+        if watch.is_suspect:
+            return 0
         pruned, reached = await database.run(_prune(agent, keep, after))
         if reached is None:
             return pruned

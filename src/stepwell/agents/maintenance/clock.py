@@ -1,0 +1,13 @@
+"""Watching the database's clock, and moving back the times of runs from when it was ahead."""
+
+from stepwell.queue.db.statement import Statement, nothing
+from stepwell.queue.storage import clock
+from stepwell.runtime.connections.database import Database
+from stepwell.runtime.maintenance.clock_watch import ClockWatch
+
+
+async def retime_runs(database: Database, watch: ClockWatch) -> float:
+    watch.observe(await database.run(clock.read()))
+    if watch.is_trusted:
+        await database.run(Statement("select {schema}.retime_runs()", {}, nothing))
+    return 2 * database.settings.lease
