@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from stepwell.cli.database import DatabaseFlags, require_database
 from stepwell.cli.loading import load_workers
 from stepwell.cli.logs import Format, Level, set_up_logs
+from stepwell.cli.processes import predecessor
 from stepwell.cli.processes.foreground import SignalledNode
 from stepwell.runtime.app import App, core_of
 from stepwell.runtime.node.quota import Quota
@@ -24,6 +25,8 @@ class Assignment:
     log_level: Level | None
     log_format: Format
     quota: Quota | None = None
+    predecessor: str | None = None
+    """The name of the node that this process replaces, if that was killed for its silence."""
 
     def load(self) -> App:
         app = DatabaseFlags(self.url, self.schema).app(self.target)
@@ -40,8 +43,13 @@ class Assignment:
     ) -> None:
         with exporting():
             try:
-                asyncio.run(node.run(app, self.queues, on_start))
+                asyncio.run(self._serve(app, node, on_start))
             finally:
                 # Python would wait at exit for the processes that interrupted jobs have left.
                 for process in multiprocessing.active_children():
                     process.kill()
+
+    async def _serve(self, app: App, node: SignalledNode, on_start: Callable[[], None]) -> None:
+        if self.predecessor is not None:
+            await predecessor.deregister(core_of(app).database, self.predecessor)
+        await node.run(app, self.queues, on_start)

@@ -56,6 +56,8 @@ class Child:
         self.embedded: Path | None = None
         self.is_retiring = False
         """Whether its node has passed its quota."""
+        self.silent_node: str | None = None
+        """The name of its node, once it has been killed for its silence."""
         self._process = process
         self._writer = writer
         self._health: Health | None = None
@@ -120,6 +122,7 @@ class Child:
             await asyncio.sleep(REPORT_EVERY)
             silence = silence + REPORT_EVERY if self._heard_at == heard_at else 0
             heard_at = self._heard_at
+        self.silent_node = None if self._health is None else self._health.node
         self._kill(f"has not answered for {silence:.0f} s, which is longer than its lease")
 
     async def _live(self, reader: asyncio.StreamReader) -> int:

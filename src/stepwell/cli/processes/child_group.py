@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from stepwell.cli.failures import FAILED, complain
 from stepwell.cli.processes.assignment import Assignment
@@ -100,7 +101,11 @@ class ChildGroup:
         async with self._spawn_lock:
             if self._stopping.is_set():
                 return None
-            child = self._children[index] = await Child.spawn(self._assignment)
+            before = self._children[index]
+            assignment = replace(
+                self._assignment, predecessor=before.silent_node if before else None
+            )
+            child = self._children[index] = await Child.spawn(assignment)
             child.stop(self._stops)
             if not (self._any_serving() or await child.started() or self._any_serving()):
                 self._give_up(await child.ended())
