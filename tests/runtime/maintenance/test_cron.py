@@ -204,6 +204,8 @@ async def test_a_node_fires_once_a_day_through_a_year_of_clock_changes(app, sql,
     [
         ("30 2 * * *", (3, 13), ["13 02:30 EST", "14 03:00 EDT", "15 02:30 EDT"]),
         ("30 1 * * *", (11, 6), ["06 01:30 EDT", "07 01:30 EDT", "08 01:30 EST"]),
+        ("15 30 2 * * *", (3, 13), ["13 02:30 EST", "14 03:00 EDT", "15 02:30 EDT"]),
+        ("15 30 1 * * *", (11, 6), ["06 01:30 EDT", "07 01:30 EDT", "08 01:30 EST"]),
     ],
 )
 def test_a_daily_tick_comes_once_on_the_days_that_the_clocks_change(expression, start, expected):
@@ -220,6 +222,13 @@ def test_a_daily_tick_comes_once_on_the_days_that_the_clocks_change(expression, 
         if fired:  # And as one does that has been down all along.
             assert schedule.latest(2, first, now) == fired[-2:]
     assert [f"{tick.astimezone(NEW_YORK):%d %H:%M %Z}" for tick in fired] == expected
+
+
+def test_a_fixed_minute_has_each_of_its_seconds():
+    schedule = Schedule("10,40 0 9 * * *", "UTC")
+    ticks = [datetime(2027, 1, day, 9, 0, s, tzinfo=UTC) for day in (1, 2, 3) for s in (10, 40)]
+    assert [schedule.after(tick) for tick in ticks[:-1]] == ticks[1:]
+    assert schedule.latest(3, ticks[0], ticks[4]) == ticks[2:5]
 
 
 def test_firing_looks_back_no_further_than_the_ticks_that_were_missed():

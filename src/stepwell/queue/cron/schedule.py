@@ -65,4 +65,15 @@ class Schedule:
 
     def _simulate(self, moment: datetime, *, reverse: bool = False) -> Iterator[datetime]:
         expression = _NICKNAMES.get(self.expression, self.expression)
-        return CronSim(expression, moment.astimezone(ZoneInfo(self.zone)), reverse)
+        zone, fields = ZoneInfo(self.zone), expression.split()
+        ticks = CronSim(expression, moment.astimezone(zone), reverse)
+        if len(fields) == 5 or "*" in (fields[1][0], fields[2][0]):
+            return ticks
+        # cronsim keeps a fixed time from being skipped or repeated when the clocks change, but only
+        # for five fields. So it finds the minutes, and the seconds are added here.
+        start = (moment - timedelta(minutes=1)).astimezone(zone)
+        return (
+            minute + timedelta(seconds=second)
+            for minute in CronSim(" ".join(fields[1:]), start, reverse)
+            for second in sorted(ticks.seconds, reverse=reverse)
+        )
