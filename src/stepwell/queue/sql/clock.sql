@@ -77,7 +77,6 @@ $$;
 -- that lie in the future. Bounding history's expiry keeps the scan off the busy partitions.
 create or replace function retime_expiries(p_limit integer) returns integer
 language plpgsql
-set lock_timeout = '50ms'
 set search_path from current
 set jit = off
 as $$
