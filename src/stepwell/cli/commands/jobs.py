@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stepwell.cli import reports
+from stepwell.cli import bulk_change, reports
 from stepwell.cli.filter_flags import FilterFlags
 from stepwell.cli.option_sets import (
     AppFlags,
@@ -36,9 +36,10 @@ _WORDS: dict[Change, tuple[str, str]] = {
     "retry": (
         "retried",
         "a job cannot be retried while it is executing, waits for other jobs, needs a job that is "
-        "still failed, or another holds its unique key; a completed one needs --state or its id",
+        "still failed or was deleted, or another holds its unique key; a completed one needs "
+        "--state or its id",
     ),
-    "delete": ("deleted", "the jobs have changed meanwhile"),
+    "delete": ("deleted", "a job cannot be deleted while a live job of its workflow needs it"),
 }
 
 
@@ -111,6 +112,7 @@ def _changing(how: Change) -> Callable[..., None]:
         ids: Annotated[list[int] | None, typer.Argument(metavar="ID", help="Any number.")] = None,
         filters: FilterFlags,
         everything: Annotated[bool, typer.Option("--all", help="Every job.")] = False,
+        yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
         as_json: JsonOption = False,
         app_flags: AppFlags,
     ) -> None:
@@ -123,9 +125,13 @@ def _changing(how: Change) -> Callable[..., None]:
                 if everything
                 else f"say which jobs to {how}: give ids, a filter such as --state, or --all"
             )
-        client = app_flags.app().jobs
+        app = app_flags.app()
+        client = app.jobs
         _require_all(client, named)
-        changed: int = getattr(client, f"{how}_many_sync")(everything=everything, **chosen)
+        if named or yes or not bulk_change.can_ask():
+            changed: int = getattr(client, f"{how}_many_sync")(everything=everything, **chosen)
+        else:
+            changed = bulk_change.change_if_confirmed(app, how, chosen)
         obstacle = None
         if not changed:
             cause = refusal if client.count_sync(**chosen) else "no jobs match"
@@ -149,6 +155,7 @@ jobs.command("cancel", help="End jobs now, and interrupt those that run.")(_chan
 jobs.command(
     "retry",
     help="Make jobs due now, also those that have ended.\n\n"
-    "--state discarded replays the dead letters. With no --state, completed jobs run again too.",
+    "--state discarded replays the dead letters. Completed jobs run again only if an ID or "
+    "--state names them.",
 )(_changing("retry"))
 jobs.command("delete", help="Remove jobs, also from history.")(_changing("delete"))

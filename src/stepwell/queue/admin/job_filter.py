@@ -14,8 +14,8 @@ from stepwell.queue.jobs.values import forms
 
 Table = Literal["live_jobs", "finished_jobs"]
 
-_BATCH = 1000
-_BATCH_BYTES = 8 * 2**20
+BATCH = 1000
+BATCH_BYTES = 8 * 2**20
 
 
 class Filter(TypedDict, total=False):
@@ -62,7 +62,7 @@ _SUCCESSOR = """parent_id is not null and not exists (
 )"""
 
 # A follow-up gets the arguments at their full length, which for compressed ones is not known.
-_SIZE = """{schema}.stored_size(args, checkpoint, errors) * case
+SIZE = """{schema}.stored_size(args, checkpoint, errors) * case
     when follow_up is null or pg_column_compression(args) is null then 1 else 100::bigint
 end"""
 
@@ -153,10 +153,10 @@ class Selection:
                         select max(id) from (
                             select id, sum(size) over (order by id) - size as bytes_before
                             from (
-                                select id, {_SIZE} as size {matching} order by id limit {_BATCH}
+                                select id, {SIZE} as size {matching} order by id limit {BATCH}
                             ) batch
                         ) sized
-                        where bytes_before < {_BATCH_BYTES}
+                        where bytes_before < {BATCH_BYTES}
                     )
                     order by id for update
                 ) as ids

@@ -66,13 +66,20 @@ class Jobs:
         """Make the job due now, with at least one attempt left.
 
         Returns False if the job is executing, waits for other jobs, or depends on a job of its
-        workflow that is still failed, or if another job holds its unique key.
+        workflow that is still failed or was deleted, or if another job holds its unique key.
         """
         return await self._change("retry", job_id)
 
     async def delete(self, job_id: int) -> None:
-        """Delete the job, from history too. A job that has not ended is cancelled first."""
-        await self._change("delete", job_id)
+        """Delete the job, from history too. A job that has not ended is cancelled first.
+
+        Raises `InvalidInput` if a live job of its workflow still needs it.
+        """
+        if not await self._change("delete", job_id):
+            raise InvalidInput(
+                f"job {job_id} was not deleted: a live job of its workflow needs it, so cancel "
+                "that job or wait for it"
+            )
 
     async def list(
         self, *, limit: int = 100, before: int | None = None, **filter: Unpack[Filter]

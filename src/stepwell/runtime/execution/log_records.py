@@ -52,7 +52,8 @@ def log_failure(error: BaseException | None, traceback: str, message: str, *args
     record = logger.makeRecord(
         logger.name, logging.ERROR, path, line, message, args, raised, function
     )
-    if raised and len(traceback) > MAX_TRACEBACK_LENGTH:
-        # Formatters then write the cut text. A message of many megabytes would hold up the node.
+    if raised and (len(traceback) > MAX_TRACEBACK_LENGTH or "\\ud" in traceback):
+        # Formatters then write the stored text. A message of many megabytes would hold up the node,
+        # and no file can take a lone surrogate.
         record.exc_text = traceback
     logger.handle(record)
