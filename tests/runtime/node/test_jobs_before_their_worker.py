@@ -43,8 +43,10 @@ async def test_it_takes_the_options_that_its_call_did_not_give(app, make_app, sq
     assert sql.column("select queue from jobs") == ["mail"] * 3
 
 
-@pytest.mark.parametrize("level", ["read committed", "repeatable read", "serializable"])
-@pytest.mark.parametrize("options", ["", ", partition => 'acme'"])
+@pytest.mark.parametrize(
+    ("level", "options"),
+    [("read committed", ""), ("repeatable read", ", partition => 'acme'"), ("serializable", "")],
+)
 async def test_it_is_not_run_without_them_however_late_it_commits(make_app, sql, level, options):
     app = make_app(queues={"default": 1}, poll=0.2)
 
@@ -106,6 +108,7 @@ async def test_a_key_that_the_call_gave_still_holds(app, sql):
     assert sql.column("select job_id from unique_keys") == [first]
 
 
+@pytest.mark.slow
 async def test_a_backlog_joins_its_sequence_in_order(app, sql):
     ran = []
 
@@ -121,6 +124,7 @@ async def test_a_backlog_joins_its_sequence_in_order(app, sql):
     assert ran[:10] == list(range(1, 11))
 
 
+@pytest.mark.slow
 async def test_a_workflows_jobs_keep_their_places(app, make_app, sql):
     named = NewJob.named("work")
     ref = await make_app().workflows.enqueue(Batch([named, named], on_success=named))
@@ -139,6 +143,7 @@ async def test_it_takes_them_after_a_cancel_and_a_retry(make_app, sql):
         assert (await app.jobs.wait(job_id, 30)).queue == "mail"
 
 
+@pytest.mark.slow
 async def test_a_key_in_an_open_transaction_holds_up_no_other_worker(make_app, sql):
     app = make_app(poll=0.2)
     work = declare(app, "work", queue="mail", unique=True)

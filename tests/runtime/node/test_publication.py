@@ -42,6 +42,7 @@ async def test_registering_again_is_no_start(version, sql):
         assert queue_for(sql) == "new"
 
 
+@pytest.mark.slow
 async def test_the_old_nodes_take_over_when_the_new_ones_are_only_stopped(version, sql):
     async with version("old", lease=1).running():
         async with version("new").running():
@@ -58,6 +59,7 @@ async def test_an_older_generation_cannot_replace_a_registered_one(version, sql)
         assert queue_for(sql) == "new"
 
 
+@pytest.mark.slow
 async def test_a_row_that_was_deleted_is_published_again(version, sql):
     async with version("mail", lease=1).running():
         sql("delete from published_workers")

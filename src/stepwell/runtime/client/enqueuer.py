@@ -46,9 +46,9 @@ class Enqueuer:
         database: Database,
         middleware: EnqueueMiddleware,
         keyring: Keyring,
-        local_workers: LocalWorkers | None = None,
+        local_workers: LocalWorkers,
     ) -> None:
-        self._local_workers = {} if local_workers is None else local_workers
+        self._local_workers = local_workers
         self._database = database
         self.keyring = keyring
         self.notify = database.notify
