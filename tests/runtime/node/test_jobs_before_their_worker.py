@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from stepwell import Batch, Ended, Job, NewJob, Unique
+from stepwell.queue.encryption.keyring import new_key
 from tests.support.waiting import until
 from tests.support.workers import declare
 
@@ -132,6 +133,17 @@ async def test_a_workflows_jobs_keep_their_places(app, make_app, sql):
     async with app.running():
         assert (await app.workflows.wait(ref.id, 30)).state == "completed"
     assert sql("select queue, state from jobs") == [("mail", "completed")] * 3
+
+
+@pytest.mark.parametrize(("encrypted", "state"), [(False, "cancelled"), (True, "available")])
+async def test_arguments_that_make_no_key_hold_up_no_other_job(make_app, sql, encrypted, state):
+    app = make_app(encryption_keys=[new_key()], unique_secret=new_key())
+    declare(app, "work", queue="mail", unique=True, encrypted=encrypted)
+    sql("select enqueue('work', %s::json)", f'{{"n": {"9" * 140_000}}}')
+    enqueue(sql, 1)
+    await start_once(app, sql)
+    assert sql.column("select state from jobs order by id") == [state, "available"]
+    assert sql.column("select distinct queue from live_jobs") == ["mail"]
 
 
 async def test_it_takes_them_after_a_cancel_and_a_retry(make_app, sql):

@@ -165,7 +165,14 @@ begin
         exit when sealed is null and (definition ? 'encrypted' or p_sealed <> '{}');
         reached := job.id;
         continue when sealed ->> 'was' <> encode(sha256(convert_to(job.args::text, 'UTF8')), 'hex');
-        places := places || resolve_job(job, definition, sealed - 'was', p_notify);
+        begin
+            places := places || resolve_job(job, definition, sealed - 'was', p_notify);
+        exception when data_exception or program_limit_exceeded then
+            -- Its enqueue would have been refused. It must not hold up the jobs behind it.
+            perform cancel_jobs(
+                array[job.id], p_notify, 'its unique key or partition cannot be made: ' || sqlerrm
+            );
+        end;
         exit when clock_timestamp() > deadline;
     end loop;
     perform wake(array(select place from unnest(places) place where place.id is not null), p_notify);

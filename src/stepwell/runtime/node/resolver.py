@@ -69,5 +69,10 @@ class Resolver:
         if "ended" in job.call["given"] or envelope.sealed_in(job.args):
             return seen
         named = NewJob({**job.call, "worker": name, "args": job.args})
-        spec = spec_of(self._enqueuer.complete(named, definition), trace=None)
+        try:
+            spec = spec_of(self._enqueuer.complete(named, definition), trace=None)
+        except MissingKey:
+            raise
+        except (ValueError, RecursionError):  # Python cannot read it, so its attempt will fail.
+            return seen | {"args": self._enqueuer.keyring.encrypt(job.args)}
         return seen | {key: spec[key] for key in ("args", "unique") if key in spec}
