@@ -65,7 +65,7 @@ async def test_a_job_that_completes_while_the_change_waits_is_left_alone(sql, ha
 
 
 async def test_a_preview_reaches_only_the_jobs_that_it_counted(web, hand, sql, monkeypatch):
-    monkeypatch.setattr(previews, "_JOBS_PER_COMMIT", 2)
+    monkeypatch.setattr(previews, "BATCH", 2)
     monkeypatch.setattr(previews, "_JOBS_PER_READ", 3)
     with sql.connect() as early:
         early.execute("select enqueue('work')")  # It has the lowest id, and commits last.
@@ -82,11 +82,16 @@ async def test_a_preview_reaches_only_the_jobs_that_it_counted(web, hand, sql, m
 
 
 async def test_a_preview_of_large_jobs_is_applied_a_few_at_a_time(web, hand, sql, monkeypatch):
-    monkeypatch.setattr(previews, "_BYTES_PER_COMMIT", 1000)
+    monkeypatch.setattr(previews, "BATCH_BYTES", 1000)
     hand.enqueue(*[work({"text": "x" * 600})] * 6)
     taken = await preview(web, "cancel", everything=True)
     assert sql.value("select max(cardinality(job_ids)) from previews") == 2
     assert (await apply(web, taken)).json() == {"changed": 6, "skipped": 0}
+
+
+async def test_a_preview_tells_large_numbers_apart(web, hand):
+    hand.enqueue(*(work({"user": 2**53 + more}) for more in (0, 1, 1)))
+    assert (await preview(web, "delete", args={"user": 2**53 + 1}))["counts"] == {"available": 2}
 
 
 async def test_a_preview_counts_what_its_change_can_reach(web, hand, sql):

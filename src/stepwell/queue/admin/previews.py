@@ -8,14 +8,12 @@ from uuid import uuid4
 
 from stepwell.errors import NotFound
 from stepwell.queue.admin.job_admin import Change
-from stepwell.queue.admin.job_filter import Selection
+from stepwell.queue.admin.job_filter import BATCH, BATCH_BYTES, SIZE, Selection
 from stepwell.queue.db.statement import Statement, nothing
 from stepwell.queue.jobs.states import ENDED, STATES, State
 
 Runner = Callable[[Statement[Any]], Awaitable[Any]]
 
-_JOBS_PER_COMMIT = 1000
-_BYTES_PER_COMMIT = 16 * 2**20
 _JOBS_PER_READ = 100_000
 _OUT_OF_REACH: dict[Change, Collection[str]] = {
     "retry": ("executing",),
@@ -71,8 +69,7 @@ def _note(preview_id: str, how: Change, chosen: Selection, before: int) -> State
     # copies its jobs' values while it holds their locks, so a row of large jobs is short.
     stored = " union all ".join(
         f"""
-        select id, {state} as state, attempt,
-               {{schema}}.stored_size(args, checkpoint, errors) as size
+        select id, {state} as state, attempt, {SIZE} as size
         from {{schema}}.{table} job where {chosen.where(state)}
         """
         for table, state in (("live_jobs", "{schema}.state_of(job)"), ("finished_jobs", "state"))
@@ -80,8 +77,8 @@ def _note(preview_id: str, how: Change, chosen: Selection, before: int) -> State
     return Statement(
         f"""
         with matching as materialized (
-            select *, (row_number() over by_id - 1) / {_JOBS_PER_COMMIT}
-                      + sum(size) over by_id / {_BYTES_PER_COMMIT} as part
+            select *, (row_number() over by_id - 1) / {BATCH}
+                      + div(sum(size) over by_id, {BATCH_BYTES}) as part
             from (
                 select * from ({stored}) job
                 where id < %(before)s::bigint and state <> all(%(out_of_reach)s::text[])
