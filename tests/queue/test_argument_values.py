@@ -248,6 +248,12 @@ def test_a_value_that_would_change_is_refused_by_name_and_not_shown(hint, value)
     assert "hunter2" not in str(refusal.value)
 
 
+def test_a_librarys_subclass_of_a_plain_value_arrives_as_the_annotated_type():
+    class DriverId(UUID): ...
+
+    assert seen(stored(taking(UUID), value=DriverId(int=1))) == seen({"value": UUID(int=1)})
+
+
 def test_a_generator_is_read_once_and_its_items_are_checked():
     work = taking(Iterable[int])
     assert list(stored(work, value=(str(n) for n in range(3)))["value"]) == [0, 1, 2]

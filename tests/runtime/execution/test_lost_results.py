@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from stepwell import Job, Member, Next, Workflow
-from stepwell.errors import ResultNotStored
+from stepwell import Job, Member, Next, ResultNotStored, Workflow
 from stepwell.queue.encryption.keyring import new_key
 
 NAN = float("nan")

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,7 +10,7 @@ from pydantic import BaseModel
 from stepwell.errors import InvalidInput
 from stepwell.queue import json_text
 from stepwell.queue.jobs.values import notes
-from stepwell.queue.jobs.values.parts import kinds_in, parts
+from stepwell.queue.jobs.values.parts import parts, shapes_in
 
 
 def whole(worker: str, values: Mapping[str, Any]) -> str:
@@ -31,14 +30,14 @@ def candidates(
 
     `values` is what validation made of `given`, and `whole_text` is from `whole`.
     """
-    if _holds(values, BaseModel | datetime):
-        found = notes.of(values)
+    shapes = shapes_in(values)
+    found = notes.of(values) if "model" in shapes or "time" in shapes else {}
+    if "model" in shapes:
         yield notes.attached(_only_set(worker, values, found), found)
         # A union may need the unset fields to tell its members apart.
         yield notes.attached(whole_text, notes.of(values, every_field=True))
     else:
-        found = {}
-        yield whole_text
+        yield notes.attached(whole_text, found)
     # A validator that changes its value must get the caller's input, and not its own output.
     for raw in ({**values, **given}, given):
         with suppress(InvalidInput, RecursionError):
@@ -56,13 +55,9 @@ def _encoded(worker: str, values: Mapping[str, Any], only_set: bool) -> str:
         for name, value in values.items():
             json_text.encode(value, f'{worker}: argument "{name}"')
         raise
-    if _holds(values, Set):
+    if "[" in text and "set" in shapes_in(values):
         return json_text.dumps(_with_sets_sorted(values, json.loads(text)))
     return text
-
-
-def _holds(values: Mapping[str, Any], wanted: Any) -> bool:
-    return any(issubclass(kind, wanted) for kind in kinds_in(values))
 
 
 def _with_sets_sorted(value: Any, written: Any) -> Any:

@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 
 from stepwell.queue import json_text
-from stepwell.queue.jobs.values.parts import SCALARS, parts, same, with_parts
+from stepwell.queue.jobs.values.parts import SCALARS, parts, same, shape_of, with_parts
 
 Notes = dict[str, Any]
 
@@ -37,12 +37,12 @@ def of(value: Any, every_field: bool = False) -> Notes:
         return {"zone": zone, "fold": value.fold} if zone else {}
     notes: Notes = {}
     inside = parts(value)
-    if isinstance(value, BaseModel):
-        unset = [name for name in inside if name not in value.model_fields_set]
-        stored = [name for name in unset if every_field or _must_be_stored(value, name)]
-        inside = {k: v for k, v in inside.items() if k in stored or k not in unset}
-        if stored:
-            notes["unset"] = stored
+    if shape_of(value.__class__) == "model":
+        for name in [name for name in inside if name not in value.__pydantic_fields_set__]:
+            if every_field or _must_be_stored(value, name):
+                notes.setdefault("unset", []).append(name)
+            else:
+                del inside[name]
     for name, part in inside.items():
         if type(part) not in SCALARS and (inner := of(part, every_field)):
             notes.setdefault("in", {})[name] = inner
@@ -68,7 +68,7 @@ def attached(text: str, notes: Notes) -> str:
 
 def detached(text: str) -> tuple[str, Notes]:
     """Return the JSON text without its notes, and the notes."""
-    if opening := _OPENING.match(text):
+    if _FIELD in text and (opening := _OPENING.match(text)):
         with suppress(ValueError, RecursionError):
             member, end = json.JSONDecoder().raw_decode(text, opening.end())
             if text.startswith("," + ("" if opening[1] == _NO_NAME else opening[1]), end):
@@ -84,7 +84,7 @@ def parsed(text: str) -> dict[str, Any]:
 
 def _must_be_stored(model: BaseModel, name: str) -> bool:
     """Whether the reader could not work out this unset field by itself."""
-    field, value = type(model).model_fields.get(name), getattr(model, name)
+    field, value = model.__pydantic_fields__.get(name), getattr(model, name)
     if field is None or get_origin(field.annotation) is Literal:  # It may be a union's tag.
         return True
     if field.default_factory is None:

@@ -4,25 +4,52 @@ import copy
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import fields, is_dataclass
-from datetime import datetime, time
-from typing import Any
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, Literal
+from uuid import UUID
 
 from pydantic import BaseModel
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
 
+# Drivers and libraries hand out their own subclasses of these, which stand for the same value.
+_PLAIN_VALUES = (datetime, date, time, timedelta, UUID, Decimal)
+
+Shape = Literal["model", "dataclass", "dict", "sequence", "set", "time", "other"]
+
+_SHAPES: list[tuple[Any, Shape]] = [
+    (BaseModel, "model"),
+    (dict, "dict"),
+    (list | tuple | deque, "sequence"),
+    (Set, "set"),
+    (datetime | time, "time"),
+]
+
+
+@lru_cache(maxsize=1024)
+def shape_of(kind: type) -> Shape:
+    """Classify a type. Asking `isinstance` about a model is too slow to do for every value."""
+    for bases, shape in _SHAPES:
+        if issubclass(kind, bases):
+            return shape
+    return "dataclass" if is_dataclass(kind) else "other"
+
 
 def parts(value: Any) -> dict[str, Any]:
     """Return the values inside a container, a model or a dataclass, by position, key or name."""
-    if isinstance(value, BaseModel):
-        declared = {k: v for k, v in vars(value).items() if k in type(value).model_fields}
-        return declared | (value.model_extra or {})
-    if isinstance(value, dict):
-        return {str(key): part for key, part in value.items()}
-    if isinstance(value, list | tuple | deque):
-        return {str(position): part for position, part in enumerate(value)}
-    if is_dataclass(value) and not isinstance(value, type):
-        return {each.name: getattr(value, each.name, None) for each in fields(value)}
+    match shape_of(value.__class__):
+        case "model":
+            declared = value.__pydantic_fields__
+            own = {name: part for name, part in vars(value).items() if name in declared}
+            return own | (value.__pydantic_extra__ or {})
+        case "dict":
+            return {str(key): part for key, part in value.items()}
+        case "sequence":
+            return {str(position): part for position, part in enumerate(value)}
+        case "dataclass":
+            return {each.name: getattr(value, each.name, None) for each in fields(value)}
     return {}
 
 
@@ -44,53 +71,55 @@ def with_parts(value: Any, changed: Mapping[str, Any]) -> Any:
     return result
 
 
-def kinds_in(value: Any) -> set[type]:
-    """Return the types of the value and of all that it holds. The value must hold no cycle."""
-    kinds, left = set(), [value]
+def shapes_in(value: Any) -> set[Shape]:
+    """Return the shapes of the value and of all that it holds. The value must hold no cycle."""
+    shapes, left = set(), [value]
     while left:
-        kinds.add(type(each := left.pop()))
-        if isinstance(each, list | tuple | Set):
-            inner: Any = each
-        else:
-            inner = (each if isinstance(each, dict) else parts(each)).values()
-        left += [part for part in inner if type(part) not in SCALARS]
-    return kinds
+        shapes.add(shape := shape_of((each := left.pop()).__class__))
+        if shape == "dict":
+            each = each.values()
+        elif shape not in ("sequence", "set"):
+            each = parts(each).values()
+        left += [part for part in each if type(part) not in SCALARS]
+    return shapes
 
 
 def same(one: Any, other: Any) -> bool:
     """Like `==`, but types, the fields that are set and offsets from UTC must match too."""
-    kind = type(one)
+    kind: Any = type(one)
     if kind is not type(other):
-        return False
+        if type(other) not in _PLAIN_VALUES or not isinstance(one, type(other)):
+            return False
+        kind = type(other)
     if kind in SCALARS:
         return bool(one == other)
-    if isinstance(one, list | tuple | deque):
-        return len(one) == len(other) and all(map(same, one, other))
-    if isinstance(one, dict | Set):
-        return _same_keyed(one, other)
-    if isinstance(one, BaseModel):
-        return (
-            one.model_fields_set == other.model_fields_set
-            and same(one.__pydantic_private__, other.__pydantic_private__)
-            and same(parts(one), parts(other))
-        )
-    if is_dataclass(one) and not isinstance(one, type):
-        return same(parts(one), parts(other))
-    if isinstance(one, datetime | time):
-        return bool(one == other and one.utcoffset() == other.utcoffset())
+    match shape_of(kind):
+        case "sequence":
+            return len(one) == len(other) and all(map(same, one, other))
+        case "dict":
+            return _same_keys(one, other) and all(map(same, one.values(), map(other.get, one)))
+        case "set":
+            return _same_keys(one, other)
+        case "model":
+            return (
+                one.__pydantic_fields_set__ == other.__pydantic_fields_set__
+                and same(one.__pydantic_private__, other.__pydantic_private__)
+                and same(parts(one), parts(other))
+            )
+        case "dataclass":
+            return same(parts(one), parts(other))
+        case "time":
+            return bool(one == other and one.utcoffset() == other.utcoffset())
     return _same_objects(one, other)
 
 
-def _same_keyed(one: Any, other: Any) -> bool:
-    keys = {key: key for key in other}
-    if len(one) != len(keys) or (isinstance(one, OrderedDict) and list(one) != list(keys)):
+def _same_keys(one: Any, other: Any) -> bool:
+    if len(one) != len(other):
         return False
-    for key in one:
-        if key not in keys or not same(key, keys[key]):
-            return False
-        if isinstance(one, dict) and not same(one[key], other[key]):
-            return False
-    return True
+    if isinstance(one, OrderedDict):
+        return all(map(same, one, other))
+    keys = {key: key for key in other}
+    return all(key in keys and same(key, keys[key]) for key in one)
 
 
 def _same_objects(one: Any, other: Any) -> bool:
