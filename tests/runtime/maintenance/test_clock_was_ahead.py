@@ -104,13 +104,8 @@ async def test_an_empty_partition_far_ahead_is_dropped(app, sql):
     assert [await app._core.database.run(prune.drop_partition()) for _ in "12"] == [name, None]
 
 
-def spend_rates_a_day_ahead(sql):
-    assert sql("""
-        update tallies set value = (
-            select jsonb_build_array(jsonb_build_array(at, at, 1))
-            from to_micros(now() + '1 day') at
-        ) where jsonb_typeof(value) = 'array' returning 1
-    """)
+def spend_a_day_ahead(sql, tally):
+    sql("select charge(%s, (1, 100000), 1, to_micros(now() + '1 day'))", tally)
 
 
 async def test_a_named_rate_is_free_again_after_its_period(app, sql):
@@ -119,23 +114,24 @@ async def test_a_named_rate_is_free_again_after_its_period(app, sql):
         assert (wait or 0) <= 0.1
         return not wait
 
-    assert await granted()
-    spend_rates_a_day_ahead(sql)
+    spend_a_day_ahead(sql, "rate calls")
     assert not await granted()
     await until(granted)
 
 
-@pytest.mark.parametrize("limit", ["rate", "partition_rate"])
-async def test_a_queues_rate_is_free_again_after_its_period(make_app, sql, limit):
+@pytest.mark.parametrize(
+    ("limit", "of"), [("rate", "'default'"), ("partition_rate", "'default', 'acme'")]
+)
+async def test_a_queues_rate_is_free_again_after_its_period(make_app, sql, limit, of):
     app = make_app(queues={"default": Queue(**{limit: Rate(1, per=0.1)})})
 
     @app.worker(name="work")
     async def run(job: Job): ...
 
+    spend_a_day_ahead(sql, sql.value(f"select rate_tally({of})"))
     async with app.running():
         await app.jobs.wait((await app.enqueue(work(partition="acme"))).id, 30)
-        spend_rates_a_day_ahead(sql)
-        await app.jobs.wait((await app.enqueue(work(partition="acme"))).id, 30)
+    assert not sql("select from tallies where expires_at between now() + '1 hour' and '9999-01-01'")
 
 
 def test_a_cursor_comes_back_with_the_clock(hand):
@@ -153,9 +149,8 @@ def verdicts(watch, *offsets):
 
 def test_a_jump_is_suspect_until_it_is_undone_or_has_lasted(monkeypatch):
     watch = ClockWatch()
-    assert list(verdicts(watch, 0, 1, 1, 0, -1)) == [
-        *("trusted", "suspect", "suspect", "trusted", "suspect")
-    ]
+    assert list(verdicts(watch, 0, 1, 1)) == ["trusted", "suspect", "suspect"]
+    assert list(verdicts(watch, 0, -1)) == ["trusted", "suspect"]
     monkeypatch.setattr(clock_watch, "SECONDS_TO_SETTLE", 0)
     assert list(verdicts(watch, -1)) == ["trusted"]
 
