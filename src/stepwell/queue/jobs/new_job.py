@@ -88,7 +88,7 @@ class NewJob:
     """
     parameters: Collection[str] | None = field(default=None, compare=False, repr=False)
     """The names of its worker's arguments, if they are known."""
-    definition: Definition | None = field(default=None, compare=False, repr=False)
+    _definition: Definition | None = field(default=None, compare=False, repr=False)
     """Its worker's definition, if it is known."""
 
     @classmethod
@@ -137,9 +137,9 @@ class NewJob:
     def options(self, **options: Unpack[Options]) -> "NewJob":
         """Return a copy of the job with these options changed."""
         spec = apply_options(self.spec, options, self.parameters)
-        if self.definition is not None and "unique" in options:
-            self.definition.set_key(spec)
-        return NewJob(spec, self.parameters, self.definition)
+        if self._definition is not None and "unique" in options:
+            self._definition.set_key(spec)
+        return NewJob(spec, self.parameters, self._definition)
 
     def as_follow_up(self) -> Mapping[str, Any]:
         """Return the name and options to use when this job is given as a `follow_up` option."""

@@ -6,7 +6,7 @@ from typing import Any, Generic, NoReturn, ParamSpec, Protocol, TypeVar
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.queue.jobs.arguments import Arguments
-from stepwell.queue.jobs.item_arguments import ItemArguments, item_arguments
+from stepwell.queue.jobs.item_arguments import item_arguments
 from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.job import Job
@@ -38,7 +38,6 @@ class ChunkWorker(Worker[P, Any]):
     """A function that is registered with `@app.chunk_worker`."""
 
     job_type = Member
-    arguments: ItemArguments
 
     def __init__(
         self,
@@ -73,7 +72,7 @@ class ChunkWorker(Worker[P, Any]):
 
     def item_of(self, arguments: Mapping[str, Any]) -> Any:
         """Build an instance of the item type from one job's decoded arguments."""
-        return self.arguments.item(arguments)
+        return self._item_arguments.item(arguments)
 
     def require_slots(self, limits: Mapping[str, int]) -> None:
         """Raise `ConfigError` if the limit of the worker's queue is too low to fill a chunk."""
@@ -91,7 +90,8 @@ class ChunkWorker(Worker[P, Any]):
                 f"{self.name}: a chunk worker takes one parameter, "
                 f'"jobs: list[Member[{self._item_type.__name__}]]"'
             )
-        return item_arguments(self._item_type)
+        self._item_arguments = item_arguments(self._item_type)
+        return self._item_arguments
 
 
 class ChunkDecorator(Protocol[P, T]):
