@@ -52,6 +52,12 @@ async def test_after_a_day_ahead_it_goes_on_from_the_right_time(app, ticker):
     assert await ticker.at(2, 3) == [2, 3]
 
 
+async def test_a_step_back_by_minutes_after_the_correction_repeats_nothing(app, ticker):
+    app.cron("0 * * * *", NewJob.named("tick"))
+    assert await ticker.at(-1, 0, 1442) == [0, 1440]
+    assert await ticker.at(2, -3, 0, 60) == [60]
+
+
 async def test_a_daily_tick_that_fired_a_day_early_fires_again_on_time(app, ticker):
     app.cron("0 9 * * *", NewJob.named("tick"))
     assert await ticker.at(0, 1440) == [21 * 60]

@@ -62,7 +62,9 @@ class StoredCronEntry:
         spans = [(start, end) for start, end in self.unfired if end > now]
         if self.next_at > self.schedule.after(now + LONGEST_STEP_BACK):
             next_at = min([self.schedule.after(now), *(start for start, _ in spans)])
-            return replace(self, next_at=next_at, last_at=None, unfired=())
+            # The earlier ticks must still count as fired, in case the clock steps back again.
+            last_at = self.last_at and min(self.last_at, now, next_at - timedelta(seconds=1))
+            return replace(self, next_at=next_at, last_at=last_at, unfired=())
         if spans and spans[0][1] <= self.next_at:
             return replace(self, next_at=spans[0][0])
         if self.last_at is None and (first := self.schedule.after(now)) < self.next_at:
