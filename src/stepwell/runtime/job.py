@@ -25,6 +25,7 @@ from stepwell.queue.limits import queue_limits
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.concurrency import forks
+from stepwell.runtime.connections.encoding_pace import time_to_encode
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.transactions.job_transaction import OwnTransaction
 from stepwell.runtime.transactions.pool import TransactionPools
@@ -271,9 +272,10 @@ class Job:
         return f"<Job {self.id} {self.worker} attempt {self.attempt}>"
 
     async def _save(self, slot: checkpoints.Slot, value: Any) -> str:
-        encoded = checkpoints.encode(slot, value)
         keyring = self._keyring if slot == "checkpoint" else None
-        stored = keyring.encrypt(encoded) if keyring else encoded
+        async with time_to_encode(value):
+            encoded = checkpoints.encode(slot, value)
+            stored = keyring.encrypt(encoded) if keyring else encoded
         if not await self._run(checkpoints.save(self._claim, slot, stored)):
             raise self._lost()
         return encoded

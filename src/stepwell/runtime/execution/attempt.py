@@ -15,6 +15,7 @@ from stepwell.queue.jobs.returns import Next
 from stepwell.queue.lifecycle.claim import Claim, bulky_values
 from stepwell.queue.lifecycle.finish import Finished, Outcome, Verdict
 from stepwell.runtime.chunks.gatherer import Gatherer
+from stepwell.runtime.connections.encoding_pace import time_to_encode
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution import decryption, outcomes, repeats
 from stepwell.runtime.execution.log_records import current_claim
@@ -219,13 +220,15 @@ class Attempt:
             self.result.value = value
         if isinstance(value, Next) and self.outcome is None:
             value = await self.job._resolve_successors(value)
-        if self.outcome is not None:
-            return None
-        if (attached := self.job.attachment) is not None:
-            self._on_commit = attached.on_commit
-        return outcomes.returned(
-            self.claim, value, attached, self._traceparent(), self.job._keyring
-        )
+        self._cancel_timer()  # The worker has returned, so the wait below is not its time.
+        async with time_to_encode(value.result if isinstance(value, Next) else value):
+            if self.outcome is not None:
+                return None
+            if (attached := self.job.attachment) is not None:
+                self._on_commit = attached.on_commit
+            return outcomes.returned(
+                self.claim, value, attached, self._traceparent(), self.job._keyring
+            )
 
     def _traceparent(self) -> str | None:
         return None if self._trace is None else self._trace.trace
