@@ -29,6 +29,7 @@ from pydantic import (
     StringConstraints,
     ValidationError,
     computed_field,
+    create_model,
     field_serializer,
     model_validator,
     validate_call,
@@ -289,6 +290,8 @@ def test_other_readers_see_only_the_arguments(sql):
     text = Arguments(taking(Event)).encode((event,), {})
     plain = {"value": {"id": str(event.id)}}
     assert json.loads(text) == sql.value("select comparable(%s::json)", text) == plain
+    as_older_nodes_read = create_model("Call", value=Event, __config__=ConfigDict(extra="forbid"))
+    assert as_older_nodes_read.model_validate_json(text).value == event
 
 
 def test_equal_values_have_one_text_for_keys():

@@ -4,6 +4,7 @@ import json
 import logging
 import subprocess
 import sys
+import traceback
 
 import pytest
 
@@ -40,7 +41,19 @@ async def test_an_encrypted_jobs_exception_reaches_no_handler(make_app, caplog):
     async def pay(job: Job, card: str):
         raise ValueError(f"card {card}")
 
-    records = await failures(app, pay, caplog)
+    def note_variables(record):
+        record.variables = [
+            repr(frame.f_locals)
+            for frame, _ in traceback.walk_stack(None)
+            if frame.f_globals["__name__"].startswith("stepwell")
+        ]
+        return True
+
+    caplog.handler.addFilter(note_variables)  # As an error tracker does that attaches the stack.
+    try:
+        records = await failures(app, pay, caplog)
+    finally:
+        caplog.handler.removeFilter(note_variables)
     assert [(each.levelname, each.exc_info) for each in records] == [("ERROR", None)] * 2
     assert "card 4242" not in repr([vars(each) for each in records])
 

@@ -69,6 +69,22 @@ async def test_small_jobs_go_on_while_large_ones_are_finished(app, sql, place):
         await until(lambda: sql.states() == {"completed": 5})
 
 
+async def test_a_small_outcome_passes_a_crowd_of_middling_ones(make_app, sql):
+    app, everyone = make_app(queues={"default": 21}), asyncio.Barrier(21)
+
+    @app.worker
+    async def produce(job: Job, length: int):
+        await everyone.wait()
+        return BLOB[:length]
+
+    *_, small = await app.enqueue_many([produce.new(200_000)] * 20 + [produce.new(1)])
+    async with app.running():
+        await until(lambda: sql.states() == {"completed": 21})
+    commits = sql.column("select array_agg(id) from jobs group by finished_at order by finished_at")
+    assert small.id in commits[0]
+    assert max(map(len, commits)) <= 6
+
+
 async def test_a_dependent_that_is_cancelled_with_a_failed_job_delays_no_other(app, sql):
     @app.worker(max_attempts=1)
     async def step(job: Job, fails: bool, blob: str = ""):

@@ -1,5 +1,6 @@
 """Log records: the ids of the current job and trace on each, and the record of a failure."""
 
+import asyncio
 import logging
 from contextvars import ContextVar
 from functools import cache
@@ -39,7 +40,9 @@ def install() -> None:
     logging.setLogRecordFactory(with_ids)
 
 
-def log_failure(error: BaseException | None, traceback: str, message: str, *args: object) -> None:
+def log_failure(
+    error: BaseException | None, message: str, *args: object, traceback: str = ""
+) -> None:
     """Log at ERROR, with `error` as the record's exception.
 
     `error` is None for an encrypted job, since an exception and its frames hold the arguments.
@@ -52,7 +55,11 @@ def log_failure(error: BaseException | None, traceback: str, message: str, *args
     record = logger.makeRecord(
         logger.name, logging.ERROR, path, line, message, args, raised, function
     )
-    if raised and (len(traceback) > MAX_TRACEBACK_LENGTH or "\\ud" in traceback):
+    if error is None:
+        # An error tracker may send the variables of the current stack, so leave the attempt's.
+        asyncio.get_running_loop().call_soon(logger.handle, record)
+        return
+    if len(traceback) > MAX_TRACEBACK_LENGTH or "\\ud" in traceback:
         # Formatters then write the stored text. A message of many megabytes would hold up the node,
         # and no file can take a lone surrogate.
         record.exc_text = traceback

@@ -14,7 +14,7 @@ from stepwell.queue.jobs.returns import Cancel, Next, Snooze, Wait
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.enqueue import spec_of
 from stepwell.queue.lifecycle.finish import Outcome
-from stepwell.runtime.execution.log_records import log_failure, logger
+from stepwell.runtime.execution.log_records import log_failure
 from stepwell.runtime.job import AttachedCall
 from stepwell.runtime.worker import Backoff, default_backoff
 
@@ -64,16 +64,15 @@ def raised(
     if keyring:
         described = keyring.seal_error(described)
     what = (claim.id, claim.worker, claim.attempt, described["type"], described["message"][:500])
-    log = partial(log_failure, None if keyring else error, described["traceback"])
+    log = partial(log_failure, None if keyring else error, traceback=described["traceback"])
     if claim.attempts_left <= 1 or (isinstance(error, StepwellError) and not error.retryable):
         log("job %d (%s) is discarded after attempt %d: %s: %r", *what)
         return Outcome(claim.id, claim.token, "discarded", error=described)
     try:
         delay = checks.seconds("a backoff", backoff(claim.attempt, error))
-    except BaseException:
-        logger.error(
-            "the backoff of %s failed, so the default is used", claim.worker, exc_info=not keyring
-        )
+    except BaseException as fault:
+        shown = None if keyring else fault
+        log_failure(shown, "the backoff of %s failed, so the default is used", claim.worker)
         delay = default_backoff(claim.attempt, error)
     log("job %d (%s) failed attempt %d: %s: %r; retry in %.1f s", *what, delay)
     return Outcome(claim.id, claim.token, "retry", error=described, delay=delay)
@@ -121,6 +120,6 @@ def _result(claim: Claim, value: object, keyring: Keyring | None) -> dict[str, A
         # job's error is not logged, since a serializer's error can quote the value.
         problem = "its result was not stored" if keyring else error
         what = (claim.id, claim.worker, problem)
-        logger.error("job %d (%s) completed, but %s", *what, exc_info=not keyring)
+        log_failure(None if keyring else error, "job %d (%s) completed, but %s", *what)
         note = job_error.note(ResultNotStored.__name__, str(error))
         return {"error": keyring.seal_error(note) if keyring else note}
