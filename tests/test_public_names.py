@@ -16,8 +16,8 @@ PUBLIC = {
         ClaimLost CommonOptions ConfigError Cost DatabaseUnavailable Duration Encryption Ended
         Filter FollowUp Grant Grow HaltedSequence Health IfFailed InvalidInput Job JobError JobInfo
         JobRef Jobs KeyUse LimitChanges Limits Member Migration Missed MissingKey NewJob Next Node
-        NotFound OnDiscard Options Queue QueueInfo Queues Rate Rates ResultNotStored Retention
-        SchemaError Sequences
+        NotFound OnDiscard Options ProcessDied Queue QueueInfo Queues Rate Rates ResultNotStored
+        Retention SchemaError Sequences
         Signal Signals Snooze State StepwellError SyncConn Unique Upstream Wait Worker
         WorkerDecorator WorkerOptions Workflow WorkflowInfo WorkflowJob WorkflowRef WorkflowState
         Workflows

@@ -36,3 +36,7 @@ class ResultNotStored(StepwellError):
     """A job completed, but its result could not be stored, and so cannot be read."""
 
     retryable = False
+
+
+class ProcessDied(StepwellError):
+    """An isolated job's process ended in the middle of the attempt."""

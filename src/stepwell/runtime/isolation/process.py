@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from stepwell.errors import StepwellError
+from stepwell.errors import ProcessDied
 from stepwell.runtime.concurrency import forks
 from stepwell.runtime.isolation import logs, messages
 from stepwell.runtime.isolation.messages import LENGTH, Log, Ready, Setup
@@ -24,10 +24,6 @@ logger = logging.getLogger("stepwell")
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _SECONDS_TO_DIE = 5
 _SECONDS_FOR_LAST_WORDS = 1
-
-
-class ProcessDied(StepwellError):
-    """An isolated job's process ended in the middle of the attempt."""
 
 
 class _Line:

@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Collection
 from contextvars import Context
 
-from stepwell.errors import ConfigError
+from stepwell.errors import ConfigError, ProcessDied
 from stepwell.runtime.concurrency.tasks import wait_for_tasks
 from stepwell.runtime.isolation import logs, program
 from stepwell.runtime.isolation.messages import Ready, Setup
-from stepwell.runtime.isolation.process import Process, ProcessDied
+from stepwell.runtime.isolation.process import Process
 from stepwell.runtime.isolation.program import AppParts, Program
 from stepwell.telemetry import providers
 
