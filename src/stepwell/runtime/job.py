@@ -58,6 +58,7 @@ class Job:
         "_host",
         "_keyring",
         "_once",
+        "_returned",
         "_transaction",
         "attachment",
         "interrupted",
@@ -68,6 +69,7 @@ class Job:
         self._host = host
         self._fork_depth = forks.depth
         self._once: Calls | None = None
+        self._returned = False
         self._checkpoint: str | None = None
         self._keyring: Keyring | None = None
         """Set if the job is encrypted."""
@@ -301,10 +303,13 @@ class Job:
     def _own_transaction(self) -> OwnTransaction:
         if self._fork_depth != forks.depth:
             raise self._forked()
-        if self.interrupted:
-            raise self._lost()
         if self._transaction is None:
             self._transaction = OwnTransaction(self._host.transactions)
+        # Checked last: an attempt that ends from now on finds the transaction, and ends it too.
+        if self.interrupted:
+            raise self._lost()
+        if self._returned:
+            raise ClaimLost(f"the attempt at job {self.id} has ended, and so has its transaction")
         return self._transaction
 
     def _is_on_node_loop(self) -> bool:

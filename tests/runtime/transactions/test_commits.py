@@ -51,10 +51,11 @@ async def test_a_timeout_ends_the_running_statement_and_frees_its_locks(app, wri
     [
         (lambda conn: conn.commit(), (), "commit() forbidden"),
         ("rollback", (), "ended the job's transaction itself"),
+        ("rollback and chain", (), "ended the job's transaction itself"),
         ("select 1 / 0", (psycopg.Error,), "an SQL error that the worker caught"),
         ("insert into written table written", (), "duplicate key"),
     ],
-    ids=["commit", "rollback", "swallowed error", "deferred constraint"],
+    ids=["commit", "rollback", "chain", "swallowed error", "deferred constraint"],
 )
 async def test_a_transaction_that_cannot_commit_fails_its_job(
     app, writer, sql, statement, swallow, complaint

@@ -9,6 +9,7 @@ from psycopg.rows import dict_row
 from psycopg.types.string import TextLoader
 
 from stepwell import App, Job
+from stepwell.queue.db.connection import has_input
 from tests.runtime.transactions.running import run
 from tests.support.pgbouncer import pgbouncer
 from tests.support.waiting import until
@@ -33,13 +34,23 @@ select coalesce(current_setting('app.tenant', true), ''), current_setting('searc
 """
 
 
-@pytest.mark.parametrize("pooled", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.fixture(params=["direct", pytest.param("pooled", marks=pytest.mark.slow)])
+def make_routed(request, url, schema):
+    """Makes an app whose jobs' transactions all get the same server session."""
+
+    def make():
+        if request.param == "direct":
+            return App(url, schema=schema, transaction_pool=1)
+        pooled = request.getfixturevalue("pgbouncer")(default_pool_size=1).url
+        return App(pooled, schema=schema, transaction_pool=1, notify=False, poll=0.1)
+
+    return make
+
+
 @pytest.mark.parametrize("fails", [False, True])
-async def test_the_next_job_finds_nothing(request, url, schema, configure, pooled, fails):
+async def test_the_next_job_finds_nothing(make_routed, configure, fails):
     configure("statement_timeout", "77s")
-    if pooled:
-        url = request.getfixturevalue("pgbouncer")(default_pool_size=1).url
-    app, found, kept = App(url, schema=schema, transaction_pool=1, notify=not pooled), [], []
+    app, found, kept = make_routed(), [], []
 
     @app.worker(max_attempts=1)
     async def litters(job: Job) -> None:
@@ -62,16 +73,20 @@ async def test_the_next_job_finds_nothing(request, url, schema, configure, poole
     assert found[0][2] == "77s"
 
 
-@pytest.mark.parametrize("then", ["returns", "queries", "swallows"])
-async def test_a_session_ended_for_its_slowness_is_the_jobs_failure(app, sql, caplog, then):
-    paused = []
+@pytest.mark.parametrize("then", ["returns", "queries", "swallows", "saves"])
+async def test_a_session_ended_for_its_slowness_is_the_jobs_failure(make_routed, sql, caplog, then):
+    app, paused = make_routed(), []
 
     @app.worker(max_attempts=2, backoff=lambda attempt, error: paused.append(attempt) or 0)
     async def worker(job: Job) -> None:
         conn = await job.transaction()
+        [(pid,)] = await (await conn.execute("select pg_backend_pid()")).fetchall()
         await conn.execute("set idle_in_transaction_session_timeout = 1")
-        pid = conn.info.backend_pid
         await until(lambda: not sql("select from pg_stat_activity where pid = %s", pid))
+        if then == "saves":
+            await until(lambda: has_input(conn))
+            async with conn.transaction():
+                pass
         for _ in range(0 if then == "returns" else 2):
             with suppress(psycopg.Error if then == "swallows" else ()):
                 await conn.execute("select")
@@ -110,3 +125,10 @@ async def test_a_read_only_spell_costs_no_attempt(app, sql, schema, configure, c
         job = await app.jobs.wait(ref.id, timeout=30)
 
     assert (job.state, job.errors) == ("completed", [])
+
+
+@pytest.mark.superuser
+async def test_the_finish_needs_nothing_of_the_jobs_user_or_encoding(app, writer):
+    settings = "set session authorization pg_monitor; set client_encoding = 'LATIN1'"
+
+    assert (await run(app, writer(settings, ending=lambda: "完了"))).result == "完了"

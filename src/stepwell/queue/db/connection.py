@@ -163,7 +163,8 @@ class Deadline:
             # Success is in doubt too: a cancel ends a commit's wait for its standby without error.
             if isinstance(error, psycopg.Error | TimeoutError | None):
                 raise DatabaseUnavailable(
-                    f"lost the connection to PostgreSQL: no answer in {self._seconds:g} s"
+                    f"PostgreSQL gave no answer in {self._seconds:g} s: it is unreachable or "
+                    "overloaded, or the statement was waiting for another transaction's lock"
                 ) from None
         elif isinstance(error, psycopg.Error) and self._conn.closed and not is_read_only(error):
             raise DatabaseUnavailable(

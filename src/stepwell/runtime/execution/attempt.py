@@ -190,7 +190,7 @@ class Attempt:
                     return error
                 return self._failure(error)
         finally:
-            self._running = False
+            self._running, self.job._returned = False, True
             # The outcome has the attachment's payload by now, and its `on_commit` may form a
             # reference cycle through the job.
             self.job.attachment = None

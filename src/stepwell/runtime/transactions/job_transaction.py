@@ -14,8 +14,9 @@ from stepwell.errors import ClaimLost, DatabaseUnavailable, InvalidInput
 from stepwell.queue.db import connection
 from stepwell.queue.db.connection import Connection, Deadline
 from stepwell.queue.lifecycle.finish import Finished, Outcome, finish_in_transaction
+from stepwell.runtime.concurrency.tasks import wait_for_tasks
 from stepwell.runtime.transactions import blame, pool
-from stepwell.runtime.transactions.loan import AsyncLoan, BlockingLoan
+from stepwell.runtime.transactions.loan import AsyncLoan, BlockingLoan, detach
 from stepwell.runtime.transactions.pool import RESET, TransactionPools
 
 logger = logging.getLogger("stepwell")
@@ -28,14 +29,19 @@ _COMMIT_DEADLINE = 60
 _SECONDS_BETWEEN_TRIES = 0.5
 
 # None of these takes a snapshot, so the worker may still choose its isolation level. Behind a
-# pooler, only the name lets the rescuer find the session.
-_BEGIN = sql.SQL("begin; show transaction_read_only; set local application_name = {}")
+# pooler, only the name lets the rescuer find the session. The mark shows that the transaction at
+# the end is still this one.
+_BEGIN = sql.SQL("""
+begin; show transaction_read_only; set local application_name = {}; set local stepwell.mark = 'on'
+""")
 
 # The worker's role may have no rights on our tables, and its timeouts are meant for its own
 # statements. Its other settings stay until the commit, for deferred triggers.
 _TAKE_OVER = f"""
 select current_setting('transaction_read_only') = 'on' and pg_current_xact_id_if_assigned() is null,
-    set_config('role', null, true), set_config('lock_timeout', '0', true),
+    current_setting('stepwell.mark', true) = 'on',
+    set_config('session_authorization', null, true), set_config('role', null, true),
+    set_config('client_encoding', 'UTF8', true), set_config('lock_timeout', '0', true),
     set_config('statement_timeout', '{_COMMIT_DEADLINE - 5}s', true)
 """
 
@@ -77,13 +83,14 @@ class OwnTransaction:
         trouble, clean = self.trouble, False
         trouble.error = loan.error
         closed_by_worker = loan.closed and not loan.broken
+        if self._breaking is not None or loan.take_back():
+            self.abandon()
+            await wait_for_tasks([self._breaking] if self._breaking else [])
+            if outcome is None:
+                return None
+            raise InvalidInput("the worker returned while its transaction was running a statement")
+        self._session = self._loan = None
         try:
-            if session.info.transaction_status == TransactionStatus.ACTIVE:
-                self.abandon()  # A task or a thread of the worker is still using it.
-            if self._breaking is not None:
-                await self._breaking
-            else:
-                loan.take_back()
             if closed_by_worker and outcome is not None:
                 raise InvalidInput("the worker closed the connection of the job's transaction")
             with Deadline(session, _COMMIT_DEADLINE if outcome else 5):
@@ -96,22 +103,25 @@ class OwnTransaction:
                     clean = clean or await _roll_back(session)
         finally:
             trouble.error = next(iter(loan.farewell), trouble.error)
-            trouble.lost = session.closed and not closed_by_worker and self._breaking is None
-            self._session = self._loan = None
+            trouble.lost = session.closed and not closed_by_worker
             self._pool.give_back(session, clean=clean)
 
     def abandon(self) -> None:
-        """Free the locks of a worker that goes on after its attempt has ended."""
+        """Free the locks of a worker, or a task of its own, that goes on after its attempt."""
         self._over = True
-        if self._session is not None and self._breaking is None:
+        if self._session is not None and self._loan is not None and self._breaking is None:
+            self._loan.take_back()
             self._breaking = self._pools.loop.create_task(self._break(self._session))
 
     async def _break(self, session: Connection) -> None:
-        # A backend notices that its client has gone only once its statement has ended.
-        with suppress(psycopg.Error):
-            await session.cancel_safe(timeout=2)
-        connection.abort(session)
-        self._pool.write_off(session)
+        try:
+            # A backend notices that its client has gone only once its statement has ended.
+            with suppress(psycopg.Error):
+                await session.cancel_safe(timeout=2)
+        finally:
+            connection.abort(session)
+            detach(session)
+            self._pool.give_back(session, clean=False)
 
     async def _lend(self, kind: type[L]) -> L:
         async with self._beginning:
@@ -160,7 +170,12 @@ class OwnTransaction:
         self._require_intact(session)
         finished = None
         try:
-            [(only_read, *_)] = await (await session.execute(_TAKE_OVER)).fetchall()
+            [(only_read, marked, *_)] = await (await session.execute(_TAKE_OVER)).fetchall()
+            if not marked:
+                raise InvalidInput(
+                    "the worker ended the job's transaction itself, or reset all its settings: "
+                    "leave that to stepwell"
+                )
             if not only_read:
                 statement = finish_in_transaction(outcome, self._pools.notify)
                 finished = await connection.execute_on(session, self._pools.schema, statement)
@@ -175,8 +190,6 @@ class OwnTransaction:
 
     def _require_intact(self, session: Connection) -> None:
         status, cause = session.info.transaction_status, self.trouble.error
-        if self._breaking is not None:
-            raise InvalidInput("the worker returned while its transaction was running a statement")
         if session.closed and cause is not None:
             raise cause
         if status == TransactionStatus.INERROR:
@@ -184,10 +197,6 @@ class OwnTransaction:
                 "the job's transaction was aborted by an SQL error that the worker caught: "
                 "put a statement that may fail inside conn.transaction(), a savepoint"
             ) from cause
-        if status == TransactionStatus.IDLE:
-            raise InvalidInput(
-                "the worker ended the job's transaction itself: leave that to stepwell"
-            )
 
     def _require_wanted(self) -> None:
         if self._over or self._pools.closed:

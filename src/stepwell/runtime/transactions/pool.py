@@ -7,7 +7,7 @@ import time
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from stepwell.errors import DatabaseUnavailable, StepwellError
+from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db import connection
 from stepwell.queue.db.connection import Connection, Deadline
 from stepwell.queue.db.connector import Connector
@@ -27,10 +27,6 @@ discard temp; discard sequences;
 select pg_advisory_unlock_all(), case when not starts_with(current_setting('datestyle'), 'ISO')
     then set_config('datestyle', 'ISO', false) end
 """
-
-
-class NoFreeConnection(StepwellError, TimeoutError):
-    """Other jobs' transactions have held every connection for too long."""
 
 
 class TransactionPool:
@@ -57,18 +53,13 @@ class TransactionPool:
 
     def give_back(self, conn: Connection, *, clean: bool) -> None:
         """End a loan. The connection is closed unless it is `clean`: `RESET` has run on it."""
-        self.write_off(conn)
+        self._lent.remove(conn)
+        self.free_place()
         if clean and not self._closed and conn.info.transaction_status == TransactionStatus.IDLE:
             timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._close_idle, conn)
             self._idle[conn] = timer
         else:
             conn.pgconn.finish()
-
-    def write_off(self, conn: Connection) -> None:
-        """Let another connection take the place of one that has been broken."""
-        if conn in self._lent:
-            self._lent.remove(conn)
-            self.free_place()
 
     async def take_place(self) -> None:
         """Make room, until `free_place`, for a connection that another process opens."""
@@ -112,7 +103,7 @@ class TransactionPool:
                 logger.warning("a job is waiting for a connection: %s", cause)
             self.stall = cause
         if stalled >= SECONDS_TO_WAIT:
-            raise NoFreeConnection(f"the job got no connection: {cause}")
+            raise TimeoutError(f"the job got no connection: {cause}")
 
     async def _working_connection(self) -> Connection:
         while self._idle:
