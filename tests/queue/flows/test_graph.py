@@ -4,7 +4,12 @@ import pytest
 
 from stepwell import App, Batch, Grow, InvalidInput, Workflow
 from stepwell.queue.flows import graph
-from tests.support.hand import work
+
+WORKER = App().worker(name="work")(lambda job: None)
+
+
+def work(**options):
+    return WORKER.new().options(**options)
 
 
 def workflow(**needs):

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
@@ -35,6 +35,12 @@ class Line(BaseModel):
         (Decimal, Decimal("5.5"), "5.5"),
         (UUID, UUID(int=255), '"00000000-0000-0000-0000-0000000000FF"'),
         (datetime, datetime(2030, 1, 2, 3, 4, 5, 600000, UTC), '"2030-01-02T03:04:05.6+00:00"'),
+        (UUID, UUID(int=255), '"000000000000000000000000000000ff"'),
+        (time, time(1, 2, 3, 500000), '"01:02:03.5"'),
+        (timedelta, timedelta(hours=1), '"01:00:00"'),
+        (timedelta, timedelta(days=2, minutes=3, seconds=1.5), '"2 days 00:03:01.5"'),
+        (timedelta, timedelta(days=1), "86400"),
+        (timedelta, timedelta(0), "0"),
         (list[Line], [Line(price=2)], '[{"price": 2}]'),
         (dict[str, float], {"a": 1}, '{"a": 1}'),
         (str, "\0\ud800é", '"\\u0000\\ud800é"'),

@@ -167,3 +167,23 @@ async def test_a_key_in_an_open_transaction_holds_up_no_other_worker(make_app, s
             await app.jobs.wait(other, 30)
             conn.rollback()
             assert (await app.jobs.wait(held_up, 30)).state == "completed"
+
+
+async def test_workers_that_share_a_sequence_keep_its_order(app, sql):
+    for name in ("deposit", "withdraw"):
+        declare(app, name, sequence="ledger")
+    ids = [sql.value("select enqueue(%s)", name) for name in ["withdraw", "deposit"] * 2]
+    await start_once(app, sql)
+
+    assert sql.column("select job_id from turns order by position") == ids
+
+
+async def test_a_later_job_does_not_overtake_it_in_their_sequence(app, sql):
+    declare(app, "work", sequence="ledger")
+    with sql.connect() as conn:
+        ids = [conn.execute("select enqueue('work')").fetchone()[0]]
+        await start_once(app, sql)
+        ids += conn.execute("select enqueue('work')").fetchone()
+    await start_once(app, sql)
+
+    assert sql.column("select job_id from turns order by position") == ids

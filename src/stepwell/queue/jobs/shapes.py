@@ -52,7 +52,7 @@ def _shape(schema: Any, known: Mapping[str, Any], inside: tuple[str, ...]) -> An
         case {"anyOf": [only, {"type": "null"}]}:
             return _shape(only, known, inside)
         case {"type": "integer" | "number" as name} | {
-            "format": "date-time" | "decimal" | "uuid" as name
+            "format": "date-time" | "time" | "duration" | "decimal" | "uuid" as name
         }:
             return name
         case {"items": items}:

@@ -80,12 +80,22 @@ def unresolved(worker: str, after: int) -> Statement[list[Unresolved]]:
 
 
 def resolve(
-    worker: str, after: int, sealed: Mapping[int, Mapping[str, Any]], notify: bool
+    encrypted: Mapping[str, bool], after: int, sealed: Mapping[int, Mapping[str, Any]], notify: bool
 ) -> Statement[int | None]:
-    """Resolves some of the jobs after the id `after`. Returns the id to go on from, if any."""
+    """Resolves some of the jobs after the id `after`. Returns the id to go on from, if any.
+
+    `encrypted` has the names of their workers, and says whether each is encrypted.
+    """
     return Statement(
-        "select {schema}.resolve_jobs(%(worker)s, %(after)s, %(sealed)s, %(notify)s)",
-        {"worker": worker, "after": after, "sealed": to_json(sealed).decode(), "notify": notify},
+        "select {schema}.resolve_jobs("
+        "%(workers)s::text[], %(encrypted)s::text[], %(after)s, %(sealed)s, %(notify)s)",
+        {
+            "workers": list(encrypted),
+            "encrypted": [name for name in encrypted if encrypted[name]],
+            "after": after,
+            "sealed": to_json(sealed).decode(),
+            "notify": notify,
+        },
         scalar,
     )
 

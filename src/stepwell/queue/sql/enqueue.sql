@@ -237,7 +237,8 @@ declare
         when delay is not null and at is not null then 'give delay or at, not both'
         when delay not between '0' and '100 years' then 'delay must be from 0 to 100 years'
         when at >= '9999-01-01' then 'at must be before the year 9999'
-        when timeout not between '1 microsecond' and '100 years' then 'timeout must be more than 0'
+        when timeout not between '1 microsecond' and '100 years'
+            then 'timeout must be more than 0, up to 100 years'
         when cardinality(tags) > 64 or array_ndims(tags) > 1
             or exists (select from unnest(tags) tag where (tag ~ name_pattern) is not true)
             then 'tags must be at most 64 names of 1 to 128 printable characters'

@@ -1,6 +1,25 @@
 -- Reading arguments as Python would have written them, so that a job has one unique key and one
 -- partition whichever program enqueues it. The stored arguments are never changed.
 
+-- Returns seconds, or an interval as PostgreSQL writes it, in ISO 8601 as pydantic writes it. Returns
+-- null for anything else, and for a year or more.
+create or replace function as_duration(p_written text) returns text
+language plpgsql immutable
+as $$
+declare
+    parts numeric[] := regexp_match(
+        p_written, '^(?:(?:([0-9]{1,3}) days? )?([0-9]{1,4}):([0-9]{2}):)?([0-9]{1,9}(?:\.[0-9]{1,6})?)$'
+    );
+    seconds numeric := coalesce(parts[1], 0) * 86400 + coalesce(parts[2] * 3600 + parts[3] * 60, 0)
+        + parts[4];
+begin
+    return case when seconds = 0 then 'PT0S' when seconds < 365 * 86400 then rtrim(concat(
+        'P', nullif(div(seconds, 86400), 0) || 'D', 'T', nullif(div(seconds % 86400, 3600), 0) || 'H',
+        nullif(div(seconds % 3600, 60), 0) || 'M', nullif(trim_scale(seconds % 60), 0) || 'S'
+    ), 'T') end;
+end
+$$;
+
 -- Returns a value as Python writes it for a parameter of this shape (jobs/shapes.py): with the
 -- defaults of its fields, and with one spelling for each number and time.
 create or replace function in_shape(p_value jsonb, p_shape jsonb) returns jsonb
@@ -32,11 +51,15 @@ begin
     elsif p_shape = '"decimal"' and kind = 'number' then
         return to_jsonb(written);
     elsif p_shape = '"uuid"' and kind = 'string' then
-        return to_jsonb(lower(written));
-    elsif p_shape = '"date-time"' and kind = 'string' then
-        parts := regexp_match(written, '^(.{10})[T ](..:..:..)(\.[0-9]+)?(.*)$');
+        return to_jsonb(regexp_replace(
+            lower(written), '^(\w{8})(\w{4})(\w{4})(\w{4})(\w{12})$', '\1-\2-\3-\4-\5'
+        ));
+    elsif p_shape = '"duration"' then
+        return coalesce(to_jsonb(as_duration(written)), p_value);
+    elsif p_shape in ('"date-time"', '"time"') and kind = 'string' then
+        parts := regexp_match(written, '^(?:(.{10})[T ])?(..:..:..)(\.[0-9]+)?(.*)$');
         return coalesce(to_jsonb(
-            parts[1] || 'T' || parts[2]
+            coalesce(parts[1] || 'T', '') || parts[2]
             || case when parts[3] ~ '[1-9]' then rpad(parts[3], 7, '0') else '' end
             || case parts[4] when '+00:00' then 'Z' else parts[4] end
         ), p_value);

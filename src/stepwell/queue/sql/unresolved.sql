@@ -126,14 +126,15 @@ begin
 end
 $$;
 
--- Resolves some of a worker's jobs, oldest first, and returns the last id that it looked at, or null
--- if there was none after p_after. For an encrypted worker it takes only the jobs in p_sealed, by
--- id, and only those whose arguments still have the hash that the node saw.
+-- Resolves some of the workers' jobs, and returns the last id that it looked at, or null if there
+-- was none after p_after or a lock is in the way. It goes oldest first across the workers, since
+-- they may share a sequence or a unique key. Of the workers in p_encrypted it takes only the jobs
+-- in p_sealed, by id, and only those whose arguments still have the hash that the node saw.
 --
 -- It locks each job before that job's key and sequence, so across jobs it breaks the order of locks.
 -- Therefore it gives up sooner than PostgreSQL looks for a deadlock.
 create or replace function resolve_jobs(
-    p_worker text, p_after bigint, p_sealed jsonb, p_notify boolean
+    p_workers text[], p_encrypted text[], p_after bigint, p_sealed jsonb, p_notify boolean
 ) returns bigint
 language plpgsql
 set lock_timeout = '200ms'
@@ -142,32 +143,49 @@ set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
-    definition jsonb := (published_worker(p_worker)).definition;
+    definitions jsonb := definitions_of(p_workers);
+    definition jsonb;
     deadline timestamptz := clock_timestamp() + interval '300 ms';
     job live_jobs;
     sealed jsonb;
     places place[];
     reached bigint;
+    line text;
+    held_up text[] := '{}';
 begin
     -- One node at a time, so that keys and sequences go to the jobs in their order.
-    if definition is null or not pg_try_advisory_xact_lock(
-        hashtextextended(format('stepwell %s resolves %s', current_schema(), p_worker), 0)
+    if not pg_try_advisory_xact_lock(
+        hashtextextended(format('stepwell %s resolves', current_schema()), 0)
     ) then
         return null;
     end if;
     for job in
         select * from live_jobs
-        where unresolved is not null and worker = p_worker and id > p_after and token is null
-        order by worker, id limit 200
+        where id = any(array(
+            select id from jsonb_object_keys(definitions) name, lateral (
+                select id from live_jobs
+                where unresolved is not null and worker = name and id > p_after and token is null
+                order by worker, id limit 200
+            ) oldest
+            order by id limit 200
+        ))
+        order by id
         for update skip locked
     loop
+        continue when job.unresolved is null or job.token is not null;
+        definition := definitions -> job.worker;
         sealed := p_sealed -> job.id::text;
-        exit when sealed is null and (definition ? 'encrypted' or p_sealed <> '{}');
+        exit when sealed is null and (definition ? 'encrypted' or job.worker = any(p_encrypted));
         reached := job.id;
+        line := coalesce(definition #>> '{options,sequence}', job.worker);
+        continue when line = any(held_up);
         continue when sealed ->> 'was' <> encode(sha256(convert_to(job.args::text, 'UTF8')), 'hex');
         begin
             places := places || resolve_job(job, definition, sealed - 'was', p_notify);
-        exception when data_exception or program_limit_exceeded then
+        exception when lock_not_available then
+            -- An open transaction has its key or its sequence. The jobs behind it wait with it.
+            held_up := held_up || line;
+        when data_exception or program_limit_exceeded then
             -- Its enqueue would have been refused. It must not hold up the jobs behind it.
             perform cancel_jobs(
                 array[job.id], p_notify, 'its unique key or partition cannot be made: ' || sqlerrm
@@ -176,6 +194,6 @@ begin
         exit when clock_timestamp() > deadline;
     end loop;
     perform wake(array(select place from unnest(places) place where place.id is not null), p_notify);
-    return reached;
+    return case when held_up = '{}' then reached end;
 end
 $$;

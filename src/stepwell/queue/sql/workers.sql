@@ -195,6 +195,12 @@ declare
         select job ->> 'worker' from jsonb_array_elements(p_jobs) job where job ? 'given'
     ));
 begin
+    -- A job must not join its worker's sequence ahead of earlier jobs that are still unresolved.
+    definitions := definitions - array(
+        select key from jsonb_each(definitions)
+        where value -> 'options' ? 'sequence' and not value ? 'encrypted'
+          and (select true from live_jobs where unresolved is not null and worker = key limit 1)
+    );
     return (
         select jsonb_agg(case when job ? 'given'
             then complete_job(job, definitions -> (job ->> 'worker')) else job

@@ -5,8 +5,6 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from psycopg.errors import LockNotAvailable
-
 from stepwell.queue.encryption import envelope
 from stepwell.queue.encryption.keyring import MissingKey
 from stepwell.queue.jobs.definition import Definition
@@ -28,7 +26,7 @@ class Resolver:
         self._registry = registry
         self._enqueuer = enqueuer
         self._poll = poll
-        self._reached: dict[str, int] = {}
+        self._reached = 0
         self._without_key: set[str] = set()
 
     async def catch_up(self) -> None:
@@ -36,30 +34,30 @@ class Resolver:
             pass
 
     async def resolve(self) -> float:
-        """Resolve a portion of each worker's jobs. Returns 0 while there may be more."""
+        """Resolve a portion of the jobs. Returns 0 while there may be more."""
         registry = self._registry
         found = workers.with_unresolved_jobs(registry.names, registry.prefixes)
-        before, self._reached = self._reached, {}
+        after, self._reached = self._reached, 0
         if not (names := await self._runner.run(found)):
             return self._poll
+        encrypted: dict[str, bool] = {}
+        sealed: dict[int, Mapping[str, Any]] = {}
         for name, definition in (await self._runner.run(workers.look_up(names))).items():
+            if not (definition.encrypted or registry[name].encrypted):
+                encrypted[name] = False
+                continue
             try:
-                if reached := await self._resolve_portion(name, definition, before.get(name, 0)):
-                    self._reached[name] = reached
-            except LockNotAvailable:
-                pass  # An open transaction has one of the keys. The next poll tries again.
+                jobs = await self._runner.run(workers.unresolved(name, after))
+                sealed |= {job.id: self._sealed(name, definition, job) for job in jobs}
+                encrypted[name] = True
             except MissingKey as error:
                 if name not in self._without_key:
                     logger.error("jobs of %s wait for a node with a key: %s", name, error)
                 self._without_key.add(name)
+        portion = workers.resolve(encrypted, after, sealed, self._enqueuer.notify)
+        reached = await self._runner.run(portion)
+        self._reached = reached or 0
         return 0 if self._reached else self._poll
-
-    async def _resolve_portion(self, name: str, definition: Definition, after: int) -> int | None:
-        sealed = {}
-        if definition.encrypted or self._registry[name].encrypted:
-            jobs = await self._runner.run(workers.unresolved(name, after))
-            sealed = {job.id: self._sealed(name, definition, job) for job in jobs}
-        return await self._runner.run(workers.resolve(name, after, sealed, self._enqueuer.notify))
 
     def _sealed(
         self, name: str, definition: Definition, job: workers.Unresolved
