@@ -75,7 +75,15 @@ async def crashes(job: Job, how: str):
 @app.worker(isolate="process", backoff=lambda attempt, error: error.wait)
 def refuses(job: Job, day: date):
     logging.getLogger("shop").warning("on day %d", day.day, extra={"day": day})
-    raise Refused(429, wait=3600)
+    raise Refused(429, wait=3600) from KeyError("quota")
+
+
+@app.worker(isolate="process")
+def logs_from_a_child(job: Job):
+    log = logging.getLogger("shop").debug
+    child = multiprocessing.get_context("fork").Process(target=log, args=["from a child"])
+    child.start()
+    child.join()
 
 
 @app.worker(isolate="process", backoff=lambda attempt, error: 0)

@@ -1,6 +1,7 @@
 """An isolated job can do what any other can."""
 
 import os
+import traceback
 from datetime import date
 
 import pytest
@@ -67,12 +68,14 @@ async def test_a_test_gets_the_real_error_and_the_logs(sandbox, sql, caplog):
     with pytest.raises(jobs.Refused, match="429") as raised:
         await sandbox.perform(jobs.refuses.new(date(2030, 1, 2)))
 
-    assert "in refuses" in str(raised.value.__cause__)
+    assert raised.traceback[-1].name == "refuses"
+    assert raised.value.__cause__.args == ("quota",)
     assert sql.value("select run_at > now() + '59 min' from live_jobs")
     (job,) = await sandbox.enqueued(jobs.refuses, state="retryable")
     assert (job.errors[0].type, job.errors[0].message) == ("Refused", "refused with 429")
     (failure,) = [record for record in caplog.records if record.exc_info]
     assert isinstance(failure.exc_info[1], jobs.Refused)
+    assert traceback.extract_tb(failure.exc_info[2])[-1].name == "refuses"
     assert "in refuses" in caplog.text
     (own,) = [record for record in caplog.records if record.name == "shop"]
     assert (own.getMessage(), own.day, own.stepwell_job_id) == (
@@ -80,6 +83,17 @@ async def test_a_test_gets_the_real_error_and_the_logs(sandbox, sql, caplog):
         date(2030, 1, 2),
         job.id,
     )
+
+
+@pytest.mark.slow
+async def test_a_forked_child_logs_to_the_node_at_its_current_level(app, run, caplog):
+    async with app.running():
+        await run(jobs.logs_from_a_child.new())
+        caplog.set_level("DEBUG", "shop")
+        job = await run(jobs.logs_from_a_child.new())
+        (record,) = await until(lambda: [each for each in caplog.records if each.name == "shop"])
+
+    assert (record.getMessage(), record.stepwell_job_id) == ("from a child", job.id)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from stepwell.queue.jobs import job_error
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.finish import Finished, Outcome
 from stepwell.runtime.execution.attempt import Attempt, Owner
-from stepwell.runtime.isolation import messages
+from stepwell.runtime.isolation import logs, messages
 from stepwell.runtime.isolation.process import Process
 from stepwell.runtime.isolation.process_pool import ProcessPool
 from stepwell.runtime.isolation.requests import Requests
@@ -71,7 +71,12 @@ class IsolatedAttempt(Attempt):
         is_encrypted, wants_result = job._keyring is not None, self.result is not None
         process.send(
             messages.Run(
-                job._claim, job._checkpoint, is_encrypted, self._traceparent(), wants_result
+                job._claim,
+                job._checkpoint,
+                is_encrypted,
+                self._traceparent(),
+                wants_result,
+                logs.levels(),
             )
         )
         self._set_timer()

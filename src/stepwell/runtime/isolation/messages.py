@@ -47,6 +47,7 @@ class Run:
     encrypted: bool
     trace: str | None
     wants_result: bool
+    log_levels: dict[str, int]
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tblib import Traceback
 
-class RemoteTraceback(Exception):
-    """The traceback that an error had in the process that raised it."""
+_MOST_FRAMES = 100
+_MOST_CAUSES = 10
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Portable:
     text: str
     error_type: str = ""
     traceback: str = ""
+    frames: Traceback | None = None
+    """What an error tracker needs of the traceback, without the variables."""
+    cause: "Portable | None" = None
+    context: "Portable | None" = None
 
     @classmethod
     def of_value(cls, value: object) -> Self:
@@ -28,13 +33,19 @@ class Portable:
             return cls(None, repr(value))
 
     @classmethod
-    def of_error(cls, error: BaseException) -> Self:
+    def of_error(cls, error: BaseException, causes: int = _MOST_CAUSES) -> Self:
         name = type(error).__name__
         try:
             report = traceback.TracebackException.from_exception(error)
         except Exception:
             return cls(None, "it cannot be described", name)
-        return cls(_pickled_error(error), str(report), name, "".join(report.format()))
+        cause = context = None
+        if causes and error.__cause__ is not None:
+            cause = cls.of_error(error.__cause__, causes - 1)
+        elif causes and error.__context__ is not None and not error.__suppress_context__:
+            context = cls.of_error(error.__context__, causes - 1)
+        text = "".join(report.format())
+        return cls(_pickled_error(error), str(report), name, text, _frames(error), cause, context)
 
     def value(self) -> Any:
         if self.pickled is not None:
@@ -45,14 +56,22 @@ class Portable:
     def error(self) -> BaseException:
         found = self.value()
         error = found if isinstance(found, BaseException) else self._stand_in()
-        if self.traceback:
-            cause = RemoteTraceback(f"\n{self.traceback.rstrip()}")
-            BaseException.__setattr__(error, "__cause__", cause)  # Its class may be frozen.
-        return error
+        for name, earlier in (("__cause__", self.cause), ("__context__", self.context)):
+            if earlier is not None:
+                BaseException.__setattr__(error, name, earlier.error())  # Its class may be frozen.
+        return error.with_traceback(self.frames.as_traceback() if self.frames else None)
 
     def _stand_in(self) -> Exception:
         error: Exception = type(self.error_type, (Exception,), {})(self.text)
         return error
+
+
+def _frames(error: BaseException) -> Traceback | None:
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return Traceback(entries[-_MOST_FRAMES:][0]) if entries else None
 
 
 class _Rebuilt:

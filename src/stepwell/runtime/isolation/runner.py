@@ -65,6 +65,7 @@ async def _make_attempts(app: AppParts, channel: Channel, node_name: str) -> Non
         channel.listen()
         channel.send(Ready(os.getpid(), None))
         while isinstance(order := await channel.orders.get(), Run):
+            logs.set_levels(order.log_levels)
             await RunnerAttempt(order, app.registry[order.claim.worker], owner, channel).make()
             del order  # Its arguments may be large.
             channel.send(Idle())
