@@ -223,6 +223,7 @@ REFUSED = [
     (Any, UUID(int=1)),
     (str, "\ud83d\ude00"),
     (Sequence[int], (1, 2)),
+    (time, time(9, tzinfo=ZoneInfo("Europe/Paris"))),
     (Changes, AdminChanges(level=3)),
     (Payment, Payment(amount=5)),
     (Guarded, Guarded(token="hunter2")),

@@ -121,6 +121,7 @@ async def test_work_that_is_returned_in_the_wrong_form_fails_and_is_not_lost(app
         (lambda: (Next(other), "done"), "Next inside a tuple"),
         (lambda: Next(result=[other]), "return Next(*jobs)"),
         (lambda: Batch([other]), "return Grow("),
+        (lambda: map(print, "later"), "return list(...)"),
         (lambda: Snooze, "return Snooze(...)"),
         (lambda: Cancel, "return Cancel(...)"),
         (lambda: app.enqueue(other), "App.enqueue(...) was never awaited"),

@@ -1,5 +1,6 @@
 """Turning what a worker returned or raised into an outcome."""
 
+from collections.abc import Iterator
 from functools import partial
 from types import CoroutineType
 from typing import Any
@@ -95,6 +96,8 @@ def _refuse_undone_work(result: object) -> None:
         case CoroutineType():
             result.close()
             mistake = f"a coroutine: {result.__qualname__}(...) was never awaited"
+        case Iterator():
+            mistake = "an iterator, whose work is not done yet: return list(...) of it"
         case type() if issubclass(result, Next | Snooze | Cancel):
             mistake = f"a class: return {result.__name__}(...)"
         case [NewJob(), *_]:

@@ -109,7 +109,9 @@ def same(one: Any, other: Any) -> bool:
         case "dataclass":
             return same(parts(one), parts(other))
         case "time":
-            return bool(one == other and one.utcoffset() == other.utcoffset())
+            # A time of day in a named zone has no offset, and equals one with no zone.
+            both_or_neither = (one.tzinfo is None) == (other.tzinfo is None)
+            return bool(both_or_neither and one == other and one.utcoffset() == other.utcoffset())
     return _same_objects(one, other)
 
 
