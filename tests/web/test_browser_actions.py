@@ -50,6 +50,16 @@ async def test_delete_all_names_its_filter_and_takes_only_what_it_counted(app, s
     assert sql.states() == {"cancelled": 1, "scheduled": 2}
 
 
+async def test_delete_all_counts_the_jobs_that_it_would_cancel_too(app, shop, page):
+    flow = Workflow("pair")
+    flow.add("first", shop.send.new().options(delay=3600))
+    flow.add("second", shop.send.new(), after="first")
+    await app.workflows.enqueue(flow)
+    await page.goto("jobs?state=scheduled")
+    await button(page, "Delete all").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("also cancels up to 1 waiting job")
+
+
 async def test_retry_all_runs_completed_jobs_again_only_if_they_are_ticked(app, shop, page, sql):
     dead = await shop.discarded()
     shop.broken = False

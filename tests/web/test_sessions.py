@@ -1,5 +1,6 @@
 import asyncio
 
+from stepwell import App
 from stepwell.web import Token, dashboard
 from stepwell.web.api import event_stream
 from tests.web.test_conversations import stream, up_to
@@ -47,6 +48,14 @@ async def test_signing_out_ends_an_open_stream(serve, shop, monkeypatch):
 async def test_a_role_that_cannot_end_a_session_says_so(serve, sql):
     sql("revoke insert on ended_sessions from current_user")
     answer = await (await signed_in(serve)).delete("/session")
+    assert (answer.status_code, "copy of its cookie" in answer.text) == (503, True)
+    assert "Max-Age=0" in answer.headers["set-cookie"]
+
+
+async def test_signing_out_while_the_database_is_away_clears_the_cookie(serve, schema, proxy):
+    web = await signed_in(serve, dashboard(App(proxy.url, schema=schema), auth=Token(SECRET)))
+    proxy.refuse()
+    answer = await web.delete("/session")
     assert (answer.status_code, "copy of its cookie" in answer.text) == (503, True)
     assert "Max-Age=0" in answer.headers["set-cookie"]
 

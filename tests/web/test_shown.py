@@ -1,6 +1,7 @@
 """A change that says what it was shown applies to that, or to nothing."""
 
 import asyncio
+import html
 
 import pytest
 
@@ -180,3 +181,32 @@ async def test_a_number_that_would_be_stored_as_another_is_refused(web):
     ]:
         answer = await web.post(f"/api/{path}", content=body)
         assert (answer.status_code, "would become" in answer.text) == (400, True)
+
+
+async def test_a_preview_counts_the_jobs_that_would_be_cancelled_too(app, web, sql):
+    flow = Workflow("chain", on_end=work())
+    flow.add("a", work())
+    flow.add("b", work(), after="a")
+    flow.add("c", work(), after="b")
+    await app.workflows.enqueue(flow)
+
+    assert (await preview(web, "retry", state=["available"]))["dependants"] == 0
+    taken = await preview(web, "delete", state=["available"])
+    assert (taken["counts"], taken["dependants"]) == ({"available": 1}, 2)
+    await apply(web, taken)
+    assert sql.states() == {"cancelled": 2, "available": 1}
+
+
+async def test_a_workflow_whose_retry_has_failed_again_is_not_as_shown(app, web, hand):
+    flow = Workflow("pair")
+    flow.add("a", work())
+    flow.add("later", work(delay=3600))
+    ref = await app.workflows.enqueue(flow)
+    url = f"/api/workflows/{ref.id}/retry"
+    seen = {"shown": {"finished_at": None, "cancelled": 0, "discarded": 1, "attempts": 1}}
+
+    hand.finish(failed(*hand.poll(), "discarded"))
+    assert '"attempts": 1' in html.unescape((await web.get(f"/workflows/{ref.id}")).text)
+    assert (await web.post(url, json=seen)).json() == {"changed": 1}
+    hand.finish(failed(*hand.poll(), "discarded"))
+    assert "failed jobs have changed" in refusal(await web.post(url, json=seen))

@@ -31,6 +31,8 @@ def change_if_confirmed(app: App, how: Change, filter: Mapping[str, Any]) -> int
     words = described(filter)
     which = f"that match {words}" if words else "in all queues"
     by_state = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+    if preview.dependants:
+        by_state += f", and up to {counted(preview.dependants, 'waiting job')} that need them"
     total = counted(sum(counts.values()), "job")
     terminal.err(f"{how} the jobs {which}: {by_state}\n{how} {total}? [y/N] ", end="")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):

@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from http import HTTPStatus
 
+from psycopg.errors import InsufficientPrivilege
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -54,6 +55,8 @@ def _judge(error: Exception) -> tuple[int, str]:
             return 404, str(error)
         case ConversationBusy():
             return 409, str(error)
+        case InsufficientPrivilege():
+            return 503, f"the dashboard's database role lacks a right: {error.diag.message_primary}"
         case StepwellError():  # The database or its schema has a problem.
             return 503, str(error)
     logger.error("the dashboard could not answer a request", exc_info=error)

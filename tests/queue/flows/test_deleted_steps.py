@@ -74,7 +74,9 @@ def test_a_completed_step_stays_while_a_live_job_may_read_its_result(hand, if_fa
     hand.finish(completed(*hand.poll()))
     assert change(hand, "delete", a) == []
     hand.finish(completed(*hand.poll()))
-    assert change(hand, "delete", a, b) == [a]
+    assert change(hand, "delete", a, b) == []  # The last job may read either by its name.
+    hand.finish(completed(*hand.poll()))
+    assert change(hand, "delete", a, b) == [a, b]
 
 
 def test_a_step_is_deleted_together_with_the_jobs_that_need_it(hand):

@@ -9,7 +9,7 @@ from uuid import uuid4
 from stepwell.errors import NotFound
 from stepwell.queue.admin.job_admin import Change
 from stepwell.queue.admin.job_filter import BATCH, BATCH_BYTES, SIZE, Selection
-from stepwell.queue.db.statement import Statement, nothing
+from stepwell.queue.db.statement import Statement, nothing, scalar
 from stepwell.queue.jobs.states import ENDED, STATES, State
 
 Runner = Callable[[Statement[Any]], Awaitable[Any]]
@@ -27,6 +27,8 @@ class Preview:
     id: str
     counts: dict[State, int]
     """The jobs that match, by state. States that the change cannot reach are left out."""
+    dependants: int
+    """How many waiting jobs need those jobs, and so would be cancelled with them."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,12 @@ async def take(run: Runner, how: Change, chosen: Selection) -> Preview:
         noted = await run(_note(preview_id, how, chosen, before))
         counts.update({state: count for state, count, _ in noted})
         if sum(count for _, count, _ in noted) < _JOBS_PER_READ:
-            return Preview(preview_id, {state: counts[state] for state in STATES if counts[state]})
+            break
         before = min(oldest for _, _, oldest in noted)
+    dependants = 0 if how == "retry" else await run(_count_dependants(preview_id))
+    return Preview(
+        preview_id, {state: counts[state] for state in STATES if counts[state]}, dependants
+    )
 
 
 async def apply(run: Runner, preview_id: str, states: Collection[State], notify: bool) -> Applied:
@@ -101,6 +107,20 @@ def _note(preview_id: str, how: Change, chosen: Selection, before: int) -> State
             "out_of_reach": list(_OUT_OF_REACH[how]),
         },
         list,
+    )
+
+
+def _count_dependants(preview_id: str) -> Statement[int]:
+    return Statement(
+        """
+        select coalesce(cardinality({schema}.dependants(array(
+            select distinct unnest(job.join_ids)
+            from {schema}.previews part join {schema}.live_jobs job on job.id = any(part.job_ids)
+            where part.id = %(id)s::uuid and job.workflow_id is not null
+        ))), 0)
+        """,
+        {"id": preview_id},
+        scalar,
     )
 
 

@@ -35,14 +35,23 @@ def change_jobs(
     )
 
 
+def failed_attempts(workflow_id: int) -> Statement[int]:
+    return Statement("select {schema}.failed_attempts(%(id)s)", {"id": workflow_id}, scalar)
+
+
 def retry_workflow(
-    workflow_id: int, finished_at: datetime | None, cancelled: int, discarded: int, notify: bool
+    workflow_id: int,
+    finished_at: datetime | None,
+    cancelled: int,
+    discarded: int,
+    attempts: int | None,
+    notify: bool,
 ) -> Statement[int | None]:
     """Returns how many jobs it retried, or None if the workflow is not as shown."""
     return Statement(
         """
         select case when {schema}.workflow_failed_as_shown(
-            %(id)s, %(finished_at)s, %(cancelled)s, %(discarded)s
+            %(id)s, %(finished_at)s, %(cancelled)s, %(discarded)s, %(attempts)s
         ) then {schema}.retry_workflow(%(id)s, %(notify)s) end
         """,
         {
@@ -50,6 +59,7 @@ def retry_workflow(
             "finished_at": finished_at,
             "cancelled": cancelled,
             "discarded": discarded,
+            "attempts": attempts,
             "notify": notify,
         },
         scalar,

@@ -60,10 +60,28 @@ begin
 end
 $$;
 
+-- Adds up the attempts of a workflow's failed jobs, which shows a retry that has failed again.
+create or replace function failed_attempts(p_workflow bigint) returns bigint
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return (
+        select coalesce(sum(attempt), 0) from workflow_jobs member, lateral (
+            select attempt from finished_jobs
+            where id = member.job_id and expires_at = 'infinity' and state <> 'completed' offset 0
+        ) job
+        where member.workflow_id = p_workflow
+    );
+end
+$$;
+
 -- Locks a workflow, and tells whether it has as many cancelled and discarded jobs as were shown,
 -- and has not been reopened or has not ended since. No job of it can end or be revived meanwhile.
 create or replace function workflow_failed_as_shown(
-    p_id bigint, p_finished_at timestamptz, p_cancelled bigint, p_discarded bigint
+    p_id bigint, p_finished_at timestamptz, p_cancelled bigint, p_discarded bigint, p_attempts bigint
 ) returns boolean
 language plpgsql
 set search_path from current
@@ -73,6 +91,7 @@ as $$
 begin
     perform lock_workflows(array[p_id]);
     return exists (select from workflows where id = p_id and finished_at is not distinct from p_finished_at)
+       and (p_attempts is null or p_attempts = failed_attempts(p_id))
        and (
            select count(*) filter (where state = 'cancelled') = p_cancelled
               and count(*) filter (where state = 'discarded') = p_discarded

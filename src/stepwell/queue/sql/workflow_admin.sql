@@ -117,11 +117,17 @@ as $$
 begin
     return array(
         select id from finished_jobs need
-        where id = any(p_ids) and expires_at = 'infinity' and exists (
+        where id = any(p_ids) and expires_at = 'infinity' and (exists (
             select from live_jobs waiter
             where waiter.id = any(need.join_ids) and (waiter.needs_success or need.state = 'completed')
             offset 0
-        )
+        ) or need.state = 'completed' and (
+            -- Any job of the workflow may read the result of a job that has a name.
+            select member.name is not null and workflow.finished_at is null
+            from workflows workflow, workflow_jobs member
+            where workflow.id = need.workflow_id
+              and member.workflow_id = need.workflow_id and member.job_id = need.id
+        ))
     );
 end
 $$;

@@ -28,6 +28,30 @@ begin
 end
 $$;
 
+-- Returns those of p_waiters that need their dependencies to complete, and the jobs that need those
+-- in turn, at every depth. Returns null if there are none.
+create or replace function dependants(p_waiters bigint[]) returns bigint[]
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return (
+        with recursive reached (id, join_ids) as (
+            select null::bigint, p_waiters
+            union
+            select waiter.id, waiter.join_ids from reached, lateral (
+                select id, join_ids from live_jobs
+                where id = any(reached.join_ids) and needs_success and waiting_for > 0
+                offset 0
+            ) waiter
+        )
+        select array_agg(id) from reached where id is not null
+    );
+end
+$$;
+
 -- Records cancelled and discarded jobs in their workflow's `ending`, and cancels every job that
 -- needed them to complete. It first finds the dependents at every depth, so that the cancel has no
 -- failures left to spread.
@@ -51,17 +75,7 @@ begin
     update workflows set ending = 'cancelled'
     where id = any(array(select workflow_id from unnest(failed))) and ending = 'completed';
 
-    with recursive reached (id, join_ids) as (
-        select null::bigint, join_ids from unnest(failed)
-        union
-        select waiter.id, waiter.join_ids from reached, lateral (
-            select id, join_ids from live_jobs
-            where id = any(reached.join_ids) and needs_success and waiting_for > 0
-            offset 0
-        ) waiter
-    )
-    select array_agg(id) into to_cancel from reached where id is not null;
-
+    to_cancel := dependants(array(select unnest(join_ids) from unnest(failed)));
     if to_cancel is not null then
         perform cancel_jobs(to_cancel, p_notify, 'a job that it depends on did not complete');
     end if;

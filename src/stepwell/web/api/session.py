@@ -4,6 +4,7 @@ from psycopg.errors import InsufficientPrivilege, ReadOnlySqlTransaction
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from stepwell.errors import DatabaseUnavailable
 from stepwell.web import values
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.failures import Failure
@@ -16,8 +17,8 @@ from stepwell.web.security.token import Token
 endpoints = Endpoints()
 
 _NOT_ENDED = (
-    "this browser is signed out, but a copy of its cookie would still work: the dashboard's "
-    "database role may not write to the table ended_sessions"
+    "this browser is signed out, but a copy of its cookie would still work: the database is "
+    "away, or the dashboard's role may not write to the table ended_sessions"
 )
 
 
@@ -42,7 +43,7 @@ async def sign_out(ctx: RequestContext, params: Params) -> Response:
     try:
         if ctx.site.sessions is not None:
             await ctx.site.sessions.end(ctx.request)
-    except (InsufficientPrivilege, ReadOnlySqlTransaction):
+    except (DatabaseUnavailable, InsufficientPrivilege, ReadOnlySqlTransaction):
         return _with_cookie(ctx, values.respond(Failure(_NOT_ENDED), 503), "", 0)
     return _with_cookie(ctx, Response(status_code=204), "", 0)
 

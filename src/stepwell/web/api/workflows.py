@@ -32,6 +32,8 @@ class Failures(Params):
     finished_at: Moment | None
     cancelled: Annotated[int, Field(ge=0, lt=2**63)]
     discarded: Annotated[int, Field(ge=0, lt=2**63)]
+    attempts: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    """The sum of those jobs' `attempt`."""
 
 
 class Retrying(ById):
@@ -69,7 +71,9 @@ async def retry_workflow(ctx: RequestContext, params: Retrying) -> Changed:
     if (changed := await ctx.run(retry)) is None:
         info = await ctx.app.workflows.get(params.id)
         counts = ", ".join(f"{count:,} {state}" for state, count in info.counts.items())
-        raise NotAsShown(f"the workflow has changed, and is now {info.state} ({counts})")
+        raise NotAsShown(
+            f"the workflow's failed jobs have changed, and it is now {info.state} ({counts})"
+        )
     return Changed(changed)
 
 

@@ -4,6 +4,7 @@ from typing import get_args
 
 from starlette.responses import Response
 
+from stepwell.queue.admin import shown
 from stepwell.queue.flows.workflows import WorkflowState
 from stepwell.web.api import workflows as api
 from stepwell.web.endpoint import Endpoints
@@ -23,6 +24,7 @@ async def workflows(ctx: RequestContext, params: api.WorkflowPage) -> Response:
 
 @endpoints("GET", "/workflows/{id}")
 async def workflow(ctx: RequestContext, params: api.MemberPage) -> Response:
+    attempts = await ctx.run(shown.failed_attempts(params.id))
     info, members = await api.get_workflow(ctx, params), await api.list_workflow_jobs(ctx, params)
     return render(
         ctx,
@@ -30,6 +32,7 @@ async def workflow(ctx: RequestContext, params: api.MemberPage) -> Response:
         params=params,
         workflow=info,
         members=members,
+        attempts=attempts,
         graph=GraphLayout(members),
         live_states=LIVE,
     )

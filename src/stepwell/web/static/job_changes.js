@@ -32,7 +32,7 @@ async function changeTicked({ change, url, verb, caution, ...words }) {
   const jobs = ticked();
   const these = counted(jobs.length, "job");
   const question = `${verb} ${these}: ${byState(jobs)}? ${caution}`;
-  const asks = jobs.length > 1 || change === "delete" || JSON.parse(jobs[0]).state === "completed";
+  const asks = jobs.length > 1 || change !== "retry" || JSON.parse(jobs[0]).state === "completed";
   if (asks && !(await confirmed(question, `${verb} ${these}`))) return;
   const { changed } = await call("POST", url, `{"shown":[${jobs}]}`, PATIENCE);
   for (const box of boxes()) box.checked = false;
@@ -41,13 +41,15 @@ async function changeTicked({ change, url, verb, caution, ...words }) {
 
 async function changeMatching({ change, verb, caution, done, refused }) {
   const { url, filter, words, spared } = matching.dataset;
-  const { id, counts } = await call("POST", url, `{"change":"${change}",${filter.slice(1)}`);
+  const { id, counts, dependants } = await call("POST", url, `{"change":"${change}",${filter.slice(1)}`);
   if (Object.keys(counts).length === 0) return say(`There is no job to ${change}`, "warn");
-  const question = `${verb} the jobs that match ${words}? ${caution}`;
+  const cautions = [change !== "retry" || counts.completed ? caution : ""];
+  if (dependants) cautions.push(`That also cancels up to ${counted(dependants, "waiting job")} in workflows, ticked or not.`);
+  const question = `${verb} the jobs that match ${words}? ${cautions.join(" ")}`.trim();
   const state = await chosenStates(question, verb, counts, change === "retry" ? [spared] : []);
   if (!state) return;
   const answer = await call("POST", `${url}/${id}/apply`, JSON.stringify({ state }));
-  sayOutcome(answer, { done, refused: `it has changed since it was counted, or ${refused}` });
+  sayOutcome(answer, { done, refused: `a job is skipped if it has changed since it was counted, and ${refused}` });
 }
 
 function onPress(bar, act) {
