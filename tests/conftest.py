@@ -113,3 +113,15 @@ def old_snapshot(sql):
         conn.execute("set transaction isolation level repeatable read")
         conn.execute("select 1")
         yield
+
+
+@pytest.fixture
+def other_leader(sql):
+    """No node of the test does any maintenance. A lease counts only up to its node's length."""
+    sql("""
+        insert into nodes (id, name, queues, workers, lease, expires_at)
+        values (0, 'idle leader', '{}', '{}', '1 hour', now() + '1 hour');
+        insert into leader (node, expires_at) values (0, now() + '1 hour')
+    """)
+    yield
+    sql("delete from leader; delete from nodes where id = 0")

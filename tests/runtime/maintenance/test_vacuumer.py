@@ -104,13 +104,13 @@ async def test_a_prepared_transaction_holds_the_horizon(app, sql):
     assert not seen.has_passed(seen.present + 1)
 
 
+@pytest.mark.usefixtures("other_leader")
 async def test_a_reindex_interrupted_twice_stalls_no_finish_and_leaves_nothing(app, sql):
     @app.worker
     async def quick(job: Job): ...
 
     await churn(app, sql, 20_000)
     sql("vacuum live_jobs")
-    sql("insert into leader values (true, 0, now() + interval '1 hour')")  # Only this test tends.
     reindex = vacuum_tasks.VacuumTask("reindex", "live_jobs_pkey", owned=True)
     async with app.running():
         for interruption in ("pg_cancel_backend", "pg_terminate_backend"):

@@ -10,10 +10,10 @@ from tests.runtime.transactions.running import run
 from tests.support.waiting import until
 
 
+# As leader, the node would move the history row to a new partition, in a commit of its own.
+@pytest.mark.usefixtures("other_leader")
 async def test_writes_outcome_and_successors_are_one_commit(app, writer, sql):
     later = writer(name="later").new().options(delay=60)
-    # As leader, the node would move the history row to a new partition, in a commit of its own.
-    sql("insert into leader (node, expires_at) values (1, 'infinity')")
 
     job = await run(app, writer(ending=lambda: Next(later, result="done")))
 
