@@ -41,5 +41,5 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.ERROR)
+    logging.basicConfig(level=logging.CRITICAL)  # The program prints its one failure itself.
     asyncio.run(main())
