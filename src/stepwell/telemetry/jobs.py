@@ -119,10 +119,12 @@ class Processing:
     The span times only the worker, but is not closed until the outcome is known to be final.
     """
 
-    def __init__(self, job: Claimed, node: str, parent: str | None = None) -> None:
+    def __init__(
+        self, job: Claimed, node: str, parent: str | None = None, began: int | None = None
+    ) -> None:
         self._labels = {**_labels("process", job.queue), names.WORKER: job.worker}
         self._waited = max(job.waited, 0.0)
-        self._began = self._ended = time.time_ns()
+        self._began = self._ended = began or time.time_ns()
         self._ran = False
         self._instruments = _instruments()
         self._span: trace.Span = trace.INVALID_SPAN

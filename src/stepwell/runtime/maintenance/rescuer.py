@@ -73,6 +73,7 @@ class Rescuer:
         claims = {
             outcomes.rescued(orphan, "its node stopped answering"): orphan for orphan in orphans
         }
+        began = time.time_ns()  # Once the rescue commits, the next attempt may start at any moment.
         answers = finish_apart(self._runner, list(claims), self._settings.notify)
         rescued = [
             (claims[outcome], verdict)
@@ -88,7 +89,8 @@ class Rescuer:
                 self._dead_letters.announce(orphan)
             if providers.enabled():
                 parent = await self._trace_parent(orphan)
-                telemetry.Processing(orphan, self._node_name, parent).close(verdict, "Rescued")
+                span = telemetry.Processing(orphan, self._node_name, parent, began)
+                span.close(verdict, "Rescued")
         return len(rescued)
 
     async def _trace_parent(self, orphan: claim.Claim) -> str | None:
