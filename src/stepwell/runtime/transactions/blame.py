@@ -38,12 +38,12 @@ class Trouble:
         error = self.error
         if error is not None and _was_too_slow(error):
             return "job", error
+        if isinstance(error, CONFLICTS) and _led_to(error, failure):
+            return "conflict", error
         if self.lost and error is not None:
             return "database", error
         if error is None or not _led_to(error, failure):
             return "job", failure
-        if isinstance(error, CONFLICTS):
-            return "conflict", error
         if isinstance(error, ReadOnlySqlTransaction):  # It was writable when it began.
             return "job", failure
         return ("database", error) if self.at_commit and is_transient(error) else ("job", failure)
