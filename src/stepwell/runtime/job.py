@@ -5,6 +5,7 @@ import dataclasses
 import json
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -275,7 +276,7 @@ class Job:
 
     async def _save(self, slot: checkpoints.Slot, value: Any) -> str:
         keyring = self._keyring if slot == "checkpoint" else None
-        async with time_to_encode(value):
+        async with time_to_encode(value) or nullcontext():
             encoded = checkpoints.encode(slot, value)
             stored = keyring.encrypt(encoded) if keyring else encoded
         if not await self._run(checkpoints.save(self._claim, slot, stored)):

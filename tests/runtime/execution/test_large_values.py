@@ -5,7 +5,7 @@ import pickle
 import random
 import time
 import tracemalloc
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
@@ -121,7 +121,7 @@ async def test_the_event_loop_runs_between_the_encodings_of_large_values():
     events = []
 
     async def encode(name, value):
-        async with time_to_encode(value):
+        async with time_to_encode(value) or nullcontext():
             time.sleep(0.02)
             events.append(name)
             asyncio.get_running_loop().call_soon(events.append, "other work")

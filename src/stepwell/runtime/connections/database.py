@@ -4,7 +4,7 @@ import asyncio
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -55,6 +55,7 @@ class Database:
         self._caller = caller.Caller()
         self._checked: Connector | None = None
         self._shared: _ByProcess = {}
+        self._waits: set[object] = set()
         self.on_redirect: list[Callable[[], None]] = []
         """Callbacks for `redirected`, each of which clears a cache of this database's contents."""
         weakref.finalize(self, _disconnect, self._shared)
@@ -103,19 +104,21 @@ class Database:
             pause = _PAUSE_WITHOUT_HINTS if blocking and topic else LONGEST_PAUSE
             callers.watchers.setdefault(query, Watcher(shared.pool, query, pause))
         watcher: Watcher[K, V] = callers.watchers[query]
-        async with waiting.timeout(timeout):
-            if topic is None or blocking or not settings.notify:
-                return await watcher.wait(key)
-            if query not in callers.hints:
-                connector = connector.to(settings.listen_conninfo())
-                listener = DedicatedConnection(connector, self.schema, settings.deadline)
-                callers.hints[query] = Hints(listener, topic.channel, settings, watcher.wake)
-            with callers.hints[query].about(topic.payload):
+        with ExitStack() as stack:
+            if topic is not None and not blocking and settings.notify:
+                if query not in callers.hints:
+                    connector = connector.to(settings.listen_conninfo())
+                    listener = DedicatedConnection(connector, self.schema, settings.deadline)
+                    callers.hints[query] = Hints(listener, topic.channel, settings, watcher.wake)
+                stack.enter_context(callers.hints[query].about(topic.payload))
+            self._waits.add(stack)
+            stack.callback(self._waits.remove, stack)
+            async with waiting.timeout(timeout):
                 return await watcher.wait(key)
 
     def wake_key(self, query: PollQuery[K, Any], key: K) -> None:
         """Poll now if a caller in this process, blocking or on this event loop, watches `key`."""
-        if self._checked is not None:
+        if self._waits and self._checked is not None:  # A node calls this for each job.
             for watcher in self._shared_for(self._checked).watchers_here(query):
                 watcher.wake_key(key)
 

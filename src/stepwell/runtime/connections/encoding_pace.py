@@ -4,7 +4,7 @@ import asyncio
 import time
 import weakref
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from itertools import islice
 from typing import Any
 
@@ -14,7 +14,6 @@ _LARGE = 2**18
 _SECONDS_WITHOUT_PAUSE = 0.01
 _SAMPLED_DEPTH = 4
 _SAMPLED_PARTS = 8
-_AT_ONCE = nullcontext()
 
 
 class _EncodingPace:
@@ -42,13 +41,14 @@ class _EncodingPace:
 _paces = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _EncodingPace]()
 
 
-def time_to_encode(value: object) -> AbstractAsyncContextManager[None]:
+def time_to_encode(value: object) -> AbstractAsyncContextManager[None] | None:
     """Wait until the event loop can spare the time to encode `value`. Do not await in the block.
 
     Without this, jobs that return large values at the same moment would hold the loop in a row.
+    Returns None for a small value, which need not wait.
     """
-    if (size := _rough_size(value, _SAMPLED_DEPTH)) < _LARGE:
-        return _AT_ONCE
+    if value is None or (size := _rough_size(value, _SAMPLED_DEPTH)) < _LARGE:
+        return None
     return _paces.setdefault(asyncio.get_running_loop(), _EncodingPace()).admit(size)
 
 

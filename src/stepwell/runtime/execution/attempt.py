@@ -221,14 +221,19 @@ class Attempt:
         if isinstance(value, Next) and self.outcome is None:
             value = await self.job._resolve_successors(value)
         self._cancel_timer()  # The worker has returned, so the wait below is not its time.
-        async with time_to_encode(value.result if isinstance(value, Next) else value):
-            if self.outcome is not None:
-                return None
-            if (attached := self.job.attachment) is not None:
-                self._on_commit = attached.on_commit
-            return outcomes.returned(
-                self.claim, value, attached, self._traceparent(), self.job._keyring
-            )
+        if (turn := time_to_encode(value.result if isinstance(value, Next) else value)) is None:
+            return self._success(value)
+        async with turn:
+            return self._success(value)
+
+    def _success(self, value: Any) -> Outcome | None:
+        if self.outcome is not None:
+            return None
+        if (attached := self.job.attachment) is not None:
+            self._on_commit = attached.on_commit
+        return outcomes.returned(
+            self.claim, value, attached, self._traceparent(), self.job._keyring
+        )
 
     def _traceparent(self) -> str | None:
         return None if self._trace is None else self._trace.trace
