@@ -115,9 +115,8 @@ class OwnTransaction:
 
     async def _break(self, session: Connection) -> None:
         try:
-            # A backend notices that its client has gone only once its statement has ended.
             with suppress(psycopg.Error):
-                await session.cancel_safe(timeout=2)
+                await _cancel_statement(session)
         finally:
             connection.abort(session)
             detach(session)
@@ -201,6 +200,19 @@ class OwnTransaction:
     def _require_wanted(self) -> None:
         if self._over or self._pools.closed:
             raise ClaimLost("the attempt ended while it waited for a connection")
+
+
+async def _cancel_statement(session: Connection) -> None:
+    """A backend notices that its client has gone only once its statement has ended.
+
+    It ignores a request that overtakes the statement, so the request is repeated until it answers.
+    """
+    for pause in (0.01, 0.05, 0.25, 1):
+        await session.cancel_safe(timeout=2)
+        await asyncio.sleep(pause)
+        is_running = session.info.transaction_status == TransactionStatus.ACTIVE
+        if not is_running or connection.has_input(session):
+            return
 
 
 async def _roll_back(session: Connection) -> bool:
