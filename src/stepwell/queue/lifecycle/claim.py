@@ -10,6 +10,7 @@ from stepwell.queue.lifecycle.cursor import END, Position, Range
 from stepwell.queue.lifecycle.lanes import NO_PARTITION, LaneRange
 
 SUSPECT_AFTER_RESCUES = 2
+_DISCARDED_AT_RESCUES = 5  # As in `record_attempts`.
 SWEPT_LANES = 2000
 _BEFORE_ANY_NAME = "\x01"
 
@@ -40,6 +41,11 @@ class Claim(NamedTuple):
     size: int = 0
     """The bytes that the job's arguments, checkpoint and errors took as stored."""
     in_workflow: bool = False
+
+    @property
+    def is_last_chance(self) -> bool:
+        """Whether one more rescue would discard the job."""
+        return self.rescues + 1 >= _DISCARDED_AT_RESCUES
 
 
 _DESCRIBED = len(Claim._fields) - Claim._fields.index("id")

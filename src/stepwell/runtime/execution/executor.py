@@ -23,7 +23,6 @@ from stepwell.runtime.transactions.pool import TransactionPools
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import providers
 
-_DISCARDED_AT_RESCUES = 5  # As in `record_attempts`.
 _SECONDS_ALONE = 600  # Bounded, since the job may be waiting for another job.
 
 
@@ -100,7 +99,7 @@ class Executor:
 
     def start(self, claims: Sequence[Claim]) -> None:
         observers = providers.look_up()
-        alone = next(filter(_is_on_last_chance, claims), None)
+        alone = next((claim for claim in claims if claim.is_last_chance), None)
         for claim in claims:
             if earlier := self.held.get(claim.id):
                 earlier.release()  # The job was rescued or retried, and this node claimed it again.
@@ -173,7 +172,3 @@ class Executor:
         if worker not in self._gatherers:
             self._gatherers[worker] = Gatherer(worker, self._context)
         return self._gatherers[worker]
-
-
-def _is_on_last_chance(claim: Claim) -> bool:
-    return claim.rescues >= _DISCARDED_AT_RESCUES - 1

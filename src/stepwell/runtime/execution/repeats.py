@@ -19,7 +19,6 @@ logger = logging.getLogger("stepwell")
 
 # They are counted in the job's errors, of which it keeps 20.
 MOST_CONFLICTS = 15
-_LAST_RESCUE = 5
 
 
 async def repeat(claim: Claim, blame: Blame, error: BaseException, pool: Runner) -> Outcome | None:
@@ -46,7 +45,7 @@ async def repeat(claim: Claim, blame: Blame, error: BaseException, pool: Runner)
         return Outcome(
             claim.id, claim.token, "released", error=job_error.note(kind, cause), delay=1
         )
-    if claim.rescues + 1 < _LAST_RESCUE:
+    if not claim.is_last_chance:
         logger.warning("job %d (%s) lost its transaction, and is rescued: %s", *who, cause)
     else:
         logger.error("job %d (%s) is discarded: it keeps losing its transaction: %s", *who, cause)
