@@ -13,7 +13,7 @@ from stepwell.agents.context_window.hand_off import as_taken_over
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
 from stepwell.agents.events.drafts import Draft
-from stepwell.agents.models import Message, Model, Reply, Request, ToolCall, Usage
+from stepwell.agents.models import Attachment, Message, Model, Reply, Request, ToolCall, Usage
 from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cache import RunCache, RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
@@ -152,11 +152,15 @@ class StepState:
         jobs = [self._next_job(tool, length, call) for call, tool in enumerate(tools)]
         self._attach(length + len(tools), jobs, {})
 
-    def answer_call(self, text: str, *, is_error: bool = False) -> None:
+    def answer_call(
+        self, text: str, *, is_error: bool = False, attachments: Sequence[Attachment] = ()
+    ) -> None:
         """Commit this call's result. The last of a reply's calls to commit starts the next turn."""
         assert self.call is not None
         calls = self.tool_calls()
-        self.append(Message.tool(calls[self.call], text, is_error=is_error))
+        self.append(
+            Message.tool(calls[self.call], text, is_error=is_error, attachments=attachments)
+        )
         length = self.at + len(calls)
         self._attach(length, [self._next_job(self.agent.jobs.turn, length)], {})
 
