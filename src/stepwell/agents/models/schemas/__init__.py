@@ -1,0 +1,1 @@
+"""Fits JSON schemas to what each provider accepts."""
