@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from stepwell.agents.models.finish_reasons import Stop, stop_of
 from stepwell.agents.models.identity import Identity
 from stepwell.agents.models.message import Message, Native, ToolCall
 from stepwell.errors import InvalidInput
@@ -41,10 +42,6 @@ class Usage:
 
 
 UNREPORTED = Usage(reported=False)
-
-OUT_OF_TOKENS = frozenset(
-    {"length", "model_length", "max_tokens", "model_context_window_exceeded", "incomplete"}
-)
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -92,7 +89,12 @@ class Reply:
     @property
     def truncated(self) -> bool:
         """Whether the text was cut short, usually by the output limit."""
-        return self.finish in OUT_OF_TOKENS
+        return stop_of(self.finish) is Stop.OUT_OF_TOKENS
+
+    @property
+    def filtered(self) -> bool:
+        """Whether the provider's content filter stopped the reply."""
+        return stop_of(self.finish) is Stop.FILTERED
 
     @property
     def message(self) -> Message:

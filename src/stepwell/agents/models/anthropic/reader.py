@@ -2,11 +2,12 @@
 
 from stepwell.agents.models import wire
 from stepwell.agents.models.anthropic.blocks import Block
+from stepwell.agents.models.finish_reasons import Stop, stop_of
 from stepwell.agents.models.http import failures
 from stepwell.agents.models.http.normalize import is_blank
 from stepwell.agents.models.http.replay import Origin
 from stepwell.agents.models.model import ModelError
-from stepwell.agents.models.reply import OUT_OF_TOKENS, UNREPORTED, Reply, Usage
+from stepwell.agents.models.reply import UNREPORTED, Reply, Usage
 from stepwell.agents.models.streaming import stream_text
 from stepwell.agents.models.wire import Json, as_count, as_dict, as_dicts, as_text
 
@@ -79,7 +80,7 @@ class MessagesReader:
     def content(self) -> list[Json]:
         """Returns the blocks, except those that the server would refuse in a later request."""
         blocks = [block.whole() for block in self._blocks]
-        if self._finish in OUT_OF_TOKENS or self._finish == "refusal":
+        if stop_of(self._finish) in (Stop.OUT_OF_TOKENS, Stop.FILTERED):
             # The reply may have been cut between a server-side tool call and its result.
             blocks = [block for block in blocks if block.get("type") in _NEEDS_NO_PARTNER]
         return [block for block in blocks if not _is_void(block)]

@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
+from stepwell.agents.models.finish_reasons import Stop, reasons_for, stop_of
 from stepwell.agents.models.message import ToolCall
 from stepwell.agents.models.model import RATE_LIMIT_CODES, ModelError
-from stepwell.agents.models.reply import OUT_OF_TOKENS, Usage
+from stepwell.agents.models.no_answer import cut_call
+from stepwell.agents.models.reply import Usage
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text, parse
 
 STALE_REASONING = "stale_reasoning"
-CUT_SHORT = OUT_OF_TOKENS | {"content_filter", "refusal"}
+CUT_SHORT = reasons_for(Stop.OUT_OF_TOKENS, Stop.FILTERED)
 
 _OUT_OF_MONEY = {
     "insufficient_quota",
@@ -90,14 +92,9 @@ def refuse_cut_calls(calls: list[ToolCall], finish: str, usage: Usage, limit: in
     # vLLM can report a truncated reply as finished, with broken or empty arguments in its last
     # call.
     at_limit = limit is not None and limit <= usage.output_tokens
-    if finish in CUT_SHORT or (at_limit and not calls[-1].arguments):
-        filtered = finish in ("content_filter", "refusal")
-        cause = "a content filter" if filtered else "the output limit (raise max_tokens)"
-        raise ModelError(
-            f'the reply was cut short in its call of "{calls[-1].name}" by {cause}, '
-            f'with finish reason "{finish}"',
-            code="truncated_tool_call",
-        )
+    is_cut = stop_of(finish) in (Stop.OUT_OF_TOKENS, Stop.FILTERED)
+    if is_cut or (at_limit and not calls[-1].arguments):
+        raise cut_call(calls[-1].name, finish)
 
 
 def _error_in(document: object) -> Json:
