@@ -1,0 +1,1 @@
+"""What several formats know about particular models and servers."""
