@@ -9,6 +9,7 @@ from typing import Any
 from stepwell.agents.models.identity import Identity, declared_by
 from stepwell.agents.models.message import Message
 from stepwell.agents.models.model import Model, ModelError
+from stepwell.agents.models.no_answer import check_answer, check_stop
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
 from stepwell.agents.models.streaming import Listener, Listening, Speaking
@@ -46,7 +47,9 @@ class TracedModel(SelfTraced):
     async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
         """Ask the model once. Raises ModelError."""
         with Speaking():
-            return await self._traced_answer(messages, request or _EMPTY_REQUEST)
+            reply = await self._traced_answer(messages, request or _EMPTY_REQUEST)
+            check_stop(reply)
+            return reply
 
     async def _traced_answer(self, messages: Sequence[Message], request: Request) -> Reply:
         if not providers.enabled():
@@ -91,8 +94,11 @@ async def traced_complete(
         return reply if reply.answered_by else replace(reply, answered_by=declared_by(model))
 
     if _traces_itself(model) or not providers.enabled():
-        return await answer(messages, request)
-    return await _in_span(declared_by(model), answer, messages, request, adoptable=True)
+        reply = await answer(messages, request)
+    else:
+        reply = await _in_span(declared_by(model), answer, messages, request, adoptable=True)
+    check_answer(reply, messages)
+    return reply
 
 
 def _traces_itself(model: Model) -> bool:
