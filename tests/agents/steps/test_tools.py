@@ -177,9 +177,9 @@ async def test_odd_characters_and_huge_results_never_fail_a_run(make_app, stream
     assert asked.text == reply.text == echoed.text == final.text == ODD
     assert reply.tool_calls[0].arguments["text"] == ODD
     assert raised.text == "Error: ValueError: a\\x00b\\ud800c"
-    assert "10,000,002 bytes as JSON, past the limit of 1,048,576" in huge.text
+    assert huge.text == "x" * 10_000_000
     assert "the tool ran, but its result cannot be stored" in unwritable.text
-    assert [m.is_error for m in (echoed, raised, huge, unwritable)] == [False, True, True, True]
+    assert [m.is_error for m in (echoed, raised, huge, unwritable)] == [False, True, False, True]
 
 
 async def test_a_result_that_lacks_an_await_is_explained_to_the_developer(app, caplog):
@@ -195,7 +195,7 @@ async def test_a_result_that_lacks_an_await_is_explained_to_the_developer(app, c
         return {"order": order}
 
     problem = "its result cannot be stored as JSON: it holds a coroutine, so an await is missing"
-    assert problem in await answer(agent, "Find it.")
+    assert "the tool ran, but its result cannot be stored" in await answer(agent, "Find it.")
     assert f"tool find ran, but {problem}" in caplog.messages
 
 

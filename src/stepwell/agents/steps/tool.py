@@ -1,7 +1,6 @@
 """A tool: a typed function that the model may call. Each call is one job."""
 
 import inspect
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -14,19 +13,15 @@ from stepwell.agents.models import ToolCall, ToolSpec
 from stepwell.agents.models.tool_spec import describe
 from stepwell.agents.steps.approval import Refusal, await_approval
 from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.results.result import ToolResult, result_of
+from stepwell.agents.steps.results.unpacking import Unpacked, UnpackingFunction
 from stepwell.agents.steps.state import StepState
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import json_text
 from stepwell.queue.jobs.arguments import Arguments, resolve_annotation
 from stepwell.queue.jobs.returns import Cancel, Next, Snooze
-from stepwell.runtime.concurrency.user_function import UserFunction
 from stepwell.runtime.worker import require_return
 from stepwell.telemetry import genai
-
-logger = logging.getLogger("stepwell")
-
-MAX_RESULT_BYTES = 2**20
-_LONGEST_ESCAPE = len(r"\u0000")
 
 
 class ErrorResult(str):
@@ -49,7 +44,7 @@ class Tool:
         self._description = description
         self._takes_context = _takes_context(function, name)
         self._arguments = Arguments(function, skip=self._takes_context)
-        self._user_function = UserFunction(function)
+        self._unpacking = UnpackingFunction(function)
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -64,41 +59,53 @@ class Tool:
         with span as operation:
             operation.arguments(call.arguments)
             try:
-                arguments = self._checked(call)
-            except InvalidInput as error:
-                operation.fail("invalid_arguments", str(error))
-                if step.has_waited:  # The follow-up closes the approval and reports the error.
-                    return Cancel(str(error))
-                step.answer_call(f"Error: {error}", is_error=True)
-                return None
-            match await await_approval(step, self._approval_policy, call, arguments):
-                case Refusal(text):
-                    operation.fail("not_approved", text)
-                    step.answer_call(text, is_error=True)
-                    return None
-                case Snooze() | Cancel() as held:
-                    return held
-            try:
-                context = (Context(step),) if self._takes_context else ()
-                value = await self._user_function.call(*context, **arguments)
+                outcome = await self._outcome(step, call, operation)
             except ToolError as error:
                 operation.fail("ToolError", str(error))
                 # Cancelling rolls back the tool's writes. The follow-up reports the error.
                 return Cancel(str(error))
-            match value:
-                case Snooze() | Cancel():
-                    return value
-                case Next() | Finish() | Fail():
-                    raise StepMisuse(f"a tool returns its result, not {type(value).__name__}")
-            text, is_error = _as_text(spec.name, value)
-            operation.result(text)
-            step.answer_call(text, is_error=is_error)
+            if not isinstance(outcome, ToolResult):
+                return outcome
+            step.answer_call(
+                outcome.text, is_error=outcome.is_error, attachments=outcome.attachments
+            )
         return None
+
+    async def _outcome(
+        self, step: StepState, call: ToolCall, operation: genai.Operation
+    ) -> ToolResult | Snooze | Cancel:
+        try:
+            arguments = self._checked(step, call)
+        except InvalidInput as error:
+            operation.fail("invalid_arguments", str(error))
+            if step.has_waited:  # The follow-up closes the approval and reports the error.
+                return Cancel(str(error))
+            return ToolResult(f"Error: {error}", is_error=True)
+        match await await_approval(step, self._approval_policy, call, arguments):
+            case Refusal(text):
+                operation.fail("not_approved", text)
+                return ToolResult(text, is_error=True)
+            case Snooze() | Cancel() as held:
+                return held
+        context = (Context(step),) if self._takes_context else ()
+        unpacked = await self._unpacking.call(*context, **arguments)
+        match value := unpacked.returned:
+            case Snooze() | Cancel():
+                return value
+            case Next() | Finish() | Fail():
+                raise StepMisuse(f"a tool returns its result, not {type(value).__name__}")
+            case ErrorResult():
+                unpacked = Unpacked(ToolResult(str(value), is_error=True))
+        result = result_of(call.name, unpacked)
+        operation.result(result.text)
+        if result.is_error:
+            operation.fail("tool_error", result.text)
+        return result
 
     def _offered_as(self, step: StepState) -> ToolSpec:
         return self.spec
 
-    def _checked(self, call: ToolCall) -> dict[str, Any]:
+    def _checked(self, step: StepState, call: ToolCall) -> dict[str, Any]:
         if call.problem is not None:
             raise InvalidInput(f"{self.name}: {call.problem}")
         return self._arguments.decode(json_text.encode_quickly(call.arguments, "the arguments"))
@@ -114,22 +121,6 @@ async def answer_unknown(step: StepState, _: object) -> None:
 def call_of(step: StepState) -> ToolCall:
     assert step.call is not None
     return step.tool_calls()[step.call]
-
-
-def _as_text(tool: str, value: object) -> tuple[str, bool]:
-    """Return a result's text, and whether it is an error.
-
-    A result that cannot be stored becomes an error text: the tool has done its work, and raising
-    would run it again.
-    """
-    if isinstance(value, str) and len(value) * _LONGEST_ESCAPE < MAX_RESULT_BYTES:
-        return str(value), isinstance(value, ErrorResult)
-    try:
-        encoded = json_text.encode(value, "its result", MAX_RESULT_BYTES)
-    except InvalidInput as error:
-        logger.warning("tool %s ran, but %s", tool, error)
-        return f"Error: the tool ran, but {error}.", True
-    return str(value) if isinstance(value, str) else encoded, isinstance(value, ErrorResult)
 
 
 def _takes_context(function: Callable[..., Any], name: str) -> bool:

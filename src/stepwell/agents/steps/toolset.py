@@ -34,7 +34,7 @@ class ToolsetTool(Tool):
         name = call_of(step).name
         return next(spec for spec in step.snapshot.request.tools if spec.name == name)
 
-    def _checked(self, call: ToolCall) -> dict[str, Any]:
+    def _checked(self, step: StepState, call: ToolCall) -> dict[str, Any]:
         if call.problem is not None:
             raise InvalidInput(f"{call.name}: {call.problem}")
         return {"tool": call.name, "arguments": dict(call.arguments)}
