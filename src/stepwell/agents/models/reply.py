@@ -23,6 +23,12 @@ class Usage:
     """False if a provider gave no counts: the numbers are then only a lower bound."""
     unlisted_tokens: int = 0
     """Billed as output, but left out of `output_tokens` by the provider: Gemini's thinking."""
+    cache_write_1h_tokens: int = 0
+    """The part of `cache_write_tokens` that is kept for an hour. A run's totals leave it out."""
+    web_searches: int = 0
+    """The searches that the provider ran and bills for. A run's totals leave them out."""
+    tier: str | None = field(default=None, compare=False)
+    """The service tier or speed that the provider reported, such as "priority" or "fast"."""
 
     @property
     def total_tokens(self) -> int:
@@ -38,6 +44,9 @@ class Usage:
             self.reasoning_tokens + other.reasoning_tokens,
             self.reported and other.reported,
             self.unlisted_tokens + other.unlisted_tokens,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
+            self.web_searches + other.web_searches,
+            other.tier or self.tier,
         )
 
 
