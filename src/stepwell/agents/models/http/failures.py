@@ -8,45 +8,25 @@ from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
+import stepwell.agents.models.error_words as words
 from stepwell.agents.models.finish_reasons import Stop, reasons_for, stop_of
 from stepwell.agents.models.message import ToolCall
 from stepwell.agents.models.model import RATE_LIMIT_CODES, ModelError
 from stepwell.agents.models.no_answer import cut_call
 from stepwell.agents.models.reply import Usage
-from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text, parse
+from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_id, as_text, parse
 
 STALE_REASONING = "stale_reasoning"
 CUT_SHORT = reasons_for(Stop.OUT_OF_TOKENS, Stop.FILTERED)
 
-_OUT_OF_MONEY = {
-    "insufficient_quota",
-    "credit_balance_exhausted",
-    "organization_spend_limit_exceeded",
-    "project_spend_limit_exceeded",
-    "organization_usage_limit_exceeded",
-    "enforced_spend_limit_reached",
-    "billing_error",
-}
-# Classifies errors that come under status 200, which often have no status code of their own.
-_CALLER_AT_FAULT = re.compile(
-    r"invalid|bad_?request|auth|permission|not_?found|content_filter|policy|unsupported"
-    r"|too_large|image",
-    re.IGNORECASE,
+_CONTENT_STATUSES = (400, 413, 415, 422)
+_NOT_THE_CONTENT = (
+    "context_length_exceeded",
+    "invalid_api_key",
+    "model_not_found",
+    STALE_REASONING,
 )
-_CONTEXT_OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size_error|exceeds the context window"
-    r"|maximum (context|prompt) length|prompt is too long|reduce the length of the messages"
-    r"|input token count.{0,80}exceeds the maximum|exceed context limit"
-    r"|longer than the model.s context length|loaded with context length of only",
-    re.IGNORECASE,
-)
-_STALE_REASONING = re.compile(
-    r"bound to a different conversation|invalid_encrypted_content|item with id .rs_\w+. not found"
-    r"|(invalid|corrupted) .?(thought )?signature|invalid .data. in .redacted_thinking"
-    r"|thinking. blocks .{0,60}cannot be modified"
-    r"|without its required (following|.reasoning.) item",
-    re.IGNORECASE,
-)
+_MOST_SEARCHED = 8192
 _CODE = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 
 
@@ -54,7 +34,7 @@ def from_response(status: int, headers: Mapping[str, str], body: str) -> ModelEr
     """Builds the error for a failed response. The body may be anything, HTML included."""
     document = parse(body)
     error = _error_in(document) if document else {"message": " ".join(body.split())}
-    return _classify(error, status, _retry_after(headers), headers.get("x-should-retry"))
+    return _classify(error, status, headers)
 
 
 def from_document(document: object) -> ModelError:
@@ -62,7 +42,17 @@ def from_document(document: object) -> ModelError:
     error = _error_in(document)
     numbers = (str(error.get(field)) for field in ("status_code", "code", "status"))
     status = next((int(n) for n in numbers if re.fullmatch(r"[45][0-9][0-9]", n)), None)
-    return _classify(error, status, None, None)
+    return _classify(error, status, {})
+
+
+def blames_content(error: ModelError) -> bool:
+    """Whether the provider refused what the messages hold, not the key, the model or a setting."""
+    code = error.code or ""
+    if error.retryable or code in _NOT_THE_CONTENT or words.QUOTA.fullmatch(code):
+        return False
+    if error.status is None:
+        return bool(words.ABOUT_A_FILE.search(code))
+    return error.status in _CONTENT_STATUSES and not words.WRONG_SETTING.search(str(error))
 
 
 def unreadable(what: str) -> ModelError:
@@ -105,35 +95,34 @@ def _error_in(document: object) -> Json:
     return as_dict(inner) or outer
 
 
-def _classify(
-    error: Json, status: int | None, retry_after: float | None, should_retry: str | None
-) -> ModelError:
+def _classify(error: Json, status: int | None, headers: Mapping[str, str]) -> ModelError:
     message = _message_of(error)
-    labels = [as_dict(error.get("details")).get("error_code")]
+    details = as_dicts(error.get("details"))
+    labels = [detail.get("error_code") for detail in details]
     labels += [error.get(field) for field in ("code", "type", "status")]
-    codes = [c for c in map(as_text, labels) if _CODE.fullmatch(c) and not c.isdigit()]
-    code = codes[0] if codes else None
-    limit_code = next((c for c in codes if c in RATE_LIMIT_CODES), None)
-    limited = status == 429 or limit_code is not None
+    labels += [detail.get("reason") for detail in details]
+    labels.append(headers.get("x-amzn-errortype", "").partition(":")[0])
+    codes = [code for code in map(as_id, labels) if _CODE.fullmatch(code)]
+    code = next((code for code in codes if not code.isdigit()), None)
+    limited = status == 429 or any(map(words.RATE_LIMIT.fullmatch, codes))
+    said = " ".join([*codes, message[:_MOST_SEARCHED]])
+    retry_after = retry_after_in(headers) or (_wait_in(details, said) if limited else None)
 
-    if spent := _OUT_OF_MONEY.intersection(codes):
-        retryable, code = False, min(spent)
-    elif limited and "request too large" in message.lower():
-        # The request exceeds a whole minute's allowance, so waiting cannot help.
-        retryable, code = False, "request_too_large"
-    elif not limited and _CONTEXT_OVERFLOW.search(" ".join([*codes, message])):
-        retryable, code = False, "context_length_exceeded"
-    elif not limited and _STALE_REASONING.search(" ".join([*codes, message])):
-        retryable, code = False, STALE_REASONING
-    elif should_retry in ("true", "false"):
-        retryable = should_retry == "true"
-    elif limited or code == "tool_use_failed":
-        # "tool_use_failed" is the model's own mistake, which a retry may not repeat.
-        retryable, code = True, limit_code or code
+    if lasting := _spent_quota(codes, details, said) or _lasting_cause(said, status, limited):
+        retryable, code = False, lasting
+    elif (told := headers.get("x-should-retry")) in ("true", "false"):
+        retryable = told == "true"
+    elif limited:
+        known = next((code for code in codes if code in RATE_LIMIT_CODES), None)
+        retryable, code = True, known or (code if status == 429 else "rate_limit_exceeded")
+    elif any(map(words.PASSING.fullmatch, codes)):
+        retryable = True
     elif status is None:
-        retryable = not any(map(_CALLER_AT_FAULT.search, codes))
+        retryable = not any(map(words.CALLER_AT_FAULT.search, codes))
     else:
-        retryable = status in (408, 409) or status >= 500 or (status == 402 and bool(retry_after))
+        # 498 is Groq's "out of capacity". OpenRouter's 402 names a wait if it will pass.
+        retryable = status in (408, 409, 498) or status >= 500
+        retryable = retryable or (status == 402 and bool(retry_after))
 
     heading = " ".join(filter(None, [f"HTTP {status}" if status else None, code])) or "error"
     return ModelError(
@@ -145,6 +134,40 @@ def _classify(
     )
 
 
+def _spent_quota(codes: list[str], details: list[Json], said: str) -> str | None:
+    """Returns a code if the money or the day's allowance is gone, which many report as a 429."""
+    if code := next(filter(words.QUOTA.fullmatch, codes), None):
+        return "insufficient_quota" if code.isdigit() else code
+    violations = [each for detail in details for each in as_dicts(detail.get("violations"))]
+    is_daily = any("PerDay" in as_text(violation.get("quotaId")) for violation in violations)
+    return "insufficient_quota" if is_daily or words.NO_CREDIT.search(said) else None
+
+
+def _lasting_cause(said: str, status: int | None, limited: bool) -> str | None:
+    """Returns a code if the same request will always fail, for a cause that its status hides."""
+    if limited:
+        # The request exceeds a whole minute's allowance.
+        return "request_too_large" if "request too large" in said.lower() else None
+    if words.OVERFLOW.search(said):
+        return "context_length_exceeded"
+    if words.STALE_BLOCKS.search(said) and status not in (401, 403):
+        return STALE_REASONING
+    if status in (None, 400, 422):
+        if words.WRONG_KEY.search(said):
+            return "invalid_api_key"
+        if words.WRONG_MODEL.search(said):
+            return "model_not_found"
+    return None
+
+
+def _wait_in(details: list[Json], said: str) -> float | None:
+    """Returns the wait that a body names. Gemini sends no header, and an event cannot have one."""
+    delays = "".join(f"retry in {detail.get('retryDelay')} " for detail in details)
+    if found := words.TRY_AGAIN.search(delays + said):
+        return float(found[1]) / (1000 if found[2].lower() == "ms" else 1) or None
+    return None
+
+
 def _message_of(error: Json) -> str:
     said = error.get("message", error.get("detail", error))
     upstream = as_dict(error.get("metadata")).get("raw")
@@ -152,7 +175,7 @@ def _message_of(error: Json) -> str:
     return ": ".join(parts)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def retry_after_in(headers: Mapping[str, str]) -> float | None:
     hints: list[float] = []
     for header, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(ValueError):
