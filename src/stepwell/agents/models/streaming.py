@@ -3,7 +3,7 @@
 from contextvars import ContextVar
 from typing import Protocol
 
-from stepwell.agents.models import wire
+from stepwell.agents.models import sizes, wire
 
 
 class Listener(Protocol):
@@ -71,7 +71,12 @@ def _heard() -> Stream | None:
 
 
 def stream_text(delta: str) -> None:
-    """Sends a piece of the reply to the listener. Call it inside a model's `complete`."""
+    """Sends a piece of the reply to the listener. Call it inside a model's `complete`.
+
+    Raises ModelError once the call has streamed more than a reply may hold.
+    """
+    if isinstance(call := _voice.get()[1], Speaking):
+        call.count(delta)
     if stream := _heard():
         stream.add(delta)
 
@@ -103,6 +108,17 @@ class Speaking:
 
     If several calls run at once, only the text of the first reaches the listener.
     """
+
+    def __init__(self) -> None:
+        self._characters = self._pieces = 0
+
+    def count(self, delta: str) -> None:
+        self._characters += len(delta)
+        self._pieces += 1
+        if self._characters > sizes.REPLY_BYTES:
+            raise sizes.reply_too_large(f"its text passed {sizes.REPLY_BYTES // sizes.MIB} MiB")
+        if self._pieces > sizes.STREAM_LINES:
+            raise sizes.reply_too_large(f"its text passed {sizes.STREAM_LINES:,} pieces")
 
     def __enter__(self) -> None:
         self._stream, self._outer = _voice.get()

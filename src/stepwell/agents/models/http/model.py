@@ -1,6 +1,5 @@
 """The base of the built-in HTTP models: their settings, their server and the steps of a call."""
 
-import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, ClassVar, Literal
 
-from stepwell.agents.models.http import failures, settings, transport
+from stepwell.agents.models.http import failures, redaction, settings, transport
 from stepwell.agents.models.http.replay import Origin
 from stepwell.agents.models.http.servers import Convention, find_server
 from stepwell.agents.models.identity import Identity
@@ -16,13 +15,12 @@ from stepwell.agents.models.message import Message
 from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
+from stepwell.agents.models.schemas.unenforced import unenforced, with_schema_in_instructions
 from stepwell.agents.models.streaming import restart_stream
 from stepwell.agents.models.tracing import TracedModel
 from stepwell.agents.models.wire import Json
 from stepwell.errors import ConfigError
 from stepwell.telemetry import names
-
-_ASK_FOR_JSON = "Give your final answer as JSON that fits this schema, with no other text:"
 
 
 class HttpModel(TracedModel):
@@ -51,7 +49,7 @@ class HttpModel(TracedModel):
         effort: str | None = None,
         thinking: bool | int | None = None,
         cache: bool | Literal["1h"] = False,
-        timeout: float | timedelta = 600,
+        timeout: float | timedelta | None = None,
         headers: Mapping[str, str] | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> None:
@@ -66,7 +64,8 @@ class HttpModel(TracedModel):
             effort: How much the model reasons, in the provider's terms: "low", "high" and so on.
             thinking: For Anthropic. True leaves the amount to the model; a number is a budget.
             cache: Ask for the prompt to be cached, where that is not automatic.
-            timeout: The time limit for one whole request.
+            timeout: The time limit for one whole request. By default a request may go 600 s
+                without progress, and a stream may last an hour.
             headers: Added to each request.
             extra: Fields added to each request's body. A value of None removes that field.
         """
@@ -86,9 +85,10 @@ class HttpModel(TracedModel):
         self.name = name
         self.stream = stream
         self.timeout = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        settings.check(name=name, timeout=self.timeout, cache=cache, **self._settings)
-        if not isinstance(api_key, str | None):
-            raise ConfigError(f"a model's api_key must be a str, not {type(api_key).__name__}")
+        settings.check(name=name, cache=cache, **self._settings)
+        if timeout is not None:
+            settings.check(timeout=self.timeout)
+        settings.check_private(base_url=base_url, api_key=api_key)
         if lacking := [key for key in self._settings if key not in self._OPTIONS]:
             raise ConfigError(
                 f"the format of {type(self).__name__} has no {' or '.join(lacking)}: "
@@ -96,6 +96,7 @@ class HttpModel(TracedModel):
             )
         self._cache_control = settings.cache_control(cache)
         self._extra = settings.Extra(extra or {})
+        self._extra_secrets = list(redaction.in_fields(extra))
         self.max_tokens = self._output_limit(self._extra.limit or max_tokens)
         self._find_server = partial(
             find_server, self._CONVENTION, base_url, self._PATH, api_key, dict(headers or {})
@@ -108,9 +109,7 @@ class HttpModel(TracedModel):
     def body(self, messages: Sequence[Message], request: Request) -> dict[str, Any]:
         """Returns the JSON body that a call would send, without sending it."""
         if request.output_schema is not None and not self._enforces_schema(request):
-            asked = (request.instructions, _ASK_FOR_JSON, json.dumps(request.output_schema))
-            instructions = "\n\n".join(filter(None, asked))
-            request = replace(request, instructions=instructions, output_schema=None)
+            request = with_schema_in_instructions(request)
         fields = self._fields(self._origin.own_only(messages), request)
         return self._extra.over(
             {"model": self.name, **fields, "stream": self.stream or None}, request
@@ -135,6 +134,8 @@ class HttpModel(TracedModel):
         try:
             reply = await self._ask(self.body(messages, request), request)
         except ModelError as error:
+            if looser := unenforced(request, error):
+                return await self._answer(messages, looser)
             if error.code != failures.STALE_REASONING or not self._origin.made_any(messages):
                 raise
             # Old signatures are invalid after a change of instructions, tools or keys, or once the
@@ -153,7 +154,10 @@ class HttpModel(TracedModel):
 
     def _require_key(self) -> None:
         if self._server.missing_key:
-            self._locate()  # The environment may have been loaded since the model was constructed.
+            try:
+                self._locate()  # The environment may have been loaded since the model was made.
+            except ConfigError as error:
+                raise ModelError(str(error), code="invalid_setting", sent=False) from None
         if variable := self._server.missing_key:
             raise ModelError(
                 f"there is no API key for {self._server.endpoint.host}: "
@@ -164,6 +168,7 @@ class HttpModel(TracedModel):
 
     def _locate(self) -> None:
         self._server = endpoint, vendor = self._find_server()
+        endpoint.secrets.add(self._extra_secrets)
         self._origin = Origin(f"{self._FORMAT}@{endpoint.address}", self.name)
         self.identity = Identity(
             vendor.name if vendor else self._FORMAT.partition("-")[0],

@@ -16,7 +16,7 @@ class ModelOptions(TypedDict, total=False):
     top_p: float | None
     effort: str | None
     cache: bool | Literal["1h"]
-    timeout: float | timedelta
+    timeout: float | timedelta | None
     headers: Mapping[str, str] | None
     extra: Mapping[str, Any] | None
 

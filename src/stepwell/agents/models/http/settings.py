@@ -21,10 +21,14 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and bool(value)
 
 
+def _is_not_blank(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
 _NUMBER = ("a number", _is_number)
 _COUNT = ("a positive integer", lambda value: type(value) is int and value > 0)
 _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "name": ("a str that is not empty", _is_text),
+    "name": ("a str that is not empty", _is_not_blank),
     "timeout": ("a positive duration", lambda value: isinstance(value, int | float) and value > 0),
     "max_tokens": _COUNT,
     "temperature": _NUMBER,
@@ -37,7 +41,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
         "a list of texts",
         lambda value: isinstance(value, Sequence) and all(map(_is_text, value)),
     ),
-    "effort": ('a word such as "low" or "high"', _is_text),
+    "effort": ('a word such as "low" or "high"', _is_not_blank),
     "thinking": (
         f"True, False or a number of tokens from {LEAST_THINKING}",
         lambda value: isinstance(value, bool) or (type(value) is int and value >= LEAST_THINKING),
@@ -51,6 +55,18 @@ def check(**settings: object) -> None:
         wanted, is_right = _RULES[name]
         if not is_right(value):
             raise ConfigError(f"a model's {name} must be {wanted}, not {value!r}")
+
+
+def check_private(**settings: object) -> None:
+    """Checks the settings that may hold a key, without quoting them.
+
+    An empty one is usually a lookup that found nothing, so it must not stand for the default.
+    """
+    for name, value in settings.items():
+        if not isinstance(value, str | None):
+            raise ConfigError(f"a model's {name} must be a str, not {type(value).__name__}")
+        if value is not None and not value.strip():
+            raise ConfigError(f"a model's {name} is empty: give it a value, or leave it out")
 
 
 def cache_control(cache: bool | str) -> wire.Json | None:

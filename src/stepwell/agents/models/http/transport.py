@@ -1,33 +1,35 @@
-"""One HTTP request to a provider, in any format. No other module imports httpx."""
+"""One HTTP request to a provider, in any format. Only this module and `network` import httpx."""
 
 import asyncio
 import codecs
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from functools import cache, partial
-from typing import Any, Protocol
+from typing import Protocol
 
 import httpx
-import tenacity
 from httpx_sse import EventSource, ServerSentEvent
 
-from stepwell.agents.models import sending, wire
+from stepwell.agents.models import wire
 from stepwell.agents.models.http import failures
-from stepwell.agents.models.http.client_pool import CALLS_PER_CLIENT, ClientPool
 from stepwell.agents.models.http.endpoint import ProviderEndpoint
+from stepwell.agents.models.http.network.clients import clients_for
+from stepwell.agents.models.http.network.deadline import Deadline
+from stepwell.agents.models.http.network.delivery import FAILURES, Delivery, connection_failed
+from stepwell.agents.models.http.network.intake import Intake, decompressed
 from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.tracing import note_first_chunk
 
-_CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 0.25
+_ERROR_BODY_SECONDS = 5
 _LONGEST_ERROR_BODY = 256_000
 _LONGEST_MESSAGE = 1_000
+_KEEP_ALIVE_EVENTS = ("ping", "keepalive")
 _EVENT_OPENINGS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _HEADERS = {
     "content-type": "application/json",
     "accept": "application/json, text/event-stream",
+    "accept-encoding": "identity",
     "user-agent": "stepwell",
 }
 
@@ -47,37 +49,32 @@ async def post(
     endpoint: ProviderEndpoint,
     body: wire.Json,
     reader: ReplyReader,
-    timeout: float,
+    timeout: float | None,
     *,
     resend: bool,
 ) -> Reply:
-    """Post `body` and read the whole answer within `timeout` seconds, or raise ModelError."""
-    delivery = _Delivery(resend)
+    """Post `body` and read the whole answer, or raise ModelError."""
+    delivery, deadline, redact = Delivery(resend), Deadline(timeout), endpoint.redact
     try:
-        async with (
-            asyncio.timeout(timeout),
-            _clients.borrow() as client,
-            aclosing(await delivery.send(client, _request(endpoint, body))) as response,
-        ):
-            await _read(response, reader)
+        with endpoint.secrets.hidden_in_logs():
+            async with (
+                deadline.timeout,
+                clients_for(endpoint.route).borrow() as client,
+                aclosing(await delivery.send(client, _request(endpoint, body))) as response,
+            ):
+                await _read(response, reader, deadline)
         return reader.reply()
     except ModelError as error:
         failure = error
-    except TimeoutError:
-        failure = ModelError(f"no whole reply in {timeout:g} s", retryable=True, code="timeout")
-    except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-        failure = ModelError(
-            f"the connection failed: {type(error).__name__} {error}".strip(),
-            retryable=not _is_permanent(error),
-            code="connection_failed",
-        )
+    except FAILURES as error:
+        failure = deadline.error() if deadline.timeout.expired() else connection_failed(error)
     # Raised outside `except` so that it has no `__context__`: the original error may quote a key.
     raise ModelError(
-        _printable(f"{endpoint.address}: {endpoint.redact(str(failure))}"),
+        _printable(f"{endpoint.address}: {redact(str(failure))}"),
         retryable=failure.retryable,
         retry_after=failure.retry_after,
         status=failure.status,
-        code=failure.code and endpoint.redact(failure.code),
+        code=failure.code and redact(failure.code),
         sent=delivery.sent,
     )
 
@@ -100,98 +97,69 @@ def _request(endpoint: ProviderEndpoint, body: wire.Json) -> httpx.Request:
         "POST", url, headers=_HEADERS | endpoint.headers, content=wire.serialise(body)
     )
     request.url = url
-    if check := sending.current_check.get():
-        request.extensions["trace"] = partial(_check_on_sending, check)
     return request
 
 
-async def _check_on_sending(check: sending.Check, event: str, details: dict[str, Any]) -> None:
-    # A proxy's CONNECT request fires this event too, hence the test for POST.
-    if event.endswith("send_request_headers.started") and details["request"].method == b"POST":
-        await check()
-
-
-def _is_permanent(error: BaseException) -> bool:
-    return isinstance(error, httpx.InvalidURL) or "CERTIFICATE_VERIFY_FAILED" in str(error)
-
-
-class _Delivery:
-    """Sends a request, with a few quick retries if the connection fails.
-
-    Longer waits are left to the caller, which can free its slot meanwhile.
-    """
-
-    def __init__(self, resend: bool) -> None:
-        self.sent = False
-        self._resend = resend
-
-    async def send(self, client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
-        tries = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(self._is_worth_another),
-            stop=tenacity.stop_after_attempt(3),
-            wait=tenacity.wait_random_exponential(multiplier=0.1),
-            reraise=True,
-        )
-        return await tries(self._send_once, client, request)
-
-    async def _send_once(self, client: httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
-        sent_before, self.sent = self.sent, True
-        try:
-            return await client.send(request, stream=True)
-        except (httpx.ConnectError, httpx.ConnectTimeout, ModelError):
-            self.sent = sent_before
-            raise
-
-    def _is_worth_another(self, error: BaseException) -> bool:
-        dropped = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
-        return dropped and not _is_permanent(error) and (self._resend or not self.sent)
-
-
-async def _read(response: httpx.Response, reader: ReplyReader) -> None:
+async def _read(response: httpx.Response, reader: ReplyReader, deadline: Deadline) -> None:
     if not response.is_success:
         body = await _error_body(response)
         raise failures.from_response(response.status_code, response.headers, body)
+    intake = Intake(reader)
     # Servers may ignore `stream` or mislabel the content type, so the body's first bytes decide.
-    chunks, opening = response.aiter_bytes(), b""
+    chunks, opening = intake.chunks(response), b""
     async for chunk in chunks:
         opening = (opening + chunk).removeprefix(codecs.BOM_UTF8).lstrip()
         if len(opening) >= len(b"event:"):
             break
     labelled = "event-stream" in response.headers.get("content-type", "").lower()
     if opening.startswith(_EVENT_OPENINGS) or (labelled and not opening.startswith((b"{", b"["))):
-        await _read_events(_events(opening, chunks), reader)
+        await _read_events(_events(opening, chunks), reader, intake, deadline)
         return
     text = b"".join([opening, *[chunk async for chunk in chunks]]).decode(errors="replace")
     documents = wire.as_dicts(wire.parse(text))
     if not documents:
-        raise failures.unreadable(f"the reply is not a JSON object: {' '.join(text.split())}")
+        words = text[:_LONGEST_ERROR_BODY].split()
+        raise failures.unreadable(f"the reply is not a JSON object: {' '.join(words)}")
     reader.read_document(documents[0])
 
 
 async def _error_body(response: httpx.Response) -> str:
-    body = b""
+    if response.next_request:
+        # The rest of the URL may hold a key.
+        url = response.next_request.url
+        return f"a redirect to {url.scheme}://{url.netloc.decode()} is not followed: check base_url"
+    body = bytearray()
     # The status says enough even if the body is cut.
-    with suppress(httpx.HTTPError):
-        async for chunk in response.aiter_bytes():
-            body += chunk
-            if len(body) > _LONGEST_ERROR_BODY:
-                break
+    with suppress(*FAILURES):
+        async with asyncio.timeout(_ERROR_BODY_SECONDS):
+            async for chunk in decompressed(response):
+                body += chunk
+                if len(body) > _LONGEST_ERROR_BODY:
+                    break
     return body.decode("utf-8-sig", "replace")
 
 
-async def _read_events(events: AsyncGenerator[ServerSentEvent, None], reader: ReplyReader) -> None:
+async def _read_events(
+    events: AsyncGenerator[ServerSentEvent, None],
+    reader: ReplyReader,
+    intake: Intake,
+    deadline: Deadline,
+) -> None:
     begun = False
     async with aclosing(events):
         async for event in events:
             if not event.data.strip():
                 continue
+            if event.event not in _KEEP_ALIVE_EVENTS:
+                intake.note_event()
+                deadline.note_progress()
             if not begun:
                 begun = True
                 note_first_chunk()
             if reader.read_event(event.event, event.data):
                 break
         # Reading to the end lets the connection be used again, but is not worth a long wait.
-        with suppress(TimeoutError, httpx.HTTPError):
+        with suppress(ModelError, *FAILURES):
             async with asyncio.timeout(_DRAIN_SECONDS):
                 async for _ in events:
                     pass
@@ -211,21 +179,3 @@ def _events(opening: bytes, rest: AsyncIterator[bytes]) -> AsyncGenerator[Server
 def _printable(message: str) -> str:
     short = message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]}..."
     return short.replace("\0", "").encode(errors="replace").decode()
-
-
-@cache
-def _ssl_context() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
-
-
-def _new_client() -> httpx.AsyncClient:
-    return httpx.AsyncClient(
-        verify=_ssl_context(),
-        timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-        limits=httpx.Limits(max_connections=CALLS_PER_CLIENT),
-        # A proxy named in the environment cannot reach this machine's own servers.
-        mounts={f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")},
-    )
-
-
-_clients = ClientPool(_new_client)
