@@ -126,7 +126,7 @@ def test_a_model_error_keeps_its_fields_through_pickling():
 
 
 def test_a_model_is_resolved_from_a_string():
-    model = resolve_model("openai:qwen3:8b")
+    model = resolve_model("openai-chat:qwen3:8b")
     assert isinstance(model, OpenAIChat)
     assert model.name == "qwen3:8b"
     for spec in ("gpt-5", "openai:", "other:x"):

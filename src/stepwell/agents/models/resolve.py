@@ -2,45 +2,72 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from typing import Any, Unpack
 
 from stepwell.agents.models.anthropic import Anthropic
+from stepwell.agents.models.http.options import AnthropicOptions, OpenAIChatOptions
+from stepwell.agents.models.http.servers import OPENAI, is_openais_host
 from stepwell.agents.models.model import Model
 from stepwell.agents.models.openai_chat import OpenAIChat
 from stepwell.agents.models.openai_responses import OpenAIResponses
+from stepwell.agents.models.quirks import openai_models
 from stepwell.errors import ConfigError
 
 
-def _ollama(name: str, *, stream: bool) -> Model:
+class NamedModelOptions(OpenAIChatOptions, AnthropicOptions, total=False):
+    """The settings of `resolve_model`: those of all the built-in classes."""
+
+
+def _openai(name: str, **options: Any) -> Model:
+    """Chooses Responses for OpenAI, whose newer models need it, and Chat for any other host."""
+    responses = partial(OpenAIResponses, name, **options)
+
+    @cache
+    def chat() -> OpenAIChat:
+        return OpenAIChat(name, **options)._if_sent_to_responses(responses)
+
+    url = OPENAI.url(options.get("base_url"))
+    if is_openais_host(url) and not openai_models.is_chat_only(name):
+        return responses()._off_openais_host(chat)
+    return chat()
+
+
+def _chat_at(url: str, name: str, *, base_url: str | None = None, **options: Any) -> Model:
+    return OpenAIChat(name, base_url=url if base_url is None else base_url, **options)
+
+
+def _ollama(name: str, **options: Any) -> Model:
     url = os.environ.get("OLLAMA_BASE_URL") or "http://localhost:11434/v1"
-    return OpenAIChat(name, base_url=url, stream=stream)
+    return _chat_at(url, name, **options)
 
 
 _BY_PREFIX: dict[str, Callable[..., Model]] = {
-    "openai": OpenAIChat,
+    "openai": _openai,
+    "openai-chat": OpenAIChat,
     "openai-responses": OpenAIResponses,
     "anthropic": Anthropic,
-    "deepseek": partial(OpenAIChat, base_url="https://api.deepseek.com"),
-    "gemini": partial(
-        OpenAIChat, base_url="https://generativelanguage.googleapis.com/v1beta/openai"
-    ),
-    "groq": partial(OpenAIChat, base_url="https://api.groq.com/openai/v1"),
-    "mistral": partial(OpenAIChat, base_url="https://api.mistral.ai/v1"),
+    "deepseek": partial(_chat_at, "https://api.deepseek.com"),
+    "gemini": partial(_chat_at, "https://generativelanguage.googleapis.com/v1beta/openai"),
+    "groq": partial(_chat_at, "https://api.groq.com/openai/v1"),
+    "mistral": partial(_chat_at, "https://api.mistral.ai/v1"),
     "ollama": _ollama,
-    "openrouter": partial(OpenAIChat, base_url="https://openrouter.ai/api/v1"),
-    "xai": partial(OpenAIChat, base_url="https://api.x.ai/v1"),
+    "openrouter": partial(_chat_at, "https://openrouter.ai/api/v1"),
+    "xai": partial(_chat_at, "https://api.x.ai/v1"),
 }
 
 
-def resolve_model(spec: str) -> Model:
-    """Returns the model that a string such as "openai:NAME" names.
+def resolve_model(spec: str, **options: Unpack[NamedModelOptions]) -> Model:
+    """Returns the model that a string such as "openai:NAME" names, with the given settings.
 
-    The model always streams: a string has no way to ask for that, and a run's readers expect it.
+    The model streams unless `stream=False` is given, since a run's readers expect that.
     """
-    prefix, _, name = spec.partition(":")
+    prefix, _, name = spec.partition(":") if isinstance(spec, str) else ("", "", "")
     if prefix not in _BY_PREFIX or not name.strip():
         raise ConfigError(
             f'unknown model {spec!r}: write "openai:NAME" or the like ({", ".join(_BY_PREFIX)}), '
             'or pass a model such as OpenAIChat("NAME", base_url=...)'
         )
-    return _BY_PREFIX[prefix](name.strip(), stream=True)
+    if unknown := sorted(options.keys() - NamedModelOptions.__optional_keys__):
+        raise ConfigError(f"a model has no setting named {' or '.join(unknown)}")
+    return _BY_PREFIX[prefix](name.strip(), **{"stream": True, **options})

@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from stepwell import App
-from stepwell.agents import Agent, Context, Message, OpenAIChat, Reply, ToolCall, ToolError
+from stepwell.agents import Agent, Context, Message, Reply, ToolCall, ToolError
+from stepwell.agents.models import Model, resolve_model
 
 LEASE = 2
 GATE = 1
@@ -30,11 +31,11 @@ def script(messages: list[Message]) -> Reply:
     return Reply(tool_calls=[ToolCall("refund", {"order": int(order)}) for order in orders])
 
 
-def model_at(name: str, base_url: str | None) -> OpenAIChat:
-    return OpenAIChat(name, base_url=base_url, timeout=120)
+def model_at(name: str, base_url: str | None) -> Model:
+    return resolve_model(f"openai:{name}", base_url=base_url, stream=False, timeout=120)
 
 
-def support_agent(url: str, model: OpenAIChat) -> Agent[None]:
+def support_agent(url: str, model: Model) -> Agent[None]:
     app = App(url, lease=LEASE, poll=0.2, grace=1)
     instructions = "You work for a shop. Refund orders with the refund tool, then confirm briefly."
     support = Agent(app, "support", model=model, instructions=instructions, max_turns=4)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from stepwell.agents import Agent, Message, ModelError, OpenAIChat
+from stepwell.agents import Agent, Message, Model, ModelError, Request
 from stepwell.cli.demo import shop
 from stepwell.cli.demo.checks import DemoCheck, checks_of
 from stepwell.cli.demo.crash import Crash
@@ -105,10 +105,10 @@ def _isolate(*, keep_provider: bool) -> None:
         os.environ["no_proxy"] = ",".join(filter(None, (unproxied, "127.0.0.1")))
 
 
-async def _try_out(model: OpenAIChat) -> None:
+async def _try_out(model: Model) -> None:
     """Makes one test call, so a wrong key or address fails now, not after minutes of retries."""
     try:
-        await model.complete([Message.user("Reply with the word OK.")])
+        await model.complete([Message.user("Reply with the word OK.")], Request())
     except ModelError as error:
         if not error.retryable:
             raise ConfigError(str(error)) from None

@@ -3,10 +3,12 @@
 import secrets
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from stepwell.agents.models import Attachment, Message, Reply, Request, ToolCall
 from stepwell.agents.models.http.normalize import SEPARATOR
 from stepwell.agents.models.http.settings import output_limit
+from stepwell.agents.models.openai_chat.writer import FILES_FOLLOW, FILES_OF_CALL
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text
 from stepwell.errors import InvalidInput
 from stepwell.testing.formats.handler import (
@@ -14,10 +16,10 @@ from stepwell.testing.formats.handler import (
     FormatHandler,
     ServerSentEvent,
     arguments_of,
-    openai_schema,
     require,
     signature,
 )
+from stepwell.testing.formats.openai_rules import check_chat
 from stepwell.testing.formats.transcript import (
     Part,
     RequestTranscript,
@@ -25,6 +27,7 @@ from stepwell.testing.formats.transcript import (
     file_at,
     text_in,
 )
+from stepwell.testing.schema_rules import openai_refusal
 from stepwell.testing.scripted_model import pieces
 
 
@@ -52,10 +55,15 @@ class ChatHandler(FormatHandler):
                 instructions.append(text_in(_parts(entry.get("content"))))
         transcript.require_results()
         format = as_dict(as_dict(body.get("response_format")).get("json_schema"))
-        return transcript.messages, Request(
+        functions = [as_dict(tool.get("function")) for tool in as_dicts(body.get("tools"))]
+        refusal = openai_refusal(functions, format)
+        require(not refusal, refusal)
+        require(body.get("stream") or "stream_options" not in body, "stream_options needs stream")
+        check_chat(body, transcript.messages)
+        return _with_files_in_results(transcript.messages), Request(
             SEPARATOR.join(instructions) or None,
             as_dicts(body.get("tools")),
-            output_schema=openai_schema(format),
+            output_schema=as_dict(format.get("schema")) or None,
             max_tokens=output_limit(body),
         )
 
@@ -123,6 +131,22 @@ class ChatHandler(FormatHandler):
     def _chunk(self, delta: Json, finish: str | None = None) -> ServerSentEvent:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
         return ServerSentEvent(None, self._envelope | {"choices": [choice]})
+
+
+def _with_files_in_results(messages: list[Message]) -> list[Message]:
+    """Gives results their files back, so that a script sees the same transcript in any format."""
+    folded: list[Message] = []
+    results: dict[str, int] = {}
+    for message in messages:
+        if message.role == "tool":
+            results[f"{FILES_OF_CALL}{message.call_id}."] = len(folded)
+        elif message.role == "note" and message.attachments and message.text in results:
+            result = folded[place := results.pop(message.text)]
+            text = "" if result.text == FILES_FOLLOW else result.text
+            folded[place] = replace(result, text=text, attachments=message.attachments)
+            continue
+        folded.append(message)
+    return folded
 
 
 def _parts(content: object) -> list[Part]:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator
 
 from stepwell.agents.models import Message, ModelError, Reply, Request
+from stepwell.agents.models.finish_reasons import Stop, stop_of
+from stepwell.agents.models.http.normalize import SEPARATOR
 from stepwell.agents.models.http.settings import output_limit
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text
 from stepwell.errors import InvalidInput
@@ -14,11 +16,11 @@ from stepwell.testing.formats.handler import (
     FormatHandler,
     ServerSentEvent,
     arguments_of,
-    openai_schema,
     require,
     signature,
     status_of,
 )
+from stepwell.testing.formats.openai_rules import check_responses
 from stepwell.testing.formats.transcript import (
     Part,
     RequestTranscript,
@@ -26,6 +28,7 @@ from stepwell.testing.formats.transcript import (
     file_at,
     text_in,
 )
+from stepwell.testing.schema_rules import openai_refusal
 from stepwell.testing.scripted_model import pieces
 
 
@@ -42,6 +45,9 @@ class ResponsesHandler(FormatHandler):
         given = body.get("input")
         items = [{"role": "user", "content": given}] if isinstance(given, str) else as_dicts(given)
         require(items and body.get("model"), "a request needs a model and some input")
+        instructions = [as_text(body.get("instructions"))]
+        while items and items[0].get("role") in ("system", "developer"):
+            instructions.append(text_in(_parts(items.pop(0).get("content"))))
         for is_models, run in itertools.groupby(items, _is_the_models):
             if is_models:
                 self._read_assistant(list(run), transcript)
@@ -51,16 +57,19 @@ class ResponsesHandler(FormatHandler):
         transcript.require_results()
         tools = [tool for tool in as_dicts(body.get("tools")) if tool.get("type") == "function"]
         require(all("name" in tool for tool in tools), "a function tool needs a name")
+        format = as_dict(as_dict(body.get("text")).get("format"))
+        refusal = openai_refusal(tools, format)
+        require(not refusal, refusal)
+        check_responses(body, transcript.messages)
         return transcript.messages, Request(
-            body.get("instructions"),
+            SEPARATOR.join(filter(None, instructions)) or None,
             [tool | {"strict": tool.get("strict") or None} for tool in tools],
-            output_schema=openai_schema(as_dict(as_dict(body.get("text")).get("format"))),
+            output_schema=as_dict(format.get("schema")) or None,
             max_tokens=output_limit(body),
         )
 
     def document(self, reply: Reply) -> Json:
-        why = "max_output_tokens" if reply.truncated else None
-        why = "content_filter" if reply.finish == "content_filter" else why
+        why = _why_incomplete(reply)
         said = [self._message(reply.text)] if reply.text or not reply.tool_calls else []
         return self._envelope(reply) | {
             "status": "incomplete" if why else "completed",
@@ -175,6 +184,13 @@ class ResponsesHandler(FormatHandler):
         return ServerSentEvent(
             name, {"type": name, "sequence_number": next(self._sequence), **fields}
         )
+
+
+def _why_incomplete(reply: Reply) -> str | None:
+    stop = stop_of(reply.finish)
+    if stop is Stop.ENDED or (stop is Stop.FOR_CALLS and reply.tool_calls):
+        return None
+    return "max_output_tokens" if reply.truncated else reply.finish
 
 
 def _is_the_models(item: Json) -> bool:

@@ -39,6 +39,10 @@ class Convention(NamedTuple):
     key_header: str
     headers: Mapping[str, str]
 
+    def url(self, given: str | None) -> str:
+        # An empty URL must be refused: the key beside it is not meant for the default host.
+        return (_variable(self.url_variable) or self.default_url) if given is None else given
+
 
 OPENAI = Convention(
     "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "authorization", {}
@@ -64,7 +68,7 @@ def find_server(
     A key from the environment is sent only to the host that it belongs to.
     """
     configured_url = _variable(convention.url_variable)
-    url = base_url or configured_url or convention.default_url
+    url = convention.url(base_url)
     base = parse_base_url(url)
     vendor = vendor_of(base.hostname or "")
     variables: tuple[str, ...] = ()
@@ -86,6 +90,11 @@ def find_server(
     if base.path.rstrip("/").endswith("/v1"):
         path = path.removeprefix("/v1")
     return ProviderServer(ProviderEndpoint(url, path, {**sent, **headers}), vendor)
+
+
+def is_openais_host(url: str) -> bool:
+    vendor = vendor_of(parse_base_url(url).hostname or "")
+    return vendor is not None and vendor.name == "openai"
 
 
 def _variable(name: str) -> str:

@@ -1,17 +1,15 @@
 """Reads a Reply from a whole body or from the chunks of a stream."""
 
 from stepwell.agents.models import wire
+from stepwell.agents.models.finish_reasons import Stop, stop_of
 from stepwell.agents.models.http import failures
 from stepwell.agents.models.http.replay import Origin
 from stepwell.agents.models.http.token_counts import read_usage
-from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.openai_chat.calls import Calls
 from stepwell.agents.models.openai_chat.reasoning import Reasoning
 from stepwell.agents.models.reply import UNREPORTED, Reply
 from stepwell.agents.models.streaming import stream_text
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text
-
-_SERVER_GAVE_UP = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 class ChatReader:
@@ -46,24 +44,19 @@ class ChatReader:
             raise failures.unreadable("the stream ended before the reply was whole")
         if not self._has_choice:
             raise failures.unreadable("the reply has no choices")
-        if self._finish in _SERVER_GAVE_UP:
-            message = f'the server gave up with finish reason "{self._finish}"'
-            raise ModelError(message, retryable=True, code=self._finish)
-        if "MALFORMED_FUNCTION_CALL" in self._finish.upper():
-            # Gemini drops a call that it cannot parse, and the rest would look like a final answer.
-            message = f'the model wrote a broken tool call: finish reason "{self._finish}"'
-            raise ModelError(message, retryable=True, code="tool_use_failed")
+        refusal = wire.join(self._refusal)
+        finish = "refusal" if refusal else self._finish
         drafts = self._calls.drafts() or self._old_style_call.drafts()
         calls = [draft.finish() for draft in drafts]
-        failures.refuse_cut_calls(calls, self._finish, self._usage, self._output_limit)
+        failures.refuse_cut_calls(calls, finish, self._usage, self._output_limit)
         blocks = self._reasoning.blocks()
         if signed := {str(n): d.signatures for n, d in enumerate(drafts) if d.signatures}:
             blocks["calls"] = signed
         return Reply(
-            wire.join(self._text) or wire.join(self._refusal),
+            wire.join(self._text) or refusal,
             calls,
             self._usage,
-            self._finish or None,
+            finish or None,
             id=self._id or None,
             model=self._model or None,
             native=self._origin.native(blocks),
@@ -88,7 +81,7 @@ class ChatReader:
         if choice.get("error"):
             raise failures.from_document(choice)
         finish = as_text(choice.get("finish_reason"))
-        if finish and self._finish not in (*failures.CUT_SHORT, *_SERVER_GAVE_UP):
+        if _weight(finish) > _weight(self._finish):
             self._finish = finish
         delta, whole = as_dict(choice.get("delta")), as_dict(choice.get("message"))
         # A stream may be one whole message, or may end by repeating what its deltas said.
@@ -117,3 +110,8 @@ class ChatReader:
                 self._refusal.append(as_text(part.get("refusal")))
             else:
                 self._reasoning.add_part(part, is_fragment=is_fragment)
+
+
+def _weight(finish: str) -> int:
+    """Ranks a stream's finish reasons: a gateway's closing "stop" must not hide an earlier one."""
+    return {Stop.ENDED: 1, Stop.FOR_CALLS: 2}.get(stop_of(finish), 3) if finish else 0

@@ -1,22 +1,21 @@
 """Writes a transcript as the `messages` of a request."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from stepwell.agents.models.attachment import Attachment
 from stepwell.agents.models.http.normalize import SEPARATOR, arranged, user_text
 from stepwell.agents.models.message import Message, ToolCall
 from stepwell.agents.models.openai_chat.dialect import Dialect
 from stepwell.agents.models.request import Request
-from stepwell.agents.models.tool_spec import ToolSpec
 from stepwell.agents.models.wire import Json, arguments_to_send
+
+FILES_OF_CALL = "From tool call "
+FILES_FOLLOW = "(The result is in the files that follow.)"
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
 # Gemini's placeholder signature, for a call that another model made and that is therefore unsigned.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
-
-
-def write_tool(tool: ToolSpec) -> Json:
-    return {"type": "function", "function": tool.to_wire("parameters")}
 
 
 def write_messages(messages: Sequence[Message], request: Request, dialect: Dialect) -> list[Json]:
@@ -46,7 +45,8 @@ def _with_files_after_results(messages: Iterable[Message]) -> Iterator[Message]:
             yield from held
             held.clear()
         if message.attachments and message.role == "tool":
-            held.append(Message.note(f"From tool call {message.call_id}.", message.attachments))
+            held.append(Message.note(f"{FILES_OF_CALL}{message.call_id}.", message.attachments))
+            message = replace(message, text=message.text or FILES_FOLLOW)
         yield message
     yield from held
 

@@ -37,6 +37,12 @@ class Items:
             self.open(event | {"item": {"type": "message", "role": "assistant"}})
             self._drafts[-1].pieces.append(as_text(event.get("delta")))
 
+    def set_arguments(self, event: Json) -> None:
+        """Takes a call's whole arguments, which some servers send with no deltas before them."""
+        draft = self._find(event, "function_call", event.get("item_id"))
+        if draft and (arguments := as_text(event.get("arguments"))):
+            draft.pieces = [arguments]
+
     def close(self, event: Json) -> None:
         item = as_dict(event.get("item"))
         draft = self._find(event, item.get("type"), item.get("id"))

@@ -1,18 +1,19 @@
 """Reads a Reply from a whole body or from the events of a stream."""
 
 from stepwell.agents.models import wire
+from stepwell.agents.models.finish_reasons import Stop, stop_of
 from stepwell.agents.models.http import failures
 from stepwell.agents.models.http.replay import Origin
 from stepwell.agents.models.http.token_counts import read_usage
 from stepwell.agents.models.message import ToolCall
-from stepwell.agents.models.model import ModelError
+from stepwell.agents.models.no_answer import NoAnswer
 from stepwell.agents.models.openai_responses.items import Items
-from stepwell.agents.models.reply import UNREPORTED, Reply
+from stepwell.agents.models.reply import UNREPORTED, Reply, Usage
 from stepwell.agents.models.streaming import stream_text
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text
 
-_ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
-_NO_ANSWER = ("failed", "cancelled", "queued", "in_progress")
+_GOOD_ENDINGS = ("completed", "done")
+_BAD_ENDINGS = ("incomplete", "failed", "cancelled")
 _PLAIN_FIELDS = {"type", "id", "status", "role", "content", "call_id", "name", "arguments"}
 
 
@@ -22,6 +23,7 @@ class ResponseReader:
         self._output_limit = output_limit
         self._wants_json = wants_json
         self._items = Items()
+        self._refusal: list[str] = []
         self._response: Json | None = None
 
     def read_document(self, document: Json) -> None:
@@ -41,13 +43,19 @@ class ResponseReader:
         if kind == "output_text.delta":
             self._items.extend(event, "message")
             stream_text(as_text(event.get("delta")))
+        elif kind == "refusal.delta":
+            self._refusal.append(as_text(event.get("delta")))
+        elif kind == "function_call_arguments.done":
+            self._items.set_arguments(event)
         elif kind == "function_call_arguments.delta":
             self._items.extend(event, "function_call")
         elif kind == "output_item.added":
             self._items.open(event)
         elif kind == "output_item.done":
             self._items.close(event)
-        elif kind in _ENDINGS:
+        elif kind in _BAD_ENDINGS:
+            self._response = as_dict(event.get("response")) | {"status": kind}
+        elif kind in _GOOD_ENDINGS:
             response = as_dict(event.get("response"))
             self._response = response | {"status": response.get("status") or kind}
         return self._response is not None
@@ -55,42 +63,60 @@ class ResponseReader:
     def reply(self) -> Reply:
         if (response := self._response) is None:
             raise failures.unreadable("the stream ended before the reply was whole")
-        status = as_text(response.get("status"))
         if any(as_dict(response.get("error")).values()):
             raise failures.from_document(response)
-        if status in _NO_ANSWER:
-            raise ModelError(f'the response has status "{status}"', retryable=True, code=status)
         items = self._items.whole(as_dicts(response.get("output")))
         calls = [_call(item) for item in items if item.get("type") == "function_call"]
+        messages = [item for item in items if item.get("type") == "message"]
         usage = read_usage(as_dict(response.get("usage"))) or UNREPORTED
-        if usage.output_tokens == self._output_limit and "incomplete_details" not in response:
-            # llama.cpp reports every reply as complete, even a truncated one.
-            status = "incomplete"
-        why = as_text(as_dict(response.get("incomplete_details")).get("reason"))
-        is_cut = status == "incomplete" or any(
-            item.get("type") == "function_call" and item.get("status") == "incomplete"
-            for item in items
-        )
-        ending = why if why == "content_filter" else "incomplete" if is_cut else status
-        failures.refuse_cut_calls(calls, ending, usage, self._output_limit)
-        text, kept = self._text(items), _replayable(items)
+        refusal = wire.join(_fields(messages, "refusal", "refusal") or self._refusal)
+        finish = "refusal" if refusal else self._finish(response, items, usage)
+        failures.refuse_cut_calls(calls, finish, usage, self._output_limit)
+        answers = [message for message in messages if message.get("phase") != "commentary"]
+        if self._wants_json:
+            messages = answers or messages
+        elif messages and not (answers or calls) and stop_of(finish) is Stop.ENDED:
+            raise NoAnswer("the model said what it would do next, and then stopped", usage)
+        text = wire.join(_fields(messages, "text", "output_text", "text")) or refusal
+        kept = _replayable(items)
         return Reply(
             text,
             calls,
             usage,
-            status or None,
+            finish or None,
             id=as_text(response.get("id")) or None,
             model=as_text(response.get("model")) or None,
             native=None if _is_plain(kept) else self._origin.verbatim(kept, text, len(calls)),
         )
 
-    def _text(self, items: list[Json]) -> str:
-        messages = [item for item in items if item.get("type") == "message"]
-        if self._wants_json:
-            messages = [m for m in messages if m.get("phase") != "commentary"] or messages
-        parts = [part for message in messages for part in _parts(message)]
-        texts = [as_text(p.get("text")) for p in parts if p.get("type") in ("output_text", "text")]
-        return wire.join(texts) or wire.join([as_text(part.get("refusal")) for part in parts])
+    def _finish(self, response: Json, items: list[Json], usage: Usage) -> str:
+        """Returns the status, or else the reason for a cut that was not the output limit's."""
+        status = as_text(response.get("status"))
+        if stop_of(status) is not Stop.ENDED and status != "incomplete":
+            return status
+        if why := as_text(as_dict(response.get("incomplete_details")).get("reason")):
+            return "incomplete" if stop_of(why) in (Stop.OUT_OF_TOKENS, Stop.ENDED) else why
+        # llama.cpp reports every reply as complete, even a truncated one.
+        at_limit = usage.output_tokens == self._output_limit
+        if (at_limit and "incomplete_details" not in response) or any(map(_is_cut, items)):
+            return "incomplete"
+        return "in_progress" if any(map(_is_only_announced, items)) else status
+
+
+def _is_cut(item: Json) -> bool:
+    return item.get("type") in ("message", "function_call") and item.get("status") == "incomplete"
+
+
+def _is_only_announced(item: Json) -> bool:
+    """Whether the item is a call whose arguments never came."""
+    is_open = item.get("type") == "function_call" and item.get("status") == "in_progress"
+    return is_open and not item.get("arguments")
+
+
+def _fields(messages: list[Json], name: str, *types: str) -> list[str]:
+    """Returns the field `name` of each of the messages' parts that has one of the types."""
+    parts = (part for message in messages for part in _parts(message))
+    return [as_text(part.get(name)) for part in parts if part.get("type") in types]
 
 
 def _parts(message: Json) -> list[Json]:

@@ -2,32 +2,25 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from stepwell.agents.models.attachment import Attachment
 from stepwell.agents.models.http.normalize import Rules, arranged, user_text
 from stepwell.agents.models.http.replay import verbatim_items
 from stepwell.agents.models.http.servers import ProviderServer
 from stepwell.agents.models.message import Message, ToolCall
-from stepwell.agents.models.tool_spec import ToolSpec
+from stepwell.agents.models.quirks import openai_models
+from stepwell.agents.models.quirks.image_types import reads_image
 from stepwell.agents.models.wire import Json, arguments_to_send
 
-
-def _has_a_part(file: Attachment) -> bool:
-    return not file.media_type.startswith(("audio/", "video/"))
+_OPENAI_ID = re.compile(r".{1,64}")
 
 
-_RULES = Rules(_has_a_part)
-_OPENAI_RULES = Rules(_has_a_part, call_id=re.compile(r".{1,64}"))
-
-
-def write_tool(tool: ToolSpec) -> Json:
-    # If `strict` is left out, the server may treat it as true.
-    return {"type": "function", "strict": False, **tool.to_wire("parameters")}
-
-
-def write_input(messages: Sequence[Message], server: ProviderServer) -> list[Json]:
+def write_input(messages: Sequence[Message], server: ProviderServer, model: str) -> list[Json]:
+    is_openai = server.is_openai or openai_models.is_openais(model)
+    rules = Rules(partial(_has_a_part, server.vendor_name), _OPENAI_ID if is_openai else None)
     items: list[Json] = []
-    for message in arranged(messages, _OPENAI_RULES if server.is_openai else _RULES):
+    for message in arranged(messages, rules):
         if message.role == "assistant":
             items += _assistant(message)
         elif message.role == "tool":
@@ -36,6 +29,12 @@ def write_input(messages: Sequence[Message], server: ProviderServer) -> list[Jso
         else:
             items.append({"role": "user", "content": _content(message)})
     return items
+
+
+def _has_a_part(vendor: str | None, file: Attachment) -> bool:
+    if file.is_image:
+        return reads_image(vendor, file)
+    return not file.media_type.startswith(("audio/", "video/"))
 
 
 def _assistant(message: Message) -> list[Json]:

@@ -6,7 +6,7 @@ Only tags that come before the answer count, so an answer may talk about them.
 import re
 from dataclasses import replace
 
-from stepwell.agents.models.model import ModelError
+from stepwell.agents.models.no_answer import NoAnswer
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.streaming import Listener
 
@@ -41,13 +41,9 @@ def without_reasoning(reply: Reply) -> Reply:
         text = rest
     if text == reply.text:
         return reply
-    if not (text or reply.tool_calls or reply.truncated):
-        raise only_reasoning()
+    if not (text or reply.tool_calls or reply.truncated or reply.filtered):
+        raise NoAnswer("the model reasoned, and gave no answer", reply.usage)
     return replace(reply, text=text)
-
-
-def only_reasoning() -> ModelError:
-    return ModelError("the model reasoned, and gave no answer", retryable=True, code="no_answer")
 
 
 class AnswerOnly:
