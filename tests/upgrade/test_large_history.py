@@ -1,4 +1,4 @@
-"""A history that is too large to index during a migration gets its primary key from the leader."""
+"""A history that is too large to index during a migration gets its indexes from the leader."""
 
 import psycopg
 import pytest
@@ -26,7 +26,7 @@ async def test_the_key_is_built_while_jobs_finish(idle, fresh, databases):
 
     async def keyed():
         await app.jobs.wait((await quick.enqueue()).id, 30)
-        return not sql("select from unkeyed_partitions")
+        return not sql("table unkeyed_partitions union all table partitions_without_subjects")
 
     async def findings():
         return next(check.findings for check in await examine(app) if check.name == "history")

@@ -64,33 +64,6 @@ async def test_a_conversation_stays_while_a_run_is_open_or_being_sent(app, url, 
     assert sql.column(IDS) == ["queued", "running", "sending"]
 
 
-async def test_instructions_go_too_unless_a_run_needs_them_or_has_just_used_them(app, sql):
-    def model(messages):
-        return Reply(tool_calls=[ToolCall("wait", {})]) if messages[0].text == "Wait" else "Hello"
-
-    shop = Agent(
-        app, "shop", model=ScriptedModel(model), instructions=lambda name: name, context=str
-    )
-
-    @shop.tool(approval=True)
-    async def wait() -> str:
-        """Needs a person."""
-
-    async with app.running():
-        for name in ("gone", "lost", "reused"):
-            await (await shop.start("Hi", context=name)).result(30)
-        await shop.start("Wait", context="needed")
-        await until(lambda: sql("select from approvals"))
-        sql("update setups set used_at = used_at - interval '3 hours'")
-        await (await shop.start("Hi", context="reused")).result(30)
-
-    after = ""
-    while after is not None:
-        after = sql.value("select reached from prune_conversations('shop', 600, %s, 1)", after)
-    kept = sql.column("select substring(body::text, 'gone|lost|reused|needed') from setups")
-    assert sorted(kept) == ["needed", "reused"]
-
-
 @pytest.mark.parametrize("keep", [0, -1, "a week"])
 def test_a_retention_must_be_a_positive_duration(app, keep):
     with pytest.raises(InvalidInput, match="retention"):

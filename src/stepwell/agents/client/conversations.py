@@ -72,7 +72,7 @@ class Conversations:
         return await self._end("cancel_conversation(%(id)s, '', %(notify)s)", conversation_id)
 
     async def delete(self, conversation_id: str | UUID) -> None:
-        """Cancel a conversation's runs, and delete it along with its sub-agents' conversations."""
+        """Cancel a conversation's runs, and erase all that is stored for it and its sub-agents."""
         await self._end("delete_conversation(%(id)s, %(notify)s)", conversation_id)
 
     async def approvals(

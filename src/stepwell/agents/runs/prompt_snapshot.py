@@ -1,6 +1,7 @@
 """The instructions and tool schemas that a run begins with, and keeps across deploys.
 
-The database stores each prompt snapshot once, in the table `setups`.
+The database stores each prompt snapshot once, in the table `setups`, for as long as it has a
+conversation that used it.
 """
 
 import json

@@ -91,7 +91,7 @@ begin
     values (p_request ->> 'conversation', 0, p_request ->> 'run', (p_request ->> 'prompt')::json);
     return jsonb_build_array(
         (p_request -> 'root') || coalesce(p_request -> 'options', '{}')
-        || jsonb_build_object('id', root_id)
+        || jsonb_build_object('id', root_id, 'subject', p_request -> 'run')
     );
 end
 $$;

@@ -1,4 +1,4 @@
--- Listing, showing, forking and deleting conversations.
+-- Listing, showing, cancelling and forking conversations.
 
 -- A page of conversations, newest first, each as the JSON that a listing needs.
 create or replace function list_conversations(
@@ -99,20 +99,6 @@ begin
         job_ids := job_ids || (stop_run(run_id, p_detail, p_notify)).job_ids;
         cancelled := cancelled + 1;
     end loop;
-end
-$$;
-
-create or replace function delete_conversation(
-    p_id text, p_notify boolean, out cancelled integer, out job_ids bigint[]
-)
-language plpgsql
-set search_path from current
-set enable_seqscan = off set enable_bitmapscan = off
-set jit = off set plan_cache_mode = force_generic_plan
-as $$
-begin
-    select * into cancelled, job_ids from cancel_conversation(p_id, 'it was deleted', p_notify);
-    perform remove_conversations(array[p_id]);
 end
 $$;
 

@@ -106,7 +106,7 @@ begin
             id, run_at, max_attempts, created_at, parent_id, timeout, attempt, failures, priority,
             continue_trace, queue, worker, args, trace, follow_up, uniqueness, tags, errors,
             meta, due_at, enqueued_once, partition, weight, workflow_id, needs_success, sequence,
-            halts, join_ids, waiting_for, checkpoint, timed_at, unresolved
+            halts, join_ids, waiting_for, checkpoint, timed_at, unresolved, subject
         )
         select id, moment, greatest(max_attempts, failures + 1), created_at, parent_id, timeout,
                attempt, failures, priority, continue_trace, queue, worker, args, trace, follow_up,
@@ -114,7 +114,7 @@ begin
                workflow_id, needs_success, sequence, halts,
                case when workflow_id is not null then join_ids end,
                coalesce((parts -> id::text)::integer, 0),
-               case when state <> 'completed' then checkpoint end, moment, unresolved
+               case when state <> 'completed' then checkpoint end, moment, unresolved, subject
         from ended
         returning queue, priority, run_at, id, partition, sequence
     )

@@ -74,7 +74,7 @@ begin
             id, worker, queue, args, priority, run_at, created_at, max_attempts, timeout, tags,
             trace, continue_trace, follow_up, uniqueness, parent_id, join_ids, waiting_for,
             meta, due_at, partition, weight, workflow_id, needs_success, sequence, halts,
-            unresolved, timed_at, node, token, started_at, attempt
+            unresolved, subject, timed_at, node, token, started_at, attempt
         )
         select coalesce(id, nextval('job_ids')), worker, coalesce(queue, 'default'), args::json,
                coalesce(priority, 5), due_time(at, delay, moment), moment,
@@ -82,7 +82,7 @@ begin
                coalesce(continue_trace, false), follow_up, uniqueness, parent_id, join_ids,
                coalesce(waiting_for, 0), meta::json, due_at, coalesce(partition, ''),
                coalesce(weight, 1), workflow_id, needs_success is true, sequence, halts is true,
-               unresolved, case when at is null then moment end,
+               unresolved, subject, case when at is null then moment end,
                case when born_claimed then p_taker.node end,
                case when born_claimed then p_taker.token end,
                case when born_claimed then moment end,
@@ -100,7 +100,7 @@ begin
                 join_ids bigint[], waiting_for integer, duplicate boolean, meta text,
                 due_at timestamptz, partition text, weight integer, workflow_id bigint,
                 needs_success boolean, sequence text, halts boolean, must_queue boolean,
-                unresolved jsonb
+                unresolved jsonb, subject text
             )) with ordinality
             where duplicate is null
             offset 0

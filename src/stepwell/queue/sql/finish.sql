@@ -80,7 +80,8 @@ as $$
 begin
     return jsonb_build_object('meta', job.meta::text, 'partition', job.partition)
         || job.follow_up || jsonb_build_object(
-            'parent_id', job.id, 'trace', job.trace, 'continue_trace', job.continue_trace,
+            'parent_id', job.id, 'subject', job.subject,
+            'trace', job.trace, 'continue_trace', job.continue_trace,
             'args', json_build_object('ended', json_build_object(
                 'id', job.id, 'worker', job.worker, 'args', job.args, 'state', p_state,
                 'error', job.errors -> -1
@@ -125,7 +126,7 @@ begin
             waiting_for, priority, rescues, retrying, continue_trace, has_waits, needs_success,
             halts, queue, worker, args, partition, awaiting, sequence, join_ids, trace, follow_up,
             uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress, timed_at,
-            unresolved
+            unresolved, subject
         )
         select
             expires_at, finished_at, state, result, id, run_at, created_at, started_at, due_at,
@@ -133,7 +134,7 @@ begin
             waiting_for, priority, rescues, retrying, continue_trace, has_waits, needs_success,
             halts, queue, worker, args, partition, awaiting, sequence, join_ids, trace, follow_up,
             uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress, timed_at,
-            unresolved
+            unresolved, subject
         from gone where expires_at > finished_at or state <> 'completed'
     )
     select array_agg((

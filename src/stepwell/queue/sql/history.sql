@@ -73,6 +73,10 @@ begin
             ) insert into %I table moved', partition
         ) using lower, upper;
         execute format(
+            'create index %I on %I (subject) where subject is not null',
+            partition || '_subject', partition
+        );
+        execute format(
             'alter table finished_jobs attach partition %I for values from (%L) to (%L)',
             partition, lower, upper
         );

@@ -70,8 +70,9 @@ as $$
 declare
     moment timestamptz := clock_timestamp();
     asked waits;
+    asker text;
 begin
-    perform from live_jobs where id = p_id and token = p_token for no key update;
+    select subject into asker from live_jobs where id = p_id and token = p_token for no key update;
     if not found then
         return;
     end if;
@@ -82,6 +83,8 @@ begin
         values (p_id, p_name, moment + make_interval(secs => p_timeout))
         returning * into asked;
         update live_jobs set has_waits = true where id = p_id and not has_waits;
+        insert into subject_signals (subject, name) select asker, p_name where asker is not null
+        on conflict do nothing;
     end if;
 
     select 'sent', signal.payload::text into answer, payload from signals signal
@@ -168,8 +171,13 @@ declare
         select name from signals where expires_at < now() limit p_limit for update skip locked
     );
 begin
-    delete from signals
-    where name = any(expired) and (select true from waits where name = signals.name limit 1) is null;
+    with gone as (
+        delete from signals
+        where name = any(expired)
+          and (select true from waits where name = signals.name limit 1) is null
+        returning name
+    )
+    delete from subject_signals where name = any(array(select name from gone));
     update signals set expires_at = now() + interval '1 hour' where name = any(expired);
     return cardinality(expired);
 end

@@ -15,12 +15,14 @@ _COMMANDS = {
     "vacuum": 'vacuum (skip_locked, index_cleanup on, truncate false, parallel 0) {schema}."NAME"',
     "reindex": 'reindex index concurrently {schema}."NAME"',
     "index": 'create unique index concurrently "NAME_pkey" on {schema}."NAME" (id, expires_at)',
+    "subject_index": 'create index concurrently "NAME_subject" on {schema}."NAME" (subject)'
+    " where subject is not null",
 }
 
 
 @dataclass(frozen=True)
 class VacuumTask:
-    kind: Literal["drop", "vacuum", "reindex", "index"]
+    kind: Literal["drop", "vacuum", "reindex", "index", "subject_index"]
     relation: str
     owned: bool
 
@@ -59,10 +61,14 @@ def needed(schema: Schema) -> Statement[list[VacuumTask]]:
             where attrelid = indexes.oid and attnum = any(indkey)
         ) end
         union all
-        select case when is_indexed is null then 'index' else 'drop' end,
-               case when is_indexed is null then name else name || '_pkey' end,
+        select case when is_indexed is null then task else 'drop' end,
+               case when is_indexed is null then name else name || suffix end,
                pg_has_role(relowner, 'usage')
-        from {schema}.unkeyed_partitions join pg_class using (oid)
+        from (
+            select *, 'index' as task, '_pkey' as suffix from {schema}.unkeyed_partitions
+            union all
+            select *, 'subject_index', '_subject' from {schema}.partitions_without_subjects
+        ) lacking join pg_class using (oid)
         where is_indexed is not true
           and oid not in (select relid from pg_stat_progress_create_index where relid is not null)
         """,

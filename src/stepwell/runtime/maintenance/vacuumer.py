@@ -19,10 +19,10 @@ logger = logging.getLogger("stepwell")
 _PAUSE = 5.0
 _PAUSE_FOR_HORIZON = 1.0
 # A partition of history is indexed only once, however large it is.
-_TIMEOUT = {"drop": 300.0, "vacuum": 300.0, "reindex": 300.0, "index": 3600.0}
+_TIMEOUT = {"drop": 300, "vacuum": 300, "reindex": 300, "index": 3600, "subject_index": 3600}
 # The seconds before the same task may run again. An index that every burst of jobs bloats is not
 # worth rebuilding each time.
-_COOLDOWN = {"drop": 0.0, "vacuum": 0.0, "reindex": 600.0, "index": 0.0}
+_COOLDOWN = {"reindex": 600.0}
 _COOLDOWN_AFTER_FAILURE = 60.0
 
 
@@ -67,7 +67,7 @@ class Vacuumer:
         return [task for task in needed if task.owned]
 
     async def _attempt(self, task: VacuumTask) -> None:
-        began, cooldown = time.time_ns(), _COOLDOWN[task.kind]
+        began, cooldown = time.time_ns(), _COOLDOWN.get(task.kind, 0.0)
         try:
             await self._do(task)
         except (psycopg.Error, DatabaseUnavailable) as error:

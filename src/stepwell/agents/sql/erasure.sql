@@ -1,0 +1,69 @@
+-- Erasing conversations, on request or by retention. It takes one commit, and leaves no row that was
+-- written for them: a table that holds such rows must be emptied here.
+
+-- The conversations, and those of their sub-agents at any depth.
+create or replace function with_sub_agents(p_ids text[], out ids text[])
+language plpgsql stable
+as $$
+begin
+    while p_ids <> '{}' loop
+        ids := ids || p_ids;
+        p_ids := array(select conversation_id from runs where parent_run = any(runs_of(p_ids)));
+    end loop;
+end
+$$;
+
+create or replace function runs_of(p_conversations text[]) returns text[]
+language plpgsql stable
+as $$
+begin
+    return array(select id from runs where conversation_id = any(p_conversations));
+end
+$$;
+
+-- The caller has locked the conversations and their live jobs, and none has an unfinished run.
+create or replace function erase_conversations(p_ids text[], p_notify boolean) returns void
+language plpgsql
+as $$
+declare
+    ids text[] := with_sub_agents(p_ids);
+begin
+    perform erase_subjects(runs_of(ids), p_notify);
+    delete from messages where conversation_id = any(ids);
+    delete from drafts where conversation_id = any(ids);
+    delete from approvals where conversation_id = any(ids);
+    delete from conversations where id = any(ids);
+    delete from runs where conversation_id = any(ids);  -- With their accounts and reservations.
+    perform release_setups(ids);
+end
+$$;
+
+-- Cancels a conversation's runs and erases it. Its result is that of cancel_conversation, with no
+-- job left to cancel.
+create or replace function delete_conversation(
+    p_id text, p_notify boolean, out cancelled integer, out job_ids bigint[]
+)
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    -- Jobs are locked before conversations, but until the conversation is locked it can get new
+    -- jobs. Waiting for one of those could deadlock, so this gives up its locks and begins again.
+    loop
+        begin
+            perform lock_jobs(live_jobs_of(runs_of(with_sub_agents(array[p_id]))));
+            cancelled := (cancel_conversation(p_id, 'it was deleted', p_notify)).cancelled;
+            if cancelled is null then
+                return;
+            elsif not try_lock_subjects(runs_of(with_sub_agents(array[p_id]))) then
+                raise deadlock_detected;
+            end if;
+            perform erase_conversations(array[p_id], p_notify);
+            return;
+        exception when deadlock_detected then
+        end;
+    end loop;
+end
+$$;
