@@ -13,7 +13,7 @@ SABOTAGES = {
     ],
     "join": [
         ("count_down", "coalesce(remaining, initial, 0) - (p_ended -> id::text)::integer", "0"),
-        ("advance_runs", "awaiting = array[transition.step]", "true"),
+        ("advance_runs", "awaiting = array[transition.step] and calls_left is null", "true"),
     ],
 }
 

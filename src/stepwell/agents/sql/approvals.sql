@@ -7,18 +7,6 @@ create or replace function events_channel() returns text
 language sql stable
 return channel() || '_events';
 
--- Records that a job waits for an approval or a child run, which must be withdrawn if the job is
--- cancelled or fails. Returns false if the run no longer awaits the job.
-create or replace function add_waiter(p_run text, p_job bigint) returns boolean
-language plpgsql
-as $$
-begin
-    update runs set waiters = array_remove(waiters, p_job) || p_job
-    where id = p_run and finished_at is null and p_job = any(awaiting);
-    return found;
-end
-$$;
-
 -- Wakes a waiting job. The signal has no payload: the job reads what happened from the tables.
 create or replace function wake_waiter(p_for text, p_job bigint, p_notify boolean) returns void
 language plpgsql
@@ -51,19 +39,21 @@ begin
 end
 $$;
 
--- Supersedes all of a conversation's open approvals, or only those of p_job if it is given.
-create or replace function supersede_approvals(p_conversation text, p_job bigint, p_notify boolean)
-returns void
-language plpgsql
+-- The position of the first result that the top-level run p_top lacks. Results are never removed,
+-- so the search goes on from where that of the conversation's last approval ended.
+create or replace function first_gap(p_top runs, out gap integer)
+language plpgsql stable
 as $$
 begin
-    perform close_approval(id, 'superseded', null, null, p_notify)
-    from (
-        select id from approvals
-        where conversation_id = p_conversation and decided_as is null
-          and job_id = coalesce(p_job, job_id)
-        order by job_id
-    ) open;
+    gap := greatest(p_top.first_position, (
+        select position from approvals where conversation_id = p_top.conversation_id
+        order by asked_as desc limit 1
+    ));
+    while exists (
+        select from messages where conversation_id = p_top.conversation_id and position = gap
+    ) loop
+        gap := gap + 1;
+    end loop;
 end
 $$;
 
@@ -86,7 +76,20 @@ declare
     notify boolean := p_request -> 'notify';
     unread text;
 begin
-    perform lock_family(top.conversation_id);
+    if not p_request ? 'tool' and not exists (select from approvals where id = wanted) then
+        return;
+    end if;
+
+    perform from conversations where id = top.conversation_id for no key update;
+    if p_request ? 'tool' then
+        select id into unread from runs
+        where conversation_id = top.conversation_id and number > top.number and state = 'queued'
+        order by number desc limit 1;
+        -- `steer` will need these locks, which must not come after the lock of one run.
+        if found and (select steered from runs where id = top.id) is null then
+            perform lock_family(top.conversation_id);
+        end if;
+    end if;
     if not add_waiter(p_request ->> 'run', job) then
         verdict := 'moved on';
         return;
@@ -96,13 +99,9 @@ begin
         insert into approvals (
             id, conversation_id, run_id, job_id, position, agent, tool, arguments, expires_at
         )
-        select wanted, top.conversation_id, top.id, job, min(gap), p_request ->> 'agent',
-               p_request ->> 'tool', (p_request ->> 'arguments')::json,
-               now() + make_interval(secs => (p_request ->> 'expires')::float8)
-        from generate_series(top.first_position, top.length - 1) gap
-        where not exists (
-            select from messages where conversation_id = top.conversation_id and position = gap
-        )
+        values (wanted, top.conversation_id, top.id, job, first_gap(top), p_request ->> 'agent',
+                p_request ->> 'tool', (p_request ->> 'arguments')::json,
+                now() + make_interval(secs => (p_request ->> 'expires')::float8))
         on conflict do nothing;
         if found then
             -- A sender whose snapshot is too old to see the approval must fail to serialize.
@@ -111,10 +110,7 @@ begin
         end if;
 
         -- No approval stays open while a message is queued, whichever of the two came first.
-        select id into unread from runs
-        where conversation_id = top.conversation_id and number > top.number and state = 'queued'
-        order by number desc limit 1;
-        if found then
+        if unread is not null then
             perform steer(top.conversation_id, unread, notify);
         end if;
     end if;

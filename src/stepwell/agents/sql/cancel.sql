@@ -16,42 +16,50 @@ begin
 end
 $$;
 
--- The unfinished runs of a conversation, and of its sub-agents at any depth.
-create or replace function family_of(p_conversation text, out family text[])
+-- The runs p_runs, and the unfinished runs of their sub-agents at any depth.
+create or replace function with_descendants(p_runs text[], out family text[])
 language plpgsql stable
 as $$
-declare
-    level text[];
 begin
-    level := array(select id from runs where conversation_id = p_conversation and finished_at is null);
-    while level <> '{}' loop
-        family := family || level;
-        level := array(select id from runs where parent_run = any(level) and finished_at is null);
+    while p_runs <> '{}' loop
+        family := family || p_runs;
+        p_runs := array(select id from runs where parent_run = any(p_runs) and finished_at is null);
     end loop;
 end
 $$;
 
--- Locks a top-level conversation, then its sub-agents' conversations, then all their unfinished
--- runs. A batch of steps takes its locks in the same order as it commits, and locks signals only
--- afterwards.
+-- Locks the runs' conversations, and then the runs. A batch of steps takes its locks in the same
+-- order as it commits, and locks signals only afterwards.
+--
+-- The caller has locked the top-level conversation. That lock orders all who change several runs of
+-- one family, so each of them locks only the runs that it changes.
+create or replace function lock_runs(p_runs text[]) returns void
+language plpgsql
+as $$
+begin
+    perform from conversations
+    where id = any(array(select conversation_id from runs where id = any(p_runs)))
+    order by id
+    for no key update;
+    perform from runs where id = any(p_runs) order by id collate "C" for no key update;
+end
+$$;
+
+-- Locks a top-level conversation, its active run, and that run's descendants. A queued run needs no
+-- lock, since it changes only under its conversation's.
 create or replace function lock_family(p_conversation text) returns void
 language plpgsql
 as $$
 declare
-    family text[];
+    active text;
 begin
-    perform from conversations where id = p_conversation for no key update;
-    family := family_of(p_conversation);
-    perform from conversations
-    where id = any(array(select conversation_id from runs where id = any(family)))
-    order by id
-    for no key update;
-    perform from runs where id = any(family) order by id collate "C" for no key update;
+    select active_run into active from conversations where id = p_conversation for no key update;
+    perform lock_runs(with_descendants(array[active]));
 end
 $$;
 
--- Cancels a run, or the run that it gave way to, and its children. The caller has called
--- lock_family. Returns the jobs that these runs awaited, for the caller to cancel afterwards:
+-- Cancels a run, or the run that it gave way to, and its children. The caller has locked
+-- them all. Returns the jobs that these runs awaited, for the caller to cancel afterwards:
 -- locking jobs here, after the conversation, would break the lock order. The jobs' outcomes are
 -- refused in any case.
 create or replace function stop_run(
@@ -61,12 +69,11 @@ language plpgsql
 as $$
 declare
     run runs;
-    awaited bigint;
 begin
     loop
         -- FOR UPDATE meets advance_runs_fence. A step whose writes have committed keeps its result.
         select * into run from runs where id = p_run for update;
-        continue when (finish_recorded(run.awaiting, p_notify)).completed is not null;
+        continue when (finish_recorded(awaited_jobs(run), p_notify)).completed is not null;
         exit when run.continued_by is null;
         p_run := run.continued_by;
     end loop;
@@ -78,12 +85,15 @@ begin
             prompt = null, root_job = null, finished_at = clock_timestamp()
         where id = p_run;
     elsif was = 'running' then
-        job_ids := run.awaiting;
-        foreach awaited in array run.awaiting loop
-            if awaited = any(run.waiters) then
-                job_ids := job_ids || stop_call(p_run, awaited, p_notify);
-            end if;
-        end loop;
+        job_ids := awaited_jobs(run);
+        if run.calls_left is not null then
+            -- One job stays listed, because the follow-up of the first closes the run's span.
+            update runs set awaiting = job_ids[:1], calls_left = null where id = p_run;
+            delete from awaited_calls where run_id = p_run;
+        end if;
+        if run.waiters is not null then
+            job_ids := job_ids || stop_calls(p_run, job_ids, p_notify);
+        end if;
         perform insert_jobs((end_run(p_run, jsonb_build_object(
             'state', 'cancelled', 'reason', 'cancelled', 'detail', p_detail
         ), p_notify)).root_jobs, p_notify);
@@ -91,24 +101,44 @@ begin
 end
 $$;
 
--- Withdraws a tool call's approval and child run. Returns the jobs to cancel, as stop_run does.
-create or replace function stop_call(p_run text, p_job bigint, p_notify boolean) returns bigint[]
+create or replace function children_of(p_run text, p_jobs bigint[]) returns text[]
+language plpgsql stable
+as $$
+begin
+    return array(
+        select child.id from unnest(p_jobs) job, lateral (
+            select id from runs where parent_run = p_run and parent_job = job offset 0
+        ) child
+    );
+end
+$$;
+
+-- Withdraws tool calls' approvals and child runs. Returns the jobs to cancel, as stop_run does.
+create or replace function stop_calls(p_run text, p_jobs bigint[], p_notify boolean) returns bigint[]
 language plpgsql
 as $$
 declare
-    child text;
-    job_ids bigint[] := '{}';
+    children text[] := children_of(p_run, p_jobs);
+    job_ids bigint[];
+    child_usage bigint[];
+    total bigint[];
 begin
-    perform supersede_approvals((top_run(p_run)).conversation_id, p_job, p_notify);
-    for child in select id from runs where parent_run = p_run and parent_job = p_job loop
-        job_ids := job_ids || (stop_run(child, 'its parent was cancelled', p_notify)).job_ids;
-        -- The call will have no result to carry the child's usage, so the usage is added here.
-        -- Removing the job from `waiters` ensures that it is added only once.
-        update runs
-        set usage = add_usage(usage, (select usage from runs where id = child)),
-            waiters = array_remove(waiters, p_job)
-        where id = p_run and p_job = any(waiters) and p_job = any(awaiting);
+    perform close_approval(id, 'superseded', null, null, p_notify)
+    from (select id from approvals where job_id = any(p_jobs) order by job_id) asked;
+    job_ids := array(
+        select unnest(stopped.job_ids)
+        from unnest(children) child, stop_run(child, 'its parent was cancelled', p_notify) stopped
+    );
+
+    -- The calls will have no results to carry their children's usage, so it is added here, once.
+    for child_usage in
+        update runs set usage_passed_on = true
+        where id = any(children) and usage_passed_on is null
+        returning usage
+    loop
+        total := add_usage(total, child_usage);
     end loop;
+    update runs set usage = add_usage(usage, total) where id = p_run and total is not null;
     return job_ids;
 end
 $$;
@@ -125,7 +155,12 @@ declare
     conversation text := (top_run(p_run)).conversation_id;
 begin
     if conversation is not null then
-        perform lock_family(conversation);
+        perform from conversations where id = conversation for no key update;
+        if (select continued_by from runs where id = p_run) is null then
+            perform lock_runs(with_descendants(array[p_run]));
+        else
+            perform lock_family(conversation);
+        end if;
         select * into was, job_ids from stop_run(p_run, p_detail, p_notify);
     end if;
 end
@@ -138,8 +173,15 @@ set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
+declare
+    conversation text := (top_run(p_run)).conversation_id;
 begin
-    perform lock_family((top_run(p_run)).conversation_id);
-    return stop_call(p_run, p_job, p_notify);
+    perform from conversations where id = conversation for no key update;
+    perform lock_runs(p_run || with_descendants(children_of(p_run, array[p_job])));
+    -- If the call has its result by now, that has carried the child's usage.
+    if (select awaits(run, p_job) from runs run where id = p_run) then
+        return stop_calls(p_run, array[p_job], p_notify);
+    end if;
+    return '{}';
 end
 $$;

@@ -42,7 +42,9 @@ begin
         first_position = start, length = start + (run.prompt is not null)::integer,
         started_at = clock_timestamp(), moved_at = clock_timestamp()
     where id = run.id;
-    return jsonb_build_array(root || coalesce(shared, '{}') || jsonb_build_object('id', root_id));
+    return jsonb_build_array(
+        root || coalesce(shared, '{}') || jsonb_build_object('id', root_id, 'subject', run.id)
+    );
 end
 $$;
 
@@ -138,6 +140,7 @@ declare
     job_id text;
     transition run_transition;
     next_ids bigint[];
+    next_jobs jsonb[];
     was_last boolean;
     must_queue boolean;
     appended new_message[];
@@ -167,17 +170,21 @@ begin
             next_ids[i] := nextval('job_ids');
         end loop;
 
-        update runs
-        set awaiting = case when awaiting = array[transition.step] then next_ids
-                            else array_remove(awaiting, transition.step) end,
-            length = transition.length, turns = transition.turns,
-            setup = coalesce(setup, transition.setup_hash), moved_at = now(),
-            usage = case when transition.usage is null then usage
-                         else add_usage(usage, transition.usage) end
-        -- Test finished_at and not state, or the planner might use the partial index on state.
-        where id = transition.run and finished_at is null and transition.step = any(awaiting)
-        returning awaiting = next_ids, steered into was_last, must_queue;
-        if not found then
+        loop
+            update runs
+            set awaiting = case when awaiting = array[transition.step] and calls_left is null
+                                then next_ids else array_remove(awaiting, transition.step) end,
+                length = transition.length, turns = transition.turns,
+                setup = coalesce(setup, transition.setup_hash), moved_at = now(),
+                usage = case when transition.usage is null then usage
+                             else add_usage(usage, transition.usage) end
+            -- Test finished_at and not state, or the planner might use the partial index on state.
+            where id = transition.run and finished_at is null and transition.step = any(awaiting)
+            returning awaiting = next_ids, steered into was_last, must_queue;
+            exit when found;
+            exit when not take_call_back(transition.run, transition.step);
+        end loop;
+        if was_last is null then
             refused := refused || job_id;
             continue;
         end if;
@@ -208,14 +215,21 @@ begin
         end loop;
 
         if was_last then
+            -- Unlike a field of a record, a variable's elements are found without a scan.
+            next_jobs := transition.next;
             for i in 1..cardinality(next_ids) loop
                 if must_queue then
                     -- A job that is born claimed does not read its run, so it would not learn
                     -- that a new message steers the run.
-                    transition.next[i] := transition.next[i] || '{"must_queue": true}';
+                    next_jobs[i] := next_jobs[i] || '{"must_queue": true}';
                 end if;
-                jobs := jobs || jsonb_set(transition.next[i], '{id}', to_jsonb(next_ids[i]));
+                jobs := jobs || (
+                    next_jobs[i] || jsonb_build_object('id', next_ids[i], 'subject', transition.run)
+                );
             end loop;
+            if cardinality(next_ids) > 32 then
+                perform set_calls_aside(transition.run, next_ids);
+            end if;
         end if;
         if transition.ending is not null then
             endings := endings || (
@@ -247,7 +261,7 @@ begin
     return jsonb_build_object('refused', array(
         select key from jsonb_each(p_transitions)
         where (
-            select finished_at is null and (value -> 'step')::bigint = any(awaiting) from runs
+            select awaits(run, (value -> 'step')::bigint) from runs run
             where id = value ->> 'run' for key share
         ) is not true
     ));
@@ -266,9 +280,13 @@ begin
     return query
     select (
         select json_build_object(
-            'number', number, 'summary', describe_run(run), 'awaiting', awaiting, 'trace', trace,
+            'number', number, 'summary', describe_run(run), 'awaiting', awaited_jobs(run), 'trace', trace,
             'first_position', first_position - (resumed is true)::integer, 'budget', budget::text,
-            'waiters', waiters, 'is_child', parent_run is not null,
+            'waiters', array(
+                select job from unnest(awaited_jobs(run)) job
+                where waiters is not null and has_waited(run.id, job)
+            ),
+            'is_child', parent_run is not null,
             'steered', case when steered then is_steered(top_run(run.id)) end,
             'options', (select options from conversations where id = run.conversation_id),
             'age', date_part('epoch', now() - started_at),
@@ -300,7 +318,7 @@ begin
     where state = 'running' and moved_at < now() - make_interval(secs => p_idle)
       and (select agent from conversations where id = run.conversation_id) = p_agent
       and exists (
-          select from unnest(awaiting) awaited
+          select from unnest(awaited_jobs(run)) awaited
           where (select id from live_jobs where id = awaited) is null
             and awaited not in (
                 select parent_id from live_jobs
