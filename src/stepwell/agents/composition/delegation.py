@@ -9,7 +9,8 @@ from stepwell.agents.conversations.records import show
 from stepwell.agents.models import Message
 from stepwell.agents.runs import store
 from stepwell.agents.steps.context import Context
-from stepwell.agents.steps.tool import ErrorResult, Tool
+from stepwell.agents.steps.results.result import ToolResult
+from stepwell.agents.steps.tool import Tool
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER, wait_for
 from stepwell.queue import json_text
 
@@ -47,10 +48,12 @@ def delegate_tool(
                 return output
             failure = f"Error: {child.name} failed ({summary.reason}): {summary.detail}"
             left = await database.run(show(conversation))
-            return ErrorResult(failure + _calls_made(left.messages if left else []))
+            return ToolResult(failure + _calls_made(left.messages if left else []), is_error=True)
         if run_id in ended:
             if ctx.job.checkpoint is not None:
-                return ErrorResult(f"Error: the conversation of {child.name} was deleted.")
+                return ToolResult(
+                    f"Error: the conversation of {child.name} was deleted.", is_error=True
+                )
             submission = Submission(sender, conversation, request, ctx.idempotency_key)
             await submission.under(step.run, ctx.job.id).submit(None, wait=False)
             await ctx.job.save_checkpoint(run_id)
