@@ -4,15 +4,35 @@ import base64
 import mimetypes
 import os
 import re
+import string
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import NoReturn, Self
 from urllib.parse import urlsplit
+
+import charset_normalizer
 
 from stepwell.errors import InvalidInput
 
+MAX_BYTES = 50 * 2**20
+"""For one attachment, and for all those of a message. Providers take 32 to 50 MB in a request."""
+
+_LONGEST_URL = 2**16
 _MEDIA_TYPE = re.compile(r"[a-z]+/[a-z0-9.+_-]+")
-_BASE64 = re.compile(r"[A-Za-z0-9+/]+={0,2}")
+_TEXT_TYPE = re.compile(
+    r"text/.*|.*\+(json|xml|yaml)|application/(x-)?(json|ndjson|xml|yaml|toml|sql|sh|javascript)"
+)
+_DATA_URL = re.compile(r"data:([^,]{0,200});base64,")
+_BASE64_ALPHABET = f"{string.ascii_letters}{string.digits}+/".encode()
+# Given more choices, the detector takes short or western text for other code pages.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_SIGNATURES = {
+    "application/pdf": re.compile(rb"%PDF-"),
+    "image/png": re.compile(rb"\x89PNG"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,33 +51,62 @@ class Attachment:
             raise InvalidInput(f'a media type looks like "image/png", not {self.media_type!r}')
         if (self.data is None) == (self.url is None):
             raise InvalidInput("an attachment has either data or a url")
-        if self.url is not None and not str(self.url).startswith(("http://", "https://")):
-            raise InvalidInput("an attachment's url starts with http:// or https://")
-        if self.data is not None and not _is_base64(self.data):
-            raise InvalidInput("an attachment's data is base64 text: use Attachment.from_bytes")
+        if self.url is not None:
+            _check_url(self.url)
+        else:
+            _check_data(self.data, self.name)
 
     @classmethod
     def from_bytes(cls, content: bytes, media_type: str, *, name: str | None = None) -> Self:
-        """Makes an attachment from bytes of the given media type, such as "image/png"."""
+        """Makes an attachment from up to 50 MiB of the given media type, such as "image/png"."""
         if not content:
             raise InvalidInput(f"{name or 'the attachment'} is empty")
-        return cls(media_type, base64.b64encode(content).decode(), name=name)
+        _check_size(len(content), name)
+        return cls(_bare(media_type), base64.b64encode(content).decode(), name=name)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], media_type: str | None = None) -> Self:
-        """Reads a file now. By default, the media type is guessed from the file's name."""
+        """Reads a file now. By default, the media type follows from its content and its name."""
         file = Path(path)
-        return cls.from_bytes(file.read_bytes(), media_type or _guess(file.name), name=file.name)
+        _check_size(file.stat().st_size, file.name)
+        with file.open("rb") as opened:
+            content = opened.read(MAX_BYTES + 1)  # A pipe or a device tells no size.
+        _check_size(len(content), file.name)
+        return cls.from_bytes(content, media_type or _type_of(content, file.name), name=file.name)
 
     @classmethod
     def from_url(cls, url: str, media_type: str | None = None) -> Self:
-        """Refers to a URL that the provider fetches. By default, its path gives the media type."""
-        return cls(media_type or _guess(urlsplit(url).path), url=url)
+        """Refers to a URL that the provider fetches. By default, its path gives the media type.
+
+        A `data:` URL in base64 gives an attachment that holds the content.
+        """
+        if opening := _DATA_URL.match(url):
+            # Checked before the content is copied. The opening counts for less than its length.
+            _check_size(_decoded_size(url) - opening.end(), None)
+            return cls(_bare(media_type or opening[1]), url[opening.end() :])
+        _check_url(url)
+        path = urlsplit(url).path
+        return cls(_bare(media_type or _type_by_name(path) or _unknown_type(path)), url=url)
 
     @property
     def content(self) -> bytes:
         """The decoded bytes. They are empty if the attachment has only a URL."""
         return base64.b64decode(self.data or "")
+
+    @property
+    def size(self) -> int:
+        """The length of `content` in bytes."""
+        return _decoded_size(self.data or "")
+
+    @property
+    def text(self) -> str | None:
+        """The content of a text file. None for a URL, another type, or an unknown encoding."""
+        return _decoded(self.content) if self.data and self.is_text else None
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the media type is a kind of text, such as JSON, XML or source code."""
+        return bool(_TEXT_TYPE.fullmatch(self.media_type))
 
     @property
     def filename(self) -> str:
@@ -80,12 +129,67 @@ class Attachment:
         return {name: value for name, value in fields.items() if value is not None}
 
 
-def _is_base64(data: object) -> bool:
-    return isinstance(data, str) and len(data) % 4 == 0 and bool(_BASE64.fullmatch(data))
+def _check_size(size: int, name: str | None) -> None:
+    if size > MAX_BYTES:
+        raise InvalidInput(f"{name or 'the attachment'} is past the limit of {MAX_BYTES >> 20} MiB")
 
 
-def _guess(name: str) -> str:
+def _check_url(url: object) -> None:
+    if not (isinstance(url, str) and url.startswith(("http://", "https://"))):
+        raise InvalidInput("an attachment's url starts with http:// or https://")
+    if len(url) > _LONGEST_URL:
+        raise InvalidInput(f"an attachment's url is past the limit of {_LONGEST_URL:,} characters")
+
+
+def _check_data(data: object, name: str | None) -> None:
+    if isinstance(data, str):
+        _check_size(_decoded_size(data), name)
+    if not (isinstance(data, str) and _is_base64(data)):
+        raise InvalidInput("an attachment's data is base64 text: use Attachment.from_bytes")
+
+
+def _decoded_size(data: str) -> int:
+    return len(data) // 4 * 3 - data[-2:].count("=")
+
+
+def _is_base64(data: str) -> bool:
+    if not (data and data.isascii() and len(data) % 4 == 0):
+        return False
+    # Each stored attachment is checked as it is loaded, and a pattern is several times slower.
+    rest = data.encode().translate(None, _BASE64_ALPHABET)
+    return rest in (b"", b"=", b"==") and data.endswith(rest.decode())
+
+
+def _decoded(content: bytes) -> str | None:
+    found = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
+    return None if found is None else str(found)
+
+
+def _bare(media_type: str) -> str:
+    """Takes a type as an upload's header gives it, such as "Text/CSV; charset=utf-8"."""
+    return str(media_type).partition(";")[0].strip().lower()
+
+
+def _type_of(content: bytes, name: str) -> str:
+    # Providers refuse a JPEG that is called a PNG, so the content counts for more than the name.
+    if signed := next((kind for kind, sign in _SIGNATURES.items() if sign.match(content)), None):
+        return signed
+    named = _type_by_name(name)
+    if named and named.startswith(("image/", "audio/", "application/pdf")):
+        return named
+    text = _decoded(content)
+    if named and _TEXT_TYPE.fullmatch(named):
+        if text is None:
+            raise InvalidInput(f'the encoding of "{name}" is not known: save the file as UTF-8')
+        return named
+    # Many text files have a name that the system lacks or takes for another type, such as ".ts".
+    return "text/plain" if text and "\0" not in text else named or _unknown_type(name)
+
+
+def _type_by_name(name: str) -> str | None:
     media_type, compression = mimetypes.guess_type(name)
-    if media_type is None or compression:
-        raise InvalidInput(f'the type of "{name}" does not follow from its name: pass media_type')
-    return media_type
+    return None if compression else media_type
+
+
+def _unknown_type(name: str) -> NoReturn:
+    raise InvalidInput(f'the type of "{name}" does not follow from its name: pass media_type')

@@ -3,7 +3,7 @@
 import asyncio
 import codecs
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from typing import Protocol
 
 import httpx
@@ -19,6 +19,7 @@ from stepwell.agents.models.http.network.intake import Intake, decompressed
 from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.tracing import note_first_chunk
+from stepwell.runtime.connections.encoding_pace import time_to_encode
 
 _DRAIN_SECONDS = 0.25
 _ERROR_BODY_SECONDS = 5
@@ -54,13 +55,15 @@ async def post(
     resend: bool,
 ) -> Reply:
     """Post `body` and read the whole answer, or raise ModelError."""
+    async with time_to_encode(body) or nullcontext():
+        content = wire.serialise(body)
     delivery, deadline, redact = Delivery(resend), Deadline(timeout), endpoint.redact
     try:
         with endpoint.secrets.hidden_in_logs():
             async with (
                 deadline.timeout,
                 clients_for(endpoint.route).borrow() as client,
-                aclosing(await delivery.send(client, _request(endpoint, body))) as response,
+                aclosing(await delivery.send(client, _request(endpoint, content))) as response,
             ):
                 await _read(response, reader, deadline)
         return reader.reply()
@@ -90,12 +93,10 @@ class _DiscreetURL(httpx.URL):
         return self._redact(super().__str__())
 
 
-def _request(endpoint: ProviderEndpoint, body: wire.Json) -> httpx.Request:
+def _request(endpoint: ProviderEndpoint, content: bytes) -> httpx.Request:
     url = _DiscreetURL(endpoint)
     # The client is shared, so a request that it built would carry cookies from other models' calls.
-    request = httpx.Request(
-        "POST", url, headers=_HEADERS | endpoint.headers, content=wire.serialise(body)
-    )
+    request = httpx.Request("POST", url, headers=_HEADERS | endpoint.headers, content=content)
     request.url = url
     return request
 
