@@ -1,11 +1,23 @@
 import pytest
 
-from stepwell.agents.models import Anthropic, Message, ModelError, Request, Usage
-from tests.agents.models.canned import HELLO, continued, document, events
+from stepwell.agents.models import (
+    Anthropic,
+    Attachment,
+    Message,
+    ModelError,
+    Reply,
+    Request,
+    ToolCall,
+    Usage,
+)
+from stepwell.errors import InvalidInput
+from tests.agents.models.canned import EXCHANGES, HELLO, continued, document, events, scripted
 
 THINKING = {"type": "thinking", "thinking": "", "signature": "sig"}
 USE = {"type": "tool_use", "id": "t1", "name": "a", "input": {}}
 SEARCH = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "s1", "content": []}
+BOX = {"id": "box", "expires_at": "2099-01-01T00:00:00Z"}
 
 
 @pytest.fixture(autouse=True)
@@ -112,3 +124,128 @@ async def test_a_reply_whose_text_was_changed_goes_back_as_changed(server):
     edited = Message("assistant", "[removed]", native=reply.native)
     assert "secret" in str(server.model().body(continued(reply), Request()))
     assert "secret" not in str(server.model().body([*HELLO, edited, *HELLO], Request()))
+
+
+@pytest.mark.parametrize("stop", ["pause_turn", "compaction"])
+async def test_a_pause_is_resumed_in_its_container(server, stop):
+    paused = message(SEARCH, stop=stop, container=BOX)
+    reply = await server.reply_to(paused, message(FOUND, USE, stop="tool_use"))
+    assert [body.get("container") for body in server.bodies] == [None, "box"]
+    assert server.next_body(reply)["container"] == "box"
+
+
+async def test_a_container_is_named_only_while_it_is_needed(server):
+    last = {"type": "message_delta", "delta": {"stop_reason": "tool_use", "container": BOX}}
+    reply = await server.reply_to(events(start(USE), last, {"type": "message_stop"}))
+    later = [*continued(reply), Message.assistant("Done."), *HELLO]
+
+    def container(messages, name="m", **extra):
+        return server.model(name, extra=extra).body(messages, Request()).get("container")
+
+    assert container(continued(reply)) == "box"
+    assert container(continued(reply), container={"skills": []}) == {"id": "box", "skills": []}
+    assert container(continued(reply), container="mine") == "mine"
+    assert container(continued(reply), "another") is container(later) is None
+    assert container(later, tools=[{"type": "code_execution_20260120"}]) == "box"
+
+
+async def test_a_container_that_has_expired_is_given_up_with_its_pending_calls(server):
+    reply = await server.reply_to(message(SEARCH, USE, stop="tool_use", container=BOX))
+    gone = document({"error": {"type": "not_found_error", "message": "Container not found"}}, 404)
+    server.answers = [gone, message(text("Done."))]
+    assert (await server.model().complete(continued(reply))).text == "Done."
+    assert "container" not in server.bodies[-1]
+    assert server.bodies[-1]["messages"][1]["content"] == [USE]
+
+
+async def test_a_servers_call_and_its_result_go_back_together_or_not_at_all(server):
+    asked = continued(await server.reply_to(message(SEARCH, USE, stop="tool_use")))
+    answer = (await server.reply_to(message(FOUND, text("Done.")))).message
+
+    def replies(*messages):
+        sent = server.model().body(messages, Request())["messages"]
+        return [each["content"] for each in sent if each["role"] == "assistant"]
+
+    assert replies(*asked) == [[SEARCH, USE]]
+    assert replies(*asked, answer, *HELLO) == [[SEARCH, USE], [FOUND, text("Done.")]]
+    assert replies(*asked, *HELLO) == replies(*asked, Message.note("Hurry.")) == [[USE]]
+    assert replies(Message.note("A summary."), answer, *HELLO) == [[text("Done.")]]
+
+
+async def test_the_calls_of_a_model_that_the_server_replaced_are_not_run(server):
+    fallback = {"type": "fallback", "from": {"model": "m"}, "to": {"model": "other"}}
+    withdrawn = {"type": "content_block_stop", "index": 2, "incomplete": True}
+    before = [start(THINKING), start(USE, 1), start(text("Half"), 2), withdrawn]
+    reply = await server.reply_to(
+        events(*before, start(fallback, 2), start(text("Whole"), 3), *ending())
+    )
+    assert (reply.text, reply.tool_calls, reply.model) == ("Whole", [], "other")
+    assert server.next_body(reply)["messages"][1]["content"] == [fallback, text("Whole")]
+
+
+@pytest.mark.parametrize("is_error", [False, True])
+def test_a_results_image_is_sent_as_an_image(server, is_error):
+    call, image = ToolCall("a", {}, "t1"), Attachment.from_url("https://example.com/a.png")
+    result = Message.tool(call, "Look.", is_error=is_error, attachments=[image])
+    sent = server.model().body([*HELLO, Message.assistant("", [call]), result], Request())
+    assert EXCHANGES["anthropic"](sent).read()[0][-1] == result
+    sent["messages"][-1]["content"][0]["is_error"] = True
+    with pytest.raises(InvalidInput, match="must be text"):
+        EXCHANGES["anthropic"](sent).read()
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "limit", "thinking"),
+    [
+        ("claude-opus-5-6", {}, 32_000, None),
+        ("claude-opus-5-6", {"effort": "max"}, 64_000, None),
+        ("claude-opus-5-6", {"thinking": False}, 32_000, None),
+        ("claude-opus-5-6", {"thinking": 30_000}, 38_192, "adaptive"),
+        ("claude-fable-5", {"thinking": False}, 32_000, None),
+        ("claude-sonnet-5-5", {"thinking": False}, 32_000, "between_tools"),
+        ("claude-haiku-5-5", {"thinking": False}, 32_000, "disabled"),
+        ("anthropic/claude-sonnet-4.6", {"thinking": 2000}, 32_000, "enabled"),
+        ("claude-haiku-4-5-20251001", {"thinking": True}, 32_000, "enabled"),
+        ("claude-sonnet-4-20250514", {"thinking": True}, 32_000, "enabled"),
+        ("claude-3-haiku-20240307", {}, 4096, None),
+        ("another", {"thinking": True}, 32_000, "adaptive"),
+    ],
+)
+def test_thinking_has_room_and_the_form_that_the_model_takes(
+    server, name, settings, limit, thinking
+):
+    model = server.model(name, **settings)
+    sent = model.body(HELLO, Request())
+    assert (sent["max_tokens"], sent.get("thinking", {}).get("type")) == (limit, thinking)
+    assert EXCHANGES["anthropic"](sent).read()[0] == HELLO
+    assert model.identity.max_tokens is None  # A budget may lower a default.
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("claude-opus-5-6", {"thinking": {"type": "disabled"}}),
+        ("claude-opus-4-7", {"thinking": {"type": "enabled", "budget_tokens": 1024}}),
+        ("claude-haiku-4-5", {"thinking": {"type": "adaptive"}}),
+        ("claude-sonnet-5", {"temperature": 0}),
+        ("claude-sonnet-4-6", {"temperature": 0, "top_p": 1}),
+    ],
+)
+def test_the_scripted_server_refuses_a_setting_that_the_model_lacks(server, name, fields):
+    with pytest.raises(InvalidInput, match="this model"):
+        EXCHANGES["anthropic"](server.model(name, extra=fields).body(HELLO, Request())).read()
+
+
+@pytest.mark.parametrize("tier", ["fast", "priority"])
+async def test_all_that_has_a_price_is_counted(server, tier):
+    usage = Usage(50, 2, 10, 30, cache_write_1h_tokens=20, web_searches=3, tier=tier)
+    reply = await server.reply_to(scripted("anthropic", Reply("hi", usage=usage), stream=True))
+    assert (reply.usage, reply.usage.tier) == (usage, tier)
+
+
+async def test_what_the_totals_do_not_say_is_worked_out(server):
+    summary = {"type": "compaction", "input_tokens": 100, "output_tokens": 7}
+    counts = {"input_tokens": 1, "cache_creation_input_tokens": 30, "output_tokens": 2}
+    counts["iterations"] = [summary, {"type": "message", **counts}]
+    reply = await server.reply_to(message(text("hi"), usage=counts), cache="1h")
+    assert reply.usage == Usage(131, 9, cache_write_tokens=30, cache_write_1h_tokens=30)

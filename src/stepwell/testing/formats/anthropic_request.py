@@ -3,11 +3,14 @@
 import re
 
 from stepwell.agents.models import Attachment, Message, Request, ToolCall
+from stepwell.agents.models.anthropic.claude import Claude, claude_named
+from stepwell.agents.models.anthropic.writer import FAILED
 from stepwell.agents.models.http.settings import LEAST_THINKING
 from stepwell.agents.models.wire import Json, as_count, as_dict, as_dicts, as_text
 from stepwell.errors import InvalidInput
-from stepwell.testing.formats.handler import check_strict, require, signature
+from stepwell.testing.formats.handler import require, signature
 from stepwell.testing.formats.transcript import Part, RequestTranscript, file_at, text_in
+from stepwell.testing.schema_rules import anthropic_refusal
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]+")
 _MOST_CACHE_MARKS = 4
@@ -37,7 +40,8 @@ class MessagesRequest:
         require(messages[-1]["role"] == "user", "the conversation must end with a user message")
         require(self._cache_marks <= _MOST_CACHE_MARKS, "too many blocks have cache_control")
         schema = as_dict(as_dict(body.get("output_config")).get("format")).get("schema")
-        check_strict(schema, all_required=False)
+        refusal = anthropic_refusal(tools, schema)
+        require(not refusal, refusal)
         return self._transcript.messages, Request(
             text_in([_part(block) for block in system]) or None,
             tools,
@@ -56,6 +60,23 @@ class MessagesRequest:
         if thinking.get("type") == "enabled":
             fits = LEAST_THINKING <= as_count(thinking.get("budget_tokens")) < limit
             require(fits, f"budget_tokens must be at least {LEAST_THINKING}, and below max_tokens")
+        if claude := claude_named(as_text(self._body["model"])):
+            self._check_settings(claude, thinking.get("type"))
+
+    def _check_settings(self, claude: Claude, thinking: object) -> None:
+        accepted = [
+            None,
+            claude.thinking_off,
+            "adaptive" if claude.takes_adaptive_thinking else None,
+            "enabled" if claude.takes_thinking_budget else None,
+        ]
+        require(thinking in accepted, f"thinking.type.{thinking} is not supported for this model")
+        sampling = sorted(self._body.keys() & {"temperature", "top_p", "top_k"})
+        if claude.version >= (4, 7):
+            require(not sampling, f"this model does not support {' or '.join(sampling)}")
+        elif claude.version >= (4, 1):
+            has_both = {"temperature", "top_p"} <= set(sampling)
+            require(not has_both, "temperature and top_p cannot both be specified for this model")
 
     def _read_message(self, message: Json) -> None:
         role, blocks = message.get("role"), self._blocks(message.get("content"))
@@ -75,6 +96,10 @@ class MessagesRequest:
             require(content != [], "a tool result's content must not be an empty list")
             require(content or not is_error, "a tool result that is an error needs content")
             parts = [_part(block) for block in self._blocks(content or [])]
+            is_text = all(isinstance(part, str) for part in parts)
+            require(is_text or not is_error, "all content must be text if is_error is true")
+            if not is_text and parts[0] == FAILED:
+                parts, is_error = parts[1:], True
             self._transcript.result(result.get("tool_use_id"), parts, is_error=is_error)
         self._transcript.user(map(_part, blocks[len(results) :]))
 

@@ -11,6 +11,7 @@ _GROWING = {"text_delta": "text", "thinking_delta": "thinking", "compaction_delt
 class Block:
     def __init__(self, opening: Json) -> None:
         self.kind = opening.get("type")
+        self.is_withdrawn = False
         self._fields = dict(opening)
         self._pieces: dict[str, list[str]] = {}
         self._input: list[str] = []
@@ -25,8 +26,9 @@ class Block:
         elif kind == "input_json_delta":
             self._input.append(as_text(delta.get("partial_json")))
         elif kind == "citations_delta":
-            cited = [self._fields.get("citations"), delta.get("citation")]
-            self._fields["citations"] = [each for part in cited for each in as_dicts(part)]
+            if not isinstance(self._fields.get("citations"), list):
+                self._fields["citations"] = as_dicts(self._fields.get("citations"))
+            self._fields["citations"] += as_dicts(delta.get("citation"))
         for whole in ("signature", "encrypted_content"):
             if delta.get(whole):
                 self._fields[whole] = delta[whole]

@@ -3,13 +3,17 @@
 import re
 from collections.abc import Sequence
 
+from stepwell.agents.models.anthropic.server_tools import with_paired_calls
 from stepwell.agents.models.attachment import Attachment
 from stepwell.agents.models.http.normalize import NOTHING, Rules, arranged, is_blank, user_text
 from stepwell.agents.models.http.replay import verbatim_items
 from stepwell.agents.models.message import Message, ToolCall
 from stepwell.agents.models.wire import Json
 
+FAILED = "The tool call failed."
+
 _MEDIA_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
+_LONGEST_TITLE = 500
 _RULES = Rules(
     takes=lambda file: file.media_type in _MEDIA_TYPES,
     call_id=re.compile(r"[A-Za-z0-9_-]+"),
@@ -19,7 +23,7 @@ _RULES = Rules(
 
 def write_messages(messages: Sequence[Message]) -> list[Json]:
     written: list[Json] = []
-    for message in arranged(messages, _RULES):
+    for message in with_paired_calls(arranged(messages, _RULES)):
         if message.role == "assistant":
             written.append({"role": "assistant", "content": _assistant(message)})
             continue
@@ -54,8 +58,9 @@ def _call(call: ToolCall) -> Json:
 def _result(message: Message) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": message.call_id or ""}
     if message.attachments:
-        block["content"] = _said(message)
-    elif not is_blank(message.text):
+        # A result with `is_error` may hold only text, so this one says in words that it failed.
+        return block | {"content": [*_text(FAILED if message.is_error else ""), *_said(message)]}
+    if not is_blank(message.text):
         block["content"] = message.text
     if message.is_error:
         block = {"content": NOTHING, **block, "is_error": True}
@@ -76,4 +81,6 @@ def _file(file: Attachment) -> Json:
         source = {"type": "url", "url": file.url}
     if file.is_image:
         return {"type": "image", "source": source}
-    return {"type": "document", "source": source} | ({"title": file.name} if file.name else {})
+    return {"type": "document", "source": source} | (
+        {"title": file.name[:_LONGEST_TITLE]} if file.name else {}
+    )
