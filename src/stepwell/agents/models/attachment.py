@@ -32,6 +32,7 @@ _SIGNATURES = {
     "image/jpeg": re.compile(rb"\xff\xd8\xff"),
     "image/gif": re.compile(rb"GIF8[79]a"),
     "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+    "audio/wav": re.compile(rb"RIFF....WAVE", re.DOTALL),
 }
 
 
@@ -170,9 +171,13 @@ def _bare(media_type: str) -> str:
     return str(media_type).partition(";")[0].strip().lower()
 
 
+def type_by_signature(content: bytes) -> str | None:
+    """Trust this over a name or a label, since providers refuse a JPEG that is called a PNG."""
+    return next((kind for kind, sign in _SIGNATURES.items() if sign.match(content)), None)
+
+
 def _type_of(content: bytes, name: str) -> str:
-    # Providers refuse a JPEG that is called a PNG, so the content counts for more than the name.
-    if signed := next((kind for kind, sign in _SIGNATURES.items() if sign.match(content)), None):
+    if signed := type_by_signature(content):
         return signed
     named = _type_by_name(name)
     if named and named.startswith(("image/", "audio/", "application/pdf")):
