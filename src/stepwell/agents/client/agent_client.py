@@ -76,8 +76,8 @@ class AgentClient(Generic[C, R]):
         """Begin a conversation and return its first run, in the transaction of `conn` if given.
 
         If `conversation_id` exists with the same context, this acts as `send`. A second call with
-        the same `key` changes nothing, and returns the first call's run. Every job of the
-        conversation is in `partition`.
+        the same `key` changes nothing: it returns the first call's run, or raises `InvalidInput` if
+        it asks for something else. Every job of the conversation is in `partition`.
         """
         submission = Submission(self._sender, self._id(conversation_id, key), text, key, budget)
         return await submission.opening(context, partition).submit(conn)

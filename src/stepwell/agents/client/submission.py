@@ -8,6 +8,7 @@ import psycopg
 
 from stepwell.agents import ids
 from stepwell.agents.budgets.budget import Budget
+from stepwell.agents.client.repeats import Earlier, earlier, fingerprint
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.errors import ConversationBusy, ToolError
 from stepwell.agents.models import Message
@@ -28,6 +29,7 @@ MAX_DEPTH = 8
 """How deep sub-agents may nest. Each has its own `max_turns`, so no other limit ends a cycle."""
 
 _LARGEST_SHARED = 2**16
+_TO_COMPARE = ("key taken", "other context")
 
 
 class Sender(NamedTuple):
@@ -51,7 +53,8 @@ class Submission:
     ) -> None:
         conversation = ids.conversation_id(conversation_id)
         agent, self._database, self._enqueuer = sender
-        self._agent = agent
+        self._agent, self._key = agent, key
+        message = _from_user(message)
         self._run = run_handle(
             self._database, ids.new_run_id(conversation, key), agent.config.read_output
         )
@@ -60,14 +63,16 @@ class Submission:
             "agent": agent.name,
             "conversation": conversation,
             "run": self._run.id,
-            "prompt": _encoded(_from_user(message)),
+            "prompt": _encoded(message),
         }
         if accounts := agent.config.budget_for(self._run.id, budget):
             self._request["budget"] = accounts
+        if key is not None:
+            self._request["fingerprint"] = fingerprint(message, budget)
 
     def opening(self, context: object, partition: str | None) -> Self:
         """Create the conversation if need be."""
-        self._request["context"] = self._agent.config.write_context(context)
+        self._request["context"] = self._agent.config.contexts.write(context)
         if partition is not None:
             self._request["options"] = apply_options({}, {"partition": partition})
         return self
@@ -83,6 +88,7 @@ class Submission:
         context = "null" if config.context_type is None else parent.context
         self._request.update(context=context, parent_run=parent.id, parent_job=job_id)
         self._request["max_depth"] = MAX_DEPTH
+        del self._request["fingerprint"]  # The key is the call's, so no other request has it.
         if parent.options:
             self._request["options"] = parent.options
         if accounts := config.budget_for(self._run.id, None, parents=parent.budget):
@@ -93,6 +99,7 @@ class Submission:
     def resuming(self, run_id: str, prompt: Message | None, *, at_turn: bool) -> Self:
         """Make the run answer the transcript that a failed run left, with no new user message."""
         self._request.update(resumes=run_id, if_busy="reject")
+        del self._request["fingerprint"]  # A run resumes once, whatever the budget that is left.
         if at_turn:
             args = json_text.dumps({"run": self._run.id})
             self._root = NewJob({**self._agent.jobs.turn.spec, "args": args, "at_turn": True})
@@ -104,26 +111,59 @@ class Submission:
 
     async def submit(self, conn: AsyncConn | None, *, wait: bool = True) -> Run[Any]:
         """Store the run. With `wait=False`, another transaction's lock raises LockNotAvailable."""
-        database = self._database
-        size = len(self._request.get("prompt", "")) + len(self._request.get("context", ""))
         with self._sending(hint=conn is None) as request:
-            if conn is None and size <= _LARGEST_SHARED:
-                # If the batch fails, each caller retries alone, so only the faulty request fails.
-                with suppress(psycopg.Error):
-                    return self._admitted(await database.load_batched(store.submit, request))
-            return self._admitted(*await database.run(store.submit([request], wait=wait), conn))
+            while (admission := await self._offer(request, conn, wait)) in _TO_COMPARE:
+                if self._is_repeat(request, await self._database.run(earlier(request), conn)):
+                    break
+            else:
+                self._raise_if_refused(admission)
+        return self._run
 
     def submit_sync(self, conn: SyncConn | None) -> Run[Any]:
+        run = self._database.run_sync
         with self._sending(hint=conn is None) as request:
-            statement = store.submit([request], wait=True)
-            return self._admitted(*self._database.run_sync(statement, conn))
+            while (admission := run(store.submit([request], wait=True), conn)[0]) in _TO_COMPARE:
+                if self._is_repeat(request, run(earlier(request), conn)):
+                    break
+            else:
+                self._raise_if_refused(admission)
+        return self._run
+
+    async def _offer(
+        self, request: Mapping[str, Any], conn: AsyncConn | None, wait: bool
+    ) -> store.Admission:
+        size = len(request.get("prompt", "")) + len(request.get("context", ""))
+        if conn is None and size <= _LARGEST_SHARED:
+            # If the batch fails, each caller retries alone, so only the faulty request fails.
+            with suppress(psycopg.Error):
+                return await self._database.load_batched(store.submit, request)
+        return (await self._database.run(store.submit([request], wait=wait), conn))[0]
+
+    def _is_repeat(self, request: dict[str, Any], stored: Earlier | None) -> bool:
+        """Raise if the request conflicts with `stored`. If it is new, ready it to go again."""
+        if stored is None:
+            return False
+        part = stored.difference(request, self._agent.config.contexts)
+        if part is None:
+            request["context_hash"] = stored.context_hash
+            return stored.run is not None
+        if stored.run is None:
+            raise self._exists_with(f"other {part}")
+        raise InvalidInput(
+            f"key {self._key!r} was first used with another {part}: give each request its own key"
+        )
+
+    def _exists_with(self, other: str) -> InvalidInput:
+        return InvalidInput(
+            f"conversation {self._run.conversation_id!r} exists, with an{other}: use send()"
+        )
 
     @contextmanager
-    def _sending(self, *, hint: bool) -> Iterator[Mapping[str, Any]]:
+    def _sending(self, *, hint: bool) -> Iterator[dict[str, Any]]:
         with self._enqueuer.sending([self._root], hint=hint) as send:
             yield {**self._request, "root": send.specs[0], "notify": self._database.notify}
 
-    def _admitted(self, admission: store.Admission) -> Run[Any]:
+    def _raise_if_refused(self, admission: store.Admission) -> None:
         conversation = f"conversation {self._run.conversation_id!r}"
         match admission:
             case "missing":
@@ -132,8 +172,8 @@ class Submission:
                 raise InvalidInput(
                     f"{conversation} belongs to another agent than {self._agent.name}"
                 )
-            case "other context" | "other partition":
-                raise InvalidInput(f"{conversation} exists, with an{admission}: use send()")
+            case "other partition":
+                raise self._exists_with(admission)
             case "sub-agent":
                 raise InvalidInput(f"{conversation} is a sub-agent's: write to its parent's")
             case "busy":
@@ -144,7 +184,6 @@ class Submission:
                 raise ToolError(f"sub-agents go at most {MAX_DEPTH} deep: do this task yourself")
             case "orphan":
                 raise ClaimLost("the run that made this call no longer awaits it")
-        return self._run
 
 
 def _from_user(message: str | Message) -> Message:

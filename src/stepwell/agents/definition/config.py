@@ -5,21 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
-
 from stepwell.agents.budgets.budget import Budget, require_budget, write_accounts
 from stepwell.agents.budgets.prices import Prices, require_prices
 from stepwell.agents.context_window.compaction import Compaction
+from stepwell.agents.definition.context_type import ContextType
 from stepwell.agents.definition.output import Output
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import Model, resolve_model
 from stepwell.errors import ConfigError, InvalidInput
-from stepwell.queue import checks, json_text
-from stepwell.queue.jobs.arguments import explain, read_back
+from stepwell.queue import checks
 
 T = TypeVar("T")
-
-_TYPING = ("types", "typing", "typing_extensions")
 
 
 @dataclass
@@ -51,7 +47,7 @@ class AgentConfig:
             self._require_function(self.instructions, "instructions")
         else:
             self._as_instructions(self.instructions)
-        self._adapter = self._context_adapter()
+        self.contexts = ContextType(self.name, self.context_type)
         require_budget(self.budget)
         require_prices(self.prices)
         checks.integer("output_retries", self.output_retries, 0)
@@ -89,27 +85,8 @@ class AgentConfig:
             return self._ask(self.instructions, "instructions", context, self._as_instructions)
         return self.instructions
 
-    def write_context(self, context: object) -> str:
-        if self.context_type is None:
-            if context is not None:
-                raise InvalidInput(f"{self.name} takes no context: give its Agent a context= type")
-            return "null"
-        try:
-            checked = self._adapter.validate_python(context)
-            text = json_text.encode(checked, f"{self.name}: the context")
-            read_back(self._adapter, text)
-        except ValidationError as error:
-            problem = "it needs one, and none was given" if context is None else explain(error)
-            raise InvalidInput(f"{self.name}: wrong context: {problem}") from None
-        return text
-
     def read_context(self, context: str) -> Any:
-        if self.context_type is None:
-            return None
-        try:
-            return read_back(self._adapter, context)
-        except ValidationError as error:
-            raise InvalidInput(f"the stored context no longer fits: {explain(error)}") from None
+        return self.contexts.read(context)
 
     def _ask(self, function: Any, setting: str, context: str, check: Callable[[Any], T]) -> T:
         try:
@@ -142,24 +119,6 @@ class AgentConfig:
     @property
     def _chooses_model(self) -> bool:
         return callable(self.model) and not hasattr(self.model, "complete")
-
-    def _context_adapter(self) -> TypeAdapter[Any]:
-        given = self.context_type
-        # Unions, NewTypes and the like are values of the typing modules.
-        if not (given is None or isinstance(given, type) or type(given).__module__ in _TYPING):
-            raise ConfigError(
-                f"{self.name}: context= takes a type, not a {type(given).__name__} value, "
-                "which goes to start()"
-            )
-        try:
-            return TypeAdapter(given)
-        except PydanticUserError as error:
-            if error.code == "typed-dict-version":
-                raise ConfigError(f"{self.name}: context: {error.message}") from None
-            raise ConfigError(
-                f"{self.name}: a context is stored as JSON, so its type must be a dataclass, a "
-                f"pydantic model or the like, not {self.context_type!r}"
-            ) from None
 
     def as_model(self, model: Any) -> Model:
         if isinstance(model, str):

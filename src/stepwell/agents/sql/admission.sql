@@ -81,17 +81,68 @@ declare
     moment timestamptz := clock_timestamp();
 begin
     insert into runs (
-        id, conversation_id, budget, parent_run, parent_job, steered,
+        id, conversation_id, budget, parent_run, parent_job, steered, fingerprint,
         state, awaiting, first_position, length, started_at, moved_at
     )
     values (p_request ->> 'run', p_request ->> 'conversation', (p_request ->> 'budget')::json,
             p_request ->> 'parent_run', (p_request -> 'parent_job')::bigint, p_steered,
-            'running', array[root_id], 0, 1, moment, moment);
+            p_request -> 'fingerprint', 'running', array[root_id], 0, 1, moment, moment);
     insert into messages (conversation_id, position, run_id, body)
     values (p_request ->> 'conversation', 0, p_request ->> 'run', (p_request ->> 'prompt')::json);
     return jsonb_build_array(
         (p_request -> 'root') || coalesce(p_request -> 'options', '{}')
         || jsonb_build_object('id', root_id, 'subject', p_request -> 'run')
+    );
+end
+$$;
+
+create or replace function context_hash(p_conversation conversations) returns text
+language sql stable
+return encode(sha256(convert_to(p_conversation.context::text, 'UTF8')), 'hex');
+
+-- Whether a request gives no context, or the conversation's. A sender that has compared the two as
+-- values gives the hash of the context that it saw.
+create or replace function has_context(p_conversation conversations, p_request jsonb)
+returns boolean
+language sql stable
+return case
+    when not p_request ? 'context' then true
+    when p_request ->> 'context_hash' = context_hash(p_conversation) then true
+    else comparable(p_conversation.context) = comparable((p_request ->> 'context')::json)
+end;
+
+-- Whether a request is plainly the one that made its run. If not, its sender looks more closely.
+create or replace function is_repeat(p_request jsonb, p_conversation conversations) returns boolean
+language sql stable
+return p_request -> 'fingerprint' = (select fingerprint from runs where id = p_request ->> 'run')
+    and has_context(p_conversation, p_request)
+    and (not p_request ? 'context'
+         or p_conversation.options is not distinct from p_request -> 'options');
+
+-- What is stored for the conversation and the run that a request names, as JSON in base64.
+create or replace function earlier_request(p_request jsonb) returns text
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return (
+        select encode(convert_to(json_build_object(
+            'context', context::text, 'context_hash', context_hash(conversation), 'options', options,
+            'run', (
+                select json_build_object(
+                    'fingerprint', fingerprint, 'budget', budget::text,
+                    'is_first', first_position = 0,
+                    'message', case when fingerprint is null then coalesce(prompt, (
+                        select body from messages
+                        where conversation_id = run.conversation_id and position = first_position
+                    )) end
+                )
+                from runs run where id = p_request ->> 'run'
+            )
+        )::text, 'UTF8'), 'base64')
+        from conversations conversation where id = p_request ->> 'conversation'
     );
 end
 $$;
@@ -139,7 +190,9 @@ begin
             select parent_run is not null from runs where conversation_id = conversation.id
             order by number limit 1
         ) then 'sub-agent'
-        when comparable(conversation.context) <> comparable(context) then 'other context'
+        when p_request ? 'fingerprint' and exists (select from runs where id = p_request ->> 'run')
+            then case when is_repeat(p_request, conversation) then 'accepted' else 'key taken' end
+        when not has_context(conversation, p_request) then 'other context'
         when conversation.options is distinct from p_request -> 'options'
             and p_request ? 'options' then 'other partition'
     end;
@@ -161,11 +214,13 @@ begin
 
     admission := 'accepted';
     insert into runs (
-        id, conversation_id, prompt, root_job, budget, parent_run, parent_job, steered, resumed
+        id, conversation_id, prompt, root_job, budget, parent_run, parent_job, steered, resumed,
+        fingerprint
     )
     values (p_request ->> 'run', conversation.id, (p_request ->> 'prompt')::json, p_request -> 'root',
             (p_request ->> 'budget')::json, p_request ->> 'parent_run',
-            (p_request -> 'parent_job')::bigint, parent_steered, nullif(not p_request ? 'prompt', false))
+            (p_request -> 'parent_job')::bigint, parent_steered, nullif(not p_request ? 'prompt', false),
+            p_request -> 'fingerprint')
     on conflict do nothing
     returning number into run_number;
 

@@ -138,12 +138,7 @@ class Arguments:
                 if not (changed := self._changed_by(text, values)):
                     return text, None if text == whole else whole
                 blamed = [name for name in blamed if name in changed] or blamed
-        raise InvalidInput(
-            f'{self._name}: argument "{blamed[0]}" cannot be stored as JSON: it would be read back '
-            "as another value. Annotate it with its exact type, and see that JSON keeps all of it: "
-            "no private or excluded field that differs from its default, and no model that "
-            "validating or serializing changes. A model can also be passed as a dict"
-        )
+        raise InvalidInput(f'{self._name}: argument "{blamed[0]}" {forms.NOT_STORABLE}')
 
     def _changed_by(self, text: str, values: dict[str, Any]) -> list[str]:
         """Return the names of the values that `text` does not give back."""

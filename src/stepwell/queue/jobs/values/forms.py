@@ -12,6 +12,14 @@ from stepwell.queue import json_text
 from stepwell.queue.jobs.values import notes
 from stepwell.queue.jobs.values.parts import parts, shapes_in
 
+NOT_STORABLE = (
+    "cannot be stored as JSON: it would be read back as another value. Annotate it with its exact "
+    "type, and see that JSON keeps all of it: no private or excluded field that differs from its "
+    "default, and no model that validating or serializing changes. A model can also be passed as "
+    "a dict"
+)
+"""What to say of a value that none of its `candidates` gives back."""
+
 
 def whole(worker: str, values: Mapping[str, Any]) -> str:
     """Write every field of every value, so that equal values give equal JSON."""
