@@ -1,18 +1,9 @@
--- How a message becomes a run, and how it affects the active run.
+-- How a message becomes a run.
 
 -- Whether p_agent began the conversation or has been handed it. Null stands for any agent.
 create or replace function serves(p_conversation conversations, p_agent text) returns boolean
 language sql immutable
 return p_agent is null or (p_agent in (p_conversation.agent, p_conversation.handed_to ->> 'agent')) is true;
-
--- Whether a later, queued run is steering p_run, which must then give way.
-create or replace function is_steered(p_run runs) returns boolean
-language sql stable
-return exists (
-    select from runs
-    where conversation_id = p_run.conversation_id and number > p_run.number
-      and steers and state = 'queued'
-);
 
 -- How many ancestors p_run has.
 create or replace function depth_of(p_run text) returns integer
@@ -22,53 +13,6 @@ declare
     parent text := (select parent_run from runs where id = p_run);
 begin
     return case when parent is null then 0 else depth_of(parent) + 1 end;
-end
-$$;
-
--- Makes the conversation's other unfinished runs, and their sub-agents, give way to the queued run
--- p_run. The caller has called lock_family.
-create or replace function steer(p_conversation text, p_run text, p_notify boolean) returns void
-language plpgsql
-as $$
-declare
-    family text[] := family_of(p_conversation);
-begin
-    update runs set steers = true where id = p_run;
-    update runs set steered = true where id = any(family) and id <> p_run;
-    perform supersede_approvals(p_conversation, null, p_notify);
-end
-$$;
-
--- Applies a new message's `if_busy` to the active run. The caller has locked the conversation.
-create or replace function steer_or_interrupt(
-    p_conversation conversations, p_run text, p_how text, p_notify boolean
-)
-returns void
-language plpgsql
-as $$
-declare
-    job_ids bigint[];
-begin
-    -- While an approval is open, any message steers: a model that sees the refused call without the
-    -- new message may well ask again.
-    if p_how is null and not exists (
-        select from approvals where conversation_id = p_conversation.id and decided_as is null
-    ) then
-        return;
-    end if;
-
-    perform lock_family(p_conversation.id);
-    perform steer(p_conversation.id, p_run, p_notify);
-    if p_how = 'interrupt' then
-        job_ids := (
-            stop_run(p_conversation.active_run, 'interrupted by a new message', p_notify)
-        ).job_ids;
-        -- Skip locked jobs, since waiting would break the lock order. A locked job is just ending
-        -- or beginning.
-        perform cancel_jobs(
-            array(select id from live_jobs where id = any(job_ids) for update skip locked), p_notify
-        );
-    end if;
 end
 $$;
 
