@@ -31,16 +31,6 @@ class ToolSpec:
                 "use 1 to 64 ASCII letters, digits, underscores or hyphens"
             )
 
-    def to_wire(self, schema_field: str) -> dict[str, Any]:
-        """Returns the fields that all formats share, with the schema under `schema_field`."""
-        fields = {
-            "name": self.name,
-            "description": self.description or None,
-            schema_field: self.parameters,
-            "strict": self.strict,
-        }
-        return {name: value for name, value in fields.items() if value is not None}
-
 
 ToolLike = ToolSpec | Mapping[str, Any] | Callable[..., Any]
 """A tool for a Request: a ToolSpec, a dict in a provider's format, or a function to describe."""
