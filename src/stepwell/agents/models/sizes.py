@@ -25,10 +25,16 @@ def reply_too_large(why: str) -> ModelError:
 
 
 def encode_message(message: Message, what: str) -> str:
-    """Writes a message for storage, or refuses it with an error that starts with `what`.
+    """Writes a message for storage, or refuses it with an error that starts with `what`."""
+    try:
+        return _encoded(message, what)
+    except InvalidInput as error:
+        error.retryable = False  # Another attempt at the step would pay for its model calls again.
+        raise
 
-    Attachments have a limit of their own, beside that of any stored value.
-    """
+
+def _encoded(message: Message, what: str) -> str:
+    """Attachments have a limit of their own, beside that of any stored value."""
     if not message.attachments:
         return json_text.encode_quickly(message.to_json(), what)
     if (size := sum(file.size for file in message.attachments)) > attachment.MAX_BYTES:
