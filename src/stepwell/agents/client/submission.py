@@ -12,6 +12,7 @@ from stepwell.agents.client.repeats import Earlier, earlier, fingerprint
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.errors import ConversationBusy, ToolError
 from stepwell.agents.models import Message
+from stepwell.agents.models.sizes import encode_message
 from stepwell.agents.run import Run, run_handle
 from stepwell.agents.runs import store
 from stepwell.agents.runs.cache import RunState
@@ -195,4 +196,4 @@ def _from_user(message: str | Message) -> Message:
 
 
 def _encoded(message: Message) -> str:
-    return json_text.encode_quickly(message.to_json(), "the message")
+    return encode_message(message, "the message")
