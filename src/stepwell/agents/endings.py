@@ -1,6 +1,6 @@
 """How a run ends: what a step returns to end it, and what its caller gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Generic, Literal
 
@@ -22,6 +22,8 @@ class Finish:
     """End the run with `output`, any JSON value. Without `output`, accept the model's answer."""
 
     output: Any = _Answer.AS_GIVEN
+    keep: bool = field(default=False, kw_only=True)
+    """Before the run's first turn, says that this is no refusal: later runs see the message."""
 
     @property
     def accepts_answer(self) -> bool:

@@ -103,6 +103,8 @@ class Worker(Generic[P, R]):
         self.body = UserFunction(function)
         self.aliases = checks.names("aliases", given.pop("aliases", ()))
         self.trace_parent: TraceParent | None = None
+        self.extra_attempts: Callable[[BaseException], int] = lambda error: 0
+        """How many attempts past `max_attempts` a job gets while it fails with such an error."""
         self._parameters = None if self.arguments.takes_any else self.arguments.names
         self._partition_by: str | None = given.pop("partition_by", None)
         self._check_partition_by()

@@ -19,6 +19,7 @@ from stepwell.agents.events.reader import EventReader
 from stepwell.agents.models import Message
 from stepwell.agents.run import Run, run_handle
 from stepwell.agents.runs import store
+from stepwell.agents.visibility.messages import for_reader
 from stepwell.errors import NotFound
 from stepwell.runtime.app import App, core_of
 from stepwell.runtime.client.blocking import blocking
@@ -117,7 +118,7 @@ class AgentClient(Generic[C, R]):
         return copy
 
     async def messages(self, conversation_id: str | UUID) -> list[Message]:
-        """Return the transcript, without the answers that have not passed the agent's check."""
+        """Return the transcript, without the model's text that has not passed the answer step."""
         return list((await self._transcript(ids.conversation_id(conversation_id))).values())
 
     def events(self, conversation_id: str | UUID, after: str | None = None) -> AsyncIterator[Event]:
@@ -224,4 +225,8 @@ class AgentClient(Generic[C, R]):
         found = await self._database.run(store.transcript(self.name, conversation_id))
         if found is None:
             raise NotFound(f"{self.name} has no conversation {conversation_id!r}")
-        return found
+        return {
+            at: for_reader(each)
+            for at, each in enumerate(found.messages)
+            if at not in found.withheld
+        }

@@ -38,20 +38,24 @@ class Conversations:
         """
         return await self._database.run(listing.page(_agent(agent), limit, before))
 
-    async def get(self, conversation_id: str | UUID) -> Conversation:
-        """Return a conversation with its messages, runs and approvals, or raise `NotFound`."""
+    async def get(self, conversation_id: str | UUID, *, whole: bool = False) -> Conversation:
+        """Return a conversation with its messages, runs and approvals, or raise `NotFound`.
+
+        With `whole`, the messages include what is withheld from readers.
+        """
         known_as = ids.conversation_id(conversation_id)
-        if (conversation := await self._database.run(records.show(known_as))) is None:
+        if (conversation := await self._database.run(records.show(known_as, whole=whole))) is None:
             raise _not_found(known_as)
         return conversation
 
-    async def export(self, conversation_id: str | UUID) -> dict[str, Any]:
+    async def export(self, conversation_id: str | UUID, *, whole: bool = False) -> dict[str, Any]:
         """Return what `get` does, as plain JSON values. `Message.from_json` reads each message."""
-        conversation = await self.get(conversation_id)
+        conversation = await self.get(conversation_id, whole=whole)
         exported = asdict(replace(conversation, entries=[]))
         del exported["entries"], exported["cursor"]
         exported["messages"] = [
             {**entry.message.to_json(), "run_id": entry.run_id, "created_at": entry.created_at}
+            | {flag: True for flag in ("withheld", "refused") if getattr(entry, flag)}
             for entry in conversation.entries
         ]
         return dict(json.loads(json_text.dumps(exported)))

@@ -9,6 +9,7 @@ from stepwell.agents.client.submission import Sender, Submission
 from stepwell.agents.models import Message
 from stepwell.agents.run import Run
 from stepwell.agents.runs import store
+from stepwell.agents.visibility.messages import for_model
 from stepwell.errors import InvalidInput, NotFound
 from stepwell.runtime.connections.database import Database
 
@@ -20,15 +21,17 @@ async def resume(sender: Sender, run_id: str, budget: Budget | None) -> Run[Any]
     database, conversation = sender.database, ids.conversation_of(run_id)
     run_id, summary = await _failed_run(database, run_id)
     budget = budget or await _budget_left(database, run_id, summary)
-    transcript = await database.run(store.transcript(None, conversation, withheld_too=True))
+    transcript = await database.run(store.transcript(None, conversation))
     if transcript is None:
         raise NotFound(f"conversation {conversation!r} has just been deleted")
 
-    messages = list(transcript.values())
+    messages = transcript.messages
+    at_turn = _has_reply(messages)
     # A provider would take a last assistant message for the start of its reply.
-    prompt = _NOT_FINAL if messages[-1].role == "assistant" else None
+    last = for_model(messages, transcript.withheld, (), own=len(messages)).messages[-1]
+    prompt = _NOT_FINAL if at_turn and last.role == "assistant" else None
     submission = Submission(sender, conversation, "", f"resuming {run_id}", budget)
-    return await submission.resuming(run_id, prompt, at_turn=_has_reply(messages)).submit(None)
+    return await submission.resuming(run_id, prompt, at_turn=at_turn).submit(None)
 
 
 async def _failed_run(database: Database, run_id: str) -> tuple[str, store.RunSummary]:

@@ -12,6 +12,7 @@ from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.results.result import ToolResult
 from stepwell.agents.steps.tool import Tool
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER, wait_for
+from stepwell.agents.visibility.failures import told_of_run
 from stepwell.queue import json_text
 
 _MOST_CALLS = 100
@@ -46,7 +47,7 @@ def delegate_tool(
             step.count(summary.usage)
             if summary.reason is None:
                 return output
-            failure = f"Error: {child.name} failed ({summary.reason}): {summary.detail}"
+            failure = f"Error: {child.name} failed ({summary.reason}): {told_of_run(summary)}"
             left = await database.run(show(conversation))
             return ToolResult(failure + _calls_made(left.messages if left else []), is_error=True)
         if run_id in ended:

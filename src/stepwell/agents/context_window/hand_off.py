@@ -16,9 +16,15 @@ def receipt(giver: str, recipient: str) -> str:
     return f"{giver}{_HANDED}{recipient}."
 
 
-def as_taken_over(messages: Sequence[Message]) -> Sequence[Message]:
-    """Drop the signed reasoning from before the last hand-off: it belongs to another prompt."""
+def last_hand_off(messages: Sequence[Message]) -> int:
+    """The position of the last receipt, or 0 if there is none."""
     for at in reversed(range(len(messages))):
         if messages[at].role == "tool" and _HANDED in messages[at].text[:100]:
-            return [*map(unsigned, messages[:at]), *messages[at:]]
-    return messages
+            return at
+    return 0
+
+
+def as_taken_over(messages: Sequence[Message]) -> Sequence[Message]:
+    """Drop the signed reasoning from before the last hand-off: it belongs to another prompt."""
+    at = last_hand_off(messages)
+    return [*map(unsigned, messages[:at]), *messages[at:]]

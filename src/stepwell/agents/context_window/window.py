@@ -1,6 +1,7 @@
 """The part of a transcript that a model is shown. The transcript itself only ever grows."""
 
 import sys
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,6 +23,14 @@ def summary_note(text: str, summary: SummaryPlace, marks: Mapping[str, Any]) -> 
 
 def is_summary(message: Message) -> bool:
     return message.role == "note" and "summary" in (message.marks or ())
+
+
+def renumbered(message: Message, positions: Sequence[int]) -> Message:
+    """Give a summary its place among the messages that are left at these positions."""
+    if not (is_summary(message) and message.marks):
+        return message
+    place = [bisect_left(positions, at) for at in message.marks["summary"]]
+    return replace(message, marks={**message.marks, "summary": place})
 
 
 def last_summary(messages: Sequence[Message]) -> SummaryPlace | None:
@@ -62,7 +71,7 @@ def _after(summary: SummaryPlace, messages: Sequence[Message]) -> list[Message]:
     kept = messages[summary.covers : summary.position]
     shown = [messages[summary.position]]
     # The kept messages work on an earlier user message, so that message is shown too.
-    if kept[0].role != "user":
+    if not kept or kept[0].role != "user":
         shown += [each for each in messages[: summary.covers] if each.role == "user"][-1:]
     shown += [unsigned(each) for each in kept if not is_summary(each)]
     return [*shown, *messages[summary.position + 1 :]]

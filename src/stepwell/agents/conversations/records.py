@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
@@ -15,7 +15,10 @@ from stepwell.agents.events.cursor import EventCursor
 from stepwell.agents.models import Message, Usage
 from stepwell.agents.runs.store import RunStatus, RunSummary
 from stepwell.agents.runs.transcript import Transcript
+from stepwell.agents.visibility.messages import for_reader
 from stepwell.queue.db.statement import Statement
+from stepwell.queue.jobs import job_error
+from stepwell.queue.jobs.job_error import JobError
 
 Row = Mapping[str, Any]
 
@@ -28,6 +31,10 @@ class Entry:
     run_id: str
     created_at: datetime
     message: Message
+    withheld: bool = False
+    """Whether readers do not see the message's text. Only a whole conversation has such entries."""
+    refused: bool = False
+    """Whether the message was refused or is part of a refusal, so that later runs do not see it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +52,8 @@ class StepInfo:
     tokens: tuple[int, int] | None = None
     """The input and output tokens, for a model call that reported them."""
     dollars: Decimal | None = None
+    error: JobError | None = None
+    """The exception of a tool that failed. The model and readers were told only its type."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,14 +76,13 @@ class RunInfo:
     parent_run_id: str | None
     children: list[str]
     steps: list[StepInfo]
+    error: JobError | None = None
+    """The exception that failed the run, with its traceback."""
 
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
-    """A whole conversation, read in one snapshot.
-
-    Answers that have not passed the agent's check are left out.
-    """
+    """A conversation, read in one snapshot. Unless it was read whole, it has what readers see."""
 
     id: str
     agent: str
@@ -93,24 +101,22 @@ class Conversation:
         return [entry.message for entry in self.entries]
 
 
-def show(conversation_id: str) -> Statement[Conversation | None]:
+def show(conversation_id: str, *, whole: bool = False) -> Statement[Conversation | None]:
     return Statement(
         "select {schema}.show_conversation(%(id)s)",
         {"id": conversation_id},
-        lambda rows: rows[0][0] and _conversation(json.loads(rows[0][0])),
+        lambda rows: rows[0][0] and _conversation(json.loads(rows[0][0]), whole),
     )
 
 
-def _conversation(stored: Row) -> Conversation:
+def _conversation(stored: Row, whole: bool) -> Conversation:
     rows = {row["position"]: row for row in stored["messages"] or ()}
     messages = {position: Message.from_json(row["body"]) for position, row in rows.items()}
     transcript = Transcript()
     transcript.add(messages)
     messages.update(enumerate(transcript.messages))
-    entries = [
-        Entry(position, row["run_id"], moment(row["created_at"]), messages[position])
-        for position, row in rows.items()
-    ]
+    refused = set(stored["refused"] or ())
+    entries = [_entry(row, messages[at], at in refused) for at, row in rows.items()]
     by_run = defaultdict(list)
     for entry in entries:
         by_run[entry.run_id].append(entry)
@@ -129,14 +135,30 @@ def _conversation(stored: Row) -> Conversation:
         stored["handed_to"],
         stored["context"],
         moment(stored["created_at"]),
-        [entry for entry in entries[:settled] if not rows[entry.position]["withheld"]],
-        [_run(run, stored["id"], by_run[run["id"]]) for run in stored["runs"]],
+        entries[:settled] if whole else list(_for_reader(entries[:settled], rows)),
+        [_run(run, stored["id"], by_run[run["id"]], rows) for run in stored["runs"]],
         [Approval.read(row) for row in approvals],
         str(cursor._replace(change=last_change)),
     )
 
 
-def _run(run: Row, conversation_id: str, entries: list[Entry]) -> RunInfo:
+def _entry(row: Row, message: Message, refused: bool) -> Entry:
+    withheld = row["withheld"] or for_reader(message).text != message.text
+    created_at = moment(row["created_at"])
+    return Entry(row["position"], row["run_id"], created_at, message, withheld, refused)
+
+
+def _for_reader(entries: list[Entry], rows: Mapping[int, Row]) -> Iterator[Entry]:
+    for entry in entries:
+        if not rows[entry.position]["withheld"]:
+            yield replace(entry, message=for_reader(entry.message), withheld=False)
+
+
+def _error(row: Row) -> JobError | None:
+    return None if row["error"] is None else job_error.read(row["error"])
+
+
+def _run(run: Row, conversation_id: str, entries: list[Entry], rows: Mapping[int, Row]) -> RunInfo:
     summary, started_at = RunSummary.read(run["summary"]), moment(run["started_at"])
     return RunInfo(
         run["id"],
@@ -154,11 +176,12 @@ def _run(run: Row, conversation_id: str, entries: list[Entry]) -> RunInfo:
         summary.continued_by,
         run["parent_run"],
         run["children"],
-        list(_steps(entries, started_at)),
+        list(_steps(entries, started_at, rows)),
+        _error(run),
     )
 
 
-def _steps(entries: list[Entry], since: datetime) -> Iterator[StepInfo]:
+def _steps(entries: list[Entry], since: datetime, rows: Mapping[int, Row]) -> Iterator[StepInfo]:
     """Derive a run's steps from its messages' commit times, which outlast the jobs' history."""
     by_position = {entry.position: entry for entry in entries}
     for entry in entries:
@@ -172,7 +195,8 @@ def _steps(entries: list[Entry], since: datetime) -> Iterator[StepInfo]:
                 yield StepInfo("tool", call.name, committed, None)
             else:
                 answered = max(result.created_at, committed)
-                yield StepInfo("tool", call.name, committed, answered, result.message.is_error)
+                failed, error = result.message.is_error, _error(rows[position])
+                yield StepInfo("tool", call.name, committed, answered, failed, error=error)
                 since = max(since, answered)
 
 

@@ -19,6 +19,8 @@ from stepwell.agents.events.event import (
 )
 from stepwell.agents.models import Message
 from stepwell.agents.runs.store import RunSummary
+from stepwell.agents.visibility.failures import told_of_run
+from stepwell.agents.visibility.messages import for_reader
 
 _EventClass = Callable[..., Event]
 
@@ -49,7 +51,7 @@ class EventBuilder:
         self._add(
             EventCursor(run["number"] + 1, change=self.cursor.change),
             RunEndedEvent,
-            text=summary.detail,
+            text=told_of_run(summary),
             state=summary.state,
             reason=summary.reason,
             output=run["output"],
@@ -65,7 +67,7 @@ class EventBuilder:
             if (body := messages.get(str(position))) is None:
                 return False
             if position not in run["withheld"]:
-                self._add_message(_paired(Message.from_json(body), position, run))
+                self._add_message(for_reader(_paired(Message.from_json(body), position, run)))
                 continue
             self._reset()
             # A check can release only the last reply, and a draft means that another is coming.

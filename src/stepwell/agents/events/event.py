@@ -101,7 +101,7 @@ class ApprovalDecidedEvent(_Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunEndedEvent(_Event):
-    """The run has ended. `text` holds the detail of a failure."""
+    """The run has ended. `text` says why it failed, and never quotes an exception."""
 
     type: Literal["run_ended"] = "run_ended"
     state: RunStatus

@@ -7,7 +7,7 @@ wrong: at worst it lacks the latest messages. A hand-off can outdate a cached pr
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell.agents import ids
@@ -33,6 +33,9 @@ class RunState:
         self.first_position = 0
         self.started = 0.0
         """When the run started, on this node's monotonic clock."""
+        self.refused: Sequence[int] = ()
+        self.unchecked: Sequence[int] = ()
+        """The positions of the messages that no guard has passed, though none was known of."""
         self.context = "null"
         self.budget: str | None = None
         self.snapshot: PromptSnapshot | None = None
@@ -84,6 +87,8 @@ class RunCache:
             run.is_child, run.options = stored.is_child, stored.options
             # A hand-off clears the stored prompt snapshot, so that the next agent takes its own.
             run.snapshot = None if stored.snapshot is None else read_snapshot(stored.snapshot)
+            run.refused, run.unchecked = stored.refused, stored.unchecked
+            run.transcript.withheld.update(stored.withheld)
             self.add_messages(run, stored.messages)
             return stored
 

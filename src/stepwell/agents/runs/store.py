@@ -39,6 +39,8 @@ class RunSummary:
     seconds: float | None
     usage: Usage
     continued_by: str | None
+    has_error: bool
+    """Whether `detail` quotes an exception."""
 
     @classmethod
     def read(cls, run: Mapping[str, Any]) -> "RunSummary":
@@ -52,6 +54,7 @@ class RunSummary:
             run["seconds"],
             usage,
             run["continued_by"],
+            run["has_error"],
         )
 
 
@@ -71,6 +74,9 @@ class StoredRun:
     is_child: bool
     steered: bool
     options: Mapping[str, Any]
+    withheld: list[int]
+    refused: list[int]
+    unchecked: list[int]
 
     def awaits(self, job_id: int) -> bool:
         return self.summary.state == "running" and job_id in self.awaiting
@@ -180,18 +186,16 @@ def ended(run_ids: list[str]) -> Statement[dict[str, tuple[RunSummary, Any] | No
     )
 
 
-def transcript(
-    agent: str | None, conversation_id: str, *, withheld_too: bool = False
-) -> Statement[dict[int, Message] | None]:
-    """Read the visible messages by position, or None if the agent has no such conversation."""
+def transcript(agent: str | None, conversation_id: str) -> Statement[Transcript | None]:
+    """Read a whole transcript, or None if the agent has no such conversation."""
     return Statement(
         """
-        select position, withheld and not %(all)s, body::text from {schema}.messages
+        select position, withheld, body::text from {schema}.messages
         where conversation_id = %(id)s
           and (select {schema}.serves(it, %(agent)s) from {schema}.conversations it
                where id = %(id)s)
         """,
-        {"id": conversation_id, "agent": agent, "all": withheld_too},
+        {"id": conversation_id, "agent": agent},
         _read_transcript,
     )
 
@@ -215,12 +219,14 @@ def read_run(loaded: str | None) -> StoredRun | None:
         run["is_child"],
         bool(run["steered"]),
         run["options"] or {},
+        run["withheld"] or [],
+        run["refused"] or [],
+        run["unchecked"] or [],
     )
 
 
-def _read_transcript(rows: Rows) -> dict[int, Message] | None:
+def _read_transcript(rows: Rows) -> Transcript | None:
     whole = Transcript()
     whole.add({position: Message.from_json(json.loads(body)) for position, _, body in rows})
-    withheld = {position for position, is_withheld, _ in rows if is_withheld}
-    visible = {at: each for at, each in enumerate(whole.messages) if at not in withheld}
-    return visible if rows else None
+    whole.withheld = {position for position, is_withheld, _ in rows if is_withheld}
+    return whole if rows else None

@@ -9,6 +9,8 @@ class Transcript:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         """The messages up to the first position that is still missing."""
+        self.withheld: set[int] = set()
+        """The positions of the messages that readers do not see."""
         self.characters = 0
         self._ahead: dict[int, Message] = {}
 

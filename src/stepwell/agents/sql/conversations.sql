@@ -50,7 +50,7 @@ begin
     return (
         select json_build_object(
             'id', id, 'agent', agent, 'handed_to', handed_to -> 'agent', 'context', context,
-            'created_at', created_at,
+            'created_at', created_at, 'refused', refused,
             'messages', (
                 select json_agg(message order by position) from messages message
                 where conversation_id = p_id
@@ -59,6 +59,7 @@ begin
                 select json_agg(json_build_object(
                     'id', run.id, 'number', number, 'summary', describe_run(run), 'output', output,
                     'first_position', first_position, 'trace', trace, 'parent_run', parent_run,
+                    'error', error,
                     'created_at', run.created_at, 'started_at', started_at, 'finished_at', finished_at,
                     'children', array(
                         select child.id from runs child where child.parent_run = run.id
@@ -117,10 +118,17 @@ begin
     if not found then
         return 'missing';
     end if;
+    -- A message that is still with its steps has not passed them. One snapshot reads both.
+    select it.refused || (select refused_by(run) from runs run where id = it.active_run), unchecked
+    into source.refused, source.unchecked
+    from conversations it where id = p_source;
+
     -- The copy keeps a hand-off only if every message is copied, since the hand-off may be among
     -- the messages that are left out.
-    insert into conversations (id, agent, context, options, handed_to)
+    insert into conversations (id, agent, context, options, refused, unchecked, handed_to)
     select p_id, source.agent, source.context, source.options,
+           array(select at from unnest(source.refused) at where at < p_length),
+           array(select at from unnest(source.unchecked) at where at < p_length),
            case when max(position) < p_length then source.handed_to end
     from messages where conversation_id = p_source
     on conflict do nothing;
@@ -132,8 +140,8 @@ begin
         id, conversation_id, state, first_position, length, detail, started_at, finished_at
     )
     values (p_run, p_id, 'completed', 0, p_length, 'forked from ' || p_source, now(), now());
-    insert into messages (conversation_id, position, run_id, withheld, body)
-    select p_id, position, p_run, withheld, body from messages
+    insert into messages (conversation_id, position, run_id, withheld, body, error)
+    select p_id, position, p_run, withheld, body, error from messages
     where conversation_id = p_source and position < p_length;
     return 'forked';
 end

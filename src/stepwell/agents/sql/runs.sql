@@ -40,6 +40,7 @@ begin
     update runs
     set state = 'running', prompt = null, root_job = null, awaiting = array[root_id],
         first_position = start, length = start + (run.prompt is not null)::integer,
+        guarded = is_guarded(root),
         started_at = clock_timestamp(), moved_at = clock_timestamp()
     where id = run.id;
     return jsonb_build_array(
@@ -63,7 +64,7 @@ create or replace function describe_run(run runs) returns jsonb
 language sql stable
 return jsonb_build_object(
     'state', run.state, 'reason', run.reason, 'detail', run.detail, 'turns', run.turns,
-    'continued_by', run.continued_by,
+    'continued_by', run.continued_by, 'has_error', run.error is not null,
     'seconds', date_part('epoch', run.finished_at - run.started_at), 'usage', run.usage
 );
 
@@ -79,10 +80,13 @@ begin
     update runs
     set state = p_ending ->> 'state', output = (p_ending ->> 'output')::json,
         reason = p_ending ->> 'reason', detail = p_ending ->> 'detail',
-        finished_at = clock_timestamp()
+        error = (p_ending ->> 'error')::json, finished_at = clock_timestamp()
     where id = p_run
     returning * into run;
 
+    if run.resumed or (run.turns = 0 and run.guarded is not false) then
+        perform record_verdict(run);
+    end if;
     if p_ending ? 'release' then
         update messages set withheld = false
         where conversation_id = run.conversation_id and position = (p_ending -> 'release')::integer
@@ -126,6 +130,8 @@ $$;
 -- A transition has these fields. All but `locks` are attributes of the type run_transition.
 --   run, conversation, step   the run, its conversation, and the id of the job that the run awaits
 --   messages, at, withheld    the new messages, the first one's position, and whether to hide them
+--   guarded                   whether the run's message has yet to pass its steps, if that is news
+--   error                     the exception behind a tool's result
 --   length, turns, usage      the transcript's new length, the turns so far, and the tokens to add
 --   next, ending              the jobs to enqueue, or else how the run ends
 --   setup, setup_hash         the prompt snapshot, if the run has none yet
@@ -176,6 +182,7 @@ begin
                                 then next_ids else array_remove(awaiting, transition.step) end,
                 length = transition.length, turns = transition.turns,
                 setup = coalesce(setup, transition.setup_hash), moved_at = now(),
+                guarded = coalesce(transition.guarded, guarded),
                 usage = case when transition.usage is null then usage
                              else add_usage(usage, transition.usage) end
             -- Test finished_at and not state, or the planner might use the partial index on state.
@@ -210,7 +217,7 @@ begin
         for i in 1..cardinality(transition.messages) loop
             appended := appended || row(
                 transition.conversation, transition.at + i - 1, transition.run,
-                transition.withheld is true, transition.messages[i]::json
+                transition.withheld is true, transition.messages[i]::json, transition.error::json
             )::new_message;
         end loop;
 
@@ -239,8 +246,8 @@ begin
     end loop;
 
     -- Insert the messages before any run ends, since the next run's messages come after them.
-    insert into messages (conversation_id, position, run_id, withheld, body)
-    select conversation_id, position, run_id, withheld, body from unnest(appended);
+    insert into messages (conversation_id, position, run_id, withheld, body, error)
+    select conversation_id, position, run_id, withheld, body, error from unnest(appended);
 
     if endings is not null then
         select jsonb_object_agg(ending ->> 'job', summary),
@@ -288,17 +295,24 @@ begin
             ),
             'is_child', parent_run is not null,
             'steered', case when steered then is_steered(top_run(run.id)) end,
-            'options', (select options from conversations where id = run.conversation_id),
+            'options', options, 'context', context::text, 'refused', refused, 'unchecked', unchecked,
             'age', date_part('epoch', now() - started_at),
-            'context', (select context::text from conversations where id = run.conversation_id),
             'setup', (select body::text from setups where hash = run.setup),
-            'messages', (
-                select json_object_agg(position, body) from messages
-                where conversation_id = run.conversation_id and run.state = 'running'
-                  and position >= (wanted -> 1)::integer and position < run.length
-            )
+            'messages', bodies, 'withheld', withheld
         )::text
-        from runs run where id = wanted ->> 0
+        from runs run
+        cross join lateral (
+            select options, context, refused, unchecked from conversations
+            where id = run.conversation_id limit 1
+        ) conversation
+        cross join lateral (
+            select json_object_agg(position, body) as bodies,
+                   array_agg(position) filter (where withheld) as withheld
+            from messages
+            where conversation_id = run.conversation_id and run.state = 'running'
+              and position >= (wanted -> 1)::integer and position < run.length
+        ) transcript
+        where id = wanted ->> 0
     )
     from jsonb_array_elements(p_wanted) wanted;
 end

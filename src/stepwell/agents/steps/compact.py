@@ -1,9 +1,10 @@
 """The compaction step, which summarises the older part of a long conversation for the model."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Any
 
-from stepwell.agents.context_window.compaction import Compaction, choose_cut, record_of
+from stepwell.agents.context_window.compaction import OVERFLOW, Compaction, choose_cut, record_of
 from stepwell.agents.context_window.prompt_size import PromptSize
 from stepwell.agents.context_window.window import SummaryPlace, shortened, summary_note, window
 from stepwell.agents.errors import OverBudget
@@ -15,7 +16,6 @@ from stepwell.telemetry.loggers import get_logger
 
 logger = get_logger(__name__)
 
-OVERFLOW = "context_length_exceeded"
 _SHORTEST_RECORD = 500
 
 
@@ -24,7 +24,7 @@ def compact_first(step: StepState, request: Request, *, overflowed: bool = False
     config = step.config
     if (settings := config.compaction) is None:
         return False
-    messages = step.messages()
+    messages, positions = step.view()
     size = PromptSize(window(messages, config.max_result_length), request).likely()
     if size <= settings.above and not overflowed:
         return False
@@ -33,7 +33,11 @@ def compact_first(step: StepState, request: Request, *, overflowed: bool = False
     keep = min(room // 5 if settings.keep is None else settings.keep, room // 2)
     if (cut := choose_cut(messages, keep, room, config.max_result_length)) is None:
         return False
-    step.go_to(NewJob({**step.agent.jobs.compact.spec, "args": json_text.dumps({"covers": cut})}))
+    step.go_to(
+        NewJob(
+            {**step.agent.jobs.compact.spec, "args": json_text.dumps({"covers": positions[cut]})}
+        )
+    )
     return True
 
 
@@ -41,8 +45,9 @@ async def compact(step: StepState, given: Mapping[str, Any] | None) -> None:
     config = step.config
     if (settings := config.compaction) is not None:  # A deploy may have turned compaction off.
         assert given is not None
-        messages = step.messages()
-        record = record_of(messages, given["covers"], config.max_result_length)
+        messages, positions = step.view(as_later_run=True)  # Later runs are shown the summary.
+        covers = bisect_left(positions, given["covers"])
+        record = record_of(messages, covers, config.max_result_length)
         try:
             reply = await _summarise(step, settings, record)
         except OverBudget as error:
@@ -52,7 +57,7 @@ async def compact(step: StepState, given: Mapping[str, Any] | None) -> None:
             raise ModelError("the summary was empty", retryable=not reply.truncated)
         if reply.truncated:  # Failing would leave the conversation too long for any later run.
             logger.warning("a summary was cut at the model's output limit: raise its max_tokens")
-        summary = SummaryPlace(len(messages), given["covers"])
+        summary = SummaryPlace(step.at, given["covers"])
         step.append(summary_note(reply.text, summary, step.reply_marks))
     step.go_to(step.agent.jobs.turn, withhold=bool(step.appended))
 

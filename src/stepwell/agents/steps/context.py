@@ -49,18 +49,17 @@ class Context(Generic[C]):
         return ids.digest(self.run_id, step.at, step.steps, step.call)
 
     async def messages(self) -> list[Message]:
-        """Return the transcript up to this step, followed by the messages that it has appended."""
+        """Return the transcript as the model may see it, with what this step has appended."""
         return self.messages_sync()
 
     def messages_sync(self) -> list[Message]:
         """The blocking form of `messages`."""
         step = self._step
-        messages = step.messages()
+        messages, positions = step.view()
         if step.steps == step.turns == 0:
             # This is the message step. In a resumed run, hide the messages that earlier steps left
             # after the user's message.
-            asked = next(at for at in reversed(range(step.at)) if messages[at].role == "user")
-            del messages[asked + 1 : step.at]
+            del messages[positions.index(step.asked_at) + 1 : len(messages) - len(step.appended)]
         return messages
 
     def append(self, message: Message) -> None:

@@ -55,7 +55,7 @@ class ModelCaller:
         self,
         messages: Sequence[Message],
         request: Request,
-        model: Model | None,
+        model: Model,
         count_at_commit: Callable[[Usage], None],
         *,
         is_turn: bool,
@@ -63,7 +63,6 @@ class ModelCaller:
         """Call the model with the part of `messages` that it is shown. Raises `OverBudget`."""
         config, accounts = self._config, self._run.budget
         genai.conversation_id.set(self._run.conversation_id)
-        model = model or config.model_for(self._run.context)
         messages = window(messages, config.max_result_length)
         self._calls += 1
         if accounts is None and config.compaction is None and not has_rates(model):

@@ -7,6 +7,7 @@ from stepwell.agents.runs.cancel import cancel_jobs
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
 from stepwell.agents.steps.state import StepArgs, StepServices, StepState
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER
+from stepwell.agents.visibility.failures import told_of_call
 from stepwell.queue.jobs.job_error import Ended
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.job import Job
@@ -46,15 +47,15 @@ def _stand_in_for(step: StepState, ended: Ended) -> None:
     """Make the transition in place of the failed step, so that the transcript stays valid."""
     error = ended.error
     if step.call is not None:
-        cause = error.message if ended.state == "cancelled" else str(error)
-        step.answer_call(f"Error: {cause}", is_error=True)
+        kept = error if ended.state == "discarded" else None
+        step.answer_call(told_of_call(ended), is_error=True, error=kept)
     elif ended.state == "cancelled":
         step.fail("cancelled", f"{ended.worker}: {error.message}")
     elif error.type == "OverBudget":
         step.fail("budget", error.message)
     elif error.type == "ModelError":
-        step.fail("model", error.message)
+        step.fail("model", error.message, error)
     else:
         by_model = step.agent.is_turn(ended.worker) and error.type not in _NOT_THE_MODELS
         reason: Reason = "model" if by_model else "step"
-        step.fail(reason, f"{ended.worker}: {error}")
+        step.fail(reason, f"{ended.worker}: {error}", error)

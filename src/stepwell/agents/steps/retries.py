@@ -20,6 +20,11 @@ def backoff(attempt: int, error: BaseException) -> float:
     return asked or min(default_backoff(attempt, error), _LONGEST_BACKOFF)
 
 
+def extra_attempts(error: BaseException) -> int:
+    """A step whose model call fails is tried as often as a turn is."""
+    return TURN_ATTEMPTS - STEP_ATTEMPTS if isinstance(error, ModelError) else 0
+
+
 def wait_out(error: ModelError, timetable: Timetable, deadline: float) -> Snooze:
     """Return a snooze for a rate limit. Any other error is raised, and spends an attempt.
 

@@ -1,7 +1,8 @@
 """One attempt at a step: where it stands in its run, and the transition that it commits."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -9,17 +10,21 @@ from opentelemetry.trace import get_current_span
 
 from stepwell.agents.budgets.held_back import Timetable
 from stepwell.agents.budgets.time_limit import TimeLimit
-from stepwell.agents.context_window.hand_off import as_taken_over
+from stepwell.agents.context_window.hand_off import as_taken_over, last_hand_off
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
 from stepwell.agents.events.drafts import Draft
 from stepwell.agents.models import Attachment, Message, Model, Reply, Request, ToolCall, Usage
+from stepwell.agents.models.identity import identities
 from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cache import RunCache, RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
 from stepwell.agents.steps.model_caller import ModelCaller
+from stepwell.agents.visibility.attachments import AttachmentFilter
+from stepwell.agents.visibility.messages import ModelView, for_model
 from stepwell.queue import json_text
 from stepwell.queue.jobs import job_error
+from stepwell.queue.jobs.job_error import JobError
 from stepwell.queue.jobs.new_job import NewJob
 from stepwell.queue.jobs.values import notes
 from stepwell.runtime.client.middleware import EnqueueMiddleware
@@ -86,7 +91,11 @@ class StepState:
         """Whether a new message waits for this run to give way."""
         self.has_waited = False
         """Whether an earlier attempt at this call asked for an approval or began a child run."""
+        self.guarded: bool | None = None
+        """Set to whether the run's message has yet to pass its steps, when that becomes known."""
         self.time_limit: TimeLimit | None = None
+        self.attachment_marks: dict[str, Any] = {}
+        """What the last model call has shown about attachments, even if it failed."""
         self._services = services
         self._awaited_id = awaited_id
         self._drafted = False
@@ -95,8 +104,28 @@ class StepState:
         self._trace = propagation.to_text(get_current_span()) if run.trace else None
 
     def messages(self) -> list[Message]:
-        """The transcript up to this step, and then what the step has appended."""
+        """The stored transcript up to this step, and then what the step has appended."""
         return self.run.transcript.messages[: self.at] + self.appended
+
+    def view(self, *, as_later_run: bool = False) -> ModelView:
+        """The part of `messages()` that this step and its model may see."""
+        run, agent, messages = self.run, self.agent, self.messages()
+        own, refused = len(messages) if as_later_run else run.first_position + 1, set(run.refused)
+        if agent.may_take_over:
+            own = max(own, last_hand_off(messages))
+        elif agent.message_step is not None:
+            refused.update(run.unchecked)
+        if refused:  # A resumed run gives its message to the guard again.
+            refused.discard(self.asked_at)
+        return for_model(messages, run.transcript.withheld, refused, own)
+
+    @property
+    def asked_at(self) -> int:
+        """The position of the user's message that the run answers."""
+        messages = self.run.transcript.messages
+        return next(
+            at for at in range(self.run.first_position, -1, -1) if messages[at].role == "user"
+        )
 
     def tool_calls(self) -> Sequence[ToolCall]:
         """For a tool's step, all the calls of the reply that it answers."""
@@ -118,7 +147,7 @@ class StepState:
         """Call the model. A turn's text streams to readers, unless the agent checks its answers."""
         if self.agent.may_take_over:
             messages = as_taken_over(messages)
-        asking = self._model_caller.ask(messages, request, model, self.count, is_turn=is_turn)
+        asking = self._ask(messages, request, model, is_turn)
         if not is_turn or self.answer_check() is not None:
             return await asking
         draft = Draft(self.database, self.job, self.run.id, self.at)
@@ -130,7 +159,7 @@ class StepState:
     @property
     def reply_marks(self) -> dict[str, Any]:
         """What to store with the model's last reply, such as its tokens and its cost."""
-        return self._model_caller.marks
+        return self._model_caller.marks | self.attachment_marks
 
     def answer_check(self) -> NewJob | None:
         """The job of the step that checks this run's answers, if there is one."""
@@ -153,26 +182,45 @@ class StepState:
         self._attach(length + len(tools), jobs, {})
 
     def answer_call(
-        self, text: str, *, is_error: bool = False, attachments: Sequence[Attachment] = ()
+        self,
+        text: str,
+        *,
+        is_error: bool = False,
+        attachments: Sequence[Attachment] = (),
+        error: JobError | None = None,
     ) -> None:
-        """Commit this call's result. The last of a reply's calls to commit starts the next turn."""
+        """Commit this call's result. The last of a reply's calls to commit starts the next turn.
+
+        `error` is stored for the operator alone.
+        """
         assert self.call is not None
         calls = self.tool_calls()
         self.append(
             Message.tool(calls[self.call], text, is_error=is_error, attachments=attachments)
         )
         length = self.at + len(calls)
-        self._attach(length, [self._next_job(self.agent.jobs.turn, length)], {})
+        self._attach(length, [self._next_job(self.agent.jobs.turn, length)], _stored(error))
 
     def complete_run(self, output: Any, release: int | None = None) -> None:
         """End the run with `output`, and show readers the withheld answer at `release`."""
         ending = {"state": "completed", "output": json_text.encode(output, "the run's output")}
         self._end(ending if release is None else {**ending, "release": release})
 
-    def fail(self, reason: Reason, detail: str) -> None:
+    def fail(
+        self,
+        reason: Reason,
+        detail: str,
+        error: JobError | Exception | None = None,
+        *,
+        withhold: bool = False,
+    ) -> None:
+        """End the run. If `detail` quotes an `error`, readers are not shown it."""
+        if isinstance(error, Exception):
+            error = JobError(self.job.attempt, datetime.now(UTC), **job_error.describe(error))
         state = "cancelled" if reason == "cancelled" else "failed"
         detail = json_text.clean(detail, job_error.MAX_MESSAGE_LENGTH)
-        self._end({"state": state, "reason": reason, "detail": detail})
+        ending = {"state": state, "reason": reason, "detail": detail, **_stored(error)}
+        self._end(ending, withhold=withhold)
 
     def give_way(self) -> None:
         """End the run as "continued", so that the next run also answers this run's message."""
@@ -193,10 +241,27 @@ class StepState:
             self.config, self.run, self.job.id, self.database, self._services.rates, self.time_limit
         )
 
-    def _end(self, ending: dict[str, Any]) -> None:
+    async def _ask(
+        self, messages: Sequence[Message], request: Request, model: Model | None, is_turn: bool
+    ) -> Reply:
+        model = model or self.config.model_for(self.run.context)
+
+        def call(shown: Sequence[Message]) -> Awaitable[Reply]:
+            return self._model_caller.ask(shown, request, model, self.count, is_turn=is_turn)
+
+        if not any(each.attachments for each in messages):
+            return await call(messages)
+        name, compacts = identities(model)[0].name, self.config.compaction is not None
+        files = AttachmentFilter(name, self.messages(), self.asked_at, compacts=compacts)
+        try:
+            return await files.ask(call, messages)
+        finally:
+            self.attachment_marks = files.marks
+
+    def _end(self, ending: dict[str, Any], *, withhold: bool = False) -> None:
         if self.run.is_child and self.database.notify:
             ending["notify"] = True
-        extra = {"ending": ending, "locks": self.run.conversation_id}
+        extra = {"ending": ending, "locks": self.run.conversation_id, "withheld": withhold}
         self._attach(self.at + len(self.appended), [], extra)
 
     def _next_job(self, job: NewJob, at: int, call: int | None = None) -> Mapping[str, Any]:
@@ -237,16 +302,23 @@ class StepState:
         )
         if (usage := self._usage) is not None:
             transition["usage"] = store.usage_row(usage)
+        if self.guarded is not None:
+            transition["guarded"] = self.guarded
         if self._drafted:
             transition["drafted"] = True
         if self.run.snapshot is None:
             transition.update(setup_hash=self.snapshot.hash, setup=self.snapshot.body)
         added = dict(enumerate(self.appended, at))
+        withheld = transition.get("withheld", False)
         # A bound method would keep this object alive until the commit, and slow the collector.
         on_commit = partial(
-            _committed, self.agent.name, self._services, self.run, self.snapshot, added
+            _committed, self.agent.name, self._services, self.run, self.snapshot, added, withheld
         )
         self.job.attach("advance_runs", transition, on_commit)
+
+
+def _stored(error: JobError | None) -> dict[str, Any]:
+    return {} if error is None else {"error": json_text.dumps(asdict(error))}
 
 
 def _committed(
@@ -255,11 +327,14 @@ def _committed(
     run: RunState,
     snapshot: PromptSnapshot,
     added: Mapping[int, Message],
+    withheld: bool,
     summary: Mapping[str, Any] | None,
 ) -> None:
     """Update the cache after a commit. The database returns a `summary` if the run has ended."""
     if summary is None:
         run.snapshot = snapshot
+        if withheld:
+            run.transcript.withheld.update(added)
         services.runs.add_messages(run, added)
     else:
         services.runs.drop(run)

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from stepwell.agents.context_window.compaction import OVERFLOW
 from stepwell.agents.definition.output import Output
 from stepwell.agents.errors import OverBudget, StepMisuse
 from stepwell.agents.models import Message, ModelError, Reply
-from stepwell.agents.models.http.failures import CUT_SHORT
-from stepwell.agents.steps.compact import OVERFLOW, compact_first
+from stepwell.agents.steps.compact import compact_first
 from stepwell.agents.steps.state import StepState
+from stepwell.agents.visibility.messages import CHECKED
 from stepwell.errors import InvalidInput
 from stepwell.queue import json_text
 
@@ -29,6 +30,8 @@ async def take_turn(step: StepState, _: object = None) -> None:
 def _act_on(step: StepState, reply: Reply) -> None:
     step.turns += 1
     marks = step.reply_marks
+    if step.answer_check() is not None:
+        marks = {**marks, CHECKED: True}
     message = Message("assistant", reply.text, reply.tool_calls, native=reply.native, marks=marks)
     if reply.tool_calls:
         step.append(message)
@@ -37,7 +40,7 @@ def _act_on(step: StepState, reply: Reply) -> None:
         )
     elif reply.truncated:
         _refuse_cut(step, message, "was cut at the output limit: raise the model's max_tokens")
-    elif reply.finish in CUT_SHORT:
+    elif reply.filtered:
         _refuse_cut(step, message, f"was stopped by the provider's filter ({reply.finish})")
     else:
         _answer(step, message)
@@ -53,12 +56,17 @@ async def _ask(step: StepState) -> Reply | None:
     if compact_first(step, request):
         return None
     try:
-        return await step.ask_model(step.messages(), request, is_turn=True)
+        return await step.ask_model(step.view().messages, request, is_turn=True)
     except OverBudget as error:
         step.fail("budget", str(error))
     except ModelError as error:
-        if not (error.code == OVERFLOW and compact_first(step, request, overflowed=True)):
+        if error.code == OVERFLOW and compact_first(step, request, overflowed=True):
+            return None
+        if not step.attachment_marks:
             raise
+        marks = step.attachment_marks
+        step.append(Message("note", "The provider refused an attachment.", marks=marks))
+        step.fail("model", str(error), error, withhold=True)
     return None
 
 
@@ -75,11 +83,11 @@ def _answer(step: StepState, answer: Message) -> None:
         try:
             result = output.from_answer(answer.text)
         except InvalidInput as error:
-            _ask_again(step, answer, output, str(error))
+            _ask_again(step, answer, output, error)
             return
         except Exception as error:  # Another attempt would only pay for another answer.
             raised = f"a validator of the output type raised {error!r}"
-            step.fail("output", str(error) if isinstance(error, StepMisuse) else raised)
+            step.fail("output", str(error) if isinstance(error, StepMisuse) else raised, error)
             return
     step.append(answer)
     if (check := step.answer_check()) is not None:
@@ -88,11 +96,11 @@ def _answer(step: StepState, answer: Message) -> None:
         step.complete_run(result)
 
 
-def _ask_again(step: StepState, answer: Message, output: Output, problem: str) -> None:
+def _ask_again(step: StepState, answer: Message, output: Output, problem: InvalidInput) -> None:
     this_run = step.messages()[step.run.first_position + 1 :]
     misfits = sum("misfit" in (each.marks or ()) for each in this_run)
     if misfits >= step.config.output_retries:
-        step.fail("output", f"none of {misfits + 1} answers fitted. The last: {problem}")
+        step.fail("output", f"none of {misfits + 1} answers fitted. The last: {problem}", problem)
         return
     # The note repeats the schema, for servers that ignore the schema in the request.
     schema = json_text.dumps(output.schema)

@@ -56,6 +56,7 @@ class UserStep:
         self._user_function = UserFunction(function)
 
     async def take(self, step: StepState, given: Mapping[str, Any] | None) -> Snooze | None:
+        step.guarded = is_guard = step.turns == 0
         if step.steps >= step.config.max_steps:
             step.fail("max_steps", f"the run had no answer after {step.steps} steps")
             return None
@@ -66,8 +67,10 @@ class UserStep:
             case Snooze():
                 return result
             case Next(jobs=(job,), then=None) if type(result) is Next and step.agent.is_step(job):
+                step.guarded = is_guard and job.worker != step.agent.jobs.turn.worker
                 step.go_to(job)
-            case Finish():
+            case Finish(keep=keep):
+                step.guarded = is_guard and not keep
                 _finish(step, result)
             case Fail(reason):
                 step.fail("step", str(reason))
@@ -100,6 +103,7 @@ async def begin_run(
     """
     if message_step is not None and expected:
         return await message_step.take(step, None)
+    step.guarded = step.agent.message_step is not None or bool(expected)
     if step.agent.message_step is not None:
         step.go_to(step.agent.message_step)
     elif expected:

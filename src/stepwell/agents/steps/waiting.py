@@ -30,7 +30,7 @@ def wait_for(what: Literal["approval", "child"], job_id: int, seconds: float | N
     return Wait(pause, signal=f"{what} of job {job_id}")
 
 
-async def wait_for_deploy(step: StepState, _: object) -> Snooze:
+async def wait_for_deploy(step: StepState, _: object) -> Snooze | Cancel:
     """The body of a tool or step that this node lacks, as happens in a rolling deploy.
 
     It snoozes so that another node can claim the job, and fails once no node has had the worker
@@ -41,5 +41,7 @@ async def wait_for_deploy(step: StepState, _: object) -> Snooze:
     if await step.database.run(nodes.serving(job.worker, job.queue)):
         missing_since.pop(job.worker, None)
     elif time.monotonic() - missing_since.setdefault(job.worker, time.monotonic()) >= grace:
+        if step.call is not None:
+            return Cancel(f"{job.worker} no longer exists")
         raise StepMisuse(f"{job.worker} no longer exists")
     return Snooze(_DEPLOY_PAUSE)

@@ -17,7 +17,13 @@ from stepwell.agents.runs.cache import RunCache
 from stepwell.agents.steps.compact import compact
 from stepwell.agents.steps.load_step import StepBody, run_span, run_step
 from stepwell.agents.steps.on_step_failure import on_step_failure
-from stepwell.agents.steps.retries import STEP_ATTEMPTS, STEP_TIMEOUT, TURN_ATTEMPTS, backoff
+from stepwell.agents.steps.retries import (
+    STEP_ATTEMPTS,
+    STEP_TIMEOUT,
+    TURN_ATTEMPTS,
+    backoff,
+    extra_attempts,
+)
 from stepwell.agents.steps.state import StepArgs, StepServices, StepState
 from stepwell.agents.steps.tool import Tool, answer_unknown
 from stepwell.agents.steps.toolset import Toolset, ToolsetTool
@@ -88,7 +94,7 @@ class StepWorkers:
         worker = self._register(f"step.{name}", step.take, **_timed(options))
         if on == "message":
             self._message_step, definition.message_step = step, _job_of(worker)
-            self._start.backoff = worker.backoff
+            self._start.backoff, self._start.extra_attempts = worker.backoff, worker.extra_attempts
         elif on == "answer":
             definition.set_answer_step(_job_of(worker))
         return Step(function, step.arguments, worker)
@@ -122,6 +128,8 @@ class StepWorkers:
         fixed = {"name": f"{self._name}.{role}", "follow_up": self._follow_up}
         worker: Worker[..., Any] = self._app.worker(**{**defaults, **options, **fixed})(work)
         self._roles.add(role)
+        if "max_attempts" not in options:
+            worker.extra_attempts = extra_attempts
         worker.trace_parent = partial(run_span, self._name, self._services)
         return worker
 

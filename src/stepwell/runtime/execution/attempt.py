@@ -282,14 +282,14 @@ class Attempt:
             self.result.error = error
         if isinstance(error, MissingKey):
             return decryption.postponed(self.claim, error)
-        backoff, keyring = self._worker.backoff, self.job._keyring
+        worker, keyring = self._worker, self.job._keyring
         try:
-            return outcomes.raised(self.claim, error, backoff, keyring)
+            return outcomes.raised(self.claim, error, worker, keyring)
         except Exception:
             # Describing the error can fail, such as in its `__getattr__`. The attempt still needs
             # an outcome.
             stand_in = type(type(error).__name__, (Exception,), {})("it cannot be described")
-            return outcomes.raised(self.claim, stand_in, backoff, keyring)
+            return outcomes.raised(self.claim, stand_in, worker, keyring)
 
     def _conclude(self, outcome: Outcome) -> None:
         self.outcome = outcome

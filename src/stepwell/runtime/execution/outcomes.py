@@ -17,7 +17,7 @@ from stepwell.queue.lifecycle.enqueue import spec_of
 from stepwell.queue.lifecycle.finish import Outcome
 from stepwell.runtime.execution.log_records import log_failure
 from stepwell.runtime.job import AttachedCall
-from stepwell.runtime.worker import Backoff, default_backoff
+from stepwell.runtime.worker import Worker, default_backoff
 
 
 def returned(
@@ -59,18 +59,19 @@ def returned(
 
 
 def raised(
-    claim: Claim, error: BaseException, backoff: Backoff, keyring: Keyring | None = None
+    claim: Claim, error: BaseException, worker: Worker[..., Any], keyring: Keyring | None = None
 ) -> Outcome:
     described = job_error.describe(error)
     if keyring:
         described = keyring.seal_error(described)
     what = (claim.id, claim.worker, claim.attempt, described["type"], described["message"][:500])
     log = partial(log_failure, None if keyring else error, traceback=described["traceback"])
-    if claim.attempts_left <= 1 or (isinstance(error, StepwellError) and not error.retryable):
+    attempts_left = claim.attempts_left + worker.extra_attempts(error)
+    if attempts_left <= 1 or (isinstance(error, StepwellError) and not error.retryable):
         log("job %d (%s) is discarded after attempt %d: %s: %r", *what)
         return Outcome(claim.id, claim.token, "discarded", error=described)
     try:
-        delay = checks.seconds("a backoff", backoff(claim.attempt, error))
+        delay = checks.seconds("a backoff", worker.backoff(claim.attempt, error))
     except BaseException as fault:
         shown = None if keyring else fault
         log_failure(shown, "the backoff of %s failed, so the default is used", claim.worker)

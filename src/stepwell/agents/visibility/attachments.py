@@ -1,0 +1,109 @@
+"""Attachments that a provider refuses. The model is shown a line of text in their place.
+
+A status alone does not tell a refused attachment from a wrong setting. So an attachment is left out
+only if the error names attachments, or if the same call succeeds without it. A mark in the
+transcript records that, for the one model that refused it.
+"""
+
+import html
+import re
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from stepwell.agents.context_window.compaction import OVERFLOW
+from stepwell.agents.models import Attachment, Message, ModelError, Reply
+
+_MARK = "refused_attachments"
+_ABOUT_CONTENT = (400, 413, 415, 422)
+_ABOUT_ACCESS = (401, 402, 403)
+_KINDS = "image|pdf|document|file|audio|video|attachment|media.type|mime|multimodal"
+_NAMES_ONE = re.compile(rf"(?<![a-z])({_KINDS})s?(?![a-z])", re.IGNORECASE)
+
+
+class AttachmentFilter:
+    """One call of one model, without the attachments that the model cannot take."""
+
+    def __init__(
+        self, model: str, transcript: Sequence[Message], asked_at: int, *, compacts: bool
+    ) -> None:
+        """`asked_at` is the message to answer. If its attachment is refused, the call fails."""
+        self.marks: dict[str, Any] = {}
+        """What the call has shown, to store with its reply or with its failure."""
+        self._model = model
+        self._transcript = transcript
+        self._asked_at = asked_at
+        self._compacts = compacts
+
+    async def ask(
+        self, call: Callable[[Sequence[Message]], Awaitable[Reply]], messages: Sequence[Message]
+    ) -> Reply:
+        marked = (each.marks.get(_MARK, {}) for each in self._transcript if each.marks)
+        messages = self._without(messages, {at for by in marked for at in by.get(self._model, ())})
+        try:
+            return await call(messages)
+        except ModelError as error:
+            if not self._may_be_the_cause(error):
+                raise
+            last = error
+
+        sent = self._positions_in(messages)
+        for suspects in self._suspects(sent - {self._asked_at}):
+            try:
+                reply = await call(self._without(messages, suspects))
+            except ModelError as error:
+                if not self._may_be_the_cause(error):
+                    raise
+                last = error
+            else:
+                self.marks = {_MARK: {self._model: sorted(suspects)}}
+                return reply
+        if self._asked_at in sent and _names_attachments(last) and not last.retryable:
+            self.marks = {_MARK: {self._model: [self._asked_at]}}
+        raise last
+
+    def _may_be_the_cause(self, error: ModelError) -> bool:
+        if error.code == OVERFLOW:
+            return not self._compacts
+        return _names_attachments(error) or (error.status in _ABOUT_CONTENT and not error.retryable)
+
+    def _positions_in(self, messages: Sequence[Message]) -> set[int]:
+        """Find attachments by identity, since a step may pass the model any list of messages."""
+        sent = {id(file) for each in messages for file in each.attachments}
+        return {
+            at
+            for at, each in enumerate(self._transcript)
+            if not sent.isdisjoint(map(id, each.attachments))
+        }
+
+    def _suspects(self, positions: set[int]) -> Iterator[set[int]]:
+        """First those that no reply has followed. The others passed once, but a URL can expire."""
+        replies = (at for at, each in enumerate(self._transcript) if each.role == "assistant")
+        last_reply = max(replies, default=0)
+        if unanswered := {at for at in positions if at >= last_reply}:
+            yield unanswered
+        if unanswered != positions:
+            yield positions
+
+    def _without(self, messages: Sequence[Message], positions: set[int]) -> Sequence[Message]:
+        gone = {id(file) for at in positions for file in self._transcript[at].attachments}
+        return [_replaced(each, gone) for each in messages] if gone else messages
+
+
+def _names_attachments(error: ModelError) -> bool:
+    is_refusal = error.sent and not error.rate_limited and error.status not in _ABOUT_ACCESS
+    return is_refusal and bool(_NAMES_ONE.search(f"{error.code} {error}"))
+
+
+def _replaced(message: Message, gone: Collection[int]) -> Message:
+    lines = [_stand_in(file) for file in message.attachments if id(file) in gone]
+    if not lines:
+        return message
+    text = "\n\n".join(filter(None, [message.text, *lines]))
+    kept = [file for file in message.attachments if id(file) not in gone]
+    return replace(message, text=text, attachments=kept)
+
+
+def _stand_in(file: Attachment) -> str:
+    name = html.escape(file.name or file.media_type)
+    return f'<file name="{name}">This attachment is left out: the provider refused it.</file>'

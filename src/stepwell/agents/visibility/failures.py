@@ -1,0 +1,30 @@
+"""What the model and readers are told of a failure.
+
+An exception can quote anything, such as a URL with a key in it. So its text is kept for the
+operator, unless it was written to be told.
+"""
+
+from stepwell.agents.errors import OverBudget, ToolError
+from stepwell.agents.runs.store import RunSummary
+from stepwell.queue.jobs.job_error import Ended
+
+_WRITTEN_TO_BE_TOLD = (ToolError.__name__, OverBudget.__name__)
+_CAUSES = {
+    "model": "the call of the model failed",
+    "output": "the answer did not fit the output type",
+}
+
+
+def told_of_call(ended: Ended) -> str:
+    """The result of a tool call whose job was cancelled or discarded."""
+    error = ended.error
+    if ended.state == "cancelled" or error.type in _WRITTEN_TO_BE_TOLD:
+        return f"Error: {error.message}"
+    return f"Error: the tool failed ({error.type}). It may or may not have taken effect."
+
+
+def told_of_run(summary: RunSummary) -> str:
+    """The detail of a run's end, for its readers and for the model of a parent run."""
+    if not summary.has_error:
+        return summary.detail
+    return _CAUSES.get(str(summary.reason), "a step failed")

@@ -1,0 +1,64 @@
+"""Which messages the model and readers are shown. The stored transcript is always whole.
+
+| Message                                    | Readers | Its own run | Later runs |
+|--------------------------------------------|---------|-------------|------------|
+| A refused message, and its refusal         | yes     | yes         | no         |
+| An answer that is withheld                 | no      | yes         | no         |
+| A note in reply to such an answer          | yes     | yes         | no         |
+| Text and reasoning that a check is not for | no      | yes         | no         |
+| A summary                                  | no      | yes         | yes        |
+
+The agent that is handed a conversation counts as a later run.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from stepwell.agents.context_window.window import is_summary, renumbered, unsigned
+from stepwell.agents.models import Message
+
+CHECKED = "checked"
+"""Marks each reply of an agent that has an answer step. That step passes only an answer's text."""
+
+
+class ModelView(NamedTuple):
+    messages: list[Message]
+    positions: Sequence[int]
+    """Each message's position in the stored transcript."""
+
+
+def for_reader(message: Message) -> Message:
+    """What a reader gets of a message that is not withheld."""
+    if not _is_checked(message):
+        return message
+    return replace(message, text="" if message.tool_calls else message.text, native=None)
+
+
+def for_model(
+    messages: list[Message], withheld: Collection[int], refused: Collection[int], own: int
+) -> ModelView:
+    """What a model gets of a transcript. The messages from position `own` are its own work."""
+    if not (withheld or refused or any(map(_is_checked, messages))):
+        return ModelView(messages, range(len(messages)))
+    shown = dict(_passed(messages[:own], withheld, refused))
+    shown.update(enumerate(messages[own:], own))
+    positions = list(shown)
+    return ModelView([renumbered(each, positions) for each in shown.values()], positions)
+
+
+def _passed(
+    messages: Sequence[Message], withheld: Collection[int], refused: Collection[int]
+) -> Iterator[tuple[int, Message]]:
+    is_rejected = has_gap = False
+    for at, message in enumerate(messages):
+        if message.role != "note":
+            is_rejected = at in withheld
+        # A reply's signature covers its prompt, which had the rejected answers of its run.
+        has_gap = is_rejected or (has_gap and message.role != "user")
+        if is_summary(message) or not (is_rejected or at in withheld or at in refused):
+            yield at, for_reader(unsigned(message) if has_gap else message)
+
+
+def _is_checked(message: Message) -> bool:
+    return message.marks is not None and CHECKED in message.marks
