@@ -42,11 +42,13 @@ from stepwell.agents.models import (
     ToolCall,
     ToolSpec,
     Usage,
+    resolve_model,
     stream_text,
 )
 from stepwell.agents.models.http.options import AnthropicOptions, ModelOptions, OpenAIChatOptions
 from stepwell.agents.models.identity import Identity
 from stepwell.agents.models.message import Role
+from stepwell.agents.models.resolve import NamedModelOptions
 from stepwell.agents.models.tool_spec import ToolLike
 from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, ToolsetOptions
 from stepwell.agents.run import Run
@@ -86,6 +88,7 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelOptions",
+    "NamedModelOptions",
     "Native",
     "OpenAIChat",
     "OpenAIChatOptions",
@@ -123,5 +126,6 @@ __all__ = [
     "ToolsetOptions",
     "Turn",
     "Usage",
+    "resolve_model",
     "stream_text",
 ]

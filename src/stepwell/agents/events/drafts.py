@@ -11,6 +11,7 @@ import psycopg
 
 from stepwell.agents import ids
 from stepwell.agents.models import Reply
+from stepwell.agents.models.quirks.inline_reasoning import AnswerOnly
 from stepwell.agents.models.streaming import Listening
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db.statement import Statement, scalar
@@ -34,7 +35,7 @@ class Draft:
         self._position = position
         self._stream = 0
         self._start = 0
-        self._block = ""
+        self._pieces: list[str] = []
         self._changed = False
         self._writer: asyncio.Task[None] | None = None
         self._write_under_way: asyncio.Task[bool] | None = None
@@ -44,7 +45,7 @@ class Draft:
     async def show(self, call: Awaitable[Reply]) -> Reply:
         """Await the call. If the call fails, the text that it streamed is retracted."""
         try:
-            with Listening(self):
+            with Listening(AnswerOnly(self)):
                 reply = await call
         except BaseException:
             await self._stop()
@@ -56,19 +57,20 @@ class Draft:
 
     def text(self, delta: str, /) -> None:
         self._stream = self._stream or 1 + secrets.randbits(31)
-        self._block += delta
+        self._pieces.append(delta)
         self._changed = True
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._keep_writing())
 
     def reset(self) -> None:
-        self._stream, self._start, self._block = 0, 0, ""
+        self._stream, self._start, self._pieces = 0, 0, []
         self.text("")
 
     async def _keep_writing(self) -> None:
         await asyncio.sleep(PAUSE / 2)
         while self._changed:
-            stream, start, block, self._changed = self._stream, self._start, self._block, False
+            block = "".join(self._pieces)
+            stream, start, self._pieces, self._changed = self._stream, self._start, [block], False
             self._stored_stream, self.written = stream, True
             self._write_under_way = asyncio.create_task(
                 self._write(
@@ -78,7 +80,7 @@ class Draft:
             if not await asyncio.shield(self._write_under_way):
                 self._changed = True
             elif stream == self._stream and len(block) >= BLOCK:
-                self._start, self._block = start + len(block), self._block[len(block) :]
+                self._start, self._pieces = start + len(block), self._pieces[1:]
             await asyncio.sleep(PAUSE)
 
     async def _stop(self) -> None:

@@ -1,6 +1,6 @@
 """One attempt at a step: where it stands in its run, and the transition that it commits."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -16,6 +16,7 @@ from stepwell.agents.endings import Reason
 from stepwell.agents.events.drafts import Draft
 from stepwell.agents.models import Attachment, Message, Model, Reply, Request, ToolCall, Usage
 from stepwell.agents.models.identity import identities
+from stepwell.agents.models.quirks.inline_reasoning import without_reasoning
 from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cache import RunCache, RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
@@ -246,8 +247,9 @@ class StepState:
     ) -> Reply:
         model = model or self.config.model_for(self.run.context)
 
-        def call(shown: Sequence[Message]) -> Awaitable[Reply]:
-            return self._model_caller.ask(shown, request, model, self.count, is_turn=is_turn)
+        async def call(shown: Sequence[Message]) -> Reply:
+            reply = await self._model_caller.ask(shown, request, model, self.count, is_turn=is_turn)
+            return without_reasoning(reply)
 
         if not any(each.attachments for each in messages):
             return await call(messages)

@@ -13,9 +13,9 @@ from typing import Any
 
 from stepwell.agents.context_window.compaction import OVERFLOW
 from stepwell.agents.models import Attachment, Message, ModelError, Reply
+from stepwell.agents.models.http.failures import blames_content
 
 _MARK = "refused_attachments"
-_ABOUT_CONTENT = (400, 413, 415, 422)
 _ABOUT_ACCESS = (401, 402, 403)
 _KINDS = "image|pdf|document|file|audio|video|attachment|media.type|mime|multimodal"
 _NAMES_ONE = re.compile(rf"(?<![a-z])({_KINDS})s?(?![a-z])", re.IGNORECASE)
@@ -58,14 +58,15 @@ class AttachmentFilter:
             else:
                 self.marks = {_MARK: {self._model: sorted(suspects)}}
                 return reply
-        if self._asked_at in sent and _names_attachments(last) and not last.retryable:
+        is_final = blames_content(last) or (last.status is None and not last.retryable)
+        if self._asked_at in sent and _names_attachments(last) and is_final:
             self.marks = {_MARK: {self._model: [self._asked_at]}}
         raise last
 
     def _may_be_the_cause(self, error: ModelError) -> bool:
         if error.code == OVERFLOW:
             return not self._compacts
-        return _names_attachments(error) or (error.status in _ABOUT_CONTENT and not error.retryable)
+        return _names_attachments(error) or blames_content(error)
 
     def _positions_in(self, messages: Sequence[Message]) -> set[int]:
         """Find attachments by identity, since a step may pass the model any list of messages."""
