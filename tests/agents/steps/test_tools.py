@@ -7,7 +7,16 @@ import pytest
 from pydantic import BaseModel
 
 from stepwell import ConfigError, Snooze
-from stepwell.agents import Agent, Context, Message, OpenAIChat, Reply, ToolCall, ToolError
+from stepwell.agents import (
+    Agent,
+    Context,
+    Conversations,
+    Message,
+    OpenAIChat,
+    Reply,
+    ToolCall,
+    ToolError,
+)
 from stepwell.testing import ScriptedModel, ScriptedServer
 from tests.agents.scripts import calling
 from tests.support.waiting import until
@@ -122,7 +131,9 @@ async def test_a_tool_may_not_come_between_a_call_and_its_result(app):
     async def meddle(ctx: Context) -> None:
         ctx.append(Message.note("psst"))
 
-    assert "a tool cannot append" in await answer(agent)
+    assert "StepMisuse" in await answer(agent, conversation_id="c")
+    (run,) = (await Conversations(app).get("c")).runs
+    assert "a tool cannot append" in run.steps[1].error.message
 
 
 async def test_an_operator_cannot_rerun_a_call_that_has_its_result(app, sql):
@@ -143,7 +154,7 @@ async def test_an_operator_cannot_rerun_a_call_that_has_its_result(app, sql):
         ran.append(1)
         raise ValueError("declined")
 
-    assert await answer(agent) == "Error: ValueError: declined"
+    assert (await answer(agent)).startswith("Error: the tool failed (ValueError)")
     assert gate.is_set()
     assert ran == [1]
 
@@ -176,7 +187,8 @@ async def test_odd_characters_and_huge_results_never_fail_a_run(make_app, stream
     asked, reply, echoed, raised, huge, unwritable, final = await agent.messages("c")
     assert asked.text == reply.text == echoed.text == final.text == ODD
     assert reply.tool_calls[0].arguments["text"] == ODD
-    assert raised.text == "Error: ValueError: a\\x00b\\ud800c"
+    (run,) = (await Conversations(agent.app).get("c")).runs
+    assert run.steps[2].error.message == "a\\x00b\\ud800c"
     assert huge.text == "x" * 10_000_000
     assert "the tool ran, but its result cannot be stored" in unwritable.text
     assert [m.is_error for m in (echoed, raised, huge, unwritable)] == [False, True, False, True]
