@@ -1,11 +1,11 @@
 """Makes a model from a string such as "openai:NAME"."""
 
-import os
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Unpack
 
 from stepwell.agents.models.anthropic import Anthropic
+from stepwell.agents.models.http.endpoint import url_from_environment
 from stepwell.agents.models.http.options import AnthropicOptions, OpenAIChatOptions
 from stepwell.agents.models.http.servers import OPENAI, is_openais_host
 from stepwell.agents.models.model import Model
@@ -38,7 +38,7 @@ def _chat_at(url: str, name: str, *, base_url: str | None = None, **options: Any
 
 
 def _ollama(name: str, **options: Any) -> Model:
-    url = os.environ.get("OLLAMA_BASE_URL") or "http://localhost:11434/v1"
+    url = url_from_environment("OLLAMA_BASE_URL") or "http://localhost:11434/v1"
     return _chat_at(url, name, **options)
 
 

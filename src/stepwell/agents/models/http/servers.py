@@ -4,7 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from stepwell.agents.models.http.endpoint import ProviderEndpoint, parse_base_url
+from stepwell.agents.models.http.endpoint import (
+    ProviderEndpoint,
+    parse_base_url,
+    url_from_environment,
+)
 from stepwell.agents.models.http.vendors import Vendor, vendor_of
 
 _ACCOUNT_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
@@ -40,8 +44,9 @@ class Convention(NamedTuple):
     headers: Mapping[str, str]
 
     def url(self, given: str | None) -> str:
-        # An empty URL must be refused: the key beside it is not meant for the default host.
-        return (_variable(self.url_variable) or self.default_url) if given is None else given
+        if given is not None:
+            return given
+        return url_from_environment(self.url_variable) or self.default_url
 
 
 OPENAI = Convention(

@@ -12,7 +12,7 @@ from stepwell.agents.models.openai_chat.reasoning import SIGNATURE_FIELDS, merge
 class PartialCall:
     """A call, or one fragment of a call."""
 
-    index: object
+    index: str | None
     id: str
     name: str
     pieces: list[str]
@@ -23,7 +23,7 @@ class PartialCall:
         function = wire.as_dict(entry.get("function")) or entry
         arguments = wire.arguments_text(function.get("arguments"))
         return cls(
-            entry.get("index"),
+            wire.as_id(entry.get("index")) or None,
             wire.as_id(entry.get("id")),
             wire.as_text(function.get("name")),
             [arguments] if arguments else [],
@@ -32,7 +32,8 @@ class PartialCall:
 
     @property
     def is_whole(self) -> bool:
-        return isinstance(wire.parse("".join(self.pieces)), dict)
+        last = next((piece for piece in reversed(self.pieces) if not piece.isspace()), "")
+        return last.rstrip().endswith("}") and isinstance(wire.parse("".join(self.pieces)), dict)
 
     @property
     def opens_an_object(self) -> bool:
@@ -60,6 +61,9 @@ class PartialCall:
 class Calls:
     def __init__(self) -> None:
         self._drafts: list[PartialCall] = []
+        self._latest: dict[tuple[str, str | None], PartialCall] = {}
+        """By id and index, where "" stands for any id and None for any index."""
+        self._latest_without_index: PartialCall | None = None
 
     def add_whole(self, entry: wire.Json) -> None:
         self._drafts.append(PartialCall.of(entry))
@@ -67,31 +71,38 @@ class Calls:
     def add_fragment(self, entry: wire.Json) -> None:
         fragment = PartialCall.of(entry)
         if draft := self._continued_by(fragment):
+            had_id = draft.id
             draft.extend(fragment)
+            if draft.id != had_id:
+                self._remember(draft, draft.id)
         else:
             self._drafts.append(fragment)
+            self._remember(fragment, "")
+            self._remember(fragment, fragment.id)
+            if fragment.index is None:
+                self._latest_without_index = fragment
 
     def drafts(self) -> list[PartialCall]:
         # Some servers fill unused fields with blanks instead of leaving them out.
         return [draft for draft in self._drafts if draft.name or draft.pieces]
 
+    def _remember(self, draft: PartialCall, call_id: str) -> None:
+        self._latest[call_id, None] = self._latest[call_id, draft.index] = draft
+
     def _continued_by(self, fragment: PartialCall) -> PartialCall | None:
-        in_place = [d for d in self._drafts if fragment.index in (None, d.index)]
+        if same := self._latest.get((fragment.id, fragment.index)):
+            return None if _is_another_call(same, fragment) else same
         if not fragment.id:
-            if in_place:
-                return None if _is_another_call(in_place[-1], fragment) else in_place[-1]
             # An opening fragment may have had no index although the later ones do.
-            unplaced = [d for d in self._drafts if d.index is None and not fragment.name]
-            return unplaced[-1] if unplaced else None
-        if same := [d for d in in_place if d.id == fragment.id]:
-            return None if _is_another_call(same[-1], fragment) else same[-1]
-        if known := [d for d in self._drafts if d.id == fragment.id]:
+            return None if fragment.name else self._latest_without_index
+        if known := self._latest.get((fragment.id, None)):
             # Some servers give every call of a reply the same id.
-            another = fragment.name and (known[-1].is_whole or fragment.name != known[-1].name)
-            return None if another else known[-1]
+            another = fragment.name and (known.is_whole or fragment.name != known.name)
+            return None if another else known
         # A new id starts a call, unless the fragment holds only the rest of unfinished arguments.
+        in_place = self._latest.get(("", fragment.index))
         is_rest = fragment.pieces and not fragment.name
-        return in_place[-1] if is_rest and in_place and not in_place[-1].is_whole else None
+        return in_place if is_rest and in_place and not in_place.is_whole else None
 
 
 def _is_another_call(latest: PartialCall, fragment: PartialCall) -> bool:

@@ -1,5 +1,7 @@
 """Reads a Reply from a whole body or from the chunks of a stream."""
 
+from dataclasses import replace
+
 from stepwell.agents.models import wire
 from stepwell.agents.models.finish_reasons import Stop, stop_of
 from stepwell.agents.models.http import failures
@@ -22,7 +24,7 @@ class ChatReader:
         self._old_style_call = Calls()
         self._reasoning = Reasoning()
         self._usage = UNREPORTED
-        self._id = self._model = self._finish = ""
+        self._id = self._model = self._finish = self._tier = ""
         self._has_choice = self._ended = False
 
     def read_document(self, document: Json) -> None:
@@ -55,7 +57,7 @@ class ChatReader:
         return Reply(
             wire.join(self._text) or refusal,
             calls,
-            self._usage,
+            replace(self._usage, tier=self._tier or None),
             finish or None,
             id=self._id or None,
             model=self._model or None,
@@ -67,6 +69,7 @@ class ChatReader:
             raise failures.from_document(document)
         self._id = self._id or as_text(document.get("id"))
         self._model = self._model or as_text(document.get("model"))
+        self._tier = as_text(document.get("service_tier")) or self._tier
         choices = as_dicts(document.get("choices"))
         choice = next((c for c in choices if not c.get("index")), None)
         if choice is None and choices and not is_fragment:
@@ -92,7 +95,8 @@ class ChatReader:
         self._read_content(message.get("content"), is_fragment=is_fragment)
         if is_fragment:
             stream_text("".join(self._text[known:]))
-        self._refusal.append(as_text(message.get("refusal")))
+        if refusal := as_text(message.get("refusal")):
+            self._refusal.append(refusal)
         self._reasoning.add_fields(message, is_fragment=is_fragment)
         add = self._calls.add_fragment if is_fragment else self._calls.add_whole
         for entry in as_dicts(message.get("tool_calls")):
@@ -101,7 +105,7 @@ class ChatReader:
             self._old_style_call.add_fragment(old_style)
 
     def _read_content(self, content: object, *, is_fragment: bool) -> None:
-        for part in content if isinstance(content, list) else [content]:
+        for part in filter(None, content if isinstance(content, list) else [content]):
             if not isinstance(part, dict):
                 self._text.append(as_text(part))
             elif part.get("type") in ("text", "output_text", None):

@@ -6,7 +6,7 @@ from stepwell.agents.models import wire
 from stepwell.agents.models.wire import Json, as_dict, as_text
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Draft:
     index: object
     item: Json
@@ -26,9 +26,11 @@ class _Draft:
 class Items:
     def __init__(self) -> None:
         self._drafts: list[_Draft] = []
+        self._unfinished: list[_Draft] = []
 
     def open(self, event: Json) -> None:
         self._drafts.append(_Draft(event.get("output_index"), as_dict(event.get("item"))))
+        self._unfinished.append(self._drafts[-1])
 
     def extend(self, event: Json, kind: str) -> None:
         if draft := self._find(event, kind, event.get("item_id")):
@@ -50,6 +52,7 @@ class Items:
             self.open(event)
             draft = self._drafts[-1]
         draft.item, draft.is_done = item, True
+        self._unfinished.remove(draft)
 
     def whole(self, listed: list[Json]) -> list[Json]:
         """Returns all the items. `listed` is the last event's output, which may be left empty."""
@@ -62,7 +65,7 @@ class Items:
 
     def _find(self, event: Json, kind: object, item_id: object) -> _Draft | None:
         index = event.get("output_index")
-        candidates = [d for d in self._drafts if d.item.get("type") == kind and not d.is_done]
+        candidates = [d for d in self._unfinished if d.item.get("type") == kind]
         by_id = [d for d in candidates if item_id and d.item.get("id") == item_id]
         by_place = [d for d in by_id or candidates if index is None or d.index in (None, index)]
         return next(iter(by_place or by_id), None)

@@ -1,5 +1,7 @@
 """Reads a Reply from a whole body or from the events of a stream."""
 
+from dataclasses import replace
+
 from stepwell.agents.models import wire
 from stepwell.agents.models.finish_reasons import Stop, stop_of
 from stepwell.agents.models.http import failures
@@ -68,7 +70,7 @@ class ResponseReader:
         items = self._items.whole(as_dicts(response.get("output")))
         calls = [_call(item) for item in items if item.get("type") == "function_call"]
         messages = [item for item in items if item.get("type") == "message"]
-        usage = read_usage(as_dict(response.get("usage"))) or UNREPORTED
+        usage = _usage(response, items)
         refusal = wire.join(_fields(messages, "refusal", "refusal") or self._refusal)
         finish = "refusal" if refusal else self._finish(response, items, usage)
         failures.refuse_cut_calls(calls, finish, usage, self._output_limit)
@@ -101,6 +103,16 @@ class ResponseReader:
         if (at_limit and "incomplete_details" not in response) or any(map(_is_cut, items)):
             return "incomplete"
         return "in_progress" if any(map(_is_only_announced, items)) else status
+
+
+def _usage(response: Json, items: list[Json]) -> Usage:
+    # Opening a page and looking in it are not billed as searches.
+    actions = [as_dict(i.get("action")) for i in items if i.get("type") == "web_search_call"]
+    return replace(
+        read_usage(as_dict(response.get("usage"))) or UNREPORTED,
+        tier=as_text(response.get("service_tier")) or None,
+        web_searches=sum(action.get("type") in ("search", None) for action in actions),
+    )
 
 
 def _is_cut(item: Json) -> bool:

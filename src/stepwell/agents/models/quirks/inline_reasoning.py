@@ -38,7 +38,8 @@ def without_reasoning(reply: Reply) -> Reply:
         if reply.truncated or not text.startswith((" ", ",", ":"), opening.end()):
             text = ""
     elif text == reply.text and (rest := _after_lone_closing(text)) is not None:
-        text = rest
+        # With nothing after it, the tag is the last word of an answer.
+        text = rest if rest or reply.tool_calls else text
     if text == reply.text:
         return reply
     if not (text or reply.tool_calls or reply.truncated or reply.filtered):
