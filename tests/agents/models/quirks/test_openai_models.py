@@ -16,7 +16,6 @@ from stepwell.testing import ScriptedServer
 from tests.agents.models.canned import HELLO, document, whole
 
 WITH_TOOL = Request("Be brief.", [ToolSpec("lookup", "Find it.", {"type": "object"})])
-TYPED = Request(output_schema={"type": "object", "properties": {}})
 OLD_LIMIT = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
 
 each_format = pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses])
@@ -55,17 +54,15 @@ def test_the_output_limit_has_the_name_that_the_model_knows(name, host, field):
         ("prod", OLD_LIMIT, "max_tokens"),
         ("o3", "Unrecognized request argument: max_completion_tokens", "max_completion_tokens"),
         ("m", "stream_options: Extra inputs are not permitted", "stream_options"),
-        ("m", "This model does not support response format `json_schema`", "response_format"),
     ],
 )
 async def test_a_field_that_is_refused_is_replaced_from_then_on(server, name, said, field):
     server.answers = [refusal(said), whole(content="{}")]
     model = server.model(name, max_tokens=99, stream=True)
     for _ in range(2):
-        assert (await model.complete(HELLO, TYPED)).text == "{}"
+        assert (await model.complete(HELLO)).text == "{}"
     assert [field in body for body in server.bodies] == [True, False, False]
     assert 99 in server.bodies[-1].values()
-    assert "schema" in str(server.bodies[-1])
 
 
 async def test_a_deployment_that_cannot_reason_is_not_asked_for_reasoning(server):

@@ -45,7 +45,7 @@ def dialect_of(vendor: str | None, model: str, refused: frozenset[str]) -> Diale
         ),
         limit_field=other if limit_field in refused else limit_field,
         takes_stream_options=vendor != "mistral_ai" and "stream_options" not in refused,
-        takes_schema=vendor != "deepseek" and "response_format" not in refused,
+        takes_schema=vendor != "deepseek",
         takes_schema_with_tools=vendor not in ("groq", "gcp.gemini", "mistral_ai"),
         mistral_rules=is_mistral,
         needs_reasoning_content=vendor == "deepseek",

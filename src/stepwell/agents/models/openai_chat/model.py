@@ -32,7 +32,6 @@ class OpenAIChat(AdaptingModel):
         "max_tokens": "max_completion_tokens",
         "max_completion_tokens": "max_completion_tokens",
         "stream_options": "stream_options",
-        "response_format": "response.format|json_schema",
     }
 
     _make_responses: Callable[[], Model] | None = None

@@ -30,7 +30,6 @@ class OpenAIResponses(AdaptingModel):
     _OPTIONS = ModelOptions.__optional_keys__
     _DISPENSABLE: ClassVar[Mapping[str, str]] = {
         "include": "[Ee]ncrypted.content is not supported|['\"`]include",
-        "text": r"text\.format|json_schema",
     }
 
     _elsewhere: Callable[[], Model] | None = None
@@ -87,7 +86,7 @@ class OpenAIResponses(AdaptingModel):
         return limit
 
     def _enforces_schema(self, request: Request) -> bool:
-        return not (self._extra.removes("text") or "text" in self._refused)
+        return not self._extra.removes("text")
 
     async def _ask(self, body: Json, request: Request) -> Reply:
         wants_json = request.output_schema is not None
