@@ -28,7 +28,8 @@ async def test_a_tool_exchange_with_every_setting(server):
     model = server.model(stream=True, max_tokens=9, temperature=0, extra={"seed": 1})
     await model.complete(EXCHANGE, WITH_TOOL)
     function = {"name": "lookup", "arguments": '{"order":7}'}
-    tool = {"name": "lookup", "description": "Find it.", "parameters": {"type": "object"}}
+    parameters = {"type": "object", "properties": {}}
+    tool = {"name": "lookup", "description": "Find it.", "parameters": parameters}
     assert server.bodies[0] == {
         "model": "m",
         "messages": [
