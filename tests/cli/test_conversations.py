@@ -4,6 +4,7 @@ import pytest
 
 from stepwell.agents import Agent, Attachment, Message, Reply, ToolCall
 from stepwell.testing import ScriptedModel
+from tests.agents.visibility.witness import HIDDEN_THINGS, hide_things
 from tests.support.waiting import until
 
 
@@ -107,3 +108,10 @@ async def test_a_list_of_approvals_says_when_it_is_cut(agent, run):
     assert (older.id in cut.out, newer.id in cut.out) == (True, False)
     assert "raise --limit" in cut.err
     assert run("conversations approvals").err == ""
+
+
+async def test_a_transcript_is_shown_whole_with_its_errors(app, run):
+    await hide_things(app)
+    shown = run("conversations show c").out
+    assert [each for each in HIDDEN_THINGS if each not in shown] == []
+    assert "a draft" not in run("conversations export c").out

@@ -1,4 +1,5 @@
 import asyncio
+import html
 import json
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -9,6 +10,7 @@ from stepwell.agents import Conversations
 from stepwell.agents.events import reader
 from stepwell.web import Viewer, dashboard
 from stepwell.web.api import event_stream
+from tests.agents.visibility.witness import HIDDEN_THINGS, hide_things
 from tests.support.waiting import until
 
 
@@ -159,3 +161,11 @@ async def test_a_decision_is_made_once_in_the_viewers_name(app, shop, serve, ver
     await run.result(timeout=30)
     [decided] = (await Conversations(app).get(run.conversation_id)).approvals
     assert (decided.by, shop.refunds) == ("ann", refunds)
+
+
+async def test_the_page_has_the_whole_transcript_with_its_errors(make_app, web):
+    await hide_things(make_app())
+    page = (await web.get("/conversations/c")).text
+    assert [each for each in HIDDEN_THINGS if html.escape(each) not in page] == []
+    assert "a draft" not in (await web.get("/api/conversations/c")).text
+    assert "a draft" in (await web.get("/api/conversations/c?whole=true")).text

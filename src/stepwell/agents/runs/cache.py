@@ -47,6 +47,13 @@ class RunState:
         """When this node found that no node has a worker which the run needs."""
         self.counted = 0
 
+    @property
+    def asked_at(self) -> int:
+        """The position of the user's message that the run answers. A resumed run's is earlier."""
+        messages = self.transcript.messages
+        earlier = range(self.first_position, -1, -1)
+        return next(at for at in earlier if messages[at].role == "user")
+
     def reaches(self, position: int | None) -> bool:
         """Whether the cache has all that a step at `position` needs. The root job passes None."""
         if position is None:

@@ -59,7 +59,8 @@ class Context(Generic[C]):
         if step.steps == step.turns == 0:
             # This is the message step. In a resumed run, hide the messages that earlier steps left
             # after the user's message.
-            del messages[positions.index(step.asked_at) + 1 : len(messages) - len(step.appended)]
+            asked = positions.index(step.run.asked_at)
+            del messages[asked + 1 : len(messages) - len(step.appended)]
         return messages
 
     def append(self, message: Message) -> None:

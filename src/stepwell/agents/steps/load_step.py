@@ -9,7 +9,7 @@ from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.models import ModelError
 from stepwell.agents.runs import run_spans
 from stepwell.agents.runs.store import StoredRun
-from stepwell.agents.steps.retries import wait_out
+from stepwell.agents.steps.retries import ungrouped, wait_out
 from stepwell.agents.steps.state import StepArgs, StepServices, StepState
 from stepwell.agents.steps.waiting import MOVED_ON, TRANSIENT_ERRORS, TRY_LATER
 from stepwell.queue.jobs.returns import Cancel, Snooze
@@ -41,7 +41,8 @@ async def run_step(
     if (limit := step.time_limit) and not limit.seconds_left:
         return _out_of_time(step)
     try:
-        outcome = await body(step, given)
+        with ungrouped():
+            outcome = await body(step, given)
     except ModelError as error:
         outcome = wait_out(error, services.timetable, step.run.started + agent.config.deadline)
     return limit.shorten(outcome) if limit and isinstance(outcome, Snooze) else outcome

@@ -1,8 +1,11 @@
 """How long a step waits after an error. The waits are short, since a user awaits the answer."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from stepwell.agents.budgets.held_back import Timetable, pause_for
+from stepwell.agents.errors import OverBudget
 from stepwell.agents.models import ModelError
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.worker import default_backoff
@@ -23,6 +26,18 @@ def backoff(attempt: int, error: BaseException) -> float:
 def extra_attempts(error: BaseException) -> int:
     """A step whose model call fails is tried as often as a turn is."""
     return TURN_ATTEMPTS - STEP_ATTEMPTS if isinstance(error, ModelError) else 0
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Treat the failed model calls of a step's `TaskGroup` as one failed call."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        errors = [each for each in group.exceptions if isinstance(each, ModelError | OverBudget)]
+        if len(errors) < len(group.exceptions):
+            raise
+        raise errors[0] from None
 
 
 def wait_out(error: ModelError, timetable: Timetable, deadline: float) -> Snooze:

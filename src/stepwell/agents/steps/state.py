@@ -10,19 +10,20 @@ from opentelemetry.trace import get_current_span
 
 from stepwell.agents.budgets.held_back import Timetable
 from stepwell.agents.budgets.time_limit import TimeLimit
-from stepwell.agents.context_window.hand_off import as_taken_over, last_hand_off
+from stepwell.agents.context_window.hand_off import as_taken_over
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
 from stepwell.agents.events.drafts import Draft
 from stepwell.agents.models import Attachment, Message, Model, Reply, Request, ToolCall, Usage
 from stepwell.agents.models.identity import identities
 from stepwell.agents.models.quirks.inline_reasoning import without_reasoning
+from stepwell.agents.models.sizes import encode_message
 from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cache import RunCache, RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
 from stepwell.agents.steps.model_caller import ModelCaller
 from stepwell.agents.visibility.attachments import AttachmentFilter
-from stepwell.agents.visibility.messages import ModelView, for_model
+from stepwell.agents.visibility.messages import ModelView, for_run
 from stepwell.queue import json_text
 from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.job_error import JobError
@@ -110,22 +111,12 @@ class StepState:
 
     def view(self, *, as_later_run: bool = False) -> ModelView:
         """The part of `messages()` that this step and its model may see."""
-        run, agent, messages = self.run, self.agent, self.messages()
-        own, refused = len(messages) if as_later_run else run.first_position + 1, set(run.refused)
-        if agent.may_take_over:
-            own = max(own, last_hand_off(messages))
-        elif agent.message_step is not None:
-            refused.update(run.unchecked)
-        if refused:  # A resumed run gives its message to the guard again.
-            refused.discard(self.asked_at)
-        return for_model(messages, run.transcript.withheld, refused, own)
-
-    @property
-    def asked_at(self) -> int:
-        """The position of the user's message that the run answers."""
-        messages = self.run.transcript.messages
-        return next(
-            at for at in range(self.run.first_position, -1, -1) if messages[at].role == "user"
+        return for_run(
+            self.run,
+            self.messages(),
+            has_guard=self.agent.message_step is not None,
+            may_take_over=self.agent.may_take_over,
+            as_later_run=as_later_run,
         )
 
     def tool_calls(self) -> Sequence[ToolCall]:
@@ -133,8 +124,7 @@ class StepState:
         return self.run.transcript.messages[self.at - 1].tool_calls
 
     def append(self, message: Message) -> None:
-        what = f"a {message.role} message"
-        self._encoded.append(json_text.encode_quickly(message.to_json(), what))
+        self._encoded.append(encode_message(message, f"a {message.role} message"))
         self.appended.append(message)
 
     async def ask_model(
@@ -254,7 +244,7 @@ class StepState:
         if not any(each.attachments for each in messages):
             return await call(messages)
         name, compacts = identities(model)[0].name, self.config.compaction is not None
-        files = AttachmentFilter(name, self.messages(), self.asked_at, compacts=compacts)
+        files = AttachmentFilter(name, self.messages(), self.run.asked_at, compacts=compacts)
         try:
             return await files.ask(call, messages)
         finally:

@@ -24,7 +24,10 @@ async def take_turn(step: StepState, _: object = None) -> None:
     elif step.turns >= step.config.max_turns:
         step.fail("max_turns", f"the model had no answer after {step.turns} turns")
     elif (reply := await _ask(step)) is not None:
-        _act_on(step, reply)
+        try:
+            _act_on(step, reply)
+        except InvalidInput as error:  # The reply is too large to store, but it has been billed.
+            step.fail("model", str(error), error)
 
 
 def _act_on(step: StepState, reply: Reply) -> None:

@@ -5,7 +5,7 @@
 | A refused message, and its refusal         | yes     | yes         | no         |
 | An answer that is withheld                 | no      | yes         | no         |
 | A note in reply to such an answer          | yes     | yes         | no         |
-| Text and reasoning that a check is not for | no      | yes         | no         |
+| Other text of a checked agent's replies    | no      | yes         | no         |
 | A summary                                  | no      | yes         | yes        |
 
 The agent that is handed a conversation counts as a later run.
@@ -15,8 +15,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from stepwell.agents.context_window.hand_off import last_hand_off
 from stepwell.agents.context_window.window import is_summary, renumbered, unsigned
 from stepwell.agents.models import Message
+from stepwell.agents.runs.cache import RunState
 
 CHECKED = "checked"
 """Marks each reply of an agent that has an answer step. That step passes only an answer's text."""
@@ -33,6 +35,26 @@ def for_reader(message: Message) -> Message:
     if not _is_checked(message):
         return message
     return replace(message, text="" if message.tool_calls else message.text, native=None)
+
+
+def for_run(
+    run: RunState,
+    messages: list[Message],
+    *,
+    has_guard: bool,
+    may_take_over: bool,
+    as_later_run: bool = False,
+) -> ModelView:
+    """What the steps and the model of a run get of its transcript so far."""
+    own = len(messages) if as_later_run else run.first_position + 1
+    refused = set(run.refused)
+    if may_take_over:
+        own = max(own, last_hand_off(messages))
+    elif has_guard:  # After a hand-off, the guard is not the one that those messages were due for.
+        refused.update(run.unchecked)
+    if refused:  # A resumed run gives its message to the guard again.
+        refused.discard(run.asked_at)
+    return for_model(messages, run.transcript.withheld, refused, own)
 
 
 def for_model(

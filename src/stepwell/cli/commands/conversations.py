@@ -59,18 +59,18 @@ def list_conversations(
 @conversations.command()
 @with_option_sets
 def show(*, conversation_id: Id, as_json: JsonOption = False, app_flags: AppFlags) -> None:
-    """Show one transcript, with how each run ended."""
+    """Show one whole transcript, with its errors and how each run ended."""
     client = _client(app_flags)
     if as_json:
-        terminal.out_json(client.export_sync(conversation_id))
+        terminal.out_json(client.export_sync(conversation_id, whole=True))
     else:
-        conversation_views.print_transcript(client.get_sync(conversation_id))
+        conversation_views.print_transcript(client.get_sync(conversation_id, whole=True))
 
 
 @conversations.command()
 @with_option_sets
 def export(*, ids: Ids, app_flags: AppFlags) -> None:
-    """Print each conversation whole, as one line of JSON."""
+    """Print each conversation, without withheld text, as one line of JSON."""
     client = _client(app_flags)
     for conversation_id in ids:
         terminal.out_json(client.export_sync(conversation_id))

@@ -58,6 +58,13 @@ def _transcript(conversation: Conversation) -> Iterator[list[Cell]]:
         for entry in conversation.entries:
             if entry.run_id == run.id:
                 yield from _message(entry.message)
+                if entry.withheld:
+                    yield from _labelled("", "[withheld from readers]", "dim")
+                elif entry.refused:
+                    yield from _labelled("", "[refused: hidden from the model]", "dim")
+        for step in run.steps:
+            if step.error:
+                yield from _labelled("error", f"{step.name}: {step.error}", "red")
         yield from _labelled("run", _ending(run), _STYLES.get(run.state, ""))
     for each in conversation.approvals:
         if each.state == "pending":

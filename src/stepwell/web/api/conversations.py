@@ -29,6 +29,11 @@ class Guarded(ByKey):
     status is 409."""
 
 
+class Reading(ByKey):
+    whole: bool = False
+    """Include what is withheld from readers, such as answers that did not pass their check."""
+
+
 class ConversationPage(Params):
     agent: str | None = None
     limit: Limit = 50
@@ -104,9 +109,9 @@ async def start_conversation(ctx: RequestContext, params: Opening) -> Begun:
 
 
 @endpoints("GET", "/api/conversations/{id}")
-async def get_conversation(ctx: RequestContext, params: ByKey) -> Conversation:
+async def get_conversation(ctx: RequestContext, params: Reading) -> Conversation:
     """A conversation's messages, runs and approvals, in one snapshot."""
-    return await ctx.site.conversations.get(params.id)
+    return await ctx.site.conversations.get(params.id, whole=params.whole)
 
 
 @endpoints("DELETE", "/api/conversations/{id}")

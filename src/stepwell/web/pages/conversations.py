@@ -32,7 +32,7 @@ async def conversations(ctx: RequestContext, params: api.ConversationPage) -> Re
 
 @endpoints("GET", "/conversations/{id}")
 async def conversation(ctx: RequestContext, params: Excerpt) -> Response:
-    whole = await api.get_conversation(ctx, params)
+    whole = await ctx.site.conversations.get(params.id, whole=True)
     shown = whole.runs[-params.runs :]
     entries = defaultdict(list)
     for entry in whole.entries:
