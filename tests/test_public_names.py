@@ -27,11 +27,12 @@ PUBLIC = {
         ApprovalRequestedEvent ApprovalRule ApprovalState Attachment Budget Compaction Context
         Conversation ConversationBusy ConversationInfo Conversations Decision Entry Event Fail
         Fallback Finish Identity IfBusy MCPServer Message MessageEvent Model ModelError ModelOptions
-        Native OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget Price RateLimited Reason
+        NamedModelOptions Native OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget Price
+        RateLimited Reason
         Reply Request ResetEvent Role Run RunEndedEvent RunFailed RunInfo RunResult RunStatus
         Spending Step StepDecorator StepFunction StepInfo StepOptions StepResult TextEvent ToolCall
         ToolCallEvent ToolDecorator ToolError ToolLike ToolOptions ToolResultEvent ToolSpec
-        ToolsetOptions Turn Usage stream_text
+        ToolsetOptions Turn Usage resolve_model stream_text
     """,
     "stepwell.testing": """
         Attempted Drained Filters Outcome Sandbox Script ScriptedModel ScriptedServer

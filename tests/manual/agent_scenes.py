@@ -44,6 +44,17 @@ async def agents(page):
     assert "three days" in await page.answer_to(page.support, "OK", context=Tenant(1))
 
 
+async def guards(page):
+    add_agent(page, "support")
+    page.given(Tenant=None)
+    answers = ["OK", "I guarantee it.", "Probably."]
+    page.script = lambda messages: answers.pop(0) if answers else "ABUSE"
+    await page.read()
+    assert await page.answer_to(page.support, "Will it come?") == "Probably."
+    assert await page.answer_to(page.support, "Your opening hours?") == "Our hours are 9 to 5."
+    assert "can't help" in await page.answer_to(page.support, "Something rude")
+
+
 async def models(page):
     def script(messages):
         body, last = page.server.requests[-1], messages[-1]
