@@ -15,6 +15,7 @@ from tests.agents.scripts import calling
 from tests.support.waiting import until
 
 AT_ONCE = {"backoff": lambda attempt, error: 0}
+NOWHERE = "http://127.0.0.1:1"
 
 
 @pytest.fixture
@@ -88,7 +89,7 @@ async def test_a_servers_tools_are_offered_beside_ours_and_each_call_is_a_job(ap
     async with app.running():
         total, count, photograph, refused, wrong, hidden, *keys, ours = await results(agent)
     assert (total, count, ours) == ("5", "twelve", "ours")
-    assert photograph == "the top shelf\n[not shown: image/png]"
+    assert photograph == "the top shelf\n[attachment 1: file.png]"
     assert refused.startswith("Error: ")
     assert "the shelf is locked" in refused
     assert "valid integer" in wrong
@@ -180,10 +181,10 @@ async def test_a_server_is_reached_over_http_and_its_key_is_never_stored(make_ap
 
     agent = clerk(make_app(), over_http("wrong-secret"))
     async with agent.app.running():
-        await agent.start("go")
-        await until(lambda: sql("select from jobs where state = 'retryable'"), 60)
+        with pytest.raises(RunFailed, match="HTTP 401"):
+            await results(agent)
     stored = " ".join(sql.column("select jobs::text from jobs"))
-    assert "does not answer" in stored
+    assert "HTTP 401" in stored
     assert "-secret" not in stored
 
 
@@ -240,7 +241,7 @@ async def test_a_run_fails_with_the_cause_if_its_server_cannot_be_started(app, s
             return sql("select from runs where state = 'failed'")
 
         await until(retry_now, 60)
-        with pytest.raises(RunFailed, match=r'"shelf" does not answer.*absent') as failure:
+        with pytest.raises(RunFailed, match=r'"shelf" could not be started.*absent') as failure:
             await run.result(timeout=60)
     assert failure.value.reason == "step"
 
@@ -253,6 +254,12 @@ async def test_a_run_fails_with_the_cause_if_its_server_cannot_be_started(app, s
         ("shelf", {"command": "python server.py"}, "either command="),
         ("shelf", {"command": ["x"], "url": "http://127.0.0.1:1"}, "either command="),
         ("shelf", {"url": "127.0.0.1/mcp"}, "URL like"),
+        ("shelf", {"url": " "}, '"shelf": url is empty'),
+        ("shelf", {"command": []}, "command is empty"),
+        ("shelf", {"command": ["", "server.py"]}, "command is empty"),
+        ("shelf", {"command": ["x"], "env": {"KEY": None}}, '"KEY" in env must be text'),
+        ("shelf", {"url": NOWHERE, "headers": {"X-Key": ""}}, '"X-Key" is empty'),
+        ("shelf", {"url": NOWHERE, "headers": {"Authorization": "Bearer "}}, 'tion" is empty'),
         ("shelf", {"command": ["x"], "only": "add"}, "only must be a list"),
     ],
 )

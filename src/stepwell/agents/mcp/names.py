@@ -1,6 +1,7 @@
 """Maps MCP tool names, which may have dots and 128 characters, to names that providers accept."""
 
 import re
+from collections.abc import Collection
 
 from stepwell.agents import ids
 from stepwell.errors import ConfigError
@@ -24,10 +25,17 @@ def prefix_of(server: str) -> str:
     return f"{server}__"
 
 
-def for_model(prefix: str, tool: str) -> str:
-    """Returns the tool's name for the model. A digest keeps altered names from colliding."""
-    name = prefix + tool
-    if len(name) <= _LONGEST and not _REFUSED.search(name):
-        return name
-    kept = _REFUSED.sub("_", name)[: _LONGEST - _DIGEST_LENGTH - 1]
-    return f"{kept}_{ids.digest(tool)[:_DIGEST_LENGTH]}"
+def for_model(prefix: str, tools: Collection[str]) -> dict[str, str]:
+    """Maps each name that the model sees to its tool. A digest keeps altered names apart."""
+    named = {prefix + tool: tool for tool in tools if _is_accepted(prefix + tool)}
+    for tool in sorted({*tools} - {*named.values()}):
+        kept = _REFUSED.sub("_", prefix + tool)[: _LONGEST - _DIGEST_LENGTH - 1]
+        digest = ids.digest(tool)
+        while (name := f"{kept}_{digest[:_DIGEST_LENGTH]}") in named:
+            digest = ids.digest(digest)
+        named[name] = tool
+    return named
+
+
+def _is_accepted(name: str) -> bool:
+    return len(name) <= _LONGEST and not _REFUSED.search(name)

@@ -1,30 +1,100 @@
-"""Converts an MCP tool's result to the text that the model receives."""
+"""Converts an MCP tool's result, as the server wrote it, to what the model receives."""
 
-from mcp.types import (
-    CallToolResult,
-    ContentBlock,
-    EmbeddedResource,
-    ResourceLink,
-    TextContent,
-    TextResourceContents,
-)
+import base64
+import json
+from contextlib import suppress
+from typing import Any
 
-from stepwell.queue import json_text
+from stepwell.agents.models.wire import Json, as_dict, as_text
+from stepwell.agents.steps.results.files import Files
+from stepwell.agents.steps.results.result import ToolResult
 
-
-def as_text(result: CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return json_text.dumps(result.structured_content)
-    return "\n".join(map(_block_text, result.content))
+_LINK_FIELDS = ("title", "description", "mimeType", "size")
+_SHORTEST_WORTH_REPLACING = 200
+_ABOVE = "[the text above]"
 
 
-def _block_text(block: ContentBlock) -> str:
-    match block:
-        case TextContent(text=text) | EmbeddedResource(resource=TextResourceContents(text=text)):
-            return text
-        case ResourceLink():
-            return f"[{block.name}: {block.uri}]"
-        case EmbeddedResource():
-            return f"[not shown: {block.resource.uri}]"
-        case _:
-            return f"[not shown: {block.mime_type}]"
+def read_result(result: Json) -> ToolResult:
+    content, data = result.get("content") or [], result.get("structuredContent")
+    blocks = _Blocks(content if isinstance(content, list) else [content])
+    lines = blocks.lines
+    if data is not None and not _is_told(data, blocks.texts):
+        lines = [*lines, _written(blocks.without_copies(data))]
+    text, is_error = "\n".join(lines), bool(result.get("isError"))
+    if is_error:
+        text = f"Error: {text or 'the tool failed, and gave no reason'}"
+    return ToolResult(text, blocks.files.attached, is_error)
+
+
+class _Blocks:
+    def __init__(self, content: list[Any]) -> None:
+        self.files = Files()
+        self.texts: list[str] = []
+        self._shown_as: dict[str, str] = {}
+        self.lines = [self._line(block) for block in content]
+
+    def without_copies(self, data: Any) -> Any:
+        """Replaces each long text or file that the blocks already hold."""
+        if isinstance(data, dict):
+            return {key: self.without_copies(each) for key, each in data.items()}
+        if isinstance(data, list):
+            return list(map(self.without_copies, data))
+        return self._shown_as.get(data, data) if isinstance(data, str) else data
+
+    def _line(self, block: Any) -> str:
+        match block:
+            case {"type": "text", "text": str(text)} | str(text):
+                return self._text(text)
+            case {"type": "image" | "audio", "data": str(data)}:
+                return self._file(data, block)
+            case {"type": "resource", "resource": {"text": str(text), **resource}}:
+                return f"[resource {resource.get('uri')}]\n{self._text(text)}"
+            case {"type": "resource", "resource": {"blob": str(data), **resource}}:
+                return f"[resource {resource.get('uri')}]\n{self._file(data, resource)}"
+            case {"type": "resource_link", "uri": uri}:
+                about = {name: block[name] for name in _LINK_FIELDS if block.get(name)}
+                return f"[{block.get('name')}: {uri}] {_written(about) if about else ''}".strip()
+        return _written(block)
+
+    def _text(self, text: str) -> str:
+        self.texts.append(text)
+        if len(text) >= _SHORTEST_WORTH_REPLACING:
+            self._shown_as[text] = _ABOVE
+        return text
+
+    def _file(self, data: str, about: dict[Any, Any]) -> str:
+        media_type = as_text(about.get("mimeType"))
+        # Servers also send a data URL, the alphabet for URLs, or no padding.
+        encoded = data.rpartition("base64,")[2] + "=="
+        try:
+            shown = self.files.add_bytes(base64.b64decode(encoded, b"-_"), media_type)
+        except ValueError:
+            shown = f"[a file of type {media_type or 'unknown'} is not valid base64]"
+        if data:
+            self._shown_as[data] = shown if len(shown) < _SHORTEST_WORTH_REPLACING else _ABOVE
+        return shown
+
+
+def _is_told(data: Any, texts: list[str]) -> bool:
+    """Whether the text already holds the structured content, as the specification advises."""
+    values = list(map(_value_in, texts))
+    if data in values:
+        return True
+    # Servers wrap a value that is no object, and write a list as a block for each item.
+    if as_dict(data).keys() == {"result"}:
+        data = data["result"]
+    return bool(texts) and (data in (texts, values) or data in texts or data in values)
+
+
+def _value_in(text: str) -> Any:
+    """Returns the JSON value that `text` is, or else the first object in it, or else `text`."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, RecursionError):
+        return json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+    return text
+
+
+def _written(value: Any) -> str:
+    """Unlike a stored value, this may hold NaN."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -3,33 +3,37 @@
 import asyncio
 import importlib.util
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
-
 from stepwell.agents.errors import ToolError, ToolsetError
 from stepwell.agents.mcp import names
+from stepwell.agents.mcp.failure import Failure
+from stepwell.agents.mcp.history import CallHistory
+from stepwell.agents.mcp.results import read_result
 from stepwell.agents.models import ToolSpec
-from stepwell.agents.models.http.endpoint import ProviderEndpoint
 from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.results.result import ToolResult
+from stepwell.agents.steps.toolset import seconds_allowed
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
+from stepwell.queue.jobs.returns import Snooze
+from stepwell.telemetry.loggers import get_logger
 
 if TYPE_CHECKING:
     from mcp.types import Tool
 
-    from stepwell.agents.mcp.link import Connect, Link
-from stepwell.telemetry.loggers import get_logger
+    from stepwell.agents.mcp.link import Link
 
 logger = get_logger(__name__)
 
-_SENT = "sent"
 _UNCERTAIN = (
     "the call was sent, but its result was lost, so it may or may not have taken effect. "
     "Find out which before you call again"
 )
+_SHARE_FOR_CONNECTING = 0.8
+"""Of an attempt's time. Were the job to time out, nobody would know that nothing was sent."""
 
 
 class MCPServer:
@@ -62,31 +66,33 @@ class MCPServer:
         self.name = name
         if importlib.util.find_spec("mcp") is None:
             raise ConfigError("MCPServer needs the mcp package: install stepwell with [mcp]")
-        from stepwell.agents.mcp import link
+        from stepwell.agents.mcp import settings
 
-        self._endpoint: ProviderEndpoint | None = None
-        self._connect: Connect
-        if url is not None and (command, env, cwd) == (None, None, None):
-            # Servers treat a trailing slash as significant.
-            slash = "/" if url.partition("?")[0].endswith("/") else ""
-            self._endpoint = ProviderEndpoint(url, slash, headers or {})
-            self._connect = partial(link.over_http, self._endpoint)
-        elif command and not isinstance(command, str) and (url, headers) == (None, None):
-            self._connect = partial(link.over_stdio, list(map(str, command)), env or {}, cwd)
-        else:
-            raise ConfigError(
-                f'MCP server "{name}": give either command=["program", "argument"], with env= '
-                "and cwd=, or url=, with headers="
-            )
+        try:
+            if url is not None and (command, env, cwd) == (None, None, None):
+                self._links = settings.to_url(url, headers or {})
+            elif not isinstance(command, str | None) and (url, headers) == (None, None):
+                self._links = settings.to_program(command, env or {}, cwd)
+            else:
+                raise ConfigError(
+                    'give either command=["program", "argument"], with env= and cwd=, or url=, '
+                    "with headers="
+                )
+        except ConfigError as error:
+            raise ConfigError(f'MCP server "{name}": {error}') from None
         self._only = None if only is None else checks.names("only", only, most=10_000)
         self._repeatable = checks.names("repeatable", repeatable, most=10_000)
         self._reported_missing: set[str] = set()
-        self._links: dict[asyncio.AbstractEventLoop, Link] = {}
+        self._instructions: str | None = None
 
     async def specs(self) -> list[ToolSpec]:
         """Asks the server for its tools, and returns their specs as the model sees them."""
-        _, tools = await self._listed()
-        missing = {*(self._only or ())} - {tool.name for tool in tools.values()}
+        try:
+            link, listed = await self._links.listed()
+        except Failure as failure:
+            raise self._error(failure) from failure
+        self._instructions = link.instructions
+        missing = {*(self._only or ())} - {tool.name for tool in listed}
         if missing - self._reported_missing:
             self._reported_missing |= missing
             logger.warning(
@@ -94,91 +100,103 @@ class MCPServer:
             )
         return [
             ToolSpec(name, tool.description or "", {"properties": {}, **tool.input_schema})
-            for name, tool in sorted(tools.items())
+            for name, tool in sorted(self._offered(listed).items())
         ]
 
-    async def call(self, ctx: Context[Any], tool: str, arguments: dict[str, Any]) -> str:
-        """Calls `tool`, named as the model sees it, and returns the result as text.
+    def instructions(self) -> str | None:
+        """Returns what the server said about using its tools, when `specs` last asked for them."""
+        if not self._instructions:
+            return None
+        heading = f"The server of the tools named {self.prefix}* says this about them:"
+        return f"{heading}\n{self._instructions}"
 
-        Raises ToolError if the tool fails, or if the result of a call that may not be repeated is
-        lost. An agent calls this method from the tool call's job.
+    async def call(
+        self, ctx: Context[Any], tool: str, arguments: dict[str, Any]
+    ) -> ToolResult | Snooze:
+        """Makes one attempt at calling `tool`, named as the model sees it, in the call's job.
+
+        Raises ToolError if the call has no result and will get no other attempt.
         """
-        from stepwell.agents.mcp.link import is_refusal
-        from stepwell.agents.mcp.results import as_text
-
-        if ctx.job.checkpoint == _SENT:
+        history = CallHistory(ctx.job)
+        if history.is_spent:
             raise ToolError(_UNCERTAIN)
-        link, found = await self._find(tool)
-        if once := not self._may_repeat(found):
-            await ctx.job.save_checkpoint(_SENT)
-        meta = {"stepwell/idempotencyKey": ctx.idempotency_key}
         try:
-            result = await link.call(found.name, arguments, meta)
-        except Exception as error:
-            if is_refusal(error):
-                raise ToolError(self._describe(error)) from None
-            if once:
-                raise ToolError(f"{_UNCERTAIN} ({self._describe(error)})") from None
-            raise self._failure(error) from None
-        if result.is_error:
-            raise ToolError(as_text(result))
-        return as_text(result)
+            try:
+                return await self._send(ctx, tool, arguments, history)
+            except Failure as failure:
+                if not failure.session_expired or history.is_spent:
+                    raise
+            return await self._send(ctx, tool, arguments, history)
+        except Failure as failure:
+            return await self._after(failure, ctx, history)
 
     async def close(self) -> None:
         """Closes this event loop's connection, and stops the server's process if there is one."""
-        if (link := self._links.pop(asyncio.get_running_loop(), None)) is not None:
-            link.holder.cancel()
-            await asyncio.wait([link.holder])
+        await self._links.close()
 
     def __repr__(self) -> str:
         return f"<MCPServer {self.name}>"
 
-    async def _find(self, name: str) -> tuple["Link", "Tool"]:
-        """Finds the tool. For a call that may not be repeated, first checks the connection."""
-        if link := self._links.get(asyncio.get_running_loop()):
-            known = self._offered(link.listed).get(name)
-            if known and self._may_repeat(known):
-                return link, known
-        link, tools = await self._listed()
-        if name not in tools:
-            raise ToolError(f"the server no longer has the tool {name}")
-        return link, tools[name]
+    async def _send(
+        self, ctx: Context[Any], name: str, arguments: dict[str, Any], history: CallHistory
+    ) -> ToolResult:
+        link, tool = await self._find(name, seconds_allowed(ctx))
+        repeatable = self._may_repeat(tool)
+        if history.maybe_ran and not repeatable:
+            raise ToolError(_UNCERTAIN)
+        meta = {"stepwell/idempotencyKey": ctx.idempotency_key}
+        async with nullcontext() if _only_reads(tool) else history.sending(repeatable=repeatable):
+            try:
+                return read_result(await link.call(tool.name, arguments, meta))
+            except Failure as failure:
+                if failure.session_expired:
+                    self._links.retire(link)
+                raise
 
-    async def _listed(self) -> tuple["Link", dict[str, "Tool"]]:
-        """Lists the tools, with one retry in case the connection died while it was idle."""
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(ToolsetError), stop=stop_after_attempt(2), reraise=True
-        )
-        link, tools = await retrying.wraps(self._list)()
-        return link, self._offered(tools)
+    async def _after(self, failure: Failure, ctx: Context[Any], history: CallHistory) -> Snooze:
+        """Waits, has the job retried, or tells the model what is known."""
+        if failure.retryable and not history.is_spent:
+            if not failure.busy and not ctx.job.is_last_attempt:
+                raise self._error(failure) from failure
+            if failure.busy and (pause := await history.book_wait(failure)):
+                return Snooze(pause)
+        logger.warning('MCP server "%s" gave a call no result: %s', self.name, failure)
+        if history.maybe_ran:
+            known = _UNCERTAIN
+        else:
+            known = (
+                "the call failed" if failure.taken or failure.maybe_ran else "the call was not run"
+            )
+        raise ToolError(f"{known} (the server {failure.reason})") from failure
+
+    async def _find(self, name: str, timeout: float | None) -> tuple["Link", "Tool"]:
+        """Finds the tool. For a call that may have effects, first checks the connection."""
+        if link := self._links.current:
+            known = self._offered(link.listed).get(name)
+            if known and _only_reads(known):
+                return link, known
+        try:
+            async with asyncio.timeout(timeout and timeout * _SHARE_FOR_CONNECTING):
+                link, listed = await self._links.listed()
+        except TimeoutError:
+            raise Failure("does not answer") from None
+        if (tool := self._offered(listed).get(name)) is None:
+            raise Failure(f"no longer has the tool {name}", retryable=False)
+        return link, tool
 
     def _offered(self, tools: list["Tool"]) -> dict[str, "Tool"]:
-        offered = [tool for tool in tools if self._only is None or tool.name in self._only]
-        return {names.for_model(self.prefix, tool.name): tool for tool in offered}
-
-    async def _list(self) -> tuple["Link", list["Tool"]]:
-        from stepwell.agents.mcp.link import Link
-
-        loop = asyncio.get_running_loop()
-        link = self._links.get(loop) or self._links.setdefault(loop, Link(self._connect))
-        try:
-            return link, await link.tools()
-        except Exception as error:
-            # The server may only be busy with an open call, and closing would lose its result.
-            if self._links.get(loop) is link and not link.open_calls:
-                await self.close()
-            raise self._failure(error) from None
+        chosen = {t.name: t for t in tools if self._only is None or t.name in self._only}
+        return {shown: chosen[own] for shown, own in names.for_model(self.prefix, chosen).items()}
 
     def _may_repeat(self, tool: "Tool") -> bool:
-        hints = tool.annotations
-        harmless = hints is not None and bool(hints.read_only_hint or hints.idempotent_hint)
-        return harmless or tool.name in self._repeatable
+        idempotent = tool.annotations and tool.annotations.idempotent_hint
+        return bool(idempotent) or _only_reads(tool) or tool.name in self._repeatable
 
-    def _failure(self, error: BaseException) -> ToolsetError:
-        return ToolsetError(f'MCP server "{self.name}" does not answer: {self._describe(error)}')
+    def _error(self, failure: Failure) -> ToolsetError:
+        error = ToolsetError(f'MCP server "{self.name}" {failure.reason}')
+        error.retryable = failure.retryable
+        return error
 
-    def _describe(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        text = str(error) or type(error).__name__
-        return text if self._endpoint is None else self._endpoint.redact(text)
+
+def _only_reads(tool: "Tool") -> bool:
+    return bool(tool.annotations and tool.annotations.read_only_hint)

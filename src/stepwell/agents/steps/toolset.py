@@ -1,5 +1,6 @@
 """Tools that are known only once their source is asked, such as an MCP server's."""
 
+import json
 from typing import Any, Protocol
 
 from stepwell.agents.approvals.policy import ApprovalPolicy
@@ -18,7 +19,11 @@ class Toolset(Protocol):
     async def specs(self) -> list[ToolSpec]:
         """List the tools. Called as each run begins."""
 
-    async def call(self, ctx: Context[Any], tool: str, arguments: dict[str, Any]) -> str: ...
+    def instructions(self) -> str | None:
+        """What the model should know about the tools that `specs` has just listed."""
+
+    async def call(self, ctx: Context[Any], tool: str, arguments: dict[str, Any]) -> object:
+        """Return what a tool may return."""
 
     async def close(self) -> None:
         """Called as a node stops. The toolset may be used again afterwards."""
@@ -37,4 +42,17 @@ class ToolsetTool(Tool):
     def _checked(self, step: StepState, call: ToolCall) -> dict[str, Any]:
         if call.problem is not None:
             raise InvalidInput(f"{call.name}: {call.problem}")
+        try:
+            json.dumps(call.arguments, ensure_ascii=False).encode()
+        except UnicodeEncodeError:  # Trying to send them would break a connection that is shared.
+            raise InvalidInput(f"{call.name}: the arguments are not valid Unicode") from None
         return {"tool": call.name, "arguments": dict(call.arguments)}
+
+
+def seconds_allowed(ctx: Context[Any]) -> float | None:
+    """The timeout of an attempt at this tool call."""
+    step = ctx._step
+    timeout: float | None = step.agent.tool_job(call_of(step).name, step.snapshot).spec.get(
+        "timeout"
+    )
+    return timeout
