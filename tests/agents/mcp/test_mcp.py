@@ -92,7 +92,7 @@ async def test_a_servers_tools_are_offered_beside_ours_and_each_call_is_a_job(ap
     assert photograph == "the top shelf\n[attachment 1: file.png]"
     assert refused.startswith("Error: ")
     assert "the shelf is locked" in refused
-    assert "valid integer" in wrong
+    assert 'a: must fit {"type": "integer"}' in wrong
     assert "there is no tool 'shelf__remove'" in hidden
     assert len(set(keys)) == 2
     assert len(offered) == 6

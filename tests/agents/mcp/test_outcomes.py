@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from stepwell.agents import Agent, MCPServer, RunFailed
+from stepwell.agents import Agent, Conversations, MCPServer, RunFailed
 from stepwell.testing import ScriptedModel
 from tests.agents.mcp.counter import TOOLS, Answer, error
 from tests.agents.scripts import calling
@@ -104,8 +104,11 @@ async def test_a_call_to_a_server_that_has_gone_was_not_run(app, counter):
     counter.listings[:] = [{"tools": TOOLS}, list_and_stop]
     agent = clerk(app, counter)
     async with app.running():
-        text = await told(agent, "order")
+        run = await agent.start("order")
+        text = (await run.result(timeout=60)).output
+        (shown,) = (await Conversations(app).get(run.conversation_id)).runs
     assert text == "Error: the call was not run (the server could not be reached)"
+    assert ["ConnectError" in step.error.message for step in shown.steps if step.error] == [True]
 
 
 @pytest.mark.slow

@@ -77,7 +77,7 @@ def test_each_kind_of_block_is_shown(block, shown, types):
 def test_an_error_keeps_its_image_and_its_data_but_no_base64():
     result = read_result({"content": [IMAGE], "structuredContent": IMAGE, "isError": True})
     data = f'{{"type":"image","data":"{LABEL}","mimeType":"image/png"}}'
-    assert result == (f"Error: {LABEL}\n{data}", [PNG], True)
+    assert result == (f"Error: {LABEL}\n{data}", [PNG], True, None)
 
 
 async def test_a_result_that_is_large_or_breaks_its_schema_still_arrives(app, counter):

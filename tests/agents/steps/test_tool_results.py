@@ -1,5 +1,6 @@
 """What a tool returns reaches the model whole, with its files as files."""
 
+import asyncio
 import io
 import itertools
 import sqlite3
@@ -9,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field, field_serializer, field_validator
 
 from stepwell.agents import Agent, Anthropic, Attachment, Message, ToolError
-from stepwell.agents.steps.results.result import MAX_RESULT_BYTES, result_of
+from stepwell.agents.steps.results.result import MAX_TEXT_BYTES, result_of
 from stepwell.agents.steps.results.unpacking import Unpacked
 from stepwell.testing import ScriptedModel, ScriptedServer
 from tests.agents.scripts import calling
@@ -31,7 +32,7 @@ class Scan:
 
 
 def result(value):
-    return result_of("tool", Unpacked(value))
+    return result_of("tool", Unpacked(value))[:3]
 
 
 async def told(agent):
@@ -77,28 +78,29 @@ def test_a_text_past_the_limit_keeps_its_start_and_its_end():
     text, _, is_error = result("start" + "\0" * 4_000_000 + "end")
     assert (text[:5], text[-3:], is_error) == ("start", "end", False)
     assert "of 4,000,008 characters are left out" in text
-    assert MAX_RESULT_BYTES * 0.9 < text.count("\0") * len(r"\u0000") < MAX_RESULT_BYTES
+    assert MAX_TEXT_BYTES * 0.9 < text.count("\0") * len(r"\u0000") < MAX_TEXT_BYTES
 
 
 def test_a_file_that_does_not_fit_costs_only_itself():
-    large = [Attachment("image/png", letter * 8_000_000, name=letter) for letter in "AB"]
+    large = [Attachment("image/png", letter * 36_000_000, name=letter) for letter in "AB"]
     text, files, _ = result([*large, CHART])
     assert [file.name for file in files] == ["A", "chart.png"]
-    assert '<file name="B">This file is too large' in text
+    assert '<file name="B">\nThis file is too large' in text
 
 
 def test_an_endless_iterator_is_read_only_up_to_the_limit():
-    assert "the rest was not read" in result(itertools.repeat("x" * 100_000)).text[-100:]
+    assert "the rest was not read" in result(itertools.repeat("x" * 100_000))[0][-100:]
 
 
 def test_a_value_that_holds_itself_is_an_error_result():
     value = []
     value.append(value)
-    assert result(value).is_error
+    failed = result_of("tool", Unpacked(value))
+    assert (failed.is_error, type(failed.cause)) == (True, RecursionError)
 
 
 async def test_an_iterator_is_read_as_part_of_its_call(app):
-    calls = [(name, {}) for name in ("rows", "stream", "refuses", "flaky")]
+    calls = [(name, {}) for name in ("rows", "stream", "refuses", "in_group", "flaky")]
     agent, attempts = Agent(app, "shop", model=ScriptedModel(calling(*calls))), itertools.count()
 
     @agent.tool
@@ -127,12 +129,20 @@ async def test_an_iterator_is_read_as_part_of_its_call(app):
 
         return lines()
 
+    @agent.tool
+    async def in_group():
+        async def refuse():
+            raise ToolError("no")
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(refuse())
+
     @agent.tool(backoff=lambda attempt, error: 0)
     async def flaky():
         return (1 // attempt for attempt in [next(attempts)])
 
     results = await told(agent)
-    texts = ["[[1],[2]]", f"Sales.\n{LABEL}", "Error: the file is locked", "[1]"]
+    texts = ["[[1],[2]]", f"Sales.\n{LABEL}", "Error: the file is locked", "Error: no", "[1]"]
     assert [each.text for each in results] == texts
     assert results[1].attachments == (CHART,)
 

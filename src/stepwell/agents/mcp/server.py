@@ -99,7 +99,7 @@ class MCPServer:
                 'MCP server "%s" has no tool %s', self.name, " or ".join(sorted(missing))
             )
         return [
-            ToolSpec(name, tool.description or "", {"properties": {}, **tool.input_schema})
+            ToolSpec(name, tool.description or "", tool.input_schema)
             for name, tool in sorted(self._offered(listed).items())
         ]
 
@@ -113,10 +113,7 @@ class MCPServer:
     async def call(
         self, ctx: Context[Any], tool: str, arguments: dict[str, Any]
     ) -> ToolResult | Snooze:
-        """Makes one attempt at calling `tool`, named as the model sees it, in the call's job.
-
-        Raises ToolError if the call has no result and will get no other attempt.
-        """
+        """Makes one attempt at calling `tool`, named as the model sees it, in the call's job."""
         history = CallHistory(ctx.job)
         if history.is_spent:
             raise ToolError(_UNCERTAIN)
@@ -153,7 +150,9 @@ class MCPServer:
                     self._links.retire(link)
                 raise
 
-    async def _after(self, failure: Failure, ctx: Context[Any], history: CallHistory) -> Snooze:
+    async def _after(
+        self, failure: Failure, ctx: Context[Any], history: CallHistory
+    ) -> ToolResult | Snooze:
         """Waits, has the job retried, or tells the model what is known."""
         if failure.retryable and not history.is_spent:
             if not failure.busy and not ctx.job.is_last_attempt:
@@ -167,7 +166,8 @@ class MCPServer:
             known = (
                 "the call failed" if failure.taken or failure.maybe_ran else "the call was not run"
             )
-        raise ToolError(f"{known} (the server {failure.reason})") from failure
+        text = f"Error: {known} (the server {failure.reason})"
+        return ToolResult(text, is_error=True, cause=failure)
 
     async def _find(self, name: str, timeout: float | None) -> tuple["Link", "Tool"]:
         """Finds the tool. For a call that may have effects, first checks the connection."""

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, get_origin
 
@@ -14,18 +15,15 @@ from stepwell.agents.models.tool_spec import describe
 from stepwell.agents.steps.approval import Refusal, await_approval
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.results.result import ToolResult, result_of
-from stepwell.agents.steps.results.unpacking import Unpacked, UnpackingFunction
+from stepwell.agents.steps.results.unpacking import UnpackingFunction
 from stepwell.agents.steps.state import StepState
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import json_text
+from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.arguments import Arguments, resolve_annotation
 from stepwell.queue.jobs.returns import Cancel, Next, Snooze
 from stepwell.runtime.worker import require_return
 from stepwell.telemetry import genai
-
-
-class ErrorResult(str):
-    """A tool result that reports a failure to the model, but commits like any other result."""
 
 
 class Tool:
@@ -60,15 +58,15 @@ class Tool:
             operation.arguments(call.arguments)
             try:
                 outcome = await self._outcome(step, call, operation)
-            except ToolError as error:
-                operation.fail("ToolError", str(error))
+            except* ToolError as raised:  # It is in a group if the tool used a TaskGroup.
                 # Cancelling rolls back the tool's writes. The follow-up reports the error.
-                return Cancel(str(error))
+                outcome = Cancel(_text_of(raised))
+                operation.fail("ToolError", outcome.reason)
             if not isinstance(outcome, ToolResult):
                 return outcome
-            step.answer_call(
-                outcome.text, is_error=outcome.is_error, attachments=outcome.attachments
-            )
+            text, attachments, is_error, cause = outcome
+            error = None if cause is None else _described(cause, step.job.attempt)
+            step.answer_call(text, is_error=is_error, attachments=attachments, error=error)
         return None
 
     async def _outcome(
@@ -94,8 +92,6 @@ class Tool:
                 return value
             case Next() | Finish() | Fail():
                 raise StepMisuse(f"a tool returns its result, not {type(value).__name__}")
-            case ErrorResult():
-                unpacked = Unpacked(ToolResult(str(value), is_error=True))
         result = result_of(call.name, unpacked)
         operation.result(result.text)
         if result.is_error:
@@ -121,6 +117,16 @@ async def answer_unknown(step: StepState, _: object) -> None:
 def call_of(step: StepState) -> ToolCall:
     assert step.call is not None
     return step.tool_calls()[step.call]
+
+
+def _described(error: BaseException, attempt: int) -> job_error.JobError:
+    return job_error.JobError(attempt, datetime.now(UTC), **job_error.describe(error))
+
+
+def _text_of(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "\n".join(map(_text_of, error.exceptions))
+    return str(error)
 
 
 def _takes_context(function: Callable[..., Any], name: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from stepwell.agents.approvals.policy import ApprovalPolicy
 from stepwell.agents.models import ToolCall, ToolSpec
+from stepwell.agents.models.schemas.validation import check_arguments
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.tool import Tool, call_of
@@ -30,7 +31,7 @@ class Toolset(Protocol):
 
 
 class ToolsetTool(Tool):
-    """One `Tool` that serves every tool of a toolset. The toolset's source checks the arguments."""
+    """One `Tool` that serves every tool of a toolset."""
 
     def __init__(self, toolset: Toolset, approval_policy: ApprovalPolicy) -> None:
         super().__init__(toolset.call, toolset.prefix, None, approval_policy)
@@ -46,6 +47,7 @@ class ToolsetTool(Tool):
             json.dumps(call.arguments, ensure_ascii=False).encode()
         except UnicodeEncodeError:  # Trying to send them would break a connection that is shared.
             raise InvalidInput(f"{call.name}: the arguments are not valid Unicode") from None
+        check_arguments(self._offered_as(step), call.arguments)
         return {"tool": call.name, "arguments": dict(call.arguments)}
 
 

@@ -1,19 +1,11 @@
 """The files of one result, each of which leaves a label in the result's text."""
 
-import re
 from contextlib import suppress
 
 from stepwell.agents.models import Attachment
+from stepwell.agents.models.attachment import type_by_signature
 from stepwell.errors import InvalidInput
 
-_SIGNATURES = {
-    "image/png": re.compile(rb"\x89PNG"),
-    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
-    "image/gif": re.compile(rb"GIF8[79]a"),
-    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-    "audio/wav": re.compile(rb"RIFF....WAVE", re.DOTALL),
-    "application/pdf": re.compile(rb"%PDF-"),
-}
 _UNTYPED = "application/octet-stream"
 _MOST_BYTES_AS_HEX = 256
 
@@ -36,8 +28,7 @@ class Files:
 
         A signature overrules `media_type`, since providers refuse an image with a wrong type.
         """
-        signed = (kind for kind, signature in _SIGNATURES.items() if signature.match(content))
-        media_type = next(signed, media_type.partition(";")[0].strip().lower() or _UNTYPED)
+        media_type = type_by_signature(content) or media_type or _UNTYPED
         if media_type != _UNTYPED:
             with suppress(InvalidInput):
                 return self.add(Attachment.from_bytes(content, media_type, name=name))

@@ -1,28 +1,27 @@
 """A tool's result, as it is stored and shown to the model."""
 
 import html
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from stepwell.agents.context_window.window import shortened
-from stepwell.agents.models import Attachment, Message
+from stepwell.agents.models import Attachment, Message, attachment
 from stepwell.agents.steps.results.unpacking import Unpacked
 from stepwell.queue import json_text
 from stepwell.runtime.execution.log_records import log_failure
 
-MAX_RESULT_BYTES = json_text.MAX_VALUE_BYTES - 2**20
+MAX_TEXT_BYTES = json_text.MAX_VALUE_BYTES - 2**20
 """A message's limit, less room for its other fields."""
 
 _LONGEST_ESCAPE = len(r"\u0000")
-_ROOM_FOR_TEXT = 2**20
-"""How much of the limit a result's text may claim before its files."""
 
 
 class ToolResult(NamedTuple):
     text: str
     attachments: Sequence[Attachment] = ()
     is_error: bool = False
+    cause: BaseException | None = None
+    """The exception behind an error, which only the operator is shown."""
 
 
 def result_of(tool: str, unpacked: Unpacked) -> ToolResult:
@@ -34,7 +33,8 @@ def result_of(tool: str, unpacked: Unpacked) -> ToolResult:
             problem = error
     # A serializer's error can quote anything, so only the operator is told.
     log_failure(problem, "tool %s ran, but its result cannot be stored as JSON: %s", tool, problem)
-    return ToolResult("Error: the tool ran, but its result cannot be stored as JSON.", (), True)
+    text = "Error: the tool ran, but its result cannot be stored as JSON."
+    return ToolResult(text, is_error=True, cause=problem)
 
 
 def _written(unpacked: Unpacked) -> ToolResult:
@@ -53,27 +53,23 @@ def _written(unpacked: Unpacked) -> ToolResult:
 
 
 def _storable(result: ToolResult) -> ToolResult:
-    """Fit a result to the limit. Text files join its text, where `max_result_length` holds."""
-    if not result.attachments and len(result.text) * _LONGEST_ESCAPE < MAX_RESULT_BYTES:
-        return result
-    texts, kept = [result.text], []
-    room = MAX_RESULT_BYTES
+    """Fit a result to the limits. Text files join its text, where `max_result_length` holds."""
+    texts, kept, room = [result.text], [], attachment.MAX_BYTES
     for file in result.attachments:
-        name = html.escape(file.filename)
-        if file.data and re.match("text/|application/json", file.media_type):
-            texts.append(f'<file name="{name}">\n{file.content.decode(errors="replace")}\n</file>')
-        elif (size := _size(file.to_json())) <= room - _ROOM_FOR_TEXT:
+        if (text := file.text) is None and file.size <= room:
             kept.append(file)
-            room -= size
+            room -= file.size
         else:
-            texts.append(f'<file name="{name}">This file is too large to be shown to you.</file>')
-    whole = text = "\n\n".join(texts)
-    length = len(whole)
-    while (size := _size(text)) > room:
-        length = int(length * room / size * 0.99)
+            shown = "This file is too large to be shown to you." if text is None else text
+            texts.append(f'<file name="{html.escape(file.filename)}">\n{shown}\n</file>')
+    return ToolResult(_within_limit("\n\n".join(texts)), kept, result.is_error)
+
+
+def _within_limit(whole: str) -> str:
+    if len(whole) * _LONGEST_ESCAPE < MAX_TEXT_BYTES:
+        return whole
+    text, length = whole, len(whole)
+    while (size := len(json_text.dumps(text).encode())) > MAX_TEXT_BYTES:
+        length = int(length * MAX_TEXT_BYTES / size * 0.99)
         text = shortened(whole, length)
-    return ToolResult(text, kept, result.is_error)
-
-
-def _size(value: object) -> int:
-    return len(json_text.dumps(value).encode())
+    return text

@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import SchemaSerializer, core_schema
 
-from stepwell.agents.models import Attachment, Message
+from stepwell.agents.models import Attachment, Message, attachment
 from stepwell.agents.steps.results.files import Files
 from stepwell.queue.json_text import MAX_VALUE_BYTES
 from stepwell.runtime.concurrency.user_function import UserFunction, is_async
@@ -28,7 +28,7 @@ _CONTAINERS = (list, tuple, set, frozenset)
 _LAZY = (Iterator, AsyncIterable, MappingView, Sequence)
 _ANY = SchemaSerializer(core_schema.any_schema())
 _ATTACHMENT_FIELDS = {each.name for each in fields(Attachment)}
-_LEAST_ITEM_SIZE = 16
+_LEAST_ITEM_SIZE = 64
 _REST = "[... the rest was not read, since the result is too long ...]"
 
 
@@ -43,7 +43,7 @@ class Unpacked:
         self.returned = returned
         self.files = Files()
         self.problem: BaseException | None = None
-        self._room = MAX_VALUE_BYTES
+        self._room = MAX_VALUE_BYTES + attachment.MAX_BYTES
         self._streams: list[tuple[AsyncIterable[object], list[object]]] = []
         self.value = self._whole(returned)
 
@@ -70,12 +70,12 @@ class Unpacked:
         if isinstance(value, list | tuple):
             return [self._part(each) for each in value]
         if isinstance(value, Attachment):
-            self._room -= len(value.data or "")
+            self._room -= value.size
             return self.files.add(value)
         if isinstance(value, _BINARY):
             return self.files.add_bytes(bytes(value))
         if isinstance(value, BufferedIOBase | RawIOBase):
-            return self.files.add_bytes(value.read(MAX_VALUE_BYTES) or b"")
+            return self.files.add_bytes(value.read(attachment.MAX_BYTES + 1) or b"")
         if isinstance(value, Message):
             return self._message(value)
         if isinstance(value, BaseModel) or is_dataclass(value):
