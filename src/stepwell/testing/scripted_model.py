@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
 
 from stepwell.agents.models import Identity, Message, Reply, Request, Usage, stream_text
 from stepwell.agents.models.tracing import TracedModel
@@ -58,7 +59,11 @@ class ScriptedModel(TracedModel):
             parts = [answer]
             for piece in pieces(text_of(answer)) if self.stream else ():
                 stream_text(piece)
-        return as_reply(parts, messages, self.identity)
+        reply = as_reply(parts, messages, self.identity)
+        is_silent = not (reply.tool_calls or reply.text.strip())
+        if is_silent and not any(isinstance(part, Reply) and part.finish for part in parts):
+            return replace(reply, finish=None)  # With a reason, it would pass for a lost answer.
+        return reply
 
 
 def taking_request(script: Callable[..., Answer]) -> Callable[[list[Message], Request], Answer]:

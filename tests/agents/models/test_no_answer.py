@@ -13,9 +13,10 @@ from stepwell.agents.models import (
     traced_complete,
 )
 from stepwell.testing import ScriptedModel
-from tests.agents.models.canned import FORMATS, HELLO, scripted
+from tests.agents.models.canned import FORMATS, HELLO, scripted, whole
 
 CALL = ToolCall("send", {}, "1")
+NOTE = Message.note("Hurry.")
 AFTER_A_CALL = [*HELLO, Message.assistant("", [CALL]), Message.tool(CALL, "Sent.")]
 
 
@@ -42,9 +43,8 @@ def script(reply):
         (Reply("Half", finish="in_progress"), HELLO),
         (Reply("Half", finish="unheard_of"), HELLO),
         (Reply("", [CALL], finish="error"), HELLO),
-        (Reply(), HELLO),
         (Reply("\n\n", finish="stop"), HELLO),
-        (Reply(usage=Usage(9, 400)), AFTER_A_CALL),
+        (Reply(usage=Usage(9, 400), finish="stop"), AFTER_A_CALL),
     ],
 )
 async def test_no_answer_is_an_error_to_retry_or_to_fall_back_from(kind, reply, messages):
@@ -62,7 +62,7 @@ async def test_no_answer_is_an_error_to_retry_or_to_fall_back_from(kind, reply, 
         (Reply(finish="length"), HELLO),
         (Reply(finish="content_filter: SAFETY"), HELLO),
         (Reply(usage=Usage(9, 3), finish="end_turn"), AFTER_A_CALL),
-        (Reply(usage=Usage(9, 403, reasoning_tokens=400)), [*AFTER_A_CALL, Message.note("Hurry.")]),
+        (Reply("", [], Usage(9, 403, reasoning_tokens=400), "stop"), [*AFTER_A_CALL, NOTE]),
     ],
 )
 async def test_an_honest_reply_is_returned(reply, messages):
@@ -82,3 +82,11 @@ async def test_a_direct_call_is_checked_too(server, format, finish):
     server.kind = FORMATS[format]
     with pytest.raises(ModelError, match="finish reason"):
         await server.reply_to(scripted(format, Reply("Half", finish=finish), stream=True))
+
+
+async def test_only_the_users_own_code_may_say_nothing_and_give_no_reason(server):
+    for model in (Own(Reply()), script("")):
+        assert (await traced_complete(model, HELLO, Request())).text == ""
+    server.answers = [whole(None, content="")]
+    with pytest.raises(ModelError, match="neither text nor a tool call"):
+        await traced_complete(server.model(), HELLO, Request())

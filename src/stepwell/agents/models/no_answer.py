@@ -6,6 +6,7 @@ from stepwell.agents.models.finish_reasons import Stop, stop_of
 from stepwell.agents.models.message import Message
 from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.reply import UNREPORTED, Reply, Usage
+from stepwell.agents.models.request import Request
 
 _MOST_TOKENS_OF_SILENCE = 32
 
@@ -41,11 +42,15 @@ def check_stop(reply: Reply) -> None:
         raise cut_call(reply.tool_calls[-1].name, reply.finish)
 
 
-def check_answer(reply: Reply, messages: Sequence[Message]) -> None:
+def check_answer(reply: Reply, messages: Sequence[Message], request: Request | None = None) -> None:
     """As `check_stop`, and raises ModelError too for a reply that is empty without a reason."""
     check_stop(reply)
     if reply.tool_calls or (reply.text and not reply.text.isspace()):
         return
+    if request and request.output_schema is not None:
+        return  # Whoever validates the answer tells the model what is wrong.
+    if reply.finish is None and not (reply.answered_by and reply.answered_by.server):
+        return  # The user's own code chose to say nothing.
     if not (reply.truncated or reply.filtered or _has_nothing_to_add(reply, messages)):
         message = "the reply has neither text nor a tool call"
         raise NoAnswer(message, reply.usage)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stepwell.agents.models import Message, ModelError, Reply, Request, ToolCall
-from stepwell.agents.models.wire import Json, as_dict
+from stepwell.agents.models.wire import Json
 from stepwell.errors import InvalidInput
 
 THOUGHT = "Let me think \N{EM DASH} one step at a time.\n"
@@ -71,23 +71,3 @@ def signature(*signed: object) -> str:
 
 def arguments_of(call: ToolCall) -> str:
     return json.dumps(call.arguments) if call.raw_arguments is None else call.raw_arguments
-
-
-def check_strict(schema: object, *, all_required: bool) -> None:
-    """Refuse a schema that a provider could not enforce."""
-    given = as_dict(schema)
-    properties = as_dict(given.get("properties"))
-    if given.get("type") == "object":
-        closed = given.get("additionalProperties") is False
-        require(closed, "each object in a strict schema needs additionalProperties: false")
-        optional = sorted(properties.keys() - set(given.get("required", ())))
-        require(not (all_required and optional), f"a strict schema must require {optional}")
-    parts = [*properties.values(), *as_dict(given.get("$defs")).values(), *given.get("anyOf", ())]
-    for part in filter(None, [*parts, given.get("items")]):
-        check_strict(part, all_required=all_required)
-
-
-def openai_schema(format: Json) -> Json | None:
-    if format.get("strict"):
-        check_strict(format.get("schema"), all_required=True)
-    return as_dict(format.get("schema")) or None

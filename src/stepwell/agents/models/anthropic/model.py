@@ -61,7 +61,7 @@ class Anthropic(HttpModel):
             "max_tokens": limit,
             "system": None if is_blank(request.instructions or "") else request.instructions,
             "messages": write_messages(messages),
-            "tools": write_tools(request) or None,
+            "tools": write_tools(request, self.name) or None,
             **self._given("temperature", "top_p", "top_k"),
             "stop_sequences": self._settings.get("stop"),
             "thinking": write_thinking(claude, thinking, limit),

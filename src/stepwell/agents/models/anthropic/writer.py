@@ -81,6 +81,5 @@ def _file(file: Attachment) -> Json:
         source = {"type": "url", "url": file.url}
     if file.is_image:
         return {"type": "image", "source": source}
-    return {"type": "document", "source": source} | (
-        {"title": file.name[:_LONGEST_TITLE]} if file.name else {}
-    )
+    title = {"title": file.name[:_LONGEST_TITLE]} if file.name else {}
+    return {"type": "document", "source": source, **title}

@@ -21,7 +21,6 @@ NOTHING = "(empty)"
 _GO_ON = Message.note("Continue.")
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
-_TEXT_TYPE = re.compile(r"text/.*|application/(.*\+)?(json|xml|yaml)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +51,15 @@ def is_blank(text: str) -> bool:
     return not text or text.isspace()
 
 
+def as_text(file: Attachment) -> str | None:
+    """Returns a text file as the model is shown it, or None for any other file."""
+    return None if (text := file.text) is None else _in_tags(file, f"\n{text}\n")
+
+
+def _in_tags(file: Attachment, text: str) -> str:
+    return f'<file name="{html.escape(file.name or file.media_type)}">{text}</file>'
+
+
 def _with_content(messages: Sequence[Message], rules: Rules) -> Iterator[Message]:
     newest = next((m for m in reversed(messages) if m.role != "note"), None)
     for message in messages:
@@ -69,9 +77,8 @@ def _with_content(messages: Sequence[Message], rules: Rules) -> Iterator[Message
 def _with_readable_files(message: Message, rules: Rules, must_show: bool) -> Message:
     texts, kept = [message.text], []
     for file in message.attachments:
-        name = html.escape(file.name or file.media_type)
-        if file.data and _TEXT_TYPE.fullmatch(file.media_type):
-            texts.append(f'<file name="{name}">\n{file.content.decode(errors="replace")}\n</file>')
+        if (text := as_text(file)) is not None:
+            texts.append(text)
         elif rules.takes(file):
             kept.append(file)
         elif must_show:
@@ -82,7 +89,7 @@ def _with_readable_files(message: Message, rules: Rules, must_show: bool) -> Mes
             )
         else:
             # Raising for these files too would let one file block the conversation for good.
-            texts.append(f'<file name="{name}">This file cannot be shown to you.</file>')
+            texts.append(_in_tags(file, "This file cannot be shown to you."))
     return replace(message, text=SEPARATOR.join(filter(None, texts)), attachments=kept)
 
 
