@@ -162,10 +162,10 @@ class MCPServer:
         logger.warning('MCP server "%s" gave a call no result: %s', self.name, failure)
         if history.maybe_ran:
             known = _UNCERTAIN
+        elif failure.taken or failure.maybe_ran:
+            known = "the call failed"
         else:
-            known = (
-                "the call failed" if failure.taken or failure.maybe_ran else "the call was not run"
-            )
+            known = "the call was not run"
         text = f"Error: {known} (the server {failure.reason})"
         return ToolResult(text, is_error=True, cause=failure)
 

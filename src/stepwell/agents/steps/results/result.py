@@ -62,7 +62,7 @@ def _storable(result: ToolResult) -> ToolResult:
         else:
             shown = "This file is too large to be shown to you." if text is None else text
             texts.append(f'<file name="{html.escape(file.filename)}">\n{shown}\n</file>')
-    return ToolResult(_within_limit("\n\n".join(texts)), kept, result.is_error)
+    return result._replace(text=_within_limit("\n\n".join(texts)), attachments=kept)
 
 
 def _within_limit(whole: str) -> str:
