@@ -122,17 +122,20 @@ def test_a_schema_is_rewritten_so_that_the_provider_can_enforce_it(format):
     sent = body(FORMATS[format], Request(output_schema=Order.model_json_schema()))
     schema = EXCHANGES[format](sent).read()[1].output_schema
     assert format == "anthropic" or "'strict': True" in str(sent)
-    assert schema["properties"]["first"] == {"$ref": "#/$defs/Line"}
+    reference = {"$ref": "#/$defs/Line"}
+    first = reference if format == "anthropic" else {"anyOf": [reference]}
+    assert schema["properties"]["first"] == first | {"description": "Stands beside a reference."}
     assert schema["$defs"]["Line"]["properties"]["count"] == {
         "type": "integer",
         "title": "Count",
-        "description": '{"exclusiveMinimum": 0}',
+        "description": '{"default": 1, "exclusiveMinimum": 0}',
     }
 
 
 def test_a_schema_that_cannot_be_enforced_is_still_asked_for():
     schema = Tally.model_json_schema()
     sent = body(OpenAIResponses, Request(output_schema=schema))["text"]["format"]
+    schema["properties"]["counts"]["properties"] = {}
     assert (sent["schema"], sent["strict"]) == (schema, False)
     for kind in (Tally, Forest):
         sent = body(Anthropic, Request("Count.", output_schema=kind.model_json_schema()))

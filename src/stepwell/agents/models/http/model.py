@@ -15,6 +15,9 @@ from stepwell.agents.models.message import Message
 from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
+from stepwell.agents.models.schemas.fit import is_of_an_object
+from stepwell.agents.models.schemas.names import as_declared, as_offered
+from stepwell.agents.models.schemas.rules import Rules, rules_for
 from stepwell.agents.models.schemas.unenforced import unenforced, with_schema_in_instructions
 from stepwell.agents.models.streaming import restart_stream
 from stepwell.agents.models.tracing import TracedModel
@@ -108,12 +111,19 @@ class HttpModel(TracedModel):
 
     def body(self, messages: Sequence[Message], request: Request) -> dict[str, Any]:
         """Returns the JSON body that a call would send, without sending it."""
-        if request.output_schema is not None and not self._enforces_schema(request):
+        schema = request.output_schema
+        if schema is not None and not (is_of_an_object(schema) and self._enforces_schema(request)):
             request = with_schema_in_instructions(request)
+        messages = as_offered(messages, request, self._schema_rules)
         fields = self._fields(self._origin.own_only(messages), request)
         return self._extra.over(
             {"model": self.name, **fields, "stream": self.stream or None}, request
         )
+
+    @property
+    def _schema_rules(self) -> Rules:
+        is_anthropic = self._FORMAT == "anthropic"
+        return rules_for(self._server.vendor_name, self.name, is_anthropic=is_anthropic)
 
     def _output_limit(self, given: int | None) -> int | None:
         return given
@@ -143,7 +153,7 @@ class HttpModel(TracedModel):
             restart_stream()
             bare = [replace(message, native=None) for message in messages]
             reply = self._origin.as_fresh_start(await self._ask(self.body(bare, request), request))
-        return replace(reply, answered_by=self.identity)
+        return replace(as_declared(reply, request, self._schema_rules), answered_by=self.identity)
 
     async def _post(self, body: Json, reader: transport.ReplyReader, request: Request) -> Reply:
         endpoint = self._server.endpoint

@@ -68,7 +68,8 @@ async def post(
                 await _read(response, reader, deadline)
         return reader.reply()
     except ModelError as error:
-        failure = error
+        # Its traceback leads back to this frame, and the cycle would keep the whole reply.
+        failure = error.with_traceback(None)
     except FAILURES as error:
         failure = deadline.error() if deadline.timeout.expired() else connection_failed(error)
     # Raised outside `except` so that it has no `__context__`: the original error may quote a key.

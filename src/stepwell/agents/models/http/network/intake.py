@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import AsyncIterator
 
 import httpx
@@ -11,13 +12,15 @@ from stepwell.agents.models.sizes import MIB, reply_too_large
 
 # This much of a compressed body expands to 1 MiB at most.
 _COMPRESSED_SLICE = 1024
+_WEIGHINGS = 8
 
 
 class Intake:
     def __init__(self, reader: object) -> None:
         self._reader = reader
         self._bytes = self._lines = self._bytes_since_event = 0
-        self._weigh_at = sizes.REPLY_BYTES
+        self._weigh_at_byte = sizes.REPLY_BYTES
+        self._weigh_at_line = sizes.STREAM_LINES // _WEIGHINGS
 
     async def chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:
         async for chunk in decompressed(response):
@@ -41,12 +44,13 @@ class Intake:
     def _keeps_too_much(self) -> bool:
         """Most of a stream is wrapping, so its length does not say how much the reader keeps.
 
-        The reader keeps no more than arrives, so it is weighed only when it could be too heavy.
+        Weighing takes time, so it waits for enough text or enough events to have filled the reader.
         """
-        if self._bytes <= self._weigh_at:
+        if self._bytes <= self._weigh_at_byte and self._lines <= self._weigh_at_line:
             return False
         room = sizes.REPLY_BYTES - _weight(self._reader)
-        self._weigh_at = self._bytes + max(room, sizes.REPLY_BYTES // 8)
+        self._weigh_at_byte = self._bytes + max(room, sizes.REPLY_BYTES // _WEIGHINGS)
+        self._weigh_at_line = self._lines + sizes.STREAM_LINES // _WEIGHINGS
         return room < 0
 
 
@@ -67,12 +71,14 @@ def decompressed(response: httpx.Response) -> AsyncIterator[bytes]:
 
 
 def _weight(root: object) -> int:
-    """Counts the characters that an object holds at any depth, and eight for each reference."""
+    """Counts the characters that an object holds at any depth, and the bytes of their holders."""
     weight, level, seen = 0, [root], set[int]()
     while level:
-        weight += 8 * len(level) + sum(len(each) for each in level if type(each) is str)
         # Classes and functions lead to the rest of the program.
-        holders = {id(each): each for each in level if type(each) is not str and not callable(each)}
-        level = gc.get_referents(*(holders[key] for key in holders.keys() - seen))
-        seen.update(holders)
+        found = {id(each): each for each in level if type(each) is not str and not callable(each)}
+        holders = [found[key] for key in found.keys() - seen]
+        seen.update(found)
+        weight += sum(len(each) for each in level if type(each) is str)
+        weight += sum(map(sys.getsizeof, holders))
+        level = gc.get_referents(*holders)
     return weight
