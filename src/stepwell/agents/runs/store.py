@@ -20,6 +20,7 @@ Admission = Literal[
     "other agent",
     "other context",
     "other partition",
+    "key taken",
     "sub-agent",
     "busy",
     "outdated",

@@ -150,7 +150,6 @@ declare
     was_last boolean;
     must_queue boolean;
     appended new_message[];
-    stored_setup text;
     endings jsonb[];
     refused text[];
     replies jsonb;
@@ -205,14 +204,8 @@ begin
             update runs set setup = null where id = transition.run;
         end if;
 
-        if transition.setup is not null and transition.setup_hash is distinct from stored_setup then
-            insert into setups (hash, body) select transition.setup_hash, transition.setup::json
-            where (
-                select used_at > now() - interval '1 hour' from setups
-                where hash = transition.setup_hash
-            ) is not true
-            on conflict (hash) do update set used_at = excluded.used_at;
-            stored_setup := transition.setup_hash;
+        if transition.setup is not null then
+            perform use_setup(transition.conversation, transition.setup_hash, transition.setup);
         end if;
         for i in 1..cardinality(transition.messages) loop
             appended := appended || row(
