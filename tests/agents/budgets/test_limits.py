@@ -129,7 +129,9 @@ async def test_a_request_that_the_provider_drops_is_not_sent_again_unreserved(ap
         agent = Agent(app, "shop", model=kind("scripted", base_url=server.base_url, max_tokens=900))
         async with app.running():
             failure = await failure_of(await agent.start("go", budget=Budget(tokens=1500)))
-    assert (failure.reason, len(server.requests)) == ("budget", 1)
+    names = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+    limits = [body[name] for body in server.requests for name in names if name in body]
+    assert (failure.reason, limits) == ("budget", [900, 1500 - 900 - 2 * BOUND_OF_GO])
 
 
 async def test_a_tool_call_that_the_budget_cuts_short_is_blamed_on_the_budget(app):

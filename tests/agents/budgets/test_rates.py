@@ -171,7 +171,5 @@ def test_wrong_settings_are_refused():
     model, rate = Bill().model(), Rate(1)
     with pytest.raises(ConfigError, match="needs requests= or tokens="):
         RateLimited(model, requests=500)
-    with pytest.raises(ConfigError, match="inside the Fallback"):
-        RateLimited(Fallback(model, model), requests=rate)
     with pytest.raises(ConfigError, match="takes a model"):
         RateLimited(None, requests=rate)

@@ -85,7 +85,7 @@ async def test_calls_made_at_once_take_turns_and_a_step_may_catch_the_refusal(ap
 
     async with app.running():
         result = await (await agent.start("go")).result(timeout=30)
-    assert (result.output, bill.tokens) == (4, 620)
+    assert (result.output, bill.tokens) == (3, 930)
 
 
 async def test_a_call_that_a_step_gave_up_on_is_not_waited_for(app):

@@ -1,11 +1,14 @@
 """A model call that has to wait for a rate or a budget, and was not sent."""
 
+import asyncio
 import random
 import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from stepwell.agents.models import ModelError
+from stepwell.agents.models.sending import HELD_BACK, current_wait, sleep_out, using
 
-_CODE = "held_back"
 _RETRIES_PER_SECOND = 50
 
 
@@ -15,7 +18,7 @@ class HeldBack(ModelError):
     def __init__(self, why: str, seconds: float) -> None:
         # Jitter, so that calls which wait for the same moment do not all retry at once.
         pause = seconds + random.uniform(0, 0.05 + seconds / 10)
-        super().__init__(why, retryable=True, retry_after=pause, code=_CODE, sent=False)
+        super().__init__(why, retryable=True, retry_after=pause, code=HELD_BACK, sent=False)
 
 
 class Timetable:
@@ -41,4 +44,32 @@ def pause_for(error: ModelError) -> float | None:
 
     It tests the error's code and not its class, because a Fallback's own error keeps the code.
     """
-    return error.retry_after if error.code == _CODE else None
+    return error.retry_after if error.code == HELD_BACK else None
+
+
+@asynccontextmanager
+async def stopping_when_held(has_done_nothing: Callable[[], bool]) -> AsyncIterator[None]:
+    """Keep the waits of the calls inside a user's class from that class.
+
+    The class might take the error for a failure, and retry or swallow it. So a call that is held
+    back sleeps. If nothing would be repeated, the class is cancelled and the block raises instead.
+    """
+    loop, held, is_open = asyncio.get_running_loop(), None, True
+
+    async def wait(error: ModelError) -> None:
+        nonlocal held
+        if is_open and not held and has_done_nothing() and asyncio.get_running_loop() is loop:
+            held = error
+            timer.reschedule(0)
+        await sleep_out(error)
+
+    try:
+        async with asyncio.timeout(None) as timer:
+            with using(current_wait, wait):
+                yield
+    except TimeoutError:
+        if held is None:
+            raise
+        raise held from None
+    finally:
+        is_open = False

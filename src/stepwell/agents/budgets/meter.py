@@ -1,181 +1,197 @@
-"""Metering of a model call, which is sent only once its rates and its budget have room for it."""
+"""Metering of a model call, which is sent only once its rates and its budget have room for it.
+
+A user's class may call a provider by itself, so it is metered like a built-in model. If it calls a
+built-in model instead, it gives up what it has taken, and each call inside it is metered alone.
+"""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from decimal import Decimal
+import time
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-import psycopg
-
-from stepwell.agents.budgets.held_back import HeldBack
-from stepwell.agents.budgets.ledger import Ledger, Reservation
-from stepwell.agents.budgets.permit import Permit
-from stepwell.agents.budgets.prices import Prices, Tariff, tariff_for
-from stepwell.agents.budgets.rate_limited import RateLimited
+from stepwell.agents.budgets.charge import Charge, Totals
+from stepwell.agents.budgets.held_back import stopping_when_held
+from stepwell.agents.budgets.ledger import Ledger
+from stepwell.agents.budgets.output_limit import OutputLimit
+from stepwell.agents.budgets.permit import ModelRate, Permit
+from stepwell.agents.budgets.prices import Prices, Tariff, free, tariff_for
+from stepwell.agents.budgets.process_rates import ProcessRates
+from stepwell.agents.budgets.wrappers import refers_to_a_model
 from stepwell.agents.context_window.prompt_size import PromptSize
 from stepwell.agents.errors import OverBudget
-from stepwell.agents.models import (
-    Fallback,
-    Identity,
-    Message,
-    Model,
-    ModelError,
-    Reply,
-    Request,
-    Usage,
-    identities,
-    traced_complete,
-)
-from stepwell.agents.models.reply import UNREPORTED
-from stepwell.agents.models.sending import before_sending
-from stepwell.agents.models.tracing import SelfTraced
-from stepwell.errors import DatabaseUnavailable
+from stepwell.agents.models import Message, ModelError, Reply, Request, Usage, identities, sending
+from stepwell.agents.models.sending import Send, using
+from stepwell.agents.models.tracing import is_built_in
 from stepwell.runtime.client.rates import Rates
-from stepwell.telemetry.loggers import get_logger
-
-logger = get_logger(__name__)
-
-# The output limits for a model without `max_tokens`. No provider refuses a limit between the two.
-DEFAULT_OUTPUT = 4096
-LEAST_OUTPUT = 16
 
 
-def has_rates(model: Model) -> bool:
-    if isinstance(model, Fallback):
-        return any(map(has_rates, model.models))
-    return isinstance(model, RateLimited)
-
-
+@dataclass(frozen=True)
 class Meter:
-    def __init__(self, rates: Rates, ledger: Ledger | None, prices: Prices, size: PromptSize):
-        self.marks: dict[str, Any] = {}
-        """What to store with the reply: its cost, and the checksum of the measured prompt."""
-        self.refusal: OverBudget | None = None
-        """Set if the budget cut the reply short. The caller counts the usage, then raises it."""
-        self._rates = rates
-        self._ledger = ledger
-        self._prices = prices
-        self._size = size
+    """The budget and the rates that apply to the model calls of a context."""
 
-    def around(self, model: Model) -> Model:
-        """Wrap `model` to meter its calls. Each model of a Fallback is charged at its own price."""
-        if isinstance(model, Fallback):
-            return model.over(*map(self.around, model.models))
-        return _Metered(self, model)
+    store: Rates | ProcessRates
+    ledger: Ledger | None = None
+    prices: Prices = None
+    measures: bool = False
+    """Whether replies are marked with their prompts' sizes even if nothing here needs them."""
+    rates: tuple[ModelRate, ...] = ()
+    outer: "_Call | None" = None
+    """The call that is being made in this context."""
+    totals: Totals = field(default_factory=Totals)
+    marks: dict[str, Any] = field(default_factory=dict)
+    """What to store with the reply, for `PromptSize` to read."""
 
-    async def call(self, model: Model, messages: Sequence[Message], request: Request) -> Reply:
-        identity = identities(model)[0]
-        limit = request.output_limit(identity.max_tokens)
-        bound = Usage(self._size.at_most(identity), limit or DEFAULT_OUTPUT)
-        tariff = await self._tariff(identity)
-        permit = None
-        if isinstance(model, RateLimited):
-            # Rates come before the budget: calls wait for rates far more often, and then have no
-            # reservation to refund.
-            permit = Permit(self._rates, model, bound.total_tokens)
-            await permit.take()
-        reservation = await self._reserve(bound, limit, tariff, permit)
-        if reservation and self._ledger and self._ledger.bounds_output:
-            limit = reservation.bound.output_tokens
-            request = replace(request, max_tokens=limit)
-        if self._ledger and self._ledger.bounds_calls:
-            request = replace(request, resend=False)
-        is_lowered = limit is not None and limit < bound.output_tokens
-        cut = f"the reply was cut at the {limit or 0:,} tokens that were left for it"
+    async def call(
+        self, model: object, messages: Sequence[Message], request: Request, send: Send
+    ) -> Reply:
+        return await _Call(self, model, messages, request, send).make()
 
-        try:
-            reply = await _send(model, messages, request, permit)
-        except (Exception, asyncio.CancelledError) as error:
-            # Settle even if the whole reservation is charged, or other calls would wait for it.
-            await self._settle(reservation, None if _was_free(error) else UNREPORTED)
-            if is_lowered and isinstance(error, ModelError) and error.code == "truncated_tool_call":
-                raise OverBudget(cut) from error
-            raise
-        if (dollars := await self._settle(reservation, reply.usage)) is not None:
-            self.marks["dollars"] = f"{dollars:f}"
-        if reply.usage.reported and reply.usage.input_tokens:
-            self.marks.update(prompt=self._size.checksum, model=identity.name)
-        if permit:
-            with _best_effort():
-                await permit.settle(reply.usage, limit)
-        self.refusal = OverBudget(cut) if is_lowered and reply.truncated else None
+    async def before_continuing(self, usage: Usage, added_bytes: int) -> int | None:
+        return await self.outer.go_on(usage, added_bytes) if self.outer else None
+
+
+class _Call:
+    _request: Request
+    _limit: OutputLimit
+    _totals: Totals
+
+    def __init__(
+        self, meter: Meter, model: object, messages: Sequence[Message], request: Request, send: Send
+    ) -> None:
+        self._outer = outer = meter.outer
+        if outer and outer._limit.lowered and request.max_tokens == outer._limit.lowered:
+            # The limit is the budget's and not the user's, so this call works out its own.
+            request = replace(request, max_tokens=outer._request.max_tokens)
+        self._meter, self._ledger = meter, meter.ledger
+        self._model, self._identity = model, identities(model)[0]
+        self._messages, self._request, self._send = messages, request, send
+        self._limit = OutputLimit(self._identity, request)
+        permit = Permit(meter.store, meter.rates, self._identity) if meter.rates else None
+        self._totals = Totals(outer._totals if outer else meter.totals)
+        self._charge = Charge(self._identity, self._ledger, permit, self._limit, self._totals)
+        self._tariff: Tariff | None = None
+        self._is_wrapper = False
+        self._inner_calls = 0
+        """The calls inside this one, apart from those that were held back."""
+        self._inner_answer: tuple[Reply, list[Any]] | None = None
+        self._handing_over = asyncio.Lock()
+
+    async def make(self) -> Reply:
+        self._tariff = await self._tariff_of(None) or self._unknown_tariff()
+        reply = await sending.when_there_is_room(self._try)
+        while reply is None:
+            # Starting the step again would repeat the call that has just been made.
+            with using(sending.current_wait, sending.sleep_out):
+                reply = await sending.when_there_is_room(self._try)
+        if self._size and reply.usage.reported and reply.usage.input_tokens:
+            self._mark(reply, self._size)
         return reply
 
-    async def _reserve(
-        self, bound: Usage, limit: int | None, tariff: Tariff | None, permit: Permit | None
-    ) -> Reservation | None:
-        if self._ledger is None:
-            return None
-        try:
-            return await self._ledger.reserve(
-                bound.input_tokens, limit or LEAST_OUTPUT, bound.output_tokens, tariff
+    async def go_on(self, usage: Usage, added_bytes: int) -> int | None:
+        await self._charge.settle_part(usage, self._tariff)
+        with using(sending.current_wait, sending.sleep_out):
+            await sending.when_there_is_room(
+                lambda: self._charge.take(self._input + added_bytes, self._tariff)
             )
-        except (HeldBack, OverBudget):
-            if permit:
-                await permit.give_back()
+        return self._limit.lowered
+
+    async def _try(self) -> Reply | None:
+        """Make the call once. Returns None if it must be made again with another output limit."""
+        if (outer := self._outer) is None:
+            return await self._take_and_send()
+        outer._inner_calls += 1
+        try:
+            async with outer._handing_over:
+                outer._is_wrapper = True
+                await outer._charge.give_back()
+            return await self._take_and_send()
+        except ModelError as error:
+            outer._inner_calls -= error.code == sending.HELD_BACK
             raise
 
-    async def _tariff(self, identity: Identity) -> Tariff | None:
+    async def _take_and_send(self) -> Reply | None:
+        self._is_wrapper = False
+        await self._charge.take(self._input, self._tariff)
+        sent_at = time.monotonic()
+        try:
+            reply = await self._answer()
+        except (Exception, asyncio.CancelledError) as error:
+            if not self._is_wrapper:
+                await self._charge.settle_failure(error, time.monotonic() - sent_at, self._tariff)
+            if isinstance(error, Exception) and self._needs_another_limit(error):
+                return None
+            raise
+        tariff = await self._tariff_of(reply)
+        if self._is_wrapper:
+            await self._charge.add_the_rest(reply.usage, tariff)
+        elif self._tariff is free and tariff is None and reply.usage.total_tokens:
+            await self._charge.settle(reply, None)
+            raise self._no_price()
+        else:
+            await self._charge.settle(reply, tariff or self._tariff)
+        return None if self._needs_another_limit(reply) else reply
+
+    def _needs_another_limit(self, outcome: Reply | Exception) -> bool:
+        return not self._is_wrapper and self._limit.was_in_the_way(outcome)
+
+    async def _answer(self) -> Reply:
+        request = self._request
+        if self._ledger and self._ledger.bounds_calls:
+            limit = self._limit.lowered or request.max_tokens
+            request = replace(request, max_tokens=limit, resend=False)
+        async with AsyncExitStack() as stack:
+            stack.enter_context(using(sending.current_gate, replace(self._meter, outer=self)))
+            if permit := self._charge.permit:
+                # Check here too, since a class that sends its own requests skips `current_check`.
+                await permit.renew_if_late()
+                stack.enter_context(using(sending.current_check, permit.use))
+            await stack.enter_async_context(stopping_when_held(lambda: self._inner_calls == 0))
+            return await self._send(self._messages, request)
+
+    @cached_property
+    def _size(self) -> PromptSize | None:
+        is_needed = self._ledger or self._meter.rates or self._meter.measures
+        return PromptSize(self._messages, self._request) if is_needed else None
+
+    @property
+    def _input(self) -> int:
+        return self._size.at_most(self._identity) if self._size else 0
+
+    def _mark(self, reply: Reply, size: PromptSize) -> None:
+        name, marks = self._identity.name, self._meter.marks
+        if self._outer:
+            measure = [size.checksum, name, reply.usage.total_tokens]
+            self._outer._inner_answer = self._inner_answer or (reply, measure)
+            return
+        marks.update(prompt=size.checksum, model=name)
+        if self._inner_answer and self._inner_answer[0].message == reply.message:
+            marks["wrapped"] = self._inner_answer[1]
+
+    async def _tariff_of(self, reply: Reply | None) -> Tariff | None:
+        """The price of the model that answers, or else that of the class around it."""
         if self._ledger is None:
             return None
-        tariff = await tariff_for(identity, self._prices)
-        if tariff is None and self._ledger.needs_prices:
-            raise OverBudget(
-                f"the budget is in dollars, and {identity.name} has no known price: give the "
-                f'agent prices={{"{identity.name}": Price(...)}}, or install "stepwell[prices]"'
-            )
+        prices, answered = self._meter.prices, reply.model if reply else None
+        tariff = await tariff_for(self._identity, answered, prices)
+        if tariff is None and reply and reply.answered_by:
+            tariff = await tariff_for(reply.answered_by, answered, prices)
+        if tariff is None and self._outer and self._outer._tariff is not free:
+            return self._outer._tariff
         return tariff
 
-    async def _settle(self, reservation: Reservation | None, usage: Usage | None) -> Decimal | None:
-        if reservation and self._ledger:
-            with _best_effort():
-                if usage is not None:
-                    return await self._ledger.settle(reservation, usage)
-                await self._ledger.refund(reservation)
-        return None
+    def _unknown_tariff(self) -> Tariff | None:
+        if self._ledger is None or not self._ledger.needs_prices:
+            return None
+        if is_built_in(self._model) or not refers_to_a_model(self._model):
+            raise self._no_price()
+        return free
 
-
-class _Metered(SelfTraced):
-    def __init__(self, meter: Meter, model: Model) -> None:
-        self.identity = identities(model)[0]
-        self._meter = meter
-        self._model = model
-
-    async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
-        return await self._meter.call(self._model, messages, request or Request())
-
-
-async def _send(
-    model: Model, messages: Sequence[Message], request: Request, permit: Permit | None
-) -> Reply:
-    if permit is None:
-        return await traced_complete(model, messages, request)
-    # Check here too, since a model that sends its own requests skips the `before_sending` check.
-    await permit.renew_if_late()
-    try:
-        with before_sending(permit.use):
-            return await traced_complete(model, messages, request)
-    except ModelError as error:
-        if not error.sent:
-            with _best_effort():
-                await permit.give_back()
-        raise
-
-
-def _was_free(error: BaseException) -> bool:
-    """Whether the call cannot have been billed. A 500 or a timeout may come after the work."""
-    if not isinstance(error, ModelError) or error.code == "tool_use_failed":
-        return False
-    status = error.status or 0
-    return not error.sent or status in (503, 529) or (400 <= status < 500 and status != 408)
-
-
-@contextmanager
-def _best_effort() -> Iterator[None]:
-    """Log a failed correction and go on: counting too much is better than losing the reply."""
-    try:
-        yield
-    except (psycopg.Error, DatabaseUnavailable) as error:
-        logger.warning("a model call stays counted at its upper bound: %s", error)
+    def _no_price(self) -> OverBudget:
+        name = self._identity.name
+        return OverBudget(
+            f"the budget is in dollars, and {name} has no known price: give the "
+            f'agent prices={{"{name}": Price(...)}}, or install "stepwell[prices]"'
+        )

@@ -2,11 +2,13 @@
 
 import asyncio
 import importlib
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from types import ModuleType
+from typing import NamedTuple
 
 from stepwell.agents.budgets.budget import as_dollars
 from stepwell.agents.models import Identity, Usage
@@ -18,33 +20,58 @@ Tariff = Callable[[Usage], Decimal]
 # looked up by the model's name alone.
 _LISTED_AS = {"x_ai": "x-ai", "custom": None, "scripted": None}
 
+_VERSION = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|latest)$")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Price:
-    """A model's prices in dollars per million tokens. The cache prices default to `input`."""
+    """A model's prices, in dollars per million tokens. The defaults are what the vendors charge.
+
+    Attributes:
+        cache_read: By default `input`, since the discounts differ.
+        cache_write: By default a quarter more than `input`.
+        cache_write_1h: For a cache that is kept for an hour. By default twice `input`, or
+            `cache_write` if that is more.
+        web_search: The dollars for one search that the provider runs.
+    """
 
     input: float | Decimal
     output: float | Decimal
     cache_read: float | Decimal | None = None
     cache_write: float | Decimal | None = None
+    cache_write_1h: float | Decimal | None = None
+    web_search: float | Decimal = 0.01
 
     def __post_init__(self) -> None:
         self.of(Usage())
 
     def of(self, usage: Usage) -> Decimal:
         """What a call with this usage costs, in dollars."""
+        usage = _consistent(usage)
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
-        parts = {
-            "input": (self.input, max(usage.input_tokens - read - written, 0)),
-            "output": (self.output, usage.output_tokens + usage.unlisted_tokens),
-            "cache_read": (self.input if self.cache_read is None else self.cache_read, read),
-            "cache_write": (self.input if self.cache_write is None else self.cache_write, written),
-        }
-        millionths = sum(as_dollars(f"a price's {name}", p) * n for name, (p, n) in parts.items())
-        return Decimal(millionths) / 10**6
+        plain = self._rate("input")
+        write = self._rate("cache_write", plain * Decimal("1.25"))
+        millionths = (
+            plain * (usage.input_tokens - read - written)
+            + self._rate("output") * (usage.output_tokens + usage.unlisted_tokens)
+            + self._rate("cache_read", plain) * read
+            + write * (written - usage.cache_write_1h_tokens)
+            + self._rate("cache_write_1h", max(plain * 2, write)) * usage.cache_write_1h_tokens
+        )
+        return millionths / 10**6 + self._rate("web_search") * usage.web_searches
+
+    def _rate(self, name: str, default: Decimal | None = None) -> Decimal:
+        given = getattr(self, name)
+        return as_dollars(f"a price's {name}", default if given is None else given)
 
 
 Prices = Mapping[str, Price] | None
+
+
+class WorstPrices(NamedTuple):
+    input: Decimal
+    """The highest cost of a call's whole input."""
+    per_output: Decimal
 
 
 def require_prices(given: object) -> None:
@@ -57,21 +84,56 @@ def require_prices(given: object) -> None:
         )
 
 
-async def tariff_for(model: Identity, prices: Prices) -> Tariff | None:
-    if prices and model.name in prices:
-        return prices[model.name].of
+def free(usage: Usage) -> Decimal:
+    """The tariff of a class that has no price, and is expected to call models that have one."""
+    return Decimal(0)
+
+
+async def tariff_for(asked: Identity, answered: str | None, prices: Prices) -> Tariff | None:
+    """`answered` is the model that the reply names. Behind a router, it is not the one asked."""
+    if price := _given(asked.name, prices) or (answered and _given(answered, prices)):
+        return price.of
     if not _price_list.cache_info().currsize:
         await asyncio.to_thread(_price_list)  # Loading the list takes half a second.
-    return _listed(model.provider, model.name)
+    listed = _listed(asked.provider, answered) if answered else None
+    return listed or _listed(asked.provider, asked.name)
 
 
-def at_worst(tariff: Tariff, input_tokens: int, output_tokens: int) -> tuple[Decimal, Decimal]:
-    """Return the input's highest cost, however it is cached, and the cost of one output token."""
-    plain = tariff(Usage(input_tokens))
-    written = tariff(Usage(input_tokens, cache_write_tokens=input_tokens))
-    read = tariff(Usage(input_tokens, cache_read_tokens=input_tokens))
-    output = tariff(Usage(input_tokens, output_tokens)) - plain
-    return max(plain, written, read), output / output_tokens
+def at_worst(tariff: Tariff, model: Identity, input_tokens: int) -> WorstPrices:
+    """The dearest way in which the model may cache the input, at the dearest tier it may use."""
+    plain = Usage(input_tokens)
+    written = replace(plain, cache_write_tokens=input_tokens)
+    inputs = [plain, written, replace(plain, cache_read_tokens=input_tokens)]
+    if model.may_cache_for_an_hour:
+        inputs.append(replace(written, cache_write_1h_tokens=input_tokens))
+    tiers = {None, model.tier}
+    return WorstPrices(
+        max(tariff(replace(each, tier=tier)) for each in inputs for tier in tiers),
+        max(
+            tariff(Usage(input_tokens, 1, tier=tier)) - tariff(replace(plain, tier=tier))
+            for tier in tiers
+        ),
+    )
+
+
+def _given(name: str, prices: Prices) -> Price | None:
+    """Find a model's price under its name, or under its name with or without a version."""
+    if not prices or name in prices:
+        return prices[name] if prices else None
+    # A key may be the string that names the model, such as "openai:NAME".
+    named = {key.partition(":")[2]: price for key, price in prices.items()} | dict(prices)
+    if price := named.get(name) or named.get(_VERSION.sub("", name)):
+        return price
+    bare = name.removesuffix("-latest")
+    versions = [key for key in named if _VERSION.sub("", key) == bare]
+    return named[max(versions)] if versions else None
+
+
+def _consistent(usage: Usage) -> Usage:
+    """Raise each count to the sum of its parts, which a user's class may have left out of it."""
+    written = max(usage.cache_write_tokens, usage.cache_write_1h_tokens)
+    whole = max(usage.input_tokens, usage.cache_read_tokens + written)
+    return replace(usage, input_tokens=whole, cache_write_tokens=written)
 
 
 @cache
@@ -85,19 +147,26 @@ def _price_list() -> ModuleType | None:
     return package
 
 
+@lru_cache(maxsize=1000)
 def _listed(provider: str, name: str) -> Tariff | None:
     if (listing := _price_list()) is None:
         return None
 
     def tariff(usage: Usage) -> Decimal:
-        cached = usage.cache_read_tokens + usage.cache_write_tokens
+        usage = _consistent(usage)
         counts = listing.Usage(
-            input_tokens=max(usage.input_tokens, cached),
+            input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens + usage.unlisted_tokens,
+            output_reasoning_tokens=min(usage.reasoning_tokens, usage.output_tokens),
             cache_read_tokens=usage.cache_read_tokens,
             cache_write_tokens=usage.cache_write_tokens,
+            cache_write_1h_tokens=usage.cache_write_1h_tokens,
+            web_searches=usage.web_searches,
         )
-        found = listing.calc_price(counts, name, provider_id=_LISTED_AS.get(provider, provider))
+        # The list has a tier under the name of the field that its provider reports it in.
+        tier = dict.fromkeys(("service_tier", "speed"), usage.tier) if usage.tier else None
+        listed_as = _LISTED_AS.get(provider, provider)
+        found = listing.calc_price(counts, name, provider_id=listed_as, price_context=tier)
         return Decimal(found.total_price)
 
     try:

@@ -1,7 +1,11 @@
 """A provider's limits on requests and tokens, enforced across all nodes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from stepwell.agents.budgets.meter import Meter
+from stepwell.agents.budgets.permit import ModelRate
+from stepwell.agents.budgets.process_rates import process_rates
 from stepwell.agents.models import (
     Identity,
     Message,
@@ -12,19 +16,24 @@ from stepwell.agents.models import (
     resolve_model,
     traced_complete,
 )
+from stepwell.agents.models.sending import current_gate, using
 from stepwell.agents.models.tracing import SelfTraced
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.queue.limits.rates import Rate
+from stepwell.runtime.client.rates import Rates
+from stepwell.runtime.execution.job_database import job_database
 
 _MAX_NAME_LENGTH = 110
 
 
 class RateLimited(SelfTraced):
-    """A model with rate limits. An agent's calls wait for the rates, and direct calls do not.
+    """A model with rate limits. Each call waits until the rates have room for it.
+
+    A call that a job makes is counted across all nodes, and any other call in its own process.
 
     Args:
-        model: A single model. In a Fallback, wrap each model that has limits.
+        model: Any model. If it calls other models, each of those calls counts.
         requests: The rate of requests, such as `Rate(500, per=60)`.
         tokens: The rate of input and output tokens together.
         name: Calls with the same name share the rates; by default the model's name.
@@ -39,10 +48,8 @@ class RateLimited(SelfTraced):
         name: str | None = None,
     ) -> None:
         self.model = resolve_model(model) if isinstance(model, str) else model
-        if isinstance(model, type | RateLimited) or not hasattr(self.model, "complete"):
+        if isinstance(model, type) or not hasattr(self.model, "complete"):
             raise ConfigError(f"RateLimited takes a model, not {type(model).__name__}")
-        if len(identities(self.model)) > 1:
-            raise ConfigError("each model has its own rates: put RateLimited inside the Fallback")
         given = [rate for rate in (requests, tokens) if rate is not None]
         if not given or not all(isinstance(rate, Rate) for rate in given):
             raise ConfigError("RateLimited needs requests= or tokens=, such as Rate(500, per=60)")
@@ -57,8 +64,17 @@ class RateLimited(SelfTraced):
         return identities(self.model)[0]
 
     async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
-        """Call the wrapped model at once. The rates apply only to calls that an agent makes."""
-        return await traced_complete(self.model, messages, request or Request())
+        """Call the wrapped model, once the rates have room."""
+        if not isinstance(meter := current_gate.get(), Meter):
+            database = job_database.get()
+            meter = Meter(process_rates if database is None else Rates(database))
+        rates = meter.rates
+        if self.requests:
+            rates += (ModelRate(self.name, "requests", self.requests),)
+        if self.tokens:
+            rates += (ModelRate(self.name, "tokens", self.tokens),)
+        with using(current_gate, replace(meter, rates=rates)):
+            return await traced_complete(self.model, messages, request or Request())
 
     def __repr__(self) -> str:
         return f"RateLimited({self.model!r}, requests={self.requests}, tokens={self.tokens})"

@@ -37,6 +37,9 @@ class PromptSize:
         for at, message in enumerate(messages):
             if (marks := message.marks) and marks.get("prompt") == self.checksum:
                 self._measured.append((at, marks["model"], sum(marks["tokens"])))
+            # A user's class may have given the model inside it another prompt.
+            if marks and (wrapped := marks.get("wrapped")) and wrapped[0] == self.checksum:
+                self._measured.append((at, wrapped[1], wrapped[2]))
             for part in _parts(message):
                 self.checksum = zlib.crc32(part, self.checksum)
 
@@ -45,10 +48,23 @@ class PromptSize:
         for at, name, tokens in reversed(self._measured):
             if name == model.name:
                 added = self._messages[at + 1 :]
-                return tokens + _framing(self._messages[at]) + sum(map(_most_tokens, added))
+                return tokens + _framing(self._messages[at]) + sum(map(most_tokens, added))
         for_tools = _FOR_TOOLS_AT_ANTHROPIC if model.provider == "anthropic" else _FOR_TOOLS
         preamble = _PER_REQUEST + len(self._preamble) + for_tools * self._has_schemas
-        return preamble + sum(map(_most_tokens, self._messages))
+        return preamble + sum(_retold_tokens(each, model) for each in self._messages)
+
+    def retold(self, text: str) -> Message:
+        """Return a message with `text`, which must be a plain record of some of this prompt.
+
+        The message carries what providers have reported, which is far less than its bytes.
+        """
+        # A record has a label for each message, and may spell calls at more length.
+        calls = [call for each in self._messages for call in each.tool_calls]
+        added = _PER_MESSAGE * len(self._messages)
+        added += sum(len(_utf8(call.name * 2 + json_text.dumps(call.arguments))) for call in calls)
+        models = {name for _, name, _ in self._measured}
+        tokens = {name: self.at_most(Identity("", name)) + added for name in models}
+        return Message("user", text, marks={"retold": [len(text), tokens]})
 
     def likely(self) -> int:
         at, _, tokens = (self._measured or [(-1, "", 0)])[-1]
@@ -57,13 +73,20 @@ class PromptSize:
 
 
 def likely_tokens(message: Message) -> int:
-    return _most_tokens(message) // _USUAL_BYTES_PER_TOKEN
+    return most_tokens(message) // _USUAL_BYTES_PER_TOKEN
 
 
-def _most_tokens(message: Message) -> int:
+def most_tokens(message: Message) -> int:
     native = len(_utf8(json_text.dumps(message.native.blocks))) if message.native else 0
     attached = sum(map(_allowance, message.attachments))
     return _framing(message) + sum(map(len, _parts(message))) + native + attached
+
+
+def _retold_tokens(message: Message, model: Identity) -> int:
+    most = most_tokens(message)
+    length, tokens = (message.marks or {}).get("retold", (None, {}))
+    reported: int = tokens.get(model.name, most) if length == len(message.text) else most
+    return min(most, reported)
 
 
 def _framing(message: Message) -> int:

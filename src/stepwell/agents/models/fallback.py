@@ -1,7 +1,6 @@
 """A model that wraps several others, and asks the next whenever one fails."""
 
 from collections.abc import Callable, Sequence
-from typing import Self
 
 from stepwell.agents.models.identity import identities
 from stepwell.agents.models.message import Message
@@ -9,6 +8,7 @@ from stepwell.agents.models.model import Model, ModelError
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
 from stepwell.agents.models.resolve import resolve_model
+from stepwell.agents.models.sending import when_there_is_room
 from stepwell.agents.models.streaming import Speaking
 from stepwell.agents.models.tracing import SelfTraced, traced_complete
 from stepwell.errors import ConfigError
@@ -42,16 +42,15 @@ class Fallback(SelfTraced):
     def __repr__(self) -> str:
         return f"Fallback({', '.join(map(repr, self.models))})"
 
-    def over(self, *models: Model) -> Self:
-        """Returns a Fallback with the same `when` and other models, such as wrapped versions."""
-        return type(self)(*models, when=self._when)
-
     async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
         """Returns the reply of the first model that answers.
 
         Raises one ModelError that names every failure if no model answers. An error that `when`
         rejects is raised at once.
         """
+        return await when_there_is_room(lambda: self._ask_each(messages, request or Request()))
+
+    async def _ask_each(self, messages: Sequence[Message], request: Request) -> Reply:
         failures: list[tuple[str, ModelError]] = []
         for model in self.models:
             name = identities(model)[0].name
@@ -60,7 +59,7 @@ class Fallback(SelfTraced):
                 logger.warning("%s failed (%s): asking %s", failed, why.code or why.status, name)
             try:
                 with Speaking():
-                    return await traced_complete(model, messages, request or Request())
+                    return await traced_complete(model, messages, request)
             except ModelError as error:
                 if self._when and not self._when(error):
                     raise

@@ -16,6 +16,11 @@ class Identity:
     server: dict[str, Any] = field(default_factory=dict, compare=False)
     settings: dict[str, Any] = field(default_factory=dict, compare=False)
     """Attributes for the span of each call, as `server` also holds."""
+    default_max_tokens: int | None = field(default=None, compare=False)
+    """The limit that the model's class sends if the user gives none."""
+    tier: str | None = field(default=None, compare=False)
+    """The service tier or speed that the model asks for."""
+    may_cache_for_an_hour: bool = field(default=True, compare=False)
 
 
 def identities(model: object) -> tuple[Identity, ...]:

@@ -12,6 +12,7 @@ from stepwell.agents.models.model import Model, ModelError
 from stepwell.agents.models.no_answer import check_answer, check_stop
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
+from stepwell.agents.models.sending import through_gate
 from stepwell.agents.models.streaming import Listener, Listening, Speaking
 from stepwell.errors import InvalidInput
 from stepwell.telemetry import genai, names, providers
@@ -46,8 +47,11 @@ class TracedModel(SelfTraced):
 
     async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
         """Ask the model once. Raises ModelError."""
+        return await through_gate(self, messages, request or _EMPTY_REQUEST, self._checked_answer)
+
+    async def _checked_answer(self, messages: Sequence[Message], request: Request) -> Reply:
         with Speaking():
-            reply = await self._traced_answer(messages, request or _EMPTY_REQUEST)
+            reply = await self._traced_answer(messages, request)
             check_stop(reply)
             return reply
 
@@ -63,8 +67,6 @@ class TracedModel(SelfTraced):
             reply = await self._answer(messages, request)
             _describe_reply(outer.operation, reply)
             return reply
-        if outer:
-            outer.adopted = True
         return await _in_span(self.identity, self._answer, messages, request, adoptable=False)
 
     @abstractmethod
@@ -93,19 +95,27 @@ async def traced_complete(
             )
         return reply if reply.answered_by else replace(reply, answered_by=declared_by(model))
 
-    if _traces_itself(model) or not providers.enabled():
+    async def traced_answer(messages: Sequence[Message], request: Request) -> Reply:
+        with Speaking():
+            if not providers.enabled():
+                return await answer(messages, request)
+            return await _in_span(declared_by(model), answer, messages, request, adoptable=True)
+
+    if _traces_itself(model):
         reply = await answer(messages, request)
     else:
-        reply = await _in_span(declared_by(model), answer, messages, request, adoptable=True)
-    check_answer(reply, messages)
+        reply = await through_gate(model, messages, request, traced_answer)
+    check_answer(reply, messages, request)
     return reply
 
 
-def _traces_itself(model: Model) -> bool:
+def is_built_in(model: object) -> bool:
     # A subclass that overrides `complete` may answer without calling the traced method.
-    if isinstance(model, TracedModel):
-        return type(model).complete is TracedModel.complete
-    return isinstance(model, SelfTraced)
+    return isinstance(model, TracedModel) and type(model).complete is TracedModel.complete
+
+
+def _traces_itself(model: Model) -> bool:
+    return is_built_in(model) if isinstance(model, TracedModel) else isinstance(model, SelfTraced)
 
 
 def note_first_chunk() -> None:
@@ -127,6 +137,8 @@ async def _in_span(
     ) as operation:
         if operation.wants_content:
             _describe_input(operation, messages, request)
+        if outer := _current.get():
+            outer.adopted = True
         call = _Call(operation, adoptable)
         token = _current.set(call)
         try:

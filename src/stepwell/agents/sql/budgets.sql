@@ -3,23 +3,50 @@
 -- A call is charged to its run's account and to the account of each ancestor run. This chain of
 -- accounts always starts with the top-level run's, whose lock covers the whole chain.
 
--- Whether the account has reservations of calls in flight, which may soon be partly refunded. A job
--- that was claimed again started after its old reservation, which therefore does not count. The age
--- limit bounds the wait for a settlement that was lost.
-create or replace function has_calls_under_way(p_top_run text, p_run text) returns boolean
+-- How many calls in flight have reservations with the account, which may soon be partly refunded. A
+-- job that was claimed again started after its old reservation, which therefore does not count. The
+-- age limit bounds the wait for a settlement that was lost, and the count stops early to be cheap.
+create or replace function calls_under_way(p_top_run text, p_run text) returns bigint
 language sql stable
-return exists (
-    select from reservations
-    where top_run = p_top_run and p_run = any(runs) and made_at > now() - interval '15 minutes'
-      and (select token is not null and started_at <= made_at from live_jobs where id = job_id)
+return (
+    select count(*) from (
+        select from reservations
+        where top_run = p_top_run and p_run = any(runs) and made_at > now() - interval '1 hour'
+          and (select token is not null and started_at <= made_at from live_jobs where id = job_id)
+        limit 16
+    ) calls
 );
 
--- Charges a call's input and as much output as every account has room for, from p_least_output to
--- p_most_output. Without room, `output` is null, `short_of` names the limit and `remaining` is what
--- is left of it. `wait` is true if p_most_output does not fit while other calls are in flight.
+-- About how many jobs may call a model at once, in the first of these runs and below it.
+create or replace function jobs_abreast(p_runs text[]) returns numeric
+language plpgsql stable
+as $$
+declare
+    run text;
+    jobs numeric := 1;
+begin
+    foreach run in array p_runs loop
+        jobs := jobs * greatest(
+            (select coalesce(calls_left, cardinality(awaiting)) from runs where id = run), 1
+        );
+    end loop;
+    return jobs;
+end
+$$;
+
+-- Charges a call's input, and from p_least_output to p_most_output tokens of output.
+--
+-- A call gets its share of what is left, so that the calls beside it need not wait: p_abreast is
+-- how many its own job makes. Above p_ample_output it gets half of its share, so that the run
+-- outlives a call that is lost. It always gets p_usual_output if that fits. If that does not fit
+-- while other calls are in flight, `wait` is true.
+--
+-- Without room, `output` is null, `short_of` names the limit and `remaining` is what is left of it.
 create or replace function reserve_call(
     p_accounts json, p_id uuid, p_job bigint, p_input bigint, p_least_output bigint,
     p_most_output bigint, p_input_dollars numeric, p_dollars_per_output numeric,
+    p_usual_output bigint default null, p_ample_output bigint default null,
+    p_abreast integer default 1,
     out output bigint, out short_of text, out remaining numeric, out wait boolean
 )
 language plpgsql
@@ -29,8 +56,12 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
     chain text[] := array(select each ->> 'run' from json_array_elements(p_accounts) each);
+    usual bigint := coalesce(p_usual_output, p_most_output);
     account record;
     room record;
+    callers numeric;
+    under_way bigint;
+    share numeric;
     cost numeric;
 begin
     insert into accounts (run_id) select id from runs where id = chain[1] on conflict do nothing;
@@ -57,18 +88,28 @@ begin
                 else floor((account.dollars - p_input_dollars) / nullif(p_dollars_per_output, 0))
             end)
         ) limits (name, remaining, fits)
-        where fits < p_most_output
+        where fits is not null
         order by fits
         limit 1;
         continue when not found;
 
-        if has_calls_under_way(chain[1], account.run) then
+        callers := p_abreast * jobs_abreast(chain[array_position(chain, account.run):]);
+        under_way := case
+            when callers > 1 or room.fits < usual then calls_under_way(chain[1], account.run) else 0
+        end;
+        if room.fits < usual and under_way > 0 then
             wait := true;
         elsif room.fits < p_least_output then
             select null, room.name, room.remaining, false into output, short_of, remaining, wait;
             return;
         else
-            output := least(output, room.fits);
+            callers := greatest(callers - under_way, 1);
+            share := least(
+                account.tokens / callers - p_input,
+                (account.dollars / callers - p_input_dollars) / nullif(p_dollars_per_output, 0)
+            );
+            share := floor(least(share, greatest(p_ample_output, share / 2)));
+            output := least(output, room.fits, greatest(share, usual));
         end if;
     end loop;
     if wait then

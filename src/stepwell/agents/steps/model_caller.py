@@ -1,6 +1,5 @@
 """The model calls of one attempt at a step, within its run's budget and its model's rates."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -8,22 +7,22 @@ from typing import Any
 import psycopg
 
 from stepwell.agents.budgets import spending
-from stepwell.agents.budgets.held_back import pause_for
+from stepwell.agents.budgets.charge import usage_of
 from stepwell.agents.budgets.ledger import Ledger
-from stepwell.agents.budgets.meter import Meter, has_rates
+from stepwell.agents.budgets.meter import Meter
 from stepwell.agents.budgets.time_limit import TimeLimit
-from stepwell.agents.context_window.prompt_size import PromptSize
 from stepwell.agents.context_window.window import window
 from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.models import (
     Message,
     Model,
-    ModelError,
     Reply,
     Request,
     Usage,
     traced_complete,
 )
+from stepwell.agents.models.sending import current_gate, current_wait, sleep_out, using
+from stepwell.agents.models.tracing import is_built_in
 from stepwell.agents.runs.cache import RunState
 from stepwell.errors import DatabaseUnavailable
 from stepwell.runtime.client.rates import Rates
@@ -45,7 +44,7 @@ class ModelCaller:
         """What to store with the last reply."""
         self._config = config
         self._run = run
-        self._job_id = job_id
+        self._ledger = None if run.budget is None else Ledger(database, run.budget, job_id)
         self._database = database
         self._rates = rates
         self._time_limit = time_limit
@@ -61,47 +60,50 @@ class ModelCaller:
         is_turn: bool,
     ) -> Reply:
         """Call the model with the part of `messages` that it is shown. Raises `OverBudget`."""
-        config, accounts = self._config, self._run.budget
+        config = self._config
         genai.conversation_id.set(self._run.conversation_id)
         messages = window(messages, config.max_result_length)
         self._calls += 1
-        if accounts is None and config.compaction is None and not has_rates(model):
-            reply = await traced_complete(model, messages, request)
-            marks, refusal = {}, None
+        if self._ledger is None and config.compaction is None and is_built_in(model):
+            meter = None
         else:
-            ledger = None if accounts is None else Ledger(self._database, accounts, self._job_id)
-            meter = Meter(self._rates, ledger, config.prices, PromptSize(messages, request))
-            async with self._time_limit.cutting_off() if self._time_limit else nullcontext():
-                reply = await self._call_or_wait(meter.around(model), messages, request)
-            marks, refusal = meter.marks, meter.refusal
+            meter = Meter(self._rates, self._ledger, config.prices, config.compaction is not None)
+        try:
+            if meter is None:
+                reply = await traced_complete(model, messages, request)
+            else:
+                reply = await self._metered(meter, model, messages, request)
+        except Exception as error:
+            billed = meter.totals.usage if meter else usage_of(error)
+            if billed.total_tokens and not await self._store_usage(billed):
+                count_at_commit(billed)
+            raise
 
-        usage = reply.usage
-        if usage.reported:
+        self.marks = marks = meter.marks if meter else {}
+        if (usage := reply.usage).reported:
             marks["tokens"] = [usage.input_tokens, usage.output_tokens + usage.unlisted_tokens]
-        self.marks = marks
+        if meter:
+            usage = meter.totals.usage
+            if meter.totals.dollars is not None:
+                marks["dollars"] = f"{meter.totals.dollars:f}"
         # A turn commits its usage right after the call. Any other step may still fail, snooze or be
         # killed, so its usage is stored now.
         if is_turn or not await self._store_usage(usage):
             count_at_commit(usage)
-        if refusal:
-            raise refusal
         return reply
 
-    async def _call_or_wait(
-        self, model: Model, messages: Sequence[Message], request: Request
+    async def _metered(
+        self, meter: Meter, model: Model, messages: Sequence[Message], request: Request
     ) -> Reply:
         """Call the model, and sleep here if any call but the step's first is held back.
 
         The first call waits by snoozing the job. A snooze at a later call would repeat the earlier
         calls, possibly for ever.
         """
-        while True:
-            try:
+        wait = None if self._calls == 1 else sleep_out
+        with using(current_gate, meter), using(current_wait, wait):
+            async with self._time_limit.cutting_off() if self._time_limit else nullcontext():
                 return await traced_complete(model, messages, request)
-            except ModelError as error:
-                if self._calls == 1 or (pause := pause_for(error)) is None:
-                    raise
-            await asyncio.sleep(pause)
 
     async def _store_usage(self, usage: Usage) -> bool:
         """Return False on a database error, since an outage or a lock must not lose the reply."""

@@ -49,7 +49,7 @@ class Enqueuer:
         local_workers: LocalWorkers,
     ) -> None:
         self._local_workers = local_workers
-        self._database = database
+        self.database = database
         self.keyring = keyring
         self.notify = database.notify
         self._middleware = middleware
@@ -59,7 +59,7 @@ class Enqueuer:
         if not (batch := _listed(jobs)):
             return []
         with self.sending(await self.resolve(batch, conn), hint=conn is None) as send:
-            refs = await self._database.run(enqueue.insert(send.specs, self.notify), conn)
+            refs = await self.database.run(enqueue.insert(send.specs, self.notify), conn)
             send.inserted([ref.id for ref in refs])
         return refs
 
@@ -67,7 +67,7 @@ class Enqueuer:
         if not (batch := _listed(jobs)):
             return []
         with self.sending(self.resolve_sync(batch, conn), hint=conn is None) as send:
-            refs = self._database.run_sync(enqueue.insert(send.specs, self.notify), conn)
+            refs = self.database.run_sync(enqueue.insert(send.specs, self.notify), conn)
             send.inserted([ref.id for ref in refs])
         return refs
 
@@ -79,12 +79,12 @@ class Enqueuer:
         """
         if not (names := _names_to_look_up(jobs)):
             return jobs
-        return self._completed(jobs, await self._database.run(workers.look_up(names), conn))
+        return self._completed(jobs, await self.database.run(workers.look_up(names), conn))
 
     def resolve_sync(self, jobs: list[NewJob], conn: SyncConn | None) -> list[NewJob]:
         if not (names := _names_to_look_up(jobs)):
             return jobs
-        return self._completed(jobs, self._database.run_sync(workers.look_up(names), conn))
+        return self._completed(jobs, self.database.run_sync(workers.look_up(names), conn))
 
     async def resolve_on(self, runner: Runner, jobs: list[NewJob]) -> list[NewJob]:
         """Like `resolve`, on a node's own connections."""

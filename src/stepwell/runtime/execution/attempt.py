@@ -18,6 +18,7 @@ from stepwell.runtime.chunks.gatherer import Gatherer
 from stepwell.runtime.connections.encoding_pace import time_to_encode
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution import decryption, outcomes, repeats
+from stepwell.runtime.execution.job_database import job_database
 from stepwell.runtime.execution.log_records import current_claim
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.job import Host
@@ -119,6 +120,7 @@ class Attempt:
 
     async def run(self, observers: providers.Observers) -> None:
         providers.pinned.set(observers)
+        job_database.set(self._owner.enqueuer.database)
         try:
             if self.outcome is None:
                 ending = await self._work(traced=observers != providers.NOBODY)

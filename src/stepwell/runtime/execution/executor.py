@@ -16,6 +16,7 @@ from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution import log_records
 from stepwell.runtime.execution.attempt import Attempt, Owner
 from stepwell.runtime.execution.dead_letters import DeadLetters
+from stepwell.runtime.execution.job_database import job_database
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.metrics.chart_recorder import ChartRecorder
 from stepwell.runtime.registry import Registry
@@ -80,6 +81,7 @@ class Executor:
         self._waker = waker
         self._registry = registry
         self._context = contextvars.copy_context()
+        self._context.run(job_database.set, enqueuer.database)
         self._gatherers: dict[Worker[..., Any], Gatherer] = {}
         self._running_on: dict[int, asyncio.Task[None]] = {}
         self._on_settled = on_settled
