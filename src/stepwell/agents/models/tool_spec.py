@@ -1,15 +1,12 @@
 """A tool as a model sees it: a name, a description and a JSON schema."""
 
-import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import docstring_parser
-
+from stepwell.agents.models.descriptions.functions import name_of, read_function
 from stepwell.errors import ConfigError
-from stepwell.queue.jobs.arguments import Arguments
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -41,18 +38,7 @@ def describe(function: Callable[..., Any], skip: int = 0, name: str | None = Non
 
     It omits the first `skip` parameters.
     """
-    schema = Arguments(function, skip=skip).json_schema()
-    docstring = docstring_parser.parse(inspect.getdoc(function) or "")
-    explained = {parameter.arg_name: parameter.description for parameter in docstring.params}
-    properties = {
-        name: _property(part, explained.get(name))
-        for name, part in schema.get("properties", {}).items()
-    }
-    return ToolSpec(
-        name or getattr(function, "__name__", type(function).__name__),
-        (docstring.description or "").strip(),
-        {"type": "object", "properties": {}, **schema} | {"properties": properties},
-    )
+    return ToolSpec(name or name_of(function), *read_function(function, skip))
 
 
 def as_tool_spec(tool: ToolLike) -> ToolSpec:
@@ -65,18 +51,10 @@ def as_tool_spec(tool: ToolLike) -> ToolSpec:
     raise ConfigError(f"a tool is a ToolSpec, a dict or a function, not {type(tool).__name__}")
 
 
-def _property(schema: dict[str, Any], description: str | None) -> dict[str, Any]:
-    # pydantic's title only repeats the parameter's name, at a cost in tokens on every turn.
-    kept = {key: value for key, value in schema.items() if key != "title"}
-    if description:
-        kept.setdefault("description", description)
-    return kept
-
-
 def _from_mapping(tool: Mapping[str, Any]) -> ToolSpec:
     if "name" not in tool:
         raise ConfigError(f'a tool given as a dict needs a "name"; this one has {list(tool)}')
-    schema = tool.get("parameters") or tool.get("input_schema")
+    schema = tool.get("parameters") or tool.get("input_schema") or tool.get("inputSchema")
     return ToolSpec(
         tool["name"],
         tool.get("description") or "",

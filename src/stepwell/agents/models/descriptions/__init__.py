@@ -1,0 +1,1 @@
+"""Finds what the author of a tool or a type wrote for the model."""
