@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 from stepwell import ConfigError, InvalidInput
 from stepwell.agents import Agent, Context, Finish, OpenAIChat, Reply, RunFailed, ToolCall, Usage
@@ -110,13 +110,14 @@ async def test_a_broken_validator_costs_one_call(app):
         await result_of(agent)
 
 
-async def test_a_type_that_cannot_be_stored_costs_one_call(app):
-    class Forgetful(BaseModel):
-        x: int = Field(exclude=True)
+async def test_a_type_whose_json_is_not_read_back_as_it_still_gives_its_value(app):
+    class Price(BaseModel):
+        why: str = Field(exclude=True)
+        cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]
 
-    agent = Agent(app, "shop", model=ScriptedModel(saying('{"x": 1}')), output=Forgetful)
-    with pytest.raises(RunFailed, match=r"\(output\): .* its own JSON: x: Field required"):
-        await result_of(agent)
+    model = ScriptedModel(saying('{"why": "Rare.", "cents": 2}'))
+    price = (await result_of(Agent(app, "shop", model=model, output=Price))).output
+    assert (price.why, price.cents) == ("Rare.", 200)
 
 
 async def test_a_runaway_number_is_asked_for_again(app):
