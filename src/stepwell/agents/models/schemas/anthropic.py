@@ -25,7 +25,7 @@ class _Strict(NamedTuple):
     unions: int
 
 
-def write_tools(request: Request, model: str = "claude") -> list[Json]:
+def write_tools(request: Request, model: str) -> list[Json]:
     """A strict tool that would take the request past a limit is offered without enforcement."""
     rules = rules_for(None, model, is_anthropic=True)
     output = _strict(request.output_schema)
