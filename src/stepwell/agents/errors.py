@@ -36,6 +36,9 @@ class ToolError(StepwellError):
 class ToolsetError(StepwellError):
     """The source of some tools, such as an MCP server, does not answer."""
 
+    retry_after: float | None = None
+    """How long to wait, if the source is only busy."""
+
 
 class StepMisuse(StepwellError):
     """A step or tool broke a rule of the run, which another attempt would break again."""

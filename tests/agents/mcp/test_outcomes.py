@@ -152,3 +152,13 @@ async def test_a_run_whose_key_is_refused_fails_at_once_with_the_status(app, sql
         with pytest.raises(RunFailed, match='"shop" refused the request with HTTP 401'):
             await told(agent, "order")
     assert sql.column("select attempt from jobs where worker = 'clerk.start'") == [1]
+
+
+async def test_a_run_waits_for_a_busy_servers_tools_until_its_deadline(app, counter):
+    counter.listings[:] = [BUSY] * 9
+    agent = clerk(app, counter)
+    async with app.running():
+        assert await told(agent, "look") == "done"
+        counter.listings[:] = [Answer(429, headers={"retry-after": "8640000"})]
+        with pytest.raises(RunFailed, match="HTTP 429"):
+            await told(agent, "look")

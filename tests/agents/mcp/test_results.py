@@ -129,3 +129,14 @@ def test_an_altered_name_never_takes_the_place_of_another_tool():
     twin = altered.removeprefix("s__")
     named = names.for_model("s__", ["a.b", twin])
     assert (named[altered], sorted(named.values())) == (twin, ["a.b", twin])
+
+
+async def test_a_servers_instructions_follow_the_agents(app, counter):
+    counter.instructions = "Look before you order."
+    model = ScriptedModel(lambda _, request: request.instructions)
+    agent = Agent(app, "clerk", model=model, instructions="Be brief.")
+    agent.tools_from(MCPServer("shop", url=counter.url))
+    async with app.running():
+        given = (await (await agent.start("go")).result(timeout=60)).output
+    heading = "The server of the tools named shop__* says this about them:"
+    assert given == f"Be brief.\n\n{heading}\nLook before you order."

@@ -32,6 +32,7 @@ class OfferedTool(NamedTuple):
 class OfferedToolset(NamedTuple):
     prefix: str
     describe: Callable[[], Awaitable[list[ToolSpec]]]
+    instructions: Callable[[], str | None]
     job: NewJob
 
 
@@ -80,7 +81,8 @@ class AgentDefinition:
             if spec.name not in self._tools
         ]
         if listed:
-            return self._snapshot(instructions, listed)
+            texts = [instructions, *(toolset.instructions() for toolset in self._toolsets)]
+            return self._snapshot("\n\n".join(filter(None, texts)) or None, listed)
         last = self._last_snapshot
         if last is None or last.request.instructions != instructions:
             last = self._last_snapshot = self._snapshot(instructions, [])

@@ -32,6 +32,7 @@ _UNCERTAIN = (
     "the call was sent, but its result was lost, so it may or may not have taken effect. "
     "Find out which before you call again"
 )
+_BUSY_PAUSE = 5.0
 _SHARE_FOR_CONNECTING = 0.8
 """Of an attempt's time. Were the job to time out, nobody would know that nothing was sent."""
 
@@ -195,6 +196,8 @@ class MCPServer:
     def _error(self, failure: Failure) -> ToolsetError:
         error = ToolsetError(f'MCP server "{self.name}" {failure.reason}')
         error.retryable = failure.retryable
+        if failure.busy:
+            error.retry_after = failure.retry_after or _BUSY_PAUSE
         return error
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from stepwell.agents.budgets.time_limit import TIME_IS_UP, TimeLimit
 from stepwell.agents.definition.agent_definition import AgentDefinition
+from stepwell.agents.errors import ToolsetError
 from stepwell.agents.models import ModelError
 from stepwell.agents.runs import run_spans
 from stepwell.agents.runs.store import StoredRun
-from stepwell.agents.steps.retries import ungrouped, wait_out
+from stepwell.agents.steps.retries import ungrouped, wait_for_toolset, wait_out
 from stepwell.agents.steps.state import StepArgs, StepServices, StepState
 from stepwell.agents.steps.waiting import MOVED_ON, TRANSIENT_ERRORS, TRY_LATER
 from stepwell.queue.jobs.returns import Cancel, Snooze
@@ -36,6 +37,8 @@ async def run_step(
         step = await load_step(agent, services, job, args)
     except TRANSIENT_ERRORS:
         return TRY_LATER
+    except ToolsetError as error:
+        return wait_for_toolset(error, services.runs.get(args.run).started + agent.config.deadline)
     if step is None:
         return MOVED_ON
     if (limit := step.time_limit) and not limit.seconds_left:

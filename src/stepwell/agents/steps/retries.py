@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stepwell.agents.budgets.held_back import Timetable, pause_for
-from stepwell.agents.errors import OverBudget
+from stepwell.agents.errors import OverBudget, ToolsetError
 from stepwell.agents.models import ModelError
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.worker import default_backoff
@@ -38,6 +38,16 @@ def ungrouped() -> Iterator[None]:
         if len(errors) < len(group.exceptions):
             raise
         raise errors[0] from None
+
+
+def wait_for_toolset(error: ToolsetError, deadline: float) -> Snooze:
+    """Return a snooze if a busy toolset will list its tools before `deadline`, and else raise."""
+    if error.retry_after is None:
+        raise error
+    if time.monotonic() + error.retry_after > deadline:
+        error.retryable = False
+        raise error
+    return Snooze(error.retry_after)
 
 
 def wait_out(error: ModelError, timetable: Timetable, deadline: float) -> Snooze:

@@ -178,7 +178,7 @@ class StepState:
         *,
         is_error: bool = False,
         attachments: Sequence[Attachment] = (),
-        error: JobError | None = None,
+        error: JobError | BaseException | None = None,
     ) -> None:
         """Commit this call's result. The last of a reply's calls to commit starts the next turn.
 
@@ -190,7 +190,7 @@ class StepState:
             Message.tool(calls[self.call], text, is_error=is_error, attachments=attachments)
         )
         length = self.at + len(calls)
-        self._attach(length, [self._next_job(self.agent.jobs.turn, length)], _stored(error))
+        self._attach(length, [self._next_job(self.agent.jobs.turn, length)], self._stored(error))
 
     def complete_run(self, output: Any, release: int | None = None) -> None:
         """End the run with `output`, and show readers the withheld answer at `release`."""
@@ -206,11 +206,9 @@ class StepState:
         withhold: bool = False,
     ) -> None:
         """End the run. If `detail` quotes an `error`, readers are not shown it."""
-        if isinstance(error, Exception):
-            error = JobError(self.job.attempt, datetime.now(UTC), **job_error.describe(error))
         state = "cancelled" if reason == "cancelled" else "failed"
         detail = json_text.clean(detail, job_error.MAX_MESSAGE_LENGTH)
-        ending = {"state": state, "reason": reason, "detail": detail, **_stored(error)}
+        ending = {"state": state, "reason": reason, "detail": detail, **self._stored(error)}
         self._end(ending, withhold=withhold)
 
     def give_way(self) -> None:
@@ -249,6 +247,11 @@ class StepState:
             return await files.ask(call, messages)
         finally:
             self.attachment_marks = files.marks
+
+    def _stored(self, error: JobError | BaseException | None) -> dict[str, Any]:
+        if isinstance(error, BaseException):
+            error = JobError(self.job.attempt, datetime.now(UTC), **job_error.describe(error))
+        return {} if error is None else {"error": json_text.dumps(asdict(error))}
 
     def _end(self, ending: dict[str, Any], *, withhold: bool = False) -> None:
         if self.run.is_child and self.database.notify:
@@ -307,10 +310,6 @@ class StepState:
             _committed, self.agent.name, self._services, self.run, self.snapshot, added, withheld
         )
         self.job.attach("advance_runs", transition, on_commit)
-
-
-def _stored(error: JobError | None) -> dict[str, Any]:
-    return {} if error is None else {"error": json_text.dumps(asdict(error))}
 
 
 def _committed(

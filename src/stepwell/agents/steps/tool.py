@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, get_origin
 
@@ -19,7 +18,6 @@ from stepwell.agents.steps.results.unpacking import UnpackingFunction
 from stepwell.agents.steps.state import StepState
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import json_text
-from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.arguments import Arguments, resolve_annotation
 from stepwell.queue.jobs.returns import Cancel, Next, Snooze
 from stepwell.runtime.worker import require_return
@@ -65,8 +63,7 @@ class Tool:
             if not isinstance(outcome, ToolResult):
                 return outcome
             text, attachments, is_error, cause = outcome
-            error = None if cause is None else _described(cause, step.job.attempt)
-            step.answer_call(text, is_error=is_error, attachments=attachments, error=error)
+            step.answer_call(text, is_error=is_error, attachments=attachments, error=cause)
         return None
 
     async def _outcome(
@@ -117,10 +114,6 @@ async def answer_unknown(step: StepState, _: object) -> None:
 def call_of(step: StepState) -> ToolCall:
     assert step.call is not None
     return step.tool_calls()[step.call]
-
-
-def _described(error: BaseException, attempt: int) -> job_error.JobError:
-    return job_error.JobError(attempt, datetime.now(UTC), **job_error.describe(error))
 
 
 def _text_of(error: BaseException) -> str:

@@ -75,7 +75,10 @@ class StepWorkers:
     ) -> None:
         tool = ToolsetTool(toolset, approval_policy)
         worker = self._register(f"tool.{toolset.prefix}*", tool.answer, **_timed(options))
-        self.definition.add_toolset(OfferedToolset(toolset.prefix, toolset.specs, _job_of(worker)))
+        offered = OfferedToolset(
+            toolset.prefix, toolset.specs, toolset.instructions, _job_of(worker)
+        )
+        self.definition.add_toolset(offered)
         self._core.closers.append(toolset.close)
 
     def add_step(
