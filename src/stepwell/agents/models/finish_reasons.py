@@ -46,7 +46,3 @@ def stop_of(finish: str | None) -> Stop:
         return Stop.ENDED
     # Gemini adds its own reason after a colon, as in "content_filter: SAFETY".
     return _BY_REASON.get(finish.partition(":")[0].strip().lower(), Stop.UNKNOWN)
-
-
-def reasons_for(*stops: Stop) -> frozenset[str]:
-    return frozenset(reason for reason, stop in _BY_REASON.items() if stop in stops)

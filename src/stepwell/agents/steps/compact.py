@@ -1,7 +1,7 @@
 """The compaction step, which summarises the older part of a long conversation for the model."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell.agents.context_window.compaction import OVERFLOW, Compaction, choose_cut, record_of
@@ -19,13 +19,13 @@ logger = get_logger(__name__)
 _SHORTEST_RECORD = 500
 
 
-def compact_first(step: StepState, request: Request, *, overflowed: bool = False) -> bool:
+def compact_first(step: StepState, *, overflowed: bool = False) -> bool:
     """Go to the compaction step if the prompt is too long and can be cut. Returns True if so."""
     config = step.config
     if (settings := config.compaction) is None:
         return False
     messages, positions = step.view()
-    size = PromptSize(window(messages, config.max_result_length), request).likely()
+    size = _size(step, messages).likely()
     if size <= settings.above and not overflowed:
         return False
     # An overflow shows that `above` is too high for this model.
@@ -33,11 +33,8 @@ def compact_first(step: StepState, request: Request, *, overflowed: bool = False
     keep = min(room // 5 if settings.keep is None else settings.keep, room // 2)
     if (cut := choose_cut(messages, keep, room, config.max_result_length)) is None:
         return False
-    step.go_to(
-        NewJob(
-            {**step.agent.jobs.compact.spec, "args": json_text.dumps({"covers": positions[cut]})}
-        )
-    )
+    args = json_text.dumps({"covers": positions[cut]})
+    step.go_to(NewJob({**step.agent.jobs.compact.spec, "args": args}))
     return True
 
 
@@ -62,19 +59,22 @@ async def compact(step: StepState, given: Mapping[str, Any] | None) -> None:
     step.go_to(step.agent.jobs.turn, withhold=bool(step.appended))
 
 
+def _size(step: StepState, messages: Sequence[Message]) -> PromptSize:
+    return PromptSize(window(messages, step.config.max_result_length), step.turn_request)
+
+
 async def _summarise(step: StepState, settings: Compaction, record: str) -> Reply:
     """Ask for a summary, and halve the record after each overflow.
 
     Otherwise one message that is too long for any model would block the conversation for good.
     """
     model = None if settings.model is None else step.config.as_model(settings.model)
-    length = len(record)
+    length, size = len(record), _size(step, step.view().messages)
     while True:
         shown = record if length == len(record) else shortened(record, length)
         try:
-            return await step.ask_model(
-                [Message.user(shown)], Request(settings.instructions), model=model
-            )
+            request = Request(settings.instructions)
+            return await step.ask_model([size.retold(shown)], request, model=model)
         except ModelError as error:
             length //= 2
             if error.code != OVERFLOW or length < _SHORTEST_RECORD:

@@ -1,7 +1,7 @@
 """One attempt at a step: where it stands in its run, and the transition that it commits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -118,6 +118,12 @@ class StepState:
             may_take_over=self.agent.may_take_over,
             as_later_run=as_later_run,
         )
+
+    @property
+    def turn_request(self) -> Request:
+        """The run's prompt snapshot, with today's output schema, since today's type validates."""
+        request, output = self.snapshot.request, self.config.output
+        return request if output is None else replace(request, output_schema=output.schema)
 
     def tool_calls(self) -> Sequence[ToolCall]:
         """For a tool's step, all the calls of the reply that it answers."""

@@ -51,19 +51,14 @@ def _act_on(step: StepState, reply: Reply) -> None:
 
 async def _ask(step: StepState) -> Reply | None:
     """Call the model. Returns None if the run went to compaction or failed for its budget."""
-    request = step.snapshot.request
-    if output := step.config.output:
-        # Use the current schema, not the one from the run's start: the current type validates the
-        # answer.
-        request = replace(request, output_schema=output.schema)
-    if compact_first(step, request):
+    if compact_first(step):
         return None
     try:
-        return await step.ask_model(step.view().messages, request, is_turn=True)
+        return await step.ask_model(step.view().messages, step.turn_request, is_turn=True)
     except OverBudget as error:
         step.fail("budget", str(error))
     except ModelError as error:
-        if error.code == OVERFLOW and compact_first(step, request, overflowed=True):
+        if error.code == OVERFLOW and compact_first(step, overflowed=True):
             return None
         if not step.attachment_marks:
             raise

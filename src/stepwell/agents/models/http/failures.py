@@ -9,7 +9,7 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
 import stepwell.agents.models.error_words as words
-from stepwell.agents.models.finish_reasons import Stop, reasons_for, stop_of
+from stepwell.agents.models.finish_reasons import Stop, stop_of
 from stepwell.agents.models.message import ToolCall
 from stepwell.agents.models.model import RATE_LIMIT_CODES, ModelError
 from stepwell.agents.models.no_answer import cut_call
@@ -17,7 +17,6 @@ from stepwell.agents.models.reply import Usage
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_id, as_text, parse
 
 STALE_REASONING = "stale_reasoning"
-CUT_SHORT = reasons_for(Stop.OUT_OF_TOKENS, Stop.FILTERED)
 
 _CONTENT_STATUSES = (400, 413, 415, 422)
 _NOT_THE_CONTENT = (
