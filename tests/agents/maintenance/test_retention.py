@@ -64,6 +64,22 @@ async def test_a_conversation_stays_while_a_run_is_open_or_being_sent(app, url, 
     assert sql.column(IDS) == ["queued", "running", "sending"]
 
 
+async def test_instructions_go_with_the_last_conversation_that_used_them(app, sql):
+    shop = Agent(
+        app, "shop", model=ScriptedModel(echo), instructions=lambda name: name, context=str
+    )
+    async with app.running():
+        for name in ("gone", "lost", "reused"):
+            await (await shop.start("Hi", context=name)).result(30)
+        backdate(sql)
+        await (await shop.start("Hi", context="reused")).result(30)
+
+    after = ""
+    while after is not None:
+        after = sql.value("select reached from prune_conversations('shop', 600, %s, 1)", after)
+    assert sql.column("select body ->> 'instructions' from setups") == ["reused"]
+
+
 @pytest.mark.parametrize("keep", [0, -1, "a week"])
 def test_a_retention_must_be_a_positive_duration(app, keep):
     with pytest.raises(InvalidInput, match="retention"):
