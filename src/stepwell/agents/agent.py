@@ -26,6 +26,7 @@ from stepwell.agents.decorators import (
 )
 from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.maintenance.clock import retime_runs
+from stepwell.agents.maintenance.old_jobs import link_old_jobs
 from stepwell.agents.maintenance.retention import schedule_pruning
 from stepwell.agents.maintenance.stranded import end_stranded_runs
 from stepwell.agents.mcp import MCPServer
@@ -153,6 +154,7 @@ class Agent(AgentClient[C, R]):
             schedule_pruning(app, name, queue, keep, clock)
         core.services[f"the retiming of {name}'s runs"] = partial(retime_runs, core.database, clock)
         core.services[f"the check of {name}'s runs"] = self._end_stranded_runs
+        core.services["the linking of old jobs"] = partial(link_old_jobs, core.database)
         _AGENTS.setdefault(app, WeakValueDictionary())[name] = self
         core.declared_queues.setdefault(queue, Queue(DEFAULT_LIMIT))
 

@@ -33,6 +33,7 @@ MARKED = {
 }
 NOTHING_OF_A_CONVERSATION = {
     *["migrations", "installed_functions", "churning_tables", "retention", "queues"],
+    *["unlinked_history"],
     *["nodes", "leader", "published_workers", "cron_entries", "wakeups", "tallies"],
     *["activity", "storage_samples", "previews", "ended_sessions"],
     *["unique_keys", "countdowns", "workflows", "workflow_jobs", "dependencies"],
@@ -159,7 +160,8 @@ async def test_a_marker_in_every_place_is_in_none_after_delete(app, sql):
     assert set(sql.column(TABLES)) == MARKED | NOTHING_OF_A_CONVERSATION
 
 
-async def test_retention_leaves_as_little_and_spares_other_conversations(app, sql):
+async def test_retention_leaves_as_little_and_spares_other_conversations(make_app, sql):
+    app = make_app(grace=0.01)
     desk = Desk(app)
     async with app.running():
         await desk.converse(MARKER)
@@ -245,12 +247,15 @@ async def test_delete_reads_only_the_conversations_own_rows(app, sql):
 
 
 @pytest.mark.slow
-async def test_deletes_that_race_with_busy_runs_leave_nothing(make_app, sql, caplog):
+async def test_deletes_that_race_with_busy_runs_leave_nothing(make_app, sql):
     def shop_on(app):
-        model = ScriptedModel(lambda _: Reply(tool_calls=[ToolCall("fail", {})] * 3))
+        calls = [ToolCall("fail", {}), ToolCall("helper", {"request": MARKER})] * 2
+        model = ScriptedModel(lambda _: Reply(tool_calls=calls))
         shop = Agent(
             app, "shop", model=model, context=str, instructions=lambda user: user, max_turns=1000
         )
+
+        shop.delegate_to(Agent(app, "helper", model=ScriptedModel(echo), context=str))
 
         @shop.tool(max_attempts=1)
         async def fail(ctx: Context[str]) -> str:
@@ -260,7 +265,7 @@ async def test_deletes_that_race_with_busy_runs_leave_nothing(make_app, sql, cap
         return shop
 
     async def churn(shop, name):
-        for length in range(1, 20):
+        for length in [1, 2, 3, 6, 7, 8] * 2:
             await shop.start("Go", context=MARKER, conversation_id=name, key="k")
 
             async def is_long(length=length):

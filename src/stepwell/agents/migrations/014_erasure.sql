@@ -16,27 +16,13 @@ select distinct conversation_id, setup from runs where setup in (select hash fro
 delete from setups where not exists (select from setup_uses where hash = setups.hash);
 drop index setups_by_use;
 
--- The subject of a run's job is the run. Earlier jobs name it only in their arguments, where it is
--- the first member of a step's. A JSON operator would fail on a NUL in any other member.
-do $$
-declare
-    jobs text;
-begin
-    if exists (select from runs) then
-        foreach jobs in array '{live_jobs,finished_jobs}'::text[] loop
-            execute format($link$
-                update %I job set subject = run.id from runs run
-                where (job.worker like '%%.ended' or job.follow_up ->> 'worker' like '%%.ended')
-                  and to_json(run.id)::text
-                      = substring(left(job.args::text, 2000) from '"run": ?("(?:[^"\\]|\\.)*")')
-            $link$, jobs);
-        end loop;
-    end if;
-end
-$$;
-
-insert into subject_signals (subject, name)
-select distinct subject, name from waits join live_jobs on id = job_id where subject is not null;
+-- It has a row until the jobs from before this migration have subjects. See sql/old_jobs.sql.
+create table unlinked_history (
+    only_row boolean primary key default true check (only_row),
+    up_to    bigint not null  -- the highest id that is yet to be looked at
+);
+insert into unlinked_history (up_to)
+select (select coalesce(max(id), 0) from finished_jobs) where exists (select from runs);
 
 insert into churning_tables (name) values ('setup_uses');
 

@@ -78,6 +78,19 @@ begin
 end
 $$;
 
+-- Locks a conversation with its family, and returns whether it exists.
+create or replace function lock_conversation(p_id text) returns boolean
+language plpgsql
+as $$
+declare
+    first_run text := (select id from runs where conversation_id = p_id order by number limit 1);
+begin
+    perform lock_family((top_run(first_run)).conversation_id);
+    perform from conversations where id = p_id for no key update;
+    return found;
+end
+$$;
+
 -- Cancels the queued runs, then the active run. `cancelled` is null for an unknown conversation.
 create or replace function cancel_conversation(
     p_id text, p_detail text, p_notify boolean, out cancelled integer, out job_ids bigint[]
@@ -88,12 +101,9 @@ set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
-    first_run text := (select id from runs where conversation_id = p_id order by number limit 1);
     run_id text;
 begin
-    perform lock_family((top_run(first_run)).conversation_id);
-    perform from conversations where id = p_id for no key update;
-    cancelled := case when found then 0 end;
+    cancelled := case when lock_conversation(p_id) then 0 end;
     for run_id in
         select id from runs where conversation_id = p_id and finished_at is null order by number desc
     loop

@@ -27,14 +27,35 @@ language plpgsql
 as $$
 declare
     ids text[] := with_sub_agents(p_ids);
+    run_ids text[] := runs_of(ids);
 begin
-    perform erase_subjects(runs_of(ids), p_notify);
+    perform link_old_jobs_of(run_ids);
+    perform erase_subjects(run_ids, p_notify);
     delete from messages where conversation_id = any(ids);
     delete from drafts where conversation_id = any(ids);
     delete from approvals where conversation_id = any(ids);
     delete from conversations where id = any(ids);
     delete from runs where conversation_id = any(ids);  -- With their accounts and reservations.
     perform release_setups(ids);
+end
+$$;
+
+-- Locks a conversation and the live jobs of all its runs. Jobs are locked before conversations, but
+-- until the conversation is locked it can get new jobs. Waiting for one of those could deadlock, so
+-- this gives up its locks and begins again.
+create or replace function lock_for_erasure(p_id text) returns void
+language plpgsql
+as $$
+begin
+    loop
+        begin
+            perform lock_jobs(live_jobs_of(runs_of(with_sub_agents(array[p_id]))));
+            perform lock_conversation(p_id);
+            exit when try_lock_subjects(runs_of(with_sub_agents(array[p_id])));
+            raise sqlstate 'SW000';
+        exception when sqlstate 'SW000' then
+        end;
+    end loop;
 end
 $$;
 
@@ -49,21 +70,10 @@ set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
 begin
-    -- Jobs are locked before conversations, but until the conversation is locked it can get new
-    -- jobs. Waiting for one of those could deadlock, so this gives up its locks and begins again.
-    loop
-        begin
-            perform lock_jobs(live_jobs_of(runs_of(with_sub_agents(array[p_id]))));
-            cancelled := (cancel_conversation(p_id, 'it was deleted', p_notify)).cancelled;
-            if cancelled is null then
-                return;
-            elsif not try_lock_subjects(runs_of(with_sub_agents(array[p_id]))) then
-                raise deadlock_detected;
-            end if;
-            perform erase_conversations(array[p_id], p_notify);
-            return;
-        exception when deadlock_detected then
-        end;
-    end loop;
+    perform lock_for_erasure(p_id);
+    cancelled := (cancel_conversation(p_id, 'it was deleted', p_notify)).cancelled;
+    if cancelled is not null then
+        perform erase_conversations(array[p_id], p_notify);
+    end if;
 end
 $$;

@@ -10,10 +10,7 @@ set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
 begin
-    perform lock_family((top_run(
-        (select id from runs where conversation_id = p_conversation order by number limit 1)
-    )).conversation_id);
-    perform from conversations where id = p_conversation for no key update;
+    perform lock_conversation(p_conversation);
     return exists (select from runs where id = p_own_run) or coalesce(
         (select id = p_run from runs where conversation_id = p_conversation order by number desc limit 1),
         true
@@ -32,6 +29,9 @@ set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
 begin
+    if p_delete then
+        perform lock_for_erasure(p_id);
+    end if;
     as_shown := is_last_run(p_id, p_run, null);
     if as_shown and p_delete then
         select * into cancelled, job_ids from delete_conversation(p_id, p_notify);
