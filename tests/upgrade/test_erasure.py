@@ -26,7 +26,7 @@ async def test_a_releases_conversations_leave_nothing_behind(populated, database
         holders = {table for run in runs for table in tables_holding(sql, run)}
         assert {"live_jobs", "finished_jobs"} <= holders
         if history != "small":
-            add_history(sql, 8000, "1 day")
+            add_history(sql, 25_000, "1 day")
         await app.migrate()
         assert bool(sql("select from unlinked_history")) == (history != "small")
         if history == "linked":

@@ -63,7 +63,7 @@ begin
         insert into subject_signals (subject, name)
         select subject, name from waits join live_jobs on id = job_id where subject is not null
         on conflict do nothing;
-        perform link_old_jobs(5000);
+        perform link_old_jobs(20000);
     end if;
 end
 $$;
