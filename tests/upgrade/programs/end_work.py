@@ -5,7 +5,7 @@ import json
 from datetime import UTC, datetime
 
 from stepwell import Cost
-from stepwell.agents import Conversations
+from stepwell.agents import Budget, Conversations
 from tests.support.sql import Sql
 from tests.support.waiting import until
 from tests.upgrade.programs import shop
@@ -24,11 +24,12 @@ async def repeat_what_was_done():
         ]
     )
     [run] = (await Conversations(app).get("answered")).runs
+    again = await support.send("answered", "Refund hat", key="once", budget=Budget(dollars=1))
     return {
         "duplicates": [ref.duplicate for ref in repeats],
         "signal is new": await app.signals.send("early", "overwritten"),
         "rate is spent": bool((await app.rates.take(Cost("api", shop.HOURLY))).wait),
-        "key gives its run": (await support.send("answered", "Again", key="once")).id == run.id,
+        "key gives its run": again.id == run.id,
     }
 
 
