@@ -9,11 +9,12 @@ from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, TypeAdapter
 
 from stepwell import InvalidInput
 from stepwell.agents import Agent, Context, Conversations, Finish
 from stepwell.agents.definition.context_type import ContextType
+from stepwell.queue.jobs.arguments import read_back
 from stepwell.queue.jobs.values.parts import same
 from stepwell.testing import ScriptedModel
 from tests.agents.scripts import echo
@@ -61,7 +62,9 @@ class Login(BaseModel):
 )
 def test_a_context_is_read_back_as_it_was_given(kind, value):
     contexts = ContextType("shop", kind)
-    assert same(contexts.read(contexts.write(value)), value)
+    stored = contexts.write(value)
+    assert same(contexts.read(stored), value)
+    assert read_back(TypeAdapter(kind), stored) == value  # As the previous release reads it.
 
 
 def test_a_validator_runs_once():

@@ -61,9 +61,12 @@ def _candidates(agent: str, value: object, given: object) -> Iterator[str]:
     """Yield the forms that an argument of a job would take, without the argument's name."""
     values = {"context": value}
     whole = forms.whole(agent, values)
+    candidates = forms.candidates(agent, values, whole, {"context": given})
     # Every field is stored if possible, so that a new default changes no conversation's context.
-    every_field = notes.attached(whole, notes.of(values, every_field=True))
-    for form in chain([every_field], forms.candidates(agent, values, whole, {"context": given})):
+    # In a dict, though, a reader that knows nothing of notes would validate them as an item.
+    if not isinstance(value, dict):
+        candidates = chain([notes.attached(whole, notes.of(values, every_field=True))], candidates)
+    for form in candidates:
         text, found = notes.detached(form)
         yield notes.attached(text.partition(":")[2][:-1], found["in"]["context"] if found else {})
 
