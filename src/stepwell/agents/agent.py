@@ -31,6 +31,7 @@ from stepwell.agents.maintenance.retention import schedule_pruning
 from stepwell.agents.maintenance.stranded import end_stranded_runs
 from stepwell.agents.mcp import MCPServer
 from stepwell.agents.models import Model
+from stepwell.agents.models.descriptions.functions import name_of
 from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, ToolsetOptions
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.tool import Tool
@@ -270,4 +271,4 @@ def _name_of(function: object, options: dict[str, Any], kind: str) -> str:
         raise ConfigError(f"a {kind} must be a function: offer an agent with delegate_to")
     if not callable(function):
         raise ConfigError(f"a {kind} must be a function; options go by name, not {function!r}")
-    return str(options.get("name") or getattr(function, "__name__", type(function).__name__))
+    return str(options.get("name") or name_of(function))

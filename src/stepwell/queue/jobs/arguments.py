@@ -6,7 +6,7 @@ import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, TypeVar, get_args, get_origin, get_type_hints
@@ -272,6 +272,8 @@ def resolve_annotation(function: Callable[..., Any], parameter: inspect.Paramete
     """
     if parameter.annotation is parameter.empty:
         return Any
+    while isinstance(function, partial):
+        function = function.func
     module = sys.modules.get(function.__module__)
     scope = getattr(inspect.unwrap(function), "__globals__", vars(module) if module else {})
     holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
