@@ -86,6 +86,24 @@ async def test_a_busy_server_is_waited_for_within_bounds_and_spends_no_attempt(a
     await check(clerk(app, counter, max_attempts=1), counter, cases)
 
 
+async def test_calls_that_share_a_connection_each_get_their_own_status(app, counter):
+    statuses, together = [401, 502, 403], threading.Barrier(3)
+
+    def answer(params):
+        together.wait(60)
+        return Answer(params["arguments"]["status"])
+
+    counter.calls[:] = [answer] * 3
+    calls = [("shop__order", {"status": status}) for status in statuses]
+    agent = Agent(app, "clerk", model=ScriptedModel(calling(*calls)))
+    agent.tools_from(MCPServer("shop", url=counter.url))
+    async with app.running():
+        texts = (await told(agent, "go")).split(" | ")
+    assert [(int(text[-4:-1]), UNKNOWN in text) for text in texts] == [
+        (status, status == 502) for status in statuses
+    ]
+
+
 async def test_a_call_is_sent_again_in_a_new_session_if_its_session_has_expired(app, counter):
     cases = [
         ("order", [error(-32000, "No valid session ID", 400)], "done"),

@@ -85,7 +85,7 @@ def test_a_file_that_does_not_fit_costs_only_itself():
     large = [Attachment("image/png", letter * 36_000_000, name=letter) for letter in "AB"]
     text, files, _ = result([*large, CHART])
     assert [file.name for file in files] == ["A", "chart.png"]
-    assert '<file name="B">\nThis file is too large' in text
+    assert "[B is too large to be shown]" in text
 
 
 def test_an_endless_iterator_is_read_only_up_to_the_limit():

@@ -1,11 +1,11 @@
 """A tool's result, as it is stored and shown to the model."""
 
-import html
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from stepwell.agents.context_window.window import shortened
 from stepwell.agents.models import Attachment, Message, attachment
+from stepwell.agents.models.http.normalize import as_text
 from stepwell.agents.steps.results.unpacking import Unpacked
 from stepwell.queue import json_text
 from stepwell.runtime.execution.log_records import log_failure
@@ -56,12 +56,13 @@ def _storable(result: ToolResult) -> ToolResult:
     """Fit a result to the limits. Text files join its text, where `max_result_length` holds."""
     texts, kept, room = [result.text], [], attachment.MAX_BYTES
     for file in result.attachments:
-        if (text := file.text) is None and file.size <= room:
+        if (text := as_text(file)) is not None:
+            texts.append(text)
+        elif file.size <= room:
             kept.append(file)
             room -= file.size
         else:
-            shown = "This file is too large to be shown to you." if text is None else text
-            texts.append(f'<file name="{html.escape(file.filename)}">\n{shown}\n</file>')
+            texts.append(f"[{file.filename} is too large to be shown]")
     return result._replace(text=_within_limit("\n\n".join(texts)), attachments=kept)
 
 
