@@ -1,5 +1,6 @@
 import pytest
 
+from stepwell.agents import Agent, Budget, RunFailed
 from stepwell.agents.models import (
     Anthropic,
     Attachment,
@@ -119,6 +120,18 @@ async def test_pauses_end_at_a_count_or_at_the_callers_limit(server, limit, requ
     assert len(server.bodies) == requests
 
 
+async def test_pauses_end_where_the_budget_does(app, server):
+    usage = {"input_tokens": 40, "output_tokens": 9000}
+    server.answers = [message(text("x" * 9000), SEARCH, stop="pause_turn", usage=usage)]
+    agent = Agent(app, "searcher", model=server.model("claude-opus-5-6"))
+    async with app.running():
+        run = await agent.start("Go.", budget=Budget(tokens=15_000))
+        with pytest.raises(RunFailed, match="budget"):
+            await run.result(timeout=30)
+    [only] = server.bodies  # What it wrote does not fit in the rest, as the next one's input.
+    assert only["max_tokens"] < 15_000
+
+
 async def test_a_reply_whose_text_was_changed_goes_back_as_changed(server):
     reply = await server.reply_to(message(THINKING, text("secret")))
     edited = Message("assistant", "[removed]", native=reply.native)
@@ -218,7 +231,7 @@ def test_thinking_has_room_and_the_form_that_the_model_takes(
     sent = model.body(HELLO, Request())
     assert (sent["max_tokens"], sent.get("thinking", {}).get("type")) == (limit, thinking)
     assert EXCHANGES["anthropic"](sent).read()[0] == HELLO
-    assert model.identity.max_tokens is None  # A budget may lower a default.
+    assert (model.identity.max_tokens, model.identity.default_max_tokens) == (None, limit)
 
 
 @pytest.mark.parametrize(

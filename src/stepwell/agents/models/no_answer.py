@@ -42,12 +42,12 @@ def check_stop(reply: Reply) -> None:
         raise cut_call(reply.tool_calls[-1].name, reply.finish)
 
 
-def check_answer(reply: Reply, messages: Sequence[Message], request: Request | None = None) -> None:
+def check_answer(reply: Reply, messages: Sequence[Message], request: Request) -> None:
     """As `check_stop`, and raises ModelError too for a reply that is empty without a reason."""
     check_stop(reply)
     if reply.tool_calls or (reply.text and not reply.text.isspace()):
         return
-    if request and request.output_schema is not None:
+    if request.output_schema is not None:
         return  # Whoever validates the answer tells the model what is wrong.
     if reply.finish is None and not (reply.answered_by and reply.answered_by.server):
         return  # The user's own code chose to say nothing.

@@ -1,6 +1,7 @@
 """The model class for Anthropic and for any server that implements its Messages API."""
 
 from dataclasses import replace
+from itertools import count
 from typing import TYPE_CHECKING, Unpack
 
 from stepwell.agents.models.anthropic.claude import claude_named
@@ -8,7 +9,7 @@ from stepwell.agents.models.anthropic.reader import MessagesReader
 from stepwell.agents.models.anthropic.server_tools import container_field
 from stepwell.agents.models.anthropic.thinking import default_limit, write_thinking
 from stepwell.agents.models.anthropic.writer import mark_for_cache, write_messages
-from stepwell.agents.models.http import servers
+from stepwell.agents.models.http import servers, settings
 from stepwell.agents.models.http.model import HttpModel
 from stepwell.agents.models.http.normalize import is_blank
 from stepwell.agents.models.http.options import AnthropicOptions
@@ -17,7 +18,8 @@ from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.reply import Reply, Usage
 from stepwell.agents.models.request import Request
 from stepwell.agents.models.schemas.anthropic import enforced_output, write_tools
-from stepwell.agents.models.wire import Json
+from stepwell.agents.models.sending import before_continuing
+from stepwell.agents.models.wire import Json, serialise
 from stepwell.errors import ConfigError
 
 _PAUSES = ("pause_turn", "compaction")
@@ -47,10 +49,19 @@ class Anthropic(HttpModel):
             raise ConfigError(f"max_tokens includes thinking, so it must be above {budget}")
         return given
 
+    @property
+    def _default_limit(self) -> int:
+        thinking, effort = self._settings.get("thinking"), self._settings.get("effort")
+        return default_limit(claude_named(self.name), thinking, effort)
+
+    def _locate(self) -> None:
+        super()._locate()
+        self.identity = replace(self.identity, default_max_tokens=self._default_limit)
+
     def _fields(self, messages: list[Message], request: Request) -> Json:
         claude = claude_named(self.name)
         thinking, effort = self._settings.get("thinking"), self._settings.get("effort")
-        most = self.max_tokens or default_limit(claude, thinking, effort)
+        most = self.max_tokens or self._default_limit
         limit = request.output_limit(most) or most
         if claude and thinking is False and not claude.thinking_off:
             effort = effort or "low"  # The nearest that this model has to no thinking.
@@ -80,8 +91,10 @@ class Anthropic(HttpModel):
         so_far: list[Json] = []
         spent = Usage()
         asked, container = body, ""
+        limit = settings.output_limit(body) or self._default_limit
+        budget = body.get("thinking", {}).get("budget_tokens", 0)
         caches_an_hour = self._cache_control is not None and "ttl" in self._cache_control
-        for _ in range(_MOST_PAUSES + 1):
+        for pauses in count():
             reader = MessagesReader(self._origin, asked, so_far, caches_an_hour=caches_an_hour)
             reader.container = container
             reply = await self._post(asked, reader, request)
@@ -89,17 +102,19 @@ class Anthropic(HttpModel):
             if reply.finish not in _PAUSES or reply.tool_calls:
                 return replace(reply, usage=spent)
             so_far, container = reader.content(), reader.container
+            # The caller's limit covers the whole reply, across all of its pauses.
+            left = request.max_tokens - spent.output_tokens if request.max_tokens else limit
+            if pauses == _MOST_PAUSES or left <= budget:
+                break
+            allowed = await before_continuing(reply.usage, len(serialise({"content": so_far})))
+            if allowed and allowed <= budget:
+                break
             asked = body | {
-                "messages": [*body["messages"], {"role": "assistant", "content": so_far}]
+                "messages": [*body["messages"], {"role": "assistant", "content": so_far}],
+                "max_tokens": min(limit, left, allowed or limit),
             }
             if container:
                 asked["container"] = container
-            if request.max_tokens:
-                # The caller's limit covers the whole reply, across all of its pauses.
-                left = min(body["max_tokens"], request.max_tokens - spent.output_tokens)
-                if left <= body.get("thinking", {}).get("budget_tokens", 0):
-                    break
-                asked["max_tokens"] = left
         raise ModelError(
             f"the server's own tools had not ended after {spent.output_tokens} tokens of output",
             code="pause_turn",
