@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial, wraps
-from typing import Annotated, NotRequired, Unpack
+from typing import Annotated, Generic, NamedTuple, NotRequired, TypeVar, Unpack
 
 import pytest
 from pydantic import BaseModel, Field, RootModel
@@ -13,6 +13,8 @@ from typing_extensions import Doc, TypedDict
 from stepwell.agents.definition.output import Output
 from stepwell.agents.models.schemas.openai import format_fields, function_fields
 from stepwell.agents.models.tool_spec import as_tool_spec, describe
+
+T = TypeVar("T")
 
 
 def read(docstring):
@@ -66,6 +68,8 @@ def test_entries_go_to_their_parameters_and_all_else_to_the_description(style):
         (":param ctx: The run.\nNever guess.", "Never guess.", None),
         ("Args:\n  city: Keys:\n    days: Inner.\n  days: Outer.", "", "Keys:\ndays: Inner."),
         ("Parameters\n---\ncity : {'a', 'b'}\n    A town.", "", "A town. ({'a', 'b'})"),
+        (":param ctx: The run\n:param days how many", ":param days how many", None),
+        ("Args:\n  days: N.\n  Returns:\n    city: Found.", "Returns:\n    city: Found.", None),
         ("Args:\n    city: One.\n\n        Two.", "", "One.\n\nTwo."),
     ],
 )
@@ -170,6 +174,19 @@ class Tags(RootModel[Annotated[list[str], "<8>"]]):
     pass
 
 
+class Point(NamedTuple):
+    """<14>"""
+
+    north: Annotated[float, "<15>"]
+    """<16>"""
+
+
+class Boxed(BaseModel, Generic[T]):
+    """<17>"""
+
+    content: T
+
+
 class Addressed(BaseModel):
     to: Place = Field(alias="To", description="<9>")
     """<10>"""
@@ -181,6 +198,7 @@ class Shipment(Addressed):
     speed: Annotated[Speed, "<12>"]
     parcels: list[Parcel]
     tags: Tags
+    at: Boxed[Point]
 
 
 def ship(shipment: Annotated[Shipment, "<13>"]): ...
@@ -191,4 +209,4 @@ def test_the_docstrings_of_types_reach_the_model(model):
     kinds = [Annotated[Shipment, "<13>"], Annotated[list[Shipment], "<13>"]]
     outputs = [format_fields(Output(kind).schema, None, model) for kind in kinds]
     for sent in (function_fields(describe(ship), None, model), *outputs):
-        assert [n for n in range(14) if f"<{n}>" not in json.dumps(sent)] == []
+        assert [n for n in range(18) if f"<{n}>" not in json.dumps(sent)] == []

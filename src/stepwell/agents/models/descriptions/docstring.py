@@ -14,7 +14,7 @@ _HEADING = re.compile(
     r"[:*\s]*",
     re.IGNORECASE,
 )
-_OTHER_HEADING = re.compile(r"\s*(#+ .*|\**[A-Z][\w ]*:\**|(Return|Yield|Raise|Example)s?:.*)")
+_OTHER_HEADING = re.compile(r"#+ .*|\**[A-Z][\w ]*:\**|Examples?:.*|\s*(Return|Yield|Raise)s?:.*")
 _UNDERLINE = re.compile(r"\s*(-{3,}|={3,})")
 _HEADING_WITH_ENTRY = re.compile(r"^( *)(Args:|Arguments:|Parameters:) +(?=\S)", re.MULTILINE)
 # Sphinx and epydoc.
@@ -27,7 +27,7 @@ _ITEM = re.compile(
     r"\s*(?:[-*] +)?(?:`|\*\*)?(?P<names>\w+(?:, *\w+)*)(?:`|\*\*(?=[ :]))? *(?:\((?P<kind>.*?)\))?"
     r"(?: *(?::|--?(?= ))(?P<text>.*))?"
 )
-_STARTS_ANEW = re.compile(r"\s*([:@]\w[^:]*:|\*{0,2}\w+( \(.*\))? ?:( |$))")
+_STARTS_ANEW = re.compile(r"\s*([:@]\w|\*{0,2}\w+( \(.*\))? ?:( |$))")
 _PLAIN_TYPE = re.compile(
     r"(\b(str|string|int|integer|float|bool|boolean|list|dict|none|optional|of|or)\b|[][,| ])*",
     re.IGNORECASE,
@@ -98,7 +98,7 @@ def _starts(lines: list[str], known: set[str]) -> dict[int, _Start]:
             starts[at] = _Start(names, text, "") if is_type else _Start(names, kind, text)
         elif _HEADING.fullmatch(line):
             section, is_numpy = "parameters", is_underlined
-        elif is_underlined or (_OTHER_HEADING.fullmatch(line) and not _indent(line)):
+        elif is_underlined or _OTHER_HEADING.fullmatch(line):
             section, is_numpy = "other", False
     return starts
 
@@ -136,7 +136,8 @@ def _is_bare(start: _Start, lines_so_far: int) -> bool:
 
 def _drop_emptied_heading(kept: list[str], lines: list[str], first: int, end: int) -> None:
     """Removes a heading that ends `kept`, unless lines of its section follow that will be kept."""
-    if end < len(lines) and lines[end] and _indent(lines[end]) >= _indent(lines[first]):
+    goes_on = end < len(lines) and lines[end] and _indent(lines[end]) >= _indent(lines[first])
+    if goes_on and not _is_heading(lines, end):
         return
     at = len(kept) - 1
     while at >= 0 and (not kept[at] or _UNDERLINE.fullmatch(kept[at])):

@@ -2,9 +2,10 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import is_dataclass
+from enum import Enum
 from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -21,7 +22,9 @@ class Described(GenerateJsonSchema):
     """Adds the docstrings of classes and of their attributes, and the texts in `Annotated`."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        return _with_fields_described(super().model_schema(schema), schema)
+        origin = schema["cls"].__pydantic_generic_metadata__["origin"]
+        written = described(super().model_schema(schema), own_docstring(origin) if origin else "")
+        return _with_fields_described(written, schema)
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
         return _with_fields_described(super().typed_dict_schema(schema), schema)
@@ -32,15 +35,11 @@ class Described(GenerateJsonSchema):
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         written = super().generate_inner(schema)
-        if schema["type"] == "enum":  # pydantic overwrites the description from `enum_schema`.
-            texts, definition = (
-                _attribute_docstrings(schema["cls"]),
-                self.resolve_ref_schema(written),
-            )
-            members = [member for member in schema["members"] if member.name in texts]
-            meanings = "\n".join(f"{member.value}: {texts[member.name]}" for member in members)
-            if meanings not in definition.get("description", ""):
-                definition |= described(definition, meanings)
+        # pydantic would overwrite a description that `enum_schema` gave.
+        if members := _members(schema.get("cls") or schema.get("function")):
+            definition = self.resolve_ref_schema(written)
+            if members not in definition.get("description", ""):
+                definition |= described(definition, members)
         return written
 
 
@@ -68,9 +67,21 @@ def texts_in(hint: object) -> Iterator[str]:
 
 
 def own_docstring(kind: type) -> str:
-    """A dataclass without a docstring is given its signature as one, which is left out."""
+    """A class without a docstring may be given its signature as one, which is left out."""
     text = inspect.cleandoc(kind.__doc__ or "")
-    return "" if is_dataclass(kind) and text.startswith(f"{kind.__name__}(") else text
+    return "" if re.fullmatch(rf"{re.escape(kind.__name__)}\(.*\)", text) else text
+
+
+def _members(kind: object) -> str:
+    """Describes the members of an enum or a named tuple, which have no schemas of their own."""
+    if not (isinstance(kind, type) and issubclass(kind, Enum | tuple)):
+        return ""
+    texts = _attribute_docstrings(kind)
+    if issubclass(kind, Enum):
+        return "\n".join(f"{each.value}: {texts[each.name]}" for each in kind if each.name in texts)
+    said = [(name, text) for name, hint in _hints(kind).items() for text in texts_in(hint)]
+    lines = [f"{name}: {text}" for name, text in (*said, *texts.items())]
+    return "\n".join([own_docstring(kind), *lines]).strip()
 
 
 def _with_fields_described(written: Json, schema: Mapping[str, Any]) -> Json:

@@ -1,12 +1,11 @@
 """Tools and output schemas as Anthropic accepts them."""
 
 import json
-from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from stepwell.agents.models.request import Request
-from stepwell.agents.models.schemas.fit import REMEMBERED
+from stepwell.agents.models.schemas.fit import remembered
 from stepwell.agents.models.schemas.keywords import references, types_of, walk, without
 from stepwell.agents.models.schemas.rules import rules_for
 from stepwell.agents.models.schemas.strict import strict
@@ -52,7 +51,7 @@ def _strict(schema: Json | None) -> _Strict | None:
     return None if schema is None else _measured(json.dumps(schema))
 
 
-@lru_cache(maxsize=REMEMBERED)
+@remembered
 def _measured(text: str) -> _Strict | None:
     schema = strict(text)
     if schema is None or _is_recursive(schema):

@@ -1,7 +1,9 @@
 """Fits a schema to a provider's rules, once for each schema."""
 
 import json
+from collections.abc import Callable
 from functools import lru_cache
+from typing import TypeVar, cast
 
 from stepwell.agents.models.schemas.inline import inlined
 from stepwell.agents.models.schemas.narrow import narrowed, narrowed_root, noted
@@ -10,11 +12,21 @@ from stepwell.agents.models.schemas.rules import Rules
 from stepwell.agents.models.schemas.upgrade import upgraded
 from stepwell.agents.models.wire import Json
 
-REMEMBERED = 4096
-"""The size of each cache. The key is a schema's text, since its owner may change the dict."""
+F = TypeVar("F", bound=Callable[..., object])
+
+_LARGE = 16_384
 
 
-@lru_cache(maxsize=REMEMBERED)
+def remembered(function: F) -> F:
+    """Caches a function of a schema's text, keeping many small schemas but few large ones.
+
+    The key is the text because a schema's owner may change the dict.
+    """
+    small, large = lru_cache(maxsize=2048)(function), lru_cache(maxsize=64)(function)
+    return cast(F, lambda text, *rest: (large if len(text) > _LARGE else small)(text, *rest))
+
+
+@remembered
 def fitted(text: str, rules: Rules) -> Json:
     """Returns the schema in `text` as `rules` accept it. The result is shared: do not change it."""
     schema = json.loads(text)
@@ -35,7 +47,7 @@ def is_of_an_object(schema: Json) -> bool:
     return schema.get("type") == "object" or _root_type(json.dumps(schema)) == "object"
 
 
-@lru_cache(maxsize=REMEMBERED)
+@remembered
 def _root_type(text: str) -> object:
     try:
         return inlined(upgraded(json.loads(text)), everywhere=False)[0].get("type")

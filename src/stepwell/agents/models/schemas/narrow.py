@@ -84,6 +84,8 @@ def _respelled(given: Json, rules: Rules) -> tuple[Json, Json]:
         others = schema.get("items", {})
         if others == {"not": {}} or schema.get("maxItems") in range(len(positions) + 1):
             schema["items"] = either(positions)
+            if schema["items"] == positions[0]:  # The positions are all alike.
+                del unsaid["prefixItems"]
         else:
             schema["items"] = either([*positions, others]) if others else {}
     if "const" in schema and "const" not in rules.keywords:

@@ -1,9 +1,8 @@
 """Tools and output schemas as the servers of OpenAI's two formats accept them."""
 
 import json
-from functools import lru_cache
 
-from stepwell.agents.models.schemas.fit import REMEMBERED, fitted
+from stepwell.agents.models.schemas.fit import fitted, remembered
 from stepwell.agents.models.schemas.keywords import mapped, parts, types_of, walk, without
 from stepwell.agents.models.schemas.rules import Rules, rules_for
 from stepwell.agents.models.schemas.strict import literals, strict
@@ -31,7 +30,7 @@ def format_fields(schema: Json, vendor: str | None, model: str) -> Json:
     return {"name": "answer", "schema": enforced or fitted(text, rules), "strict": bool(enforced)}
 
 
-@lru_cache(maxsize=REMEMBERED)
+@remembered
 def _enforced(text: str, rules: Rules) -> Json | None:
     schema = strict(text)
     if schema is None or _is_too_large(schema) or any(map(_needs_omission, walk(schema))):

@@ -1,9 +1,8 @@
 """The fields of a tool that all formats share."""
 
 import json
-from functools import lru_cache
 
-from stepwell.agents.models.schemas.fit import REMEMBERED, fitted
+from stepwell.agents.models.schemas.fit import fitted, remembered
 from stepwell.agents.models.schemas.keywords import paragraphs, without
 from stepwell.agents.models.schemas.names import with_accepted_names
 from stepwell.agents.models.schemas.rules import Rules
@@ -27,7 +26,7 @@ def tool_fields(tool: ToolSpec, rules: Rules, schema_field: str, enforced: Json 
     return {name: value for name, value in fields.items() if value is not None}
 
 
-@lru_cache(maxsize=REMEMBERED)
+@remembered
 def _offered(text: str, rules: Rules) -> Json:
     schema = fitted(text, rules)
     return with_accepted_names(schema) if rules.limits_names else schema

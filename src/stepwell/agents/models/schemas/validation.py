@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
-from stepwell.agents.models.schemas.fit import REMEMBERED
+from stepwell.agents.models.schemas.fit import remembered
 from stepwell.agents.models.schemas.upgrade import upgraded
 from stepwell.agents.models.tool_spec import ToolSpec
 from stepwell.agents.models.wire import Json
@@ -76,7 +76,7 @@ class _Check:
             self._has_skipped = True
 
 
-@lru_cache(maxsize=REMEMBERED)
+@remembered
 def _upgraded(text: str) -> Json:
     return upgraded(json.loads(text))
 
