@@ -17,7 +17,7 @@ create index runs_steering on runs (conversation_id, number) where steers and st
 
 create index approvals_of_job on approvals (job_id);
 create index approvals_open on approvals (conversation_id, asked_as) where decided_as is null;
-create index approvals_by_change on approvals (conversation_id, run_id, greatest(asked_as, decided_as));
+create index approvals_by_change on approvals (run_id, greatest(asked_as, decided_as));
 
 insert into churning_tables (name) values ('awaited_calls');
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic_core import to_json
 
@@ -27,6 +27,8 @@ Admission = Literal[
     "orphan",
     "too deep",
 ]
+
+_LARGE_REQUEST = 2**19
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,7 @@ class StoredRun:
     awaiting: list[int]
     trace: str | None
     first_position: int
+    length: int
     age: float
     context: str
     budget: str | None
@@ -78,9 +81,22 @@ class StoredRun:
     withheld: list[int]
     refused: list[int]
     unchecked: list[int]
+    source: int | None
+    """The number of the run that `Wanted.source` names, or None if there is no such run."""
 
     def awaits(self, job_id: int) -> bool:
         return self.summary.state == "running" and job_id in self.awaiting
+
+
+class Wanted(NamedTuple):
+    """What to load of a run. The comment on the SQL function `load_runs` explains the fields."""
+
+    run: str
+    start: int
+    until: int | None
+    most_bytes: int
+    job: int | None
+    source: str | None
 
 
 def usage_row(usage: Usage) -> tuple[int, ...]:
@@ -99,11 +115,14 @@ def usage_row(usage: Usage) -> tuple[int, ...]:
 def submit(requests: list[Mapping[str, Any]], *, wait: bool = False) -> Statement[list[Admission]]:
     """Submit runs. Without `wait`, another transaction's lock fails the statement after 50 ms."""
     function = "submit_runs" if wait else "submit_runs_promptly"
+    # In ASCII, because the caller's connection may have any encoding.
+    encoded = json.dumps(requests)
     return Statement(
         f"select {{schema}}.{function}(cast(%(requests)s as jsonb))",
-        # In ASCII, because the caller's connection may have any encoding.
-        {"requests": json.dumps(requests)},
+        {"requests": encoded},
         lambda rows: list(json.loads(rows[0][0])),
+        # A batch holds only small messages, and must not wait behind large statements.
+        len(encoded) if len(requests) == 1 and len(encoded) > _LARGE_REQUEST else 0,
     )
 
 
@@ -133,10 +152,30 @@ def stranded(agent: str, idle: float) -> Statement[list[str]]:
     )
 
 
-def load(wanted: list[tuple[str, int]]) -> Statement[list[str | None]]:
-    """Load runs for `read_run`, given each run's id and how many messages are already cached."""
+def load(wanted: list[Wanted]) -> Statement[list[str | None]]:
+    """Load runs for `read_run`."""
     return Statement(
         "select * from {schema}.load_runs(%(wanted)s)", {"wanted": to_json(wanted).decode()}, column
+    )
+
+
+def load_page(
+    run_id: str, number: int, start: int, until: int, most_bytes: int
+) -> Statement[tuple[str, list[int]]]:
+    """Read at least one message. Returns the messages as JSON, and which of them are withheld."""
+    return Statement(
+        "select * from {schema}.load_page(%(run)s, %(number)s, %(start)s, %(until)s, %(bytes)s)",
+        {"run": run_id, "number": number, "start": start, "until": until, "bytes": most_bytes},
+        lambda rows: (rows[0][0], rows[0][1] or []),
+        most_bytes,
+    )
+
+
+def stored_size(conversation_id: str, start: int) -> Statement[int]:
+    return Statement(
+        "select {schema}.stored_size(%(id)s, %(start)s)",
+        {"id": conversation_id, "start": start},
+        scalar,
     )
 
 
@@ -211,11 +250,12 @@ def read_run(loaded: str | None) -> StoredRun | None:
         run["awaiting"] or [],
         run["trace"],
         run["first_position"],
+        run["length"],
         run["age"],
         run["context"],
         run["budget"],
         run["setup"],
-        {int(at): Message.from_json(body) for at, body in (run["messages"] or {}).items()},
+        by_position(run["messages"]),
         run["waiters"] or [],
         run["is_child"],
         bool(run["steered"]),
@@ -223,7 +263,12 @@ def read_run(loaded: str | None) -> StoredRun | None:
         run["withheld"] or [],
         run["refused"] or [],
         run["unchecked"] or [],
+        run["source"],
     )
+
+
+def by_position(bodies: Mapping[str, Any]) -> dict[int, Message]:
+    return {int(at): Message.from_json(body) for at, body in bodies.items()}
 
 
 def _read_transcript(rows: Rows) -> Transcript | None:

@@ -30,7 +30,8 @@ begin
         decided_as = nextval('approval_changes'), decided_at = clock_timestamp(),
         decided_by = case when expires_at <= clock_timestamp() then null else p_by end,
         reason = case when expires_at <= clock_timestamp() then null else p_reason end
-    where id = p_id and decided_as is null
+    -- Test decided_at and not decided_as, or the planner might scan the index of open approvals.
+    where id = p_id and decided_at is null
     returning job_id, conversation_id into waiter, conversation;
     if found then
         perform wake_waiter('approval', waiter, p_notify);

@@ -66,12 +66,18 @@ begin
 end
 $$;
 
--- Whether a job has asked for an approval or begun a child run.
-create or replace function has_waited(p_run text, p_job bigint) returns boolean
+-- Those of p_jobs that have asked for an approval or begun a child run, or just p_only of them.
+create or replace function waiters_among(p_run text, p_jobs bigint[], p_only bigint)
+returns bigint[]
 language plpgsql stable
 as $$
 begin
-    return exists (select from runs where parent_run = p_run and parent_job = p_job)
-        or exists (select from approvals where job_id = p_job);
+    return array(
+        select job from unnest(p_jobs) job
+        where job = coalesce(p_only, job) and coalesce(
+            (select true from runs where parent_run = p_run and parent_job = job limit 1),
+            (select true from approvals where job_id = job limit 1)
+        )
+    );
 end
 $$;

@@ -268,49 +268,6 @@ begin
 end
 $$;
 
--- Loads all that a step needs, in one snapshot. p_wanted holds pairs of a run's id and the position
--- of the first message wanted.
-create or replace function load_runs(p_wanted jsonb) returns setof text
-language plpgsql stable
-set search_path from current
-set enable_seqscan = off set enable_bitmapscan = off
-set jit = off set plan_cache_mode = force_generic_plan
-as $$
-begin
-    return query
-    select (
-        select json_build_object(
-            'number', number, 'summary', describe_run(run), 'awaiting', awaited_jobs(run), 'trace', trace,
-            'first_position', first_position - (resumed is true)::integer, 'budget', budget::text,
-            'waiters', array(
-                select job from unnest(awaited_jobs(run)) job
-                where waiters is not null and has_waited(run.id, job)
-            ),
-            'is_child', parent_run is not null,
-            'steered', case when steered then is_steered(top_run(run.id)) end,
-            'options', options, 'context', context::text, 'refused', refused, 'unchecked', unchecked,
-            'age', date_part('epoch', now() - started_at),
-            'setup', (select body::text from setups where hash = run.setup),
-            'messages', bodies, 'withheld', withheld
-        )::text
-        from runs run
-        cross join lateral (
-            select options, context, refused, unchecked from conversations
-            where id = run.conversation_id limit 1
-        ) conversation
-        cross join lateral (
-            select json_object_agg(position, body) as bodies,
-                   array_agg(position) filter (where withheld) as withheld
-            from messages
-            where conversation_id = run.conversation_id and run.state = 'running'
-              and position >= (wanted -> 1)::integer and position < run.length
-        ) transcript
-        where id = wanted ->> 0
-    )
-    from jsonb_array_elements(p_wanted) wanted;
-end
-$$;
-
 -- Finds the runs that have lost a job. In any one snapshot, each job that a healthy run awaits is
 -- live, or else that job's follow-up is.
 create or replace function stranded_runs(p_agent text, p_idle double precision) returns setof text

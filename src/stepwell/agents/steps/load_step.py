@@ -9,6 +9,7 @@ from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.errors import ToolsetError
 from stepwell.agents.models import ModelError
 from stepwell.agents.runs import run_spans
+from stepwell.agents.runs.cache import MAX_TRANSCRIPT_BYTES, RunState
 from stepwell.agents.runs.store import StoredRun
 from stepwell.agents.steps.retries import ungrouped, wait_for_toolset, wait_out
 from stepwell.agents.steps.state import StepArgs, StepServices, StepState
@@ -19,6 +20,11 @@ from stepwell.telemetry import providers
 
 StepBody = Callable[[StepState, Mapping[str, Any] | None], Awaitable[Snooze | Cancel | None]]
 """A turn, a tool call or a user's step. It sets the step's transition, or returns an outcome."""
+
+_TOO_LARGE = (
+    f"the conversation's messages take more than {MAX_TRANSCRIPT_BYTES:,} bytes: "
+    "begin a new conversation"
+)
 
 _just_read: ContextVar[StoredRun | None] = ContextVar("stepwell.run", default=None)
 """The run that `run_span` has just read in this attempt, so that `load_step` need not reread it."""
@@ -41,6 +47,9 @@ async def run_step(
         return wait_for_toolset(error, services.runs.get(args.run).started + agent.config.deadline)
     if step is None:
         return MOVED_ON
+    if args.at is None and step.run.is_too_large:
+        step.fail("step", _TOO_LARGE)
+        return None
     if (limit := step.time_limit) and not limit.seconds_left:
         return _out_of_time(step)
     try:
@@ -61,8 +70,8 @@ async def load_step(
     # A job that was born claimed needs no read. Any other job has waited in the queue, and its run
     # may have ended meanwhile.
     if not (job.born_claimed and run.reaches(args.at)):
-        stored = stored or await runs.refresh(run)
-        if stored is None or not stored.awaits(job.id):
+        stored = stored or await runs.refresh(run, args.at, job.id)
+        if stored is None or not stored.awaits(job.id) or not _has_messages(run, args):
             runs.drop(run)  # After a hand-off, the cached state may be another agent's.
             return None
     snapshot = run.snapshot or await agent.fresh_snapshot(run.context)
@@ -81,11 +90,16 @@ async def run_span(
     if "run" not in arguments or providers.tracer() is None:
         return None
     run = services.runs.get(arguments["run"])
-    if run.trace is None and (stored := await services.runs.refresh(run)):
+    if run.trace is None and (stored := await services.runs.refresh(run, arguments.get("at"))):
         _just_read.set(stored)
         if run.trace is None:
             await run_spans.begin(services.database, agent_name, run, caller)
     return run.trace
+
+
+def _has_messages(run: RunState, args: StepArgs) -> bool:
+    """False if the conversation was deleted while its transcript was being read."""
+    return run.is_too_large or len(run.transcript.messages) >= (args.at or run.first_position + 1)
 
 
 def _out_of_time(step: StepState) -> Cancel | None:

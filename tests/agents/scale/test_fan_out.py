@@ -1,0 +1,160 @@
+"""Rows read grow linearly with calls, children, approvals and runs."""
+
+import asyncio
+import itertools
+
+import pytest
+
+from stepwell.agents import Agent, Budget, Context, Conversations, RunFailed
+from stepwell.testing import ScriptedModel
+from tests.agents.scale.costs import assert_linear
+from tests.agents.scripts import assert_each_call_has_one_result, calling, echo, open_approvals
+from tests.support.waiting import until
+
+TASK = ("child", {"request": "x"})
+
+
+def family(app, n, **tool):
+    """A parent with n children, each of which calls `pay` if that is given options."""
+    parent = Agent(app, "parent", model=ScriptedModel(calling(*[TASK] * n)))
+    child = Agent(app, "child", model=ScriptedModel(calling(("pay", {})) if tool else echo))
+    parent.delegate_to(child)
+
+    @child.tool(**tool)
+    async def pay() -> str:
+        return "paid"
+
+    return parent
+
+
+async def drained(sql):
+    await until(lambda: not sql("select from live_jobs limit 1"), timeout=60)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("budget", [None, Budget(turns=10_000)])
+async def test_sub_agents_that_answer(make_app, sql, budget):
+    async def work(n):
+        parent = family(make_app(), n)
+        async with parent.app.running():
+            result = await (await parent.start("go", budget=budget)).result(60)
+        assert result.output.count("You said: x") == n
+
+    await assert_linear(sql, work)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["approve", "steer", "cancel", "delete", "cancel jobs"])
+async def test_sub_agents_that_wait_for_approvals(make_app, sql, ending):
+    async def work(n):
+        parent = family(app := make_app(), n, approval=True)
+        async with app.running():
+            run = await parent.start("go")
+            await until(lambda: sql.value("select count(*) from waits") == 2 * n, timeout=60)
+            match ending:
+                case "approve":
+                    for approval in await parent.approvals(limit=n):
+                        assert await parent.approve(approval.id) == "applied"
+                case "steer":
+                    await (await parent.send(run.conversation_id, "stop")).cancel()
+                case "cancel":
+                    await run.cancel()
+                case "delete":
+                    await Conversations(app).delete(run.conversation_id)
+                case "cancel jobs":
+                    for job in sql.column("select id from live_jobs where worker like '%%.child'"):
+                        await app.jobs.cancel(job)
+            await drained(sql)
+            assert await parent.approvals() == []
+
+    await assert_linear(sql, work, 20, 100)
+
+
+@pytest.mark.slow
+async def test_calls_on_two_nodes_with_a_reader_and_the_first_call_last(make_app, sql):
+    async def work(n):
+        ended, rest_ended = itertools.count(1), asyncio.Event()
+
+        async def look(at: int) -> int:
+            if at == 0:
+                await rest_ended.wait()
+            elif next(ended) == n - 1:
+                rest_ended.set()
+            return at
+
+        script = calling(*[("look", {"at": at}) for at in range(n)])
+        apps = [make_app(queues={"default": 4}) for _ in "12"]
+        one, two = (Agent(app, "wide", model=ScriptedModel(script)) for app in apps)
+        one.tool(look), two.tool(look)
+        async with one.app.running(), two.app.running():
+            run = await one.start("go")
+            *_, last = [event async for event in run.events()]
+        assert last.output == " | ".join(map(str, range(n)))
+
+    await assert_linear(sql, work, 60, 400)
+
+
+@pytest.mark.slow
+async def test_approvals_of_one_reply_with_a_reader(make_app, sql):
+    async def work(n):
+        agent = Agent(make_app(), "shop", model=ScriptedModel(calling(*[("pay", {})] * n)))
+        agent.tool(name="pay", approval=True)(lambda: "paid")
+        async with agent.app.running():
+            run = await agent.start("go")
+            async for event in run.events():
+                if event.type == "approval_requested":
+                    await agent.approve(event.approval.id)
+        assert event.output.count("paid") == n
+
+    await assert_linear(sql, work)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("if_busy", ["queue", "steer"])
+async def test_many_queued_runs(make_app, sql, if_busy):
+    async def work(n):
+        agent = Agent(make_app(), "chat", model=ScriptedModel(echo))
+        async with agent.app:
+            run = await agent.start("hello")
+            for at in range(n):
+                run = await agent.send(run.conversation_id, f"m{at}", if_busy=if_busy)
+        async with agent.app.running():
+            assert (await run.result(60)).output == f"You said: m{n - 1}"
+
+    await assert_linear(sql, work, 20, 100)
+
+
+async def test_a_wide_reply_is_cancelled_whole(app, sql):
+    agent = Agent(app, "wide", model=ScriptedModel(calling(("quick", {}), *[("pay", {})] * 33)))
+    agent.tool(name="quick")(lambda: "done")
+    agent.tool(name="pay", approval=True)(lambda: "paid")
+    async with app.running():
+        run = await agent.start("go")
+        await open_approvals(agent, 33)
+        await until(lambda: sql.value("select calls_left from runs") == 33)
+        # No commit of a call has the others' ids to rewrite.
+        assert sql.value("select awaiting from runs") == []
+        await run.cancel()
+        with pytest.raises(RunFailed):
+            await run.result(30)
+        await drained(sql)
+        assert await agent.approvals() == []
+        assert_each_call_has_one_result(await agent.messages(run.conversation_id))
+    assert sql("select from awaited_calls") == []
+
+
+async def test_a_wide_reply_starts_one_turn_however_its_calls_end(app, sql):
+    calls = [("look", {"at": at}) for at in range(36)]
+    agent = Agent(app, "wide", model=ScriptedModel(calling(*calls)))
+
+    @agent.tool(max_attempts=1)
+    async def look(ctx: Context, at: int) -> int:
+        if at % 9 == 1:
+            conn = await ctx.transaction()
+            await conn.execute("set transaction isolation level repeatable read")
+        return at // (at % 9)
+
+    async with app.running():
+        result = await (await agent.start("go")).result(30)
+    assert (result.turns, result.output.count("Error: the")) == (2, 4)
+    assert sql("select from awaited_calls") == []
