@@ -46,7 +46,8 @@ def delegate_tool(
             summary, output = outcome
             step.count(summary.usage)
             if summary.reason is None:
-                return output
+                typed = child.config.output
+                return output if typed is None else typed.as_validated(output)
             failure = f"Error: {child.name} failed ({summary.reason}): {told_of_run(summary)}"
             left = await database.run(show(conversation))
             return ToolResult(failure + _calls_made(left.messages if left else []), is_error=True)

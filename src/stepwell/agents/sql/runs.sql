@@ -68,6 +68,11 @@ return jsonb_build_object(
     'seconds', date_part('epoch', run.finished_at - run.started_at), 'usage', run.usage
 );
 
+-- The result of a call that was cancelled with its run. Its position says which call it answers.
+create or replace function cancelled_result() returns json
+language sql immutable
+return '{"role":"tool","text":"Error: cancelled before it had a result.","is_error":true}'::json;
+
 -- Ends the running run, gives every open tool call a result, and begins the next run.
 create or replace function end_run(
     p_run text, p_ending jsonb, p_notify boolean, out summary jsonb, out root_jobs jsonb
@@ -93,10 +98,8 @@ begin
           and withheld;
     end if;
     if run.state = 'cancelled' then
-        -- A result's position says which call it answers.
         insert into messages (conversation_id, position, run_id, body)
-        select run.conversation_id, position, run.id,
-               '{"role":"tool","text":"Error: cancelled before it had a result.","is_error":true}'
+        select run.conversation_id, position, run.id, cancelled_result()
         from generate_series(run.first_position, run.length - 1) position
         on conflict do nothing;
         perform keep_draft(run);
