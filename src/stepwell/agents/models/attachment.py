@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import NoReturn, Self
 from urllib.parse import urlsplit
 
-import charset_normalizer
-
 from stepwell.errors import InvalidInput
 
 MAX_BYTES = 50 * 2**20
@@ -22,10 +20,9 @@ _MEDIA_TYPE = re.compile(r"[a-z]+/[a-z0-9.+_-]+")
 _TEXT_TYPE = re.compile(
     r"text/.*|.*\+(json|xml|yaml)|application/(x-)?(json|ndjson|xml|yaml|toml|sql|sh|javascript)"
 )
+_NOT_TEXT = ("image/", "audio/", "application/pdf")
 _DATA_URL = re.compile(r"data:([^,]{0,200});base64,")
 _BASE64_ALPHABET = f"{string.ascii_letters}{string.digits}+/".encode()
-# Given more choices, the detector takes short or western text for other code pages.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _SIGNATURES = {
     "application/pdf": re.compile(rb"%PDF-"),
     "image/png": re.compile(rb"\x89PNG"),
@@ -101,7 +98,7 @@ class Attachment:
 
     @property
     def text(self) -> str | None:
-        """The content of a text file. None for a URL, another type, or an unknown encoding."""
+        """The content of a text file. It is None for a URL or for another type."""
         return _decoded(self.content) if self.data and self.is_text else None
 
     @property
@@ -161,9 +158,12 @@ def _is_base64(data: str) -> bool:
     return rest in (b"", b"=", b"==") and data.endswith(rest.decode())
 
 
-def _decoded(content: bytes) -> str | None:
-    found = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
-    return None if found is None else str(found)
+def _decoded(content: bytes) -> str:
+    from bs4.dammit import UnicodeDammit  # Slow to import, and only text files need it.
+
+    # A byte order mark decides, or else the first of these that fits. Detectors that go by
+    # statistics misread even valid UTF-8.
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def _bare(media_type: str) -> str:
@@ -180,15 +180,10 @@ def _type_of(content: bytes, name: str) -> str:
     if signed := type_by_signature(content):
         return signed
     named = _type_by_name(name)
-    if named and named.startswith(("image/", "audio/", "application/pdf")):
-        return named
-    text = _decoded(content)
-    if named and _TEXT_TYPE.fullmatch(named):
-        if text is None:
-            raise InvalidInput(f'the encoding of "{name}" is not known: save the file as UTF-8')
+    if named and (named.startswith(_NOT_TEXT) or _TEXT_TYPE.fullmatch(named)):
         return named
     # Many text files have a name that the system lacks or takes for another type, such as ".ts".
-    return "text/plain" if text and "\0" not in text else named or _unknown_type(name)
+    return "text/plain" if "\0" not in _decoded(content) else named or _unknown_type(name)
 
 
 def _type_by_name(name: str) -> str | None:
