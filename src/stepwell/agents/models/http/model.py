@@ -1,5 +1,6 @@
 """The base of the built-in HTTP models: their settings, their server and the steps of a call."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,7 +22,7 @@ from stepwell.agents.models.schemas.rules import Rules, rules_for
 from stepwell.agents.models.schemas.unenforced import unenforced, with_schema_in_instructions
 from stepwell.agents.models.streaming import restart_stream
 from stepwell.agents.models.tracing import TracedModel
-from stepwell.agents.models.wire import Json
+from stepwell.agents.models.wire import Json, as_text
 from stepwell.errors import ConfigError
 from stepwell.telemetry import names
 
@@ -180,6 +181,7 @@ class HttpModel(TracedModel):
         self._server = endpoint, vendor = self._find_server()
         endpoint.secrets.add(self._extra_secrets)
         self._origin = Origin(f"{self._FORMAT}@{endpoint.address}", self.name)
+        asked = self._extra.over({}, Request())
         self.identity = Identity(
             vendor.name if vendor else self._FORMAT.partition("-")[0],
             self.name,
@@ -190,4 +192,6 @@ class HttpModel(TracedModel):
                 names.REQUEST_STREAM: self.stream or None,
                 **{span: self._settings.get(key) for key, span in names.REQUEST_SAMPLING.items()},
             },
+            tier=as_text(asked.get("speed") or asked.get("service_tier")) or None,
+            may_cache_for_an_hour='"1h"' in json.dumps([self._cache_control, asked]),
         )
