@@ -15,7 +15,6 @@ from stepwell.errors import InvalidInput
 MAX_BYTES = 50 * 2**20
 """For one attachment, and for all those of a message. Providers take 32 to 50 MB in a request."""
 
-_LONGEST_URL = 2**16
 _MEDIA_TYPE = re.compile(r"[a-z]+/[a-z0-9.+_-]+")
 _TEXT_TYPE = re.compile(
     r"text/.*|.*\+(json|xml|yaml)|application/(x-)?(json|ndjson|xml|yaml|toml|sql|sh|javascript)"
@@ -135,8 +134,6 @@ def _check_size(size: int, name: str | None) -> None:
 def _check_url(url: object) -> None:
     if not (isinstance(url, str) and url.startswith(("http://", "https://"))):
         raise InvalidInput("an attachment's url starts with http:// or https://")
-    if len(url) > _LONGEST_URL:
-        raise InvalidInput(f"an attachment's url is past the limit of {_LONGEST_URL:,} characters")
 
 
 def _check_data(data: object, name: str | None) -> None:

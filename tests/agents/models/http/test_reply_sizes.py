@@ -163,16 +163,16 @@ async def test_a_users_own_model_cannot_stream_for_ever(piece, small_limits):
 @pytest.mark.parametrize(
     ("kind", "settings", "waited"),
     [
-        ("text", {}, "0.6"),
+        ("text", {}, "1.5"),
         ("text", {"timeout": 0.1}, "0.1"),
-        ("pings", {}, "0.4"),
-        ("comments", {}, "0.4"),
+        ("pings", {}, "1"),
+        ("comments", {}, "1"),
     ],
 )
 @pytest.mark.slow
 async def test_by_default_only_progress_lets_a_stream_go_on(kind, settings, waited, monkeypatch):
-    monkeypatch.setattr(deadline, "SILENT_SECONDS", 0.4)
-    monkeypatch.setattr(deadline, "LONGEST_SECONDS", 0.6)
+    monkeypatch.setattr(deadline, "SILENT_SECONDS", 1)
+    monkeypatch.setattr(deadline, "LONGEST_SECONDS", 1.5)
     error = await refusal(*ENDLESS[kind], pause=0.01, **settings)
     assert (error.code, str(error).partition(": ")[2]) == (
         "timeout",

@@ -22,11 +22,12 @@ class Deadline:
         self.timeout = asyncio.timeout_at(self._due)
 
     def note_progress(self) -> None:
-        due = min(self._now() + SILENT_SECONDS, self._latest)
+        due = self._now() + SILENT_SECONDS
         # Setting a timer for every token would be wasteful.
-        if due - self._due > SILENT_SECONDS / 100 and not self.timeout.expired():
-            self._due = due
-            self.timeout.reschedule(due)
+        is_worth_moving = self._due < self._latest and due - self._due > SILENT_SECONDS / 100
+        if is_worth_moving and not self.timeout.expired():
+            self._due = min(due, self._latest)
+            self.timeout.reschedule(self._due)
 
     def error(self) -> ModelError:
         waited = round(self._due - self._began, 3)
