@@ -59,7 +59,7 @@ async def test_calls_lost_with_their_nodes_stay_spent(app, sql, nodes):
     with ScriptedServer(script) as server:
         clerk = fleet.define(app, server.base_url)["clerk"]
         started = start(nodes, server, 3)
-        run = await clerk.start("go", budget=Budget(tokens=12_000))
+        run = await clerk.start("go", budget=Budget(tokens=10_200))
         for sent in (1, 2):
             await until(lambda sent=sent: len(server.requests) == sent)
             kill_the_busy_one(sql, started)

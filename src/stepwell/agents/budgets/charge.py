@@ -20,6 +20,7 @@ from stepwell.agents.models import Identity, ModelError, Reply, Usage
 from stepwell.agents.models.no_answer import NoAnswer
 from stepwell.agents.models.reply import UNREPORTED
 from stepwell.errors import DatabaseUnavailable
+from stepwell.telemetry import names
 from stepwell.telemetry.loggers import get_logger
 
 logger = get_logger(__name__)
@@ -81,6 +82,9 @@ class Charge:
 
     async def _reserve(self, ledger: Ledger, input_tokens: int, tariff: Tariff | None) -> None:
         wanted = self._limit.wanted if ledger.bounds_output else self._limit.assumed
+        if ledger.is_of_sub_agent and self._limit.declared:
+            # A reply that is likely to be cut would only use up what the parent needs to answer.
+            wanted = wanted._replace(least=max(wanted.least, min(wanted.most, USUAL_OUTPUT)))
         prices = tariff and at_worst(tariff, self._model, input_tokens)
         self._reservation = await ledger.reserve(input_tokens, wanted, prices)
         if ledger.bounds_output:
@@ -124,8 +128,8 @@ class Charge:
             await self.give_back()
         elif self._was_free(error):
             await self._close(0, Decimal(0), turns=0)
-        elif isinstance(error, ModelError) and error.status in (500, 502):
-            # The server has stopped, and can have written only so much in that time.
+        elif self._has_stopped(error):
+            # The model can have written only so much in that time.
             await self._pay_the_bound(_MOST_TOKENS_PER_SECOND * (1 + int(seconds)))
         else:
             await self._pay_the_bound(None)
@@ -151,6 +155,11 @@ class Charge:
             return False
         status = error.status or 0
         return status in (503, 529) or (400 <= status < 500 and status != 408)
+
+    def _has_stopped(self, error: BaseException) -> bool:
+        """Whether the provider has stopped work. Without a stream it may not see the caller go."""
+        has_failed = isinstance(error, ModelError) and error.status in (500, 502)
+        return has_failed or bool(self._model.settings.get(names.REQUEST_STREAM))
 
     async def _pay(self, usage: Usage, tariff: Tariff | None, turns: int) -> None:
         dollars = tariff(usage) if tariff else None
@@ -185,8 +194,8 @@ def _is_known(usage: Usage) -> bool:
 
 
 def _less(usage: Usage, part: Usage) -> Usage:
-    names = (each.name for each in fields(Usage) if each.type is int)
-    counts: dict[str, Any] = {n: max(getattr(usage, n) - getattr(part, n), 0) for n in names}
+    counted = (each.name for each in fields(Usage) if each.type is int)
+    counts: dict[str, Any] = {n: max(getattr(usage, n) - getattr(part, n), 0) for n in counted}
     return replace(usage, **counts)
 
 

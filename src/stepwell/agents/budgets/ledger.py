@@ -41,6 +41,7 @@ class Ledger:
         self._job_id = job_id
         self._abreast: set[uuid.UUID] = set()
         """The calls that have a reservation, or are asking for one."""
+        self.is_of_sub_agent = len(self._accounts) > 1
         self.needs_prices = any(each.max_dollars is not None for each in self._accounts)
         self.bounds_output = self.needs_prices or any(
             each.max_tokens is not None for each in self._accounts

@@ -30,7 +30,7 @@ _LONGEST_OF_OTHERS = 128_000
 
 _NAMES_A_LIMIT = re.compile(r"max_?(completion_|output_?|new_)?tokens", re.IGNORECASE)
 _SAYS_TOO_LARGE = re.compile(
-    r"too (large|high|big)|less than|at most|maximum|exceed|range|above|[<>]", re.IGNORECASE
+    r"too (large|high|big)|less than|at most|maximum|exceed|range|above|<|>[^=]", re.IGNORECASE
 )
 
 _stated: dict[tuple[object, ...], int] = {}

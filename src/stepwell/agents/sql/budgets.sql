@@ -37,9 +37,9 @@ $$;
 -- Charges a call's input, and from p_least_output to p_most_output tokens of output.
 --
 -- A call gets its share of what is left, so that the calls beside it need not wait: p_abreast is
--- how many its own job makes. Above p_ample_output it gets half of its share, so that the run
--- outlives a call that is lost. It always gets p_usual_output if that fits. If that does not fit
--- while other calls are in flight, `wait` is true.
+-- how many its own job makes. Above p_ample_output it leaves a quarter of its share, so that the
+-- run outlives a call that is lost. It always gets p_usual_output if that fits. If that does not
+-- fit while other calls are in flight, `wait` is true.
 --
 -- Without room, `output` is null, `short_of` names the limit and `remaining` is what is left of it.
 create or replace function reserve_call(
@@ -108,7 +108,7 @@ begin
                 account.tokens / callers - p_input,
                 (account.dollars / callers - p_input_dollars) / nullif(p_dollars_per_output, 0)
             );
-            share := floor(least(share, greatest(p_ample_output, share / 2)));
+            share := floor(least(share, greatest(p_ample_output, share * 0.75)));
             output := least(output, room.fits, greatest(share, usual));
         end if;
     end loop;
