@@ -146,7 +146,7 @@ begin
             when exists (select from runs where id = p_request ->> 'run') then 'accepted'
             when p_request ->> 'if_busy' = 'reject' and conversation.active_run is not null
                 then 'busy'
-            when p_request ->> 'resumes' <> (
+            when p_request ? 'resumes' and p_request ->> 'resumes' <> (
                 select id from runs
                 where conversation_id = conversation.id and started_at is not null
                 order by number desc limit 1
