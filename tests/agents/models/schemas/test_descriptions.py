@@ -102,7 +102,7 @@ def test_a_parameter_gets_each_text_that_was_written_for_it():
     }
 
 
-def search(db, words: Annotated[str, "Short."]):
+def search(db, words: "Annotated[str, 'Short.']"):
     """Search.
 
     Args:
