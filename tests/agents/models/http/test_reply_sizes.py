@@ -58,6 +58,7 @@ ENDLESS = {
         block("start", content_block={"type": "tool_use", "name": "f"}),
         block("delta", delta={"type": "input_json_delta", "partial_json": WORDS}),
     ),
+    "open items": ("openai-responses", b"", CALL_ITEM),
     "call item": (
         "openai-responses",
         CALL_ITEM,

@@ -3,7 +3,11 @@
 from dataclasses import dataclass, field
 
 from stepwell.agents.models import wire
+from stepwell.agents.models.sizes import reply_too_large
 from stepwell.agents.models.wire import Json, as_dict, as_text
+
+_MOST_UNFINISHED = 1000
+"""Each event searches the unfinished items."""
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +33,8 @@ class Items:
         self._unfinished: list[_Draft] = []
 
     def open(self, event: Json) -> None:
+        if len(self._unfinished) >= _MOST_UNFINISHED:
+            raise reply_too_large(f"it has over {_MOST_UNFINISHED:,} unfinished items")
         self._drafts.append(_Draft(event.get("output_index"), as_dict(event.get("item"))))
         self._unfinished.append(self._drafts[-1])
 
