@@ -42,10 +42,10 @@ class Draft:
         self._stored_stream = 0
         self.written = False
 
-    async def show(self, call: Awaitable[Reply]) -> Reply:
+    async def show(self, call: Awaitable[Reply], *, with_reasoning: bool = False) -> Reply:
         """Await the call. If the call fails, the text that it streamed is retracted."""
         try:
-            with Listening(AnswerOnly(self)):
+            with Listening(self if with_reasoning else AnswerOnly(self)):
                 reply = await call
         except BaseException:
             await self._stop()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -21,9 +22,12 @@ from stepwell.agents.models import (
     Usage,
     traced_complete,
 )
+from stepwell.agents.models.identity import identities
+from stepwell.agents.models.quirks.inline_reasoning import is_asked_for, without_reasoning
 from stepwell.agents.models.sending import current_gate, current_wait, sleep_out, using
 from stepwell.agents.models.tracing import is_built_in
 from stepwell.agents.runs.cache import RunState
+from stepwell.agents.visibility.attachments import AttachmentFilter
 from stepwell.errors import DatabaseUnavailable
 from stepwell.runtime.client.rates import Rates
 from stepwell.runtime.connections.database import Database
@@ -41,7 +45,7 @@ class ModelCaller:
         time_limit: TimeLimit | None,
     ) -> None:
         self.marks: dict[str, Any] = {}
-        """What to store with the last reply."""
+        """What to store with the last reply. A failed call leaves marks only of attachments."""
         self._config = config
         self._run = run
         self._ledger = None if run.budget is None else Ledger(database, run.budget, job_id)
@@ -54,15 +58,35 @@ class ModelCaller:
         self,
         messages: Sequence[Message],
         request: Request,
-        model: Model,
+        model: Model | None,
         count_at_commit: Callable[[Usage], None],
         *,
         is_turn: bool,
     ) -> Reply:
-        """Call the model with the part of `messages` that it is shown. Raises `OverBudget`."""
-        config = self._config
-        genai.conversation_id.set(self._run.conversation_id)
+        """Call the model with the part of `messages` that it can take. Raises `OverBudget`."""
+        config, run = self._config, self._run
+        genai.conversation_id.set(run.conversation_id)
+        model = model or config.model_for(run.context)
         messages = window(messages, config.max_result_length)
+        call = partial(self._call, model, request, count_at_commit, is_turn)
+        if not any(each.attachments for each in messages):
+            return await call(messages)
+        name, compacts = identities(model)[0].name, config.compaction is not None
+        files = AttachmentFilter(name, run.transcript.messages, run.asked_at, compacts=compacts)
+        try:
+            return await files.ask(call, messages)
+        finally:
+            self.marks |= files.marks
+
+    async def _call(
+        self,
+        model: Model,
+        request: Request,
+        count_at_commit: Callable[[Usage], None],
+        is_turn: bool,
+        messages: Sequence[Message],
+    ) -> Reply:
+        config = self._config
         self._calls += 1
         if self._ledger is None and config.compaction is None and is_built_in(model):
             meter = None
@@ -73,6 +97,8 @@ class ModelCaller:
                 reply = await traced_complete(model, messages, request)
             else:
                 reply = await self._metered(meter, model, messages, request)
+            if not is_asked_for(request):
+                reply = without_reasoning(reply)
         except Exception as error:
             billed = meter.totals.usage if meter else usage_of(error)
             if billed.total_tokens and not await self._store_usage(billed):

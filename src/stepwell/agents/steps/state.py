@@ -15,14 +15,12 @@ from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
 from stepwell.agents.events.drafts import Draft
 from stepwell.agents.models import Attachment, Message, Model, Reply, Request, ToolCall, Usage
-from stepwell.agents.models.identity import identities
-from stepwell.agents.models.quirks.inline_reasoning import without_reasoning
+from stepwell.agents.models.quirks.inline_reasoning import is_asked_for
 from stepwell.agents.models.sizes import encode_message
 from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cache import RunCache, RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
 from stepwell.agents.steps.model_caller import ModelCaller
-from stepwell.agents.visibility.attachments import AttachmentFilter
 from stepwell.agents.visibility.messages import ModelView, for_run
 from stepwell.queue import json_text
 from stepwell.queue.jobs import job_error
@@ -96,8 +94,6 @@ class StepState:
         self.guarded: bool | None = None
         """Set to whether the run's message has yet to pass its steps, when that becomes known."""
         self.time_limit: TimeLimit | None = None
-        self.attachment_marks: dict[str, Any] = {}
-        """What the last model call has shown about attachments, even if it failed."""
         self._services = services
         self._awaited_id = awaited_id
         self._drafted = False
@@ -144,19 +140,19 @@ class StepState:
         """Call the model. A turn's text streams to readers, unless the agent checks its answers."""
         if self.agent.may_take_over:
             messages = as_taken_over(messages)
-        asking = self._ask(messages, request, model, is_turn)
+        asking = self._model_caller.ask(messages, request, model, self.count, is_turn=is_turn)
         if not is_turn or self.answer_check() is not None:
             return await asking
         draft = Draft(self.database, self.job, self.run.id, self.at)
-        reply = await draft.show(asking)
+        reply = await draft.show(asking, with_reasoning=is_asked_for(request))
         # An earlier attempt that was killed may have left a draft too.
         self._drafted = draft.written or self.job.attempt > 1
         return reply
 
     @property
     def reply_marks(self) -> dict[str, Any]:
-        """What to store with the model's last reply, such as its tokens and its cost."""
-        return self._model_caller.marks | self.attachment_marks
+        """What to store with the model's last reply, such as its cost, or with its failure."""
+        return self._model_caller.marks
 
     def answer_check(self) -> NewJob | None:
         """The job of the step that checks this run's answers, if there is one."""
@@ -235,24 +231,6 @@ class StepState:
         return ModelCaller(
             self.config, self.run, self.job.id, self.database, self._services.rates, self.time_limit
         )
-
-    async def _ask(
-        self, messages: Sequence[Message], request: Request, model: Model | None, is_turn: bool
-    ) -> Reply:
-        model = model or self.config.model_for(self.run.context)
-
-        async def call(shown: Sequence[Message]) -> Reply:
-            reply = await self._model_caller.ask(shown, request, model, self.count, is_turn=is_turn)
-            return without_reasoning(reply)
-
-        if not any(each.attachments for each in messages):
-            return await call(messages)
-        name, compacts = identities(model)[0].name, self.config.compaction is not None
-        files = AttachmentFilter(name, self.messages(), self.run.asked_at, compacts=compacts)
-        try:
-            return await files.ask(call, messages)
-        finally:
-            self.attachment_marks = files.marks
 
     def _stored(self, error: JobError | BaseException | None) -> dict[str, Any]:
         if isinstance(error, BaseException):

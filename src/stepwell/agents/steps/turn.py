@@ -60,9 +60,8 @@ async def _ask(step: StepState) -> Reply | None:
     except ModelError as error:
         if error.code == OVERFLOW and compact_first(step, overflowed=True):
             return None
-        if not step.attachment_marks:
+        if not (marks := step.reply_marks):
             raise
-        marks = step.attachment_marks
         step.append(Message("note", "The provider refused an attachment.", marks=marks))
         step.fail("model", str(error), error, withhold=True)
     return None

@@ -112,3 +112,11 @@ async def test_a_run_keeps_only_the_answer_of_any_model(app, output, answer, res
         events = [event async for event in run.events()]
         assert (await run.result()).output == result
     assert "SECRET" not in repr(events)
+
+
+async def test_a_section_that_the_instructions_ask_for_is_kept(app):
+    answer = "<reasoning>It is the capital.</reasoning>Paris."
+    model = ScriptedModel(lambda messages: answer)
+    agent = Agent(app, "guide", model=model, instructions="Begin with <reasoning> tags.")
+    async with app.running():
+        assert (await (await agent.start("Which city?")).result(timeout=30)).output == answer

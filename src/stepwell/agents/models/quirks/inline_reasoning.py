@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from stepwell.agents.models.no_answer import NoAnswer
 from stepwell.agents.models.reply import Reply
+from stepwell.agents.models.request import Request
 from stepwell.agents.models.streaming import Listener
 
 _NAMES = ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think")
@@ -27,7 +28,13 @@ _BLOCK = re.compile(
     "|".join(rf"\s*{re.escape(a)}{_NO_MENTION}.*?{re.escape(b)}\s*" for a, b in _TAGS.items()),
     re.IGNORECASE | re.DOTALL,
 )
+_ASKED_FOR = re.compile(rf"<(?:{'|'.join(_NAMES)})>", re.IGNORECASE)
 _LONE_CLOSING = "</think>"
+
+
+def is_asked_for(request: Request) -> bool:
+    """Whether the instructions name such a tag, which makes its section a part of the answer."""
+    return request.output_schema is None and bool(_ASKED_FOR.search(request.instructions or ""))
 
 
 def without_reasoning(reply: Reply) -> Reply:
