@@ -62,6 +62,7 @@ async def test_a_request_is_limited_only_if_the_budget_needs_it(app, settings, t
     assert limits == [limit]
 
 
+@pytest.mark.slow
 async def test_a_call_that_needs_more_than_its_share_is_made_again(app):
     long, short = Bill(9000), Bill(10)
 
@@ -118,6 +119,7 @@ def test_which_refusals_show_that_a_model_cannot_write_as_much(said, is_too_high
     assert names_too_high_a_limit(ModelError(said, status=400), 30_000) is is_too_high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tokens", "status"), [(20_000, 500), (100_000, None)])
 async def test_a_call_that_is_lost_does_not_take_the_whole_budget(app, tokens, status):
     errors = [ModelError("lost", retryable=True, retry_after=0.01, status=status)]
@@ -131,6 +133,7 @@ async def test_a_call_that_is_lost_does_not_take_the_whole_budget(app, tokens, s
     assert (result.output, spent.turns) == ("ok", 2)
 
 
+@pytest.mark.slow
 async def test_a_stream_that_breaks_is_charged_what_can_have_been_written(app):
     def script(messages):
         yield "It"
@@ -185,6 +188,7 @@ async def test_the_calls_of_one_step_share_a_budget_at_the_same_time(app):
     assert [usage.output_tokens for usage in bill.usages] == [6000] * 4
 
 
+@pytest.mark.slow
 async def test_a_budgets_limit_does_not_use_up_the_rate_of_a_provider_that_counts_it(app):
     with ScriptedServer(Bill().script) as server:
         model = OpenAIResponses("modest", base_url=server.base_url)

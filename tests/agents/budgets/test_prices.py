@@ -4,9 +4,11 @@ from decimal import Decimal
 import pytest
 
 from stepwell import InvalidInput
-from stepwell.agents import Price, Usage
+from stepwell.agents import Agent, Anthropic, Budget, Price, Spending, Usage
 from stepwell.agents.budgets.prices import at_worst, tariff_for
 from stepwell.agents.models import Identity
+from tests.agents.budgets.billing import failure_of
+from tests.agents.models.canned import CannedServer, document
 
 MILLION = 10**6
 WRITTEN = Usage(100_000, cache_write_tokens=100_000)
@@ -91,3 +93,39 @@ async def test_the_list_prices_the_model_that_a_router_chose():
 async def test_the_bound_covers_the_dearest_rate(model, for_input, per_million_out):
     worst = at_worst(await tariff_for(model, None, None), model, 100_000)
     assert (worst.input, worst.per_output * MILLION) == (Decimal(for_input), per_million_out)
+
+
+def claude_says(stop, **usage):
+    content = [{"type": "text", "text": "So."}]
+    return document({"content": content, "stop_reason": stop, "usage": usage})
+
+
+async def test_a_run_pays_for_a_cache_that_is_kept_for_an_hour(app):
+    written = {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 1000}
+    async with CannedServer() as server:
+        server.answers = [
+            claude_says("end_turn", cache_creation_input_tokens=1000, cache_creation=written)
+        ]
+        model = Anthropic(SONNET.name, base_url=server.url, cache="1h")
+        agent = Agent(app, "shop", model=model, budget=Budget(dollars=1))
+        async with app.running():
+            run = await agent.start("go")
+            await run.result(timeout=30)
+    assert (await run.spent()).dollars == Decimal("0.006")
+
+
+async def test_each_request_of_a_paused_reply_is_reserved_and_priced_by_itself(app):
+    paused, ended = (claude_says(s, input_tokens=150_000) for s in ("pause_turn", "end_turn"))
+    async with CannedServer() as server:
+        agent = Agent(app, "shop", model=Anthropic(SONNET.name, base_url=server.url))
+        async with app.running():
+            server.answers = [paused, ended]
+            run = await agent.start("go", budget=Budget(dollars=5))
+            await run.result(timeout=30)
+            # Together they would pass the length at which the list's prices double.
+            assert await run.spent() == Spending(300_000, Decimal("0.9"), 1)
+
+            server.answers = [paused]
+            failure = await failure_of(await agent.start("go", budget=Budget(tokens=300_000)))
+    assert (failure.reason, failure.usage.total_tokens) == ("budget", 300_000)
+    assert len(server.bodies) == 4

@@ -19,8 +19,10 @@ from stepwell.agents import (
     Spending,
     Usage,
 )
+from stepwell.agents.models import traced_complete
 from stepwell.testing import ScriptedModel
 from tests.agents.budgets.billing import Bill, failure_of
+from tests.agents.models.test_tracing import tokens
 from tests.agents.scripts import calling
 from tests.support.waiting import until
 
@@ -81,7 +83,10 @@ PLACES = {
 }
 
 
-@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(
+    "place",
+    [pytest.param(each, marks=[pytest.mark.slow] * (n > 1)) for n, each in enumerate(PLACES)],
+)
 async def test_a_rate_holds_and_its_job_snoozes(app, sql, place):
     bill = Bill(5)
     agent = Agent(app, "shop", model=PLACES[place](bill), budget=Budget(tokens=9000))
@@ -152,6 +157,13 @@ async def test_calls_outside_any_job_are_counted_in_the_process():
     assert all(later - earlier > 0.05 for earlier, later in zip(times, times[2:], strict=False))
 
 
+async def test_metrics_count_a_wrapped_call_once(spans, metrics):
+    bill = Bill()
+    model = Wrapper(RateLimited(OwnProvider(bill), requests=HOURLY, name="counted once"))
+    await traced_complete(model, HI, Request())
+    assert sum(tokens(metrics)) == bill.tokens
+
+
 async def test_a_budget_holds_for_a_wrapper_that_calls_often_and_drops_the_limit(app):
     bill = Bill(600)
     agent = Agent(app, "shop", model=Thrice(bill.model()))
@@ -214,6 +226,7 @@ async def test_a_class_with_a_provider_of_its_own_and_no_price_is_not_called(app
     assert calls == []
 
 
+@pytest.mark.slow
 async def test_reported_usage_stands_in_for_bytes_behind_a_wrapper_that_adds_instructions(app):
     class Instructing(Wrapper):
         async def complete(self, messages, request):

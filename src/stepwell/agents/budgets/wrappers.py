@@ -3,8 +3,8 @@
 import gc
 import inspect
 from collections import deque
-from collections.abc import Iterable
-from types import FunctionType, ModuleType
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType
 
 from stepwell.agents.models.tracing import SelfTraced
 
@@ -29,7 +29,7 @@ def refers_to_a_model(model: object) -> bool:
 
 def _referents(value: object) -> Iterable[object]:
     if isinstance(value, FunctionType):
-        names = value.__code__.co_names
+        names = list(_names_in(value.__code__))
         found = [value.__globals__[name] for name in names if name in value.__globals__]
         modules = [vars(each) for each in found if inspect.ismodule(each)]
         found += [module[name] for module in modules for name in names if name in module]
@@ -39,3 +39,10 @@ def _referents(value: object) -> Iterable[object]:
         is_ours = value.__module__.partition(".")[0] in ("stepwell", "builtins")
         return () if is_ours else [*vars(value).values(), *value.__bases__]
     return () if isinstance(value, ModuleType) else gc.get_referents(value)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
