@@ -83,34 +83,29 @@ create or replace function unread_of(
 returns json
 language plpgsql stable
 as $$
+declare
+    -- All of a process's readers share the statement, so each gets few bytes at a time.
+    page record := read_messages(
+        run.conversation_id, p_from, least(coalesce(run.length, 0), p_from + 100), 262144, true
+    );
 begin
     return json_build_object(
         'id', run.id, 'number', run.number, 'summary', describe_run(run), 'output', run.output,
         'first_position', run.first_position, 'length', run.length,
-        'messages', (
-            select json_object_agg(position, body) from messages
-            where conversation_id = run.conversation_id
-              and position >= p_from and position < least(run.length, p_from + 100)
-              and exists (
-                  select from messages where conversation_id = run.conversation_id and position = p_from
-              )
-        ),
-        'withheld', array(
-            select position from messages
-            where conversation_id = run.conversation_id and withheld
-              and position >= p_from and position < least(run.length, p_from + 100)
-        ),
+        'messages', page.bodies::json, 'withheld', coalesce(page.withheld, '{}'),
         'last_reply', (
             select position from messages
-            where conversation_id = run.conversation_id
+            where page.withheld is not null and conversation_id = run.conversation_id
               and position >= run.first_position and position < run.length
               and starts_with(body::text, '{"role":"assistant"')
             order by position desc limit 1
         ),
-        -- If the message at p_from is a tool result, the reply that made the call.
+        -- If the message at p_from is a tool result, the reply that made the call. Only the results
+        -- that a cancel writes need it.
         'caller', (
             select json_build_array(position, body) from messages
-            where conversation_id = run.conversation_id and position < p_from
+            where strpos(page.bodies, cancelled_result()::text) > 0
+              and conversation_id = run.conversation_id and position < p_from
               and starts_with(body::text, '{"role":"assistant"')
               and (
                   select starts_with(body::text, '{"role":"tool"') from messages
@@ -120,7 +115,7 @@ begin
         ),
         'approvals', (
             select json_agg(approval) from approvals approval
-            where run.waiters is not null and conversation_id = run.conversation_id
+            where run.waiters is not null
               and run_id = run.id and greatest(asked_as, decided_as) > p_change
         ),
         'draft', (

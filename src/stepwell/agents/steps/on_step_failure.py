@@ -24,7 +24,7 @@ async def on_step_failure(
     database, runs = services.database, services.runs
     args = StepArgs(**{key: ended.args[key] for key in StepArgs._fields if key in ended.args})
     run = runs.get(args.run)
-    if (stored := await runs.refresh(run)) is None:
+    if (stored := await runs.refresh(run, args.at, ended.id)) is None:
         return None
     if stored.awaits(ended.id):
         if ended.id in stored.waiters:

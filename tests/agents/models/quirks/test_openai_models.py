@@ -129,6 +129,6 @@ async def test_each_result_brings_its_own_images(strict, kind, order):
 
 @each_format
 def test_a_results_image_that_the_host_cannot_read_becomes_a_remark(kind):
-    messages = results_with(Attachment.from_bytes(b"<svg/>", "image/svg+xml"), (0, 1, 2))
+    messages = results_with(Attachment.from_bytes(b"II*\0", "image/tiff"), (0, 1, 2))
     sent = str(kind("m").body(messages, Request()))
     assert ("cannot be shown" in sent, "base64" in sent) == (True, False)
