@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from datetime import date
+from functools import partial
 
 import psycopg
 import pytest
@@ -281,3 +282,25 @@ async def test_an_open_send_does_not_keep_tools_on_their_connections(make_app, u
         await until(lambda: sql.states() == {"completed": 5, "executing": 1})
         await conn.rollback()
         await run.result(timeout=30)
+
+
+async def test_the_model_neither_sees_nor_sets_what_a_partial_has_bound(app):
+    offered = []
+
+    def script(messages, request):
+        offered.append(request.tools)
+        return calling(("track", {"order": 7}), ("track", {"order": 7, "key": "mine"}))(messages)
+
+    def track(order: int, key: str, **more):
+        """Track an order.
+
+        Args:
+            key: The carrier's key.
+        """
+        return f"{order} with {key}"
+
+    agent = Agent(app, "shop", model=ScriptedModel(script))
+    agent.tool(partial(track, key="SECRET"))
+    assert await answer(agent) == "7 with SECRET | Error: track: there is no argument 'key'"
+    assert "SECRET" not in str(offered)
+    assert "key" not in str(offered)

@@ -10,6 +10,7 @@ from stepwell.agents.approvals.policy import ApprovalPolicy
 from stepwell.agents.endings import Fail, Finish
 from stepwell.agents.errors import StepMisuse, ToolError
 from stepwell.agents.models import ToolCall, ToolSpec
+from stepwell.agents.models.descriptions.functions import bound_keywords
 from stepwell.agents.models.tool_spec import describe
 from stepwell.agents.steps.approval import Refusal, await_approval
 from stepwell.agents.steps.context import Context
@@ -39,7 +40,8 @@ class Tool:
         approval_policy.fit_to(function, name)
         self._description = description
         self._takes_context = _takes_context(function, name)
-        self._arguments = Arguments(function, skip=self._takes_context)
+        self._bound = bound_keywords(function)
+        self._arguments = Arguments(function, self._takes_context, without=self._bound)
         self._unpacking = UnpackingFunction(function)
 
     @cached_property
@@ -101,6 +103,8 @@ class Tool:
     def _checked(self, step: StepState, call: ToolCall) -> dict[str, Any]:
         if call.problem is not None:
             raise InvalidInput(f"{self.name}: {call.problem}")
+        if bound := self._bound.intersection(call.arguments):  # `**kwargs` would take them.
+            raise InvalidInput(f"{self.name}: there is no argument {min(bound)!r}")
         return self._arguments.decode(json_text.encode_quickly(call.arguments, "the arguments"))
 
 

@@ -4,7 +4,7 @@ import inspect
 import json
 import sys
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
@@ -29,12 +29,15 @@ _LAZY = type(SchemaValidator(core_schema.generator_schema()).validate_python(())
 
 
 class Arguments:
-    """The parameters of `function`, after the first `skip` (a job or a context)."""
+    """The parameters of `function`, less the first `skip` (a job or a context) and `without`."""
 
-    def __init__(self, function: Callable[..., Any], skip: int = 0) -> None:
+    def __init__(
+        self, function: Callable[..., Any], skip: int = 0, without: Collection[str] = ()
+    ) -> None:
         self._function = function
         self._name: str = getattr(function, "__name__", type(function).__name__)
         parameters = list(inspect.signature(function).parameters.values())[skip:]
+        parameters = [each for each in parameters if each.name not in without]
         for parameter in parameters:
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise ConfigError(

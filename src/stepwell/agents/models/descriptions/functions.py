@@ -17,8 +17,10 @@ from stepwell.queue.jobs.arguments import Arguments, resolve_annotation
 
 def read_function(function: Callable[..., Any], skip: int) -> tuple[str, Json]:
     """Returns the description and the schema. Both leave out the first `skip` parameters."""
-    parameters = dict(list(inspect.signature(function).parameters.items())[skip:])
-    schema = Arguments(function, skip=skip).json_schema(schema_generator=Described)
+    bound = bound_keywords(function)
+    listed = list(inspect.signature(function).parameters.values())[skip:]
+    parameters = {each.name: each for each in listed if each.name not in bound}
+    schema = Arguments(function, skip, without=bound).json_schema(schema_generator=Described)
     for parameter in parameters.values():
         if parameter.kind is parameter.VAR_KEYWORD:
             schema = _with_unpacked(schema, function, parameter)
@@ -32,6 +34,13 @@ def read_function(function: Callable[..., Any], skip: int) -> tuple[str, Json]:
             is_annotated = bool(properties[name].keys() - {"description"})
             properties[name] = described(properties[name], entry.text(is_annotated))
     return "\n\n".join(filter(None, texts)), schema | {"properties": properties}
+
+
+def bound_keywords(function: Callable[..., Any]) -> set[str]:
+    """The keywords that a `partial` has set, such as a key. A model may not see or change them."""
+    if not isinstance(function, partial):
+        return set()
+    return function.keywords.keys() | bound_keywords(function.func)
 
 
 def name_of(function: Callable[..., Any]) -> str:
