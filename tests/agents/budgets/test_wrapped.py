@@ -180,13 +180,13 @@ async def test_each_call_of_a_wrapper_has_the_price_of_the_model_that_answered(a
         ScriptedModel(lambda _: Reply("ok", usage=Usage(1000, 0)), name=name) for name in "ab"
     )
 
-    class Both:
+    class Both(Wrapper):
         async def complete(self, messages, request):
-            replies = await asyncio.gather(*(m.complete(messages, request) for m in (cheap, dear)))
+            replies = await asyncio.gather(*(m.complete(messages, request) for m in self.inner))
             return Reply("ok", usage=replies[0].usage + replies[1].usage)
 
     prices = {"a": Price(input=1, output=1), "b": Price(input=10, output=10)}
-    agent = Agent(app, "shop", model=Both(), prices=prices)
+    agent = Agent(app, "shop", model=Both([cheap, dear]), prices=prices)
     async with app.running():
         run = await agent.start("go", budget=Budget(dollars=0.5))
         result = await run.result(timeout=30)

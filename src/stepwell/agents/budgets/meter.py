@@ -19,7 +19,7 @@ from stepwell.agents.budgets.output_limit import OutputLimit
 from stepwell.agents.budgets.permit import ModelRate, Permit
 from stepwell.agents.budgets.prices import Prices, Tariff, free, tariff_for
 from stepwell.agents.budgets.process_rates import ProcessRates
-from stepwell.agents.budgets.wrappers import refers_to_a_model
+from stepwell.agents.budgets.wrappers import wraps_a_model
 from stepwell.agents.context_window.prompt_size import PromptSize
 from stepwell.agents.errors import OverBudget
 from stepwell.agents.models import Message, ModelError, Reply, Request, Usage, identities, sending
@@ -185,7 +185,7 @@ class _Call:
     def _unknown_tariff(self) -> Tariff | None:
         if self._ledger is None or not self._ledger.needs_prices:
             return None
-        if is_built_in(self._model) or not refers_to_a_model(self._model):
+        if is_built_in(self._model) or not wraps_a_model(self._model):
             raise self._no_price()
         return free
 
