@@ -83,7 +83,7 @@ async def test_calls_on_two_nodes_with_a_reader_and_the_first_call_last(make_app
             return at
 
         script = calling(*[("look", {"at": at}) for at in range(n)])
-        apps = [make_app(queues={"default": 4}) for _ in "12"]
+        apps = [make_app(queues={"agents": 4}) for _ in "12"]
         one, two = (Agent(app, "wide", model=ScriptedModel(script)) for app in apps)
         one.tool(look), two.tool(look)
         async with one.app.running(), two.app.running():
