@@ -7,7 +7,7 @@ import pytest
 
 from stepwell.agents import Agent, Budget, Context, Conversations, RunFailed
 from stepwell.testing import ScriptedModel
-from tests.agents.scale.costs import assert_linear
+from tests.agents.scale.costs import assert_linear, rows_read
 from tests.agents.scripts import assert_each_call_has_one_result, calling, echo, open_approvals
 from tests.support.waiting import until
 
@@ -157,4 +157,34 @@ async def test_a_wide_reply_starts_one_turn_however_its_calls_end(app, sql):
     async with app.running():
         result = await (await agent.start("go")).result(30)
     assert (result.turns, result.output.count("Error: the")) == (2, 4)
+    assert sql("select from awaited_calls") == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["steer", "interrupt"])
+async def test_decisions_cancels_and_a_message_race_in_a_wide_family(make_app, sql, how):
+    one, two = (family(make_app(), 60, approval=True) for _ in "12")
+    async with one.app.running(), two.app.running():
+        run = await one.start("go", conversation_id="c")
+        await until(lambda: sql.value("select count(*) from approvals") >= 20)
+        children = sql.column("select conversation_id from runs where parent_run is not null")
+        calls = sql.column("select id from live_jobs where worker like '%%.child'")
+        *_, last = await asyncio.gather(
+            *(two.approve(each.id) for each in (await one.approvals())[::2]),
+            *(Conversations(one.app).cancel(child) for child in children[::5]),
+            *(two.app.jobs.cancel(job) for job in calls[::7]),
+            one.send("c", "stop", if_busy=how),
+        )
+        await until(lambda: sql("select from runs where id = %s and turns > 0", last.id))
+        assert sql("select from runs where parent_run = %s and finished_at is null", run.id) == []
+        await last.cancel()
+        await drained(sql)
+        assert_each_call_has_one_result(await one.messages("c"))
+
+    await rows_read(sql)
+    assert (
+        sql.value("select deadlocks from pg_stat_database where datname = current_database()") == 0
+    )
+    assert sql("select id from runs where finished_at is null") == []
+    assert sql("select id from approvals where decided_as is null") == []
     assert sql("select from awaited_calls") == []

@@ -12,7 +12,9 @@ from stepwell.queue.db.statement import Statement
 from stepwell.runtime.connections.database import Database
 
 _AWAITED = """
-    select state, awaiting[1], (
+    select state, coalesce(
+        awaiting[1], (select min(job_id) from {schema}.awaited_calls where run_id = run.id)
+    ), (
         select min(tool) from {schema}.approvals
         where conversation_id = run.conversation_id and decided_as is null
     )

@@ -41,7 +41,7 @@ class Transcript:
                 message = self._paired(message)
             self.messages.append(message)
             self._sizes.append(self._sizes[-1] + _size(message))
-            self._results = self._results + 1 if message.role == "tool" else 0
+            self._results = self._results + 1 if _is_result(message) else 0
 
     def _paired(self, result: Message) -> Message:
         """Fill in the call of a cancelled call's result, which the database writes without it."""
