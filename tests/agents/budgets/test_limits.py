@@ -16,6 +16,7 @@ from stepwell.agents import (
     Usage,
 )
 from stepwell.agents.models import Fallback
+from stepwell.agents.steps import retries
 from stepwell.testing import ScriptedModel, ScriptedServer
 from tests.agents.budgets.billing import BOUND_OF_GO, Bill, failure_of
 from tests.agents.models.canned import FORMATS
@@ -121,7 +122,11 @@ async def test_a_model_with_no_limit_is_given_what_is_left(app):
 
 
 @pytest.mark.parametrize("kind", FORMATS.values())
-async def test_a_request_that_the_provider_drops_is_not_sent_again_unreserved(app, kind):
+async def test_a_request_that_the_provider_drops_is_not_sent_again_unreserved(
+    app, kind, monkeypatch
+):
+    monkeypatch.setattr(retries, "_LONGEST_BACKOFF", 0.01)
+
     def script(messages):
         raise ConnectionError
 

@@ -62,7 +62,7 @@ async def test_a_run_survives_a_kill_on_either_side_of_every_commit(app, sql, no
         assert outline(await agent.messages(run.conversation_id)) == [
             ("user", point),
             ("note", "the guard said OK"),
-            ("assistant", "Let me look."),
+            ("assistant", ""),  # The answer step has not checked the text beside the call.
             ("tool", "refund 1"),
             ("assistant", "refund 1"),
         ]
@@ -154,9 +154,9 @@ async def test_ten_calls_that_end_together_give_one_next_turn(app, sql, nodes):
 
     assert result.output.split(" | ") == [
         "look 0",
-        "Error: ValueError: no such shelf",
+        "Error: the tool failed (ValueError). It may or may not have taken effect.",
         "refund 2",
-        "Error: TimeoutError: the job was still running after its timeout of 0.2 s",
+        "Error: the tool failed (TimeoutError). It may or may not have taken effect.",
         "look 4",
         "Error: there is no tool 'invented'. The tools are: dawdle, hang, look, refund.",
         "refund 6",

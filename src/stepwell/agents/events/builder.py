@@ -17,7 +17,7 @@ from stepwell.agents.events.event import (
     ToolCallEvent,
     ToolResultEvent,
 )
-from stepwell.agents.models import Message
+from stepwell.agents.models import Message, ToolCall
 from stepwell.agents.runs.store import RunSummary
 from stepwell.agents.visibility.failures import told_of_run
 from stepwell.agents.visibility.messages import for_reader
@@ -145,5 +145,5 @@ def _paired(message: Message, position: int, run: Unread) -> Message:
         reply_at -= 1
     if reply is None:
         reply_at, reply = run["caller"]
-    call = Message.from_json(reply).tool_calls[position - reply_at - 1]
+    call = ToolCall.from_json(reply["tool_calls"][position - reply_at - 1])
     return Message.tool(call, message.text, is_error=True)

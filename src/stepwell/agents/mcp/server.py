@@ -111,9 +111,7 @@ class MCPServer:
         heading = f"The server of the tools named {self.prefix}* says this about them:"
         return f"{heading}\n{self._instructions}"
 
-    async def call(
-        self, ctx: Context[Any], tool: str, arguments: dict[str, Any]
-    ) -> ToolResult | Snooze:
+    async def call(self, ctx: Context[Any], tool: str, arguments: dict[str, Any]) -> object:
         """Makes one attempt at calling `tool`, named as the model sees it, in the call's job."""
         history = CallHistory(ctx.job)
         if history.is_spent:

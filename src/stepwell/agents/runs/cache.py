@@ -177,7 +177,7 @@ class RunCache:
         """Read what the run begins with, unless that is past the limit."""
         transcript, unread = run.transcript, 0
         if (start := len(transcript.messages)) < stored.length:
-            unread = await self._database.run(store.stored_size(run.conversation_id, start))
+            unread = await self._database.run(store.transcript_size(run.conversation_id, start))
         run.is_too_large = transcript.size + unread > MAX_TRANSCRIPT_BYTES
         if not run.is_too_large:
             await self._read_pages(run, stored, stored.length, MAX_TRANSCRIPT_BYTES)

@@ -171,9 +171,9 @@ def load_page(
     )
 
 
-def stored_size(conversation_id: str, start: int) -> Statement[int]:
+def transcript_size(conversation_id: str, start: int) -> Statement[int]:
     return Statement(
-        "select {schema}.stored_size(%(id)s, %(start)s)",
+        "select {schema}.transcript_size(%(id)s, %(start)s)",
         {"id": conversation_id, "start": start},
         scalar,
     )

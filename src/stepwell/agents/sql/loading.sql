@@ -118,7 +118,7 @@ $$;
 
 -- How many bytes a conversation's messages from p_from on take as they are stored, which is at most
 -- their size in memory. It reads no large value.
-create or replace function stored_size(p_conversation text, p_from integer) returns bigint
+create or replace function transcript_size(p_conversation text, p_from integer) returns bigint
 language plpgsql stable
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
