@@ -13,7 +13,7 @@ from stepwell.agents.models import (
     traced_complete,
 )
 from stepwell.testing import ScriptedModel
-from tests.agents.models.canned import FORMATS, HELLO, scripted, whole
+from tests.agents.models.canned import FORMATS, HELLO, document, scripted, whole
 
 CALL = ToolCall("send", {}, "1")
 NOTE = Message.note("Hurry.")
@@ -90,3 +90,10 @@ async def test_only_the_users_own_code_may_say_nothing_and_give_no_reason(server
     server.answers = [whole(None, content="")]
     with pytest.raises(ModelError, match="neither text nor a tool call"):
         await traced_complete(server.model(), HELLO, Request())
+
+
+async def test_a_gateways_stop_does_not_hide_a_broken_call(server):
+    choice = {"message": {"content": "Let me"}, "finish_reason": "stop"}
+    body = {"choices": [choice | {"native_finish_reason": "MALFORMED_FUNCTION_CALL"}]}
+    with pytest.raises(ModelError, match="broken tool call"):
+        await server.reply_to(document(body))

@@ -117,3 +117,9 @@ async def test_a_response_that_did_not_end_well_is_an_error(server, ending, code
         with pytest.raises(ModelError) as raised:
             await server.reply_to(answer)
         assert (raised.value.code, raised.value.retryable) == (code, retryable)
+
+
+@pytest.mark.parametrize("kind", ["custom_tool_call", "mcp_approval_request"])
+async def test_a_reply_that_waits_for_another_kind_of_result_is_no_answer(server, kind):
+    with pytest.raises(ModelError, match=f"ends in a {kind}"):
+        await server.reply_to(document(response(said("Running it."), {"type": kind})))

@@ -5,7 +5,7 @@ from functools import partial
 
 import psycopg
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from stepwell import ConfigError, Snooze
 from stepwell.agents import (
@@ -304,3 +304,16 @@ async def test_the_model_neither_sees_nor_sets_what_a_partial_has_bound(app):
     assert await answer(agent) == "7 with SECRET | Error: track: there is no argument 'key'"
     assert "SECRET" not in str(offered)
     assert "key" not in str(offered)
+
+
+async def test_a_results_computed_fields_reach_the_model(app):
+    class Basket(BaseModel):
+        count: int
+
+        @computed_field
+        def total(self) -> int:
+            return self.count * 10
+
+    agent = Agent(app, "shop", model=ScriptedModel(calling(("baskets", {}))))
+    agent.tool(name="baskets")(lambda: [Basket(count=2)])
+    assert await answer(agent) == '[{"count":2,"total":20}]'

@@ -52,6 +52,8 @@ async def test_a_refused_attachment_fails_its_own_run_and_is_a_note_in_later_one
         ModelError("this key may not send images", status=401),
         ModelError("Unsupported parameter: 'temperature'", status=400),
         ModelError("Unknown parameter: 'tools[0].file_search'", status=400),
+        ModelError("Tool 'image_generation' is not supported with this model.", status=400),
+        ModelError("Unknown parameter: 'audio'", status=400),
         ModelError("bad request", status=400),
         ModelError("no such model", status=404),
     ],

@@ -158,6 +158,22 @@ async def test_the_guard_of_a_resumed_run_has_the_last_word(app, passes_at_last)
     assert model.last == (["hi", "ok", "last"] if passes_at_last else ["last"])
 
 
+async def test_a_refusal_on_resuming_also_hides_what_the_first_runs_steps_added(app):
+    def script(messages):
+        if messages[-1].role == "note":
+            raise ModelError("wrong key")
+        return "ok"
+
+    verdicts = {"hi": lambda: Next(agent.turn.new())}
+    agent = guarded(app, model := Witness(script), verdicts)
+    async with app.running():
+        await ended(run := await agent.start("hi", conversation_id="c"))
+        verdicts["hi"] = lambda: Finish("No.")
+        await ended(await agent.resume(run.id))
+        await say(agent, "last")
+    assert model.last == ["last"]
+
+
 async def test_a_summary_has_nothing_of_a_refusal_and_keeps_its_place(app):
     writer = Witness(lambda messages: "the gist")
     compaction = Compaction(above=300, keep=0, model=writer)

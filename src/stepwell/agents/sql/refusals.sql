@@ -18,14 +18,12 @@ return (
     order by position desc limit 1
 );
 
--- The positions that count as refused if p_run goes no further: its message, and all that its steps
--- have added.
+-- The positions that count as refused if p_run goes no further: its message, and all that steps
+-- have added since.
 create or replace function refused_by(p_run runs) returns integer[]
 language sql stable
 return case when p_run.guarded and p_run.turns = 0 then
-    asked_at(p_run) || array(select generate_series(p_run.first_position + 1, p_run.length - 1))
-    || case when p_run.resumed and p_run.length > p_run.first_position
-            then array[p_run.first_position] end
+    array(select generate_series(asked_at(p_run), p_run.length - 1))
 end;
 
 -- Records what became of the message of a run that has ended. A resumed run overrules the run that
@@ -41,7 +39,8 @@ begin
         where id = p_run.conversation_id;
     else
         update conversations
-        set refused = array_remove(refused, asked) || refused_by(p_run),
+        set refused = array(select unnest(array_remove(refused, asked))
+                            union select unnest(refused_by(p_run))),
             unchecked = array_remove(unchecked, asked)
         where id = p_run.conversation_id;
     end if;

@@ -41,6 +41,8 @@ def _act_on(step: StepState, reply: Reply) -> None:
         step.go_to_calls(
             [step.agent.tool_job(call.name, step.snapshot) for call in reply.tool_calls]
         )
+    elif reply.finish == "model_context_window_exceeded":
+        _refuse_cut(step, message, "was cut because the model's context is full")
     elif reply.truncated:
         _refuse_cut(step, message, "was cut at the output limit: raise the model's max_tokens")
     elif reply.filtered:

@@ -1,8 +1,8 @@
 """Attachments that a provider refuses. The model is shown a line of text in their place.
 
 A status alone does not tell a refused attachment from a wrong setting. So an attachment is left out
-only if the error names attachments, or if the same call succeeds without it. A mark in the
-transcript records that, for the one model that refused it.
+only if the error names attachments and no setting, or if the same call succeeds without it. A mark
+in the transcript records that, for the one model that refused it.
 """
 
 import html
@@ -19,6 +19,7 @@ _MARK = "refused_attachments"
 _ABOUT_ACCESS = (401, 402, 403)
 _KINDS = "image|pdf|document|file|audio|video|attachment|media.type|mime|multimodal"
 _NAMES_ONE = re.compile(rf"(?<![a-z])({_KINDS})s?(?![a-z])", re.IGNORECASE)
+_NAMES_A_SETTING = re.compile("param|argument|field|option|setting|header|tool", re.IGNORECASE)
 
 
 class AttachmentFilter:
@@ -59,7 +60,8 @@ class AttachmentFilter:
                 self.marks = {_MARK: {self._model: sorted(suspects)}}
                 return reply
         is_final = blames_content(last) or (last.status is None and not last.retryable)
-        if self._asked_at in sent and _names_attachments(last) and is_final:
+        is_plain = _names_attachments(last) and not _NAMES_A_SETTING.search(str(last))
+        if self._asked_at in sent and is_final and is_plain:
             self.marks = {_MARK: {self._model: [self._asked_at]}}
         raise last
 

@@ -84,6 +84,9 @@ class ChatReader:
         if choice.get("error"):
             raise failures.from_document(choice)
         finish = as_text(choice.get("finish_reason"))
+        # OpenRouter says "stop" for a call that Gemini could not read.
+        if stop_of(native := as_text(choice.get("native_finish_reason"))) is Stop.BROKEN_CALL:
+            finish = native
         if _weight(finish) > _weight(self._finish):
             self._finish = finish
         delta, whole = as_dict(choice.get("delta")), as_dict(choice.get("message"))

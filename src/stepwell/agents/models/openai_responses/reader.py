@@ -8,6 +8,7 @@ from stepwell.agents.models.http import failures
 from stepwell.agents.models.http.replay import Origin
 from stepwell.agents.models.http.token_counts import read_usage
 from stepwell.agents.models.message import ToolCall
+from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.no_answer import NoAnswer
 from stepwell.agents.models.openai_responses.items import Items
 from stepwell.agents.models.reply import UNREPORTED, Reply, Usage
@@ -16,6 +17,15 @@ from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text
 
 _GOOD_ENDINGS = ("completed", "done")
 _BAD_ENDINGS = ("incomplete", "failed", "cancelled")
+_OTHER_CALLS = (
+    "apply_patch_call",
+    "computer_call",
+    "custom_tool_call",
+    "local_shell_call",
+    "mcp_approval_request",
+    "shell_call",
+)
+"""Items that wait for the caller's result, as a function call does."""
 _PLAIN_FIELDS = {"type", "id", "status", "role", "content", "call_id", "name", "arguments"}
 
 
@@ -69,6 +79,8 @@ class ResponseReader:
             raise failures.from_document(response)
         items = self._items.whole(as_dicts(response.get("output")))
         calls = [_call(item) for item in items if item.get("type") == "function_call"]
+        if items and (last := items[-1].get("type")) in _OTHER_CALLS and not calls:
+            raise ModelError(f"the reply ends in a {last}, which stepwell cannot answer")
         messages = [item for item in items if item.get("type") == "message"]
         usage = _usage(response, items)
         refusal = wire.join(_fields(messages, "refusal", "refusal") or self._refusal)

@@ -93,7 +93,7 @@ class Unpacked:
         if isinstance(record, type) or not _needs_unpacking(record):
             return record
         try:
-            dumped = _with_attachments(_ANY.to_python(record, by_alias=False, round_trip=True))
+            dumped = _with_attachments(_ANY.to_python(record, by_alias=False))
         except Exception as error:
             raise Unreadable from error
         return self._part(dumped)
