@@ -281,3 +281,32 @@ async def test_deletes_that_race_with_busy_runs_leave_nothing(make_app, sql):
         )
     assert tables_holding(sql, MARKER) == set()
     assert sql("select from jobs") == []
+
+
+@pytest.mark.parametrize(
+    ("holding", "then"),
+    [
+        # As a sub-agent's model call does, and as a decision on an approval does.
+        ("select from accounts for no key update", "select from runs for key share nowait"),
+        (
+            "select from conversations for no key update",
+            "select from live_jobs where awaiting is not null for update nowait",
+        ),
+    ],
+)
+async def test_a_delete_that_waits_holds_nothing_that_the_holder_needs_next(
+    app, sql, holding, then
+):
+    agent = Agent(app, "shop", model=ScriptedModel(calling(("pay", {}))), budget=Budget())
+    agent.tool(name="pay", approval=True)(lambda: "paid")
+    async with app.running():
+        await agent.start("hi", conversation_id="c")
+        await until(lambda: sql("select from live_jobs where awaiting is not null"))
+    with sql.connect() as holder:
+        assert holder.execute(holding).rowcount == 1
+        deleting = asyncio.create_task(Conversations(app).delete("c"))
+        blocked = "select from pg_stat_activity where %s = any(pg_blocking_pids(pid))"
+        await until(lambda: sql(blocked, holder.info.backend_pid))
+        assert holder.execute(then).rowcount == 1
+    await deleting
+    assert sql("table runs") == []

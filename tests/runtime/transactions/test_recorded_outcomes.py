@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from stepwell import Job, Next
+from stepwell import Job, Next, Snooze
 from stepwell.agents import Agent, Context, RunFailed
 from stepwell.runtime.execution.attempt import Attempt
 from stepwell.testing import ScriptedModel
@@ -137,4 +137,43 @@ async def test_a_run_cancelled_after_the_snapshot_gets_no_writes(agent, app, sql
         await until(lambda: sql("select from jobs where worker like '%tool%' and errors <> '[]'"))
 
     assert (await agent.messages(run.conversation_id))[-1].is_error
+    assert sql("table written") == []
+
+
+@pytest.mark.parametrize("calls", [1, 2, 40])
+async def test_nor_does_one_whose_stop_had_to_wait_for_another_steps_lock(app, sql, schema, calls):
+    script = calling(("pay", {}), *[("stay", {})] * (calls - 1))
+    agent = Agent(app, "shop", model=ScriptedModel(script))
+    written, stopped = asyncio.Event(), asyncio.Event()
+    agent.tool(name="stay")(lambda: Snooze(60))
+
+    @agent.tool
+    async def pay(ctx: Context) -> str:
+        await (await ctx.transaction()).execute(f"insert into {schema}.written values (1)")
+        written.set()
+        await stopped.wait()
+        return "paid"
+
+    def waits_for(conn):
+        blocked = "select from pg_stat_activity where %s = any(pg_blocking_pids(pid))"
+        return until(lambda: sql(blocked, conn.info.backend_pid))
+
+    async with app.running():
+        run = await agent.start("go")
+        await written.wait()
+        with sql.connect() as sibling, sql.connect() as stopper:
+            stopper.execute("set transaction isolation level read committed")
+            sibling.execute("select from runs for key share")
+            stopper.execute("select lock_family(%s)", [run.conversation_id])
+            stopper.execute("update runs set steered = true")  # As an interrupt does first.
+            stop = "select cancel_run(%s, 'stop', false)"
+            stopping = asyncio.create_task(asyncio.to_thread(stopper.execute, stop, [run.id]))
+            await waits_for(sibling)
+            sibling.commit()
+            await stopping
+            stopped.set()
+            await waits_for(stopper)
+        await until(lambda: sql("select from finished_jobs where worker = 'shop.tool.pay'"))
+
+    assert (await agent.messages(run.conversation_id))[2].is_error
     assert sql("table written") == []

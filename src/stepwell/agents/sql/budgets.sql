@@ -64,8 +64,12 @@ declare
     share numeric;
     cost numeric;
 begin
-    insert into accounts (run_id) select id from runs where id = chain[1] on conflict do nothing;
     perform from accounts where run_id = chain[1] for no key update;
+    if not found then
+        insert into accounts (run_id) select id from runs where id = chain[1] for key share
+        on conflict do nothing;
+        perform from accounts where run_id = chain[1] for no key update;
+    end if;
     insert into accounts (run_id) select id from runs where id = any(chain[2:])
     on conflict do nothing;
 

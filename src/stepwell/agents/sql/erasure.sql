@@ -40,18 +40,47 @@ begin
 end
 $$;
 
--- Locks a conversation and the live jobs of all its runs. Jobs are locked before conversations, but
--- until the conversation is locked it can get new jobs. Waiting for one of those could deadlock, so
--- this gives up its locks and begins again.
+-- Locks the accounts that the conversation's calls are charged to. A call locks its top-level run's
+-- account before it touches any run, so an erasure must too.
+create or replace function lock_accounts(p_conversation text) returns void
+language plpgsql
+as $$
+declare
+    tops text[] := array(
+        select distinct (top_run(id)).id from runs where conversation_id = p_conversation
+    );
+begin
+    insert into accounts (run_id)
+    select id from runs where id = any(tops) and state = 'running' and budget is not null
+    for key share
+    on conflict do nothing;
+    perform from accounts where run_id = any(tops) order by run_id for no key update;
+end
+$$;
+
+-- Locks a conversation and the live jobs of all its runs. Jobs are locked before conversations,
+-- except those that wait for a signal, and until the conversation is locked it can get new jobs.
+-- Waiting for either kind could deadlock, so this gives up its locks, waits, and begins again.
 create or replace function lock_for_erasure(p_id text) returns void
 language plpgsql
 as $$
+declare
+    run_ids text[];
 begin
     loop
+        run_ids := runs_of(with_sub_agents(array[p_id]));
         begin
-            perform lock_jobs(live_jobs_of(runs_of(with_sub_agents(array[p_id]))));
+            perform lock_jobs(array(
+                select id from live_jobs where subject = any(run_ids) and awaiting is null
+            ));
             perform lock_conversation(p_id);
+            perform lock_accounts(p_id);
             exit when try_lock_subjects(runs_of(with_sub_agents(array[p_id])));
+            raise sqlstate 'SW000';
+        exception when sqlstate 'SW000' then
+        end;
+        begin
+            perform lock_jobs(live_jobs_of(run_ids));
             raise sqlstate 'SW000';
         exception when sqlstate 'SW000' then
         end;

@@ -255,22 +255,6 @@ begin
 end
 $$;
 
--- Stands in for advance_runs while a step's transaction records its outcome: see
--- finish_in_transaction. The lock lets the run's other steps commit, but not stop_run.
-create or replace function advance_runs_fence(p_transitions jsonb) returns jsonb
-language plpgsql
-as $$
-begin
-    return jsonb_build_object('refused', array(
-        select key from jsonb_each(p_transitions)
-        where (
-            select awaits(run, (value -> 'step')::bigint) from runs run
-            where id = value ->> 'run' for key share
-        ) is not true
-    ));
-end
-$$;
-
 -- Finds the runs that have lost a job. In any one snapshot, each job that a healthy run awaits is
 -- live, or else that job's follow-up is.
 create or replace function stranded_runs(p_agent text, p_idle double precision) returns setof text

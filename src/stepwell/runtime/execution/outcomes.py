@@ -1,11 +1,11 @@
 """Turning what a worker returned or raised into an outcome."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from stepwell.errors import InvalidInput, ResultNotStored, StepwellError
+from stepwell.errors import ClaimLost, InvalidInput, ResultNotStored, StepwellError
 from stepwell.queue import checks, json_text
 from stepwell.queue.encryption.keyring import Keyring
 from stepwell.queue.flows.graph import Grow, Workflow
@@ -15,7 +15,7 @@ from stepwell.queue.jobs.returns import Cancel, Next, Snooze, Wait
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.enqueue import spec_of
 from stepwell.queue.lifecycle.finish import Outcome
-from stepwell.runtime.execution.log_records import log_failure
+from stepwell.runtime.execution.log_records import log_failure, logger
 from stepwell.runtime.job import AttachedCall
 from stepwell.runtime.worker import Worker, default_backoff
 
@@ -65,7 +65,11 @@ def raised(
     if keyring:
         described = keyring.seal_error(described)
     what = (claim.id, claim.worker, claim.attempt, described["type"], described["message"][:500])
-    log = partial(log_failure, None if keyring else error, traceback=described["traceback"])
+    log: Callable[..., None] = partial(
+        log_failure, None if keyring else error, traceback=described["traceback"]
+    )
+    if isinstance(error, ClaimLost):  # The job was cancelled or has moved, which is no failure.
+        log = logger.info
     attempts_left = claim.attempts_left + worker.extra_attempts(error)
     if attempts_left <= 1 or (isinstance(error, StepwellError) and not error.retryable):
         log("job %d (%s) is discarded after attempt %d: %s: %r", *what)
