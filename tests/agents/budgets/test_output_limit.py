@@ -8,19 +8,22 @@ import pytest
 from stepwell import Rate
 from stepwell.agents import (
     Agent,
+    Anthropic,
     Budget,
     Context,
     Fallback,
     Finish,
     Message,
     ModelError,
+    OpenAIChat,
     OpenAIResponses,
     RateLimited,
     Reply,
     Request,
+    RunFailed,
     Usage,
 )
-from stepwell.agents.budgets.output_limit import names_too_high_a_limit
+from stepwell.agents.budgets.output_limit import OutputLimit, names_too_high_a_limit
 from stepwell.agents.context_window.prompt_size import PromptSize
 from stepwell.agents.models import Identity
 from stepwell.testing import ScriptedModel, ScriptedServer
@@ -98,6 +101,78 @@ async def test_a_limit_that_the_model_refuses_is_left_out_from_then_on(app):
             await run.result(timeout=30)
             assert (await run.spent()).tokens == 10
     assert limits == [30_000 - BOUND_OF_GO, None, None]
+
+
+def refusing(above, wants, error):
+    bill = Bill(wants)
+
+    def script(messages, request):
+        if (request.max_tokens or 0) > above:
+            raise error
+        return bill.script(messages, request)
+
+    return (*recording(script), bill)
+
+
+@pytest.mark.parametrize(
+    ("error", "wants", "then"),
+    [
+        (ModelError("exceeds the model limit of 10000", status=400), 7000, [10_000]),
+        pytest.param(ModelError("no", status=422), 100, [4096], marks=pytest.mark.slow),
+        pytest.param(
+            ModelError("no", status=400), 7000, [4096, 25_822, None], marks=pytest.mark.slow
+        ),
+        pytest.param(
+            ModelError("no", status=429, code="request_too_large"),
+            7000,
+            [14_964, 7482],
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+async def test_a_limit_that_is_refused_in_any_words_does_not_fail_the_run(app, error, wants, then):
+    model, limits, bill = refusing(10_000, wants, error)
+    result, spent = await finished(app, model, 30_000)
+    assert limits == [30_000 - BOUND_OF_GO, *then]
+    assert (len(result.output), spent.tokens) == (wants, bill.tokens)
+
+
+async def test_a_refusal_of_unknown_cause_never_lifts_the_limit(app):
+    model, limits, _ = refusing(0, 50_000, ModelError("no such field", status=400))
+    with pytest.raises(RunFailed, match="no such field"):
+        await finished(app, model, 30_000)
+    assert limits == [30_000 - BOUND_OF_GO, 4096]
+
+
+@pytest.mark.parametrize(
+    ("kind", "extra", "sent"),
+    [
+        (OpenAIChat, {"max_tokens": None}, {"max_tokens": 5000}),
+        (OpenAIChat, {"max_tokens": -1}, {"max_tokens": 5000}),
+        (OpenAIChat, {"max_completion_tokens": 9000}, {"max_completion_tokens": 5000}),
+        (OpenAIResponses, {"max_output_tokens": None}, {"max_output_tokens": 5000}),
+        (OpenAIResponses, {"max_tokens": 9000}, {"max_tokens": 5000, "max_output_tokens": 5000}),
+        (Anthropic, {"max_tokens": "9000"}, {"max_tokens": 5000}),
+    ],
+)
+def test_extra_fields_cannot_lift_the_limit_of_a_request(kind, extra, sent):
+    model = kind("m", base_url="http://127.0.0.1:1", extra=extra)
+    body = model.body([Message.user("go")], Request(max_tokens=5000))
+    assert {name: value for name, value in body.items() if name.startswith("max_")} == sent
+
+
+def test_a_budget_does_not_rely_on_a_limit_that_extra_removes():
+    model = Anthropic("m", base_url="http://127.0.0.1:1", max_tokens=9, extra={"max_tokens": None})
+    assert "max_tokens" not in model.body([Message.user("go")], Request())
+    assert OutputLimit(model.identity, Request()).wanted.most == 128_000
+
+
+@pytest.mark.parametrize(("limit", "thinking"), [(20_000, 10_000), (5000, 2500), (1500, None)])
+def test_thinking_from_extra_leaves_room_for_an_answer(limit, thinking):
+    extra = {"thinking": {"type": "enabled", "budget_tokens": 10_000}}
+    model = Anthropic("claude-sonnet-4-5", base_url="http://127.0.0.1:1", extra=extra)
+    body = model.body([Message.user("go")], Request(max_tokens=limit))
+    assert body.get("thinking") == (thinking and {"type": "enabled", "budget_tokens": thinking})
 
 
 @pytest.mark.parametrize(
@@ -188,12 +263,16 @@ async def test_the_calls_of_one_step_share_a_budget_at_the_same_time(app):
     assert [usage.output_tokens for usage in bill.usages] == [6000] * 4
 
 
-@pytest.mark.slow
-async def test_a_budgets_limit_does_not_use_up_the_rate_of_a_provider_that_counts_it(app):
-    with ScriptedServer(Bill().script) as server:
-        model = OpenAIResponses("modest", base_url=server.base_url)
-        await finished(app, RateLimited(model, tokens=Rate(160_000, per=60)), 100_000)
-    assert server.requests[0]["max_output_tokens"] == 10_000
+async def test_a_rate_neither_lowers_nor_counts_a_budgets_limit(app):
+    bill = Bill(7000)
+    with ScriptedServer(bill.script) as server:
+        model = OpenAIResponses("unhurried", base_url=server.base_url)
+        limited = RateLimited(model, tokens=Rate(30_000, per=3600))
+        agent = Agent(app, "shop", model=limited, budget=Budget(tokens=100_000))
+        async with app.running():
+            for _ in range(2):
+                await (await agent.start("go")).result(timeout=30)
+    assert [usage.output_tokens for usage in bill.usages] == [7000, 7000]
 
 
 async def test_a_rate_expects_replies_as_long_as_the_recent_ones():

@@ -4,9 +4,10 @@ from decimal import Decimal
 import pytest
 
 from stepwell import InvalidInput
-from stepwell.agents import Agent, Anthropic, Budget, Price, Spending, Usage
+from stepwell.agents import Agent, Anthropic, Budget, OpenAIResponses, Price, Spending, Usage
 from stepwell.agents.budgets.prices import at_worst, tariff_for
 from stepwell.agents.models import Identity
+from stepwell.agents.models.http.token_counts import read_usage
 from tests.agents.budgets.billing import failure_of
 from tests.agents.models.canned import CannedServer, document
 
@@ -74,6 +75,41 @@ async def test_a_price_is_found_under_another_spelling_of_its_model(asked, answe
 async def test_the_price_of_another_model_is_not_taken(key):
     prices = {key: Price(input=1, output=1)}
     assert await tariff_for(Identity("custom", "small-2025-01-01"), None, prices) is None
+
+
+async def test_the_price_of_the_model_that_answered_comes_first():
+    prices = {"router": Price(input=1, output=1), "big": Price(input=50, output=1)}
+    assert (await tariff_for(Identity("openai", "router"), "big", prices))(Usage(MILLION)) == 50
+
+
+@pytest.mark.parametrize(
+    "details",
+    [
+        {
+            "cache_creation_tokens": 90,
+            "cache_creation_token_details": {"ephemeral_1h_input_tokens": 60},
+        },
+        {"cache_write_tokens": 90, "cache_write_tokens_details": {"ttl_12h_tokens": 60}},
+    ],
+)
+def test_long_lived_cache_writes_are_read_from_openais_formats(details):
+    usage = read_usage({"prompt_tokens": 100, "prompt_tokens_details": details})
+    assert usage == Usage(100, cache_write_tokens=90, cache_write_1h_tokens=60)
+
+
+@pytest.mark.parametrize(
+    ("price", "dollars"),
+    [
+        (None, "0.5"),
+        (Price(input=1, output=1), "0.25"),
+        (Price(input=1, output=1, cache_write_1h=3), "0.3"),
+    ],
+)
+async def test_a_cache_of_12_hours_is_priced_and_bounded(price, dollars):
+    extra = {"prompt_cache_options": {"ttl": "12h"}}
+    model = OpenAIResponses(SOL.name, base_url="http://127.0.0.1:1", extra=extra).identity
+    tariff = await tariff_for(model, None, price and {SOL.name: price})
+    assert tariff(FOR_AN_HOUR) == at_worst(tariff, model, 100_000).input == Decimal(dollars)
 
 
 async def test_the_list_prices_the_model_that_a_router_chose():

@@ -10,13 +10,17 @@ from stepwell import Job, Rate
 from stepwell.agents import (
     Agent,
     Budget,
+    Context,
     Fallback,
+    Finish,
     Message,
+    ModelError,
     Price,
     RateLimited,
     Reply,
     Request,
     Spending,
+    ToolCall,
     Usage,
 )
 from stepwell.agents.models import traced_complete
@@ -106,6 +110,35 @@ async def test_a_fallback_moves_on_from_a_wrapper_whose_model_has_no_room(app):
         for _ in range(2):
             await (await agent.start("go")).result(timeout=30)
     assert (len(first.usages), len(second.usages)) == (1, 1)
+
+
+@pytest.mark.slow
+async def test_a_step_snoozes_only_if_all_of_its_calls_are_held_back(app, sql):
+    free = Bill()
+    models = {
+        "brief": timed(Rate(1, per=0.5), "brief")[0],
+        "hourly": hourly(Bill().model()),
+        "free": free.model(),
+    }
+
+    class ByText:
+        async def complete(self, messages, request):
+            return await models[messages[0].text].complete(messages, request)
+
+    agent = Agent(app, "shop", model=ByText())
+
+    @agent.step(on="message")
+    async def fan_out(ctx: Context):
+        names = (await ctx.messages())[-1].text.split()
+        await asyncio.gather(*(ctx.complete([Message.user(name)]) for name in names))
+        return Finish("ok")
+
+    async with app.running():
+        for text in ("brief hourly", "brief free"):
+            await (await agent.start(text)).result(timeout=30)
+        assert len(free.usages) == 1
+        await agent.start("hourly hourly")
+        await until(lambda: sql.states().get("scheduled"))
 
 
 def timed(rate, name):
@@ -209,6 +242,79 @@ async def test_a_class_is_charged_what_it_reports_beyond_the_models_that_it_call
         run = await agent.start("go", budget=Budget(dollars=1))
         await run.result(timeout=30)
     assert await run.spent() == Spending(1000, Decimal("0.001"), 1)
+
+
+async def test_usage_that_cannot_include_the_inner_call_is_charged_whole(app):
+    class Routing(Wrapper):
+        async def complete(self, messages, request):
+            await self.inner.complete(messages, request)
+            return Reply("ok", usage=Usage(100, 400))
+
+    bill = Bill(1000)
+    agent = Agent(app, "shop", model=Routing(bill.model()), budget=Budget())
+    async with app.running():
+        run = await agent.start("go")
+        await run.result(timeout=30)
+    assert await run.spent() == Spending(bill.tokens + 500, None, 2)
+
+
+@pytest.mark.parametrize(
+    "usage", [Usage(10, 10), pytest.param(Usage(reported=False), marks=pytest.mark.slow)]
+)
+async def test_a_class_that_answers_for_a_model_that_is_down_spends_turns(app, usage):
+    def down(messages):
+        raise ModelError("down", retryable=True, status=503)
+
+    class Rescuing(Wrapper):
+        async def complete(self, messages, request):
+            try:
+                return await self.inner.complete(messages, request)
+            except ModelError:
+                return Reply(tool_calls=[ToolCall("again", {})], usage=usage)
+
+    agent = Agent(app, "shop", model=Rescuing(ScriptedModel(down)), budget=Budget(turns=2))
+
+    @agent.tool
+    async def again() -> str:
+        return "ok"
+
+    async with app.running():
+        run = await agent.start("go")
+        assert (await failure_of(run)).reason == "budget"
+    spent = await run.spent()
+    assert spent.turns == 2
+    assert spent.tokens == 40 if usage.reported else spent.tokens > 2 * 4096
+
+
+async def test_a_call_from_a_thread_with_no_context_is_charged_and_counted(app):
+    class Blocking(Wrapper):
+        def call(self, messages, request):
+            return [asyncio.run(self.inner.complete(messages, request)) for _ in range(2)][-1]
+
+        async def complete(self, messages, request):
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(None, self.call, messages, request)
+
+    first, spare = Bill(), Bill()
+    model = Blocking(Fallback(hourly(first.model()), spare.model()))
+    agent = Agent(app, "shop", model=model, budget=Budget(tokens=9000))
+    async with app.running():
+        run = await agent.start("go")
+        await run.result(timeout=30)
+    assert (len(first.usages), len(spare.usages)) == (1, 1)
+    assert await run.spent() == Spending(first.tokens + spare.tokens, None, 2)
+
+
+async def test_a_class_can_report_a_free_reply(app):
+    class Cached:
+        async def complete(self, messages, request):
+            return Reply("ok", usage=Usage(0, 0))
+
+    agent = Agent(app, "shop", model=Cached(), prices={"Cached": Price(input=1, output=1)})
+    async with app.running():
+        run = await agent.start("go")
+        await run.result(timeout=30)
+    assert await run.spent() == Spending(0, Decimal(0), 1)
 
 
 async def test_a_class_with_a_provider_of_its_own_and_no_price_is_not_called(app):

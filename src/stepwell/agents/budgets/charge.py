@@ -37,9 +37,11 @@ class Totals:
     dollars: Decimal | None = None
     tariff: Tariff | None = None
     """That of the last call."""
+    calls: list[Usage] = field(default_factory=list)
 
     def add(self, usage: Usage, dollars: Decimal | None, tariff: Tariff | None) -> None:
         self.usage += usage
+        self.calls.append(usage)
         self.tariff = tariff or self.tariff
         if dollars is not None:
             self.dollars = dollars + (self.dollars or 0)
@@ -88,10 +90,7 @@ class Charge:
         prices = tariff and at_worst(tariff, self._model, input_tokens)
         self._reservation = await ledger.reserve(input_tokens, wanted, prices)
         if ledger.bounds_output:
-            modest = self.permit.modest_limit if self.permit else None
-            self._limit.keep_within(self._reservation.output_tokens, modest)
-            if self.permit:
-                await self.permit.cover(self._limit.lowered)
+            self._limit.keep_within(self._reservation.output_tokens)
 
     async def give_back(self) -> None:
         """Return all that was taken, since no request was sent for it."""
@@ -102,17 +101,16 @@ class Charge:
 
     async def settle(self, reply: Reply, tariff: Tariff | None) -> None:
         usage, self._paid = _less(reply.usage, self._paid), Usage()
-        if _is_known(usage):
+        if usage.reported:
             await self._pay(usage, tariff, turns=1)
         else:
-            # The reply shows how much was written, except for any hidden reasoning.
-            written = None if reply.truncated else USUAL_OUTPUT + most_tokens(reply.message)
+            written = None if reply.truncated else _most_written(reply)
             self._totals.add(usage, await self._pay_the_bound(written), tariff)
 
     async def settle_part(self, usage: Usage, tariff: Tariff | None) -> None:
         """Pay for a request whose reply was paused. The whole reply counts as one turn."""
         self._paid += usage
-        if _is_known(usage):
+        if usage.reported:
             await self._pay(usage, tariff, turns=0)
         else:
             self._totals.add(usage, await self._pay_the_bound(None, turns=0), tariff)
@@ -122,7 +120,7 @@ class Charge:
     ) -> None:
         """Settle even if the whole bound is charged, or other calls would wait for it."""
         paid, self._paid = self._paid, Usage()
-        if _is_known(usage := usage_of(error)):
+        if (usage := usage_of(error)).reported:
             await self._pay(_less(usage, paid), tariff, turns=1)
         elif isinstance(error, ModelError) and not error.sent:
             await self.give_back()
@@ -134,17 +132,22 @@ class Charge:
         else:
             await self._pay_the_bound(None)
 
-    async def add_the_rest(self, usage: Usage, tariff: Tariff | None) -> None:
-        """Charge what a user's class reports beyond the usage of the models that it called."""
-        counted, tariff = self._totals.usage, tariff or self._totals.tariff
-        if not counted.reported or usage.total_tokens <= counted.total_tokens:
+    async def add_the_rest(self, reply: Reply, input_tokens: int, tariff: Tariff | None) -> None:
+        """Charge what a user's class has used beyond the built-in models that it called."""
+        usage, inner = reply.usage, self._totals
+        if not inner.calls or (usage.reported and not any(_fits(c, usage) for c in inner.calls)):
+            # The usage includes none of those calls, so the class has made one of its own.
+            rest, turns = usage, 1
+        elif inner.usage.reported and (rest := _less(usage, inner.usage)).total_tokens:
+            turns = 0
+        else:
             return
-        rest = _less(usage, counted)
-        dollars = tariff(rest) if tariff else None
+        charged = rest if rest.reported else Usage(input_tokens, _most_written(reply))
+        dollars = tariff(charged) if tariff else None
         self._totals.add(rest, dollars, tariff)
         if self._ledger:
             with _best_effort():
-                await self._ledger.add(rest.total_tokens, dollars)
+                await self._ledger.add(charged.total_tokens, dollars, turns)
 
     def _was_free(self, error: BaseException) -> bool:
         """Whether the call cannot have been billed. A 500 or a timeout may come after the work."""
@@ -167,7 +170,7 @@ class Charge:
         await self._close(usage.total_tokens, dollars, turns)
         if self.permit:
             with _best_effort():
-                await self.permit.settle(usage, self._limit.lowered or self._limit.declared)
+                await self.permit.settle(usage, self._limit.declared)
 
     async def _pay_the_bound(self, most_output: int | None, turns: int = 1) -> Decimal | None:
         if (bound := self._reservation) is None:
@@ -189,8 +192,13 @@ def usage_of(error: BaseException) -> Usage:
     return error.usage if isinstance(error, NoAnswer) else UNREPORTED
 
 
-def _is_known(usage: Usage) -> bool:
-    return usage.reported and usage.total_tokens > 0
+def _most_written(reply: Reply) -> int:
+    """The reply shows how much was written, except for any hidden reasoning."""
+    return USUAL_OUTPUT + most_tokens(reply.message)
+
+
+def _fits(part: Usage, usage: Usage) -> bool:
+    return part.input_tokens <= usage.input_tokens and part.output_tokens <= usage.output_tokens
 
 
 def _less(usage: Usage, part: Usage) -> Usage:

@@ -85,12 +85,12 @@ class Ledger:
             )
         )
 
-    async def add(self, tokens: int, dollars: Decimal | None) -> None:
+    async def add(self, tokens: int, dollars: Decimal | None, turns: int) -> None:
         """Charge what has been spent without a reservation, whatever the limits are."""
         unlimited = json.dumps([{"run": each.run} for each in self._accounts])
         empty = Reservation(uuid.uuid4(), 0, 0, None)
         await self._reserve(unlimited, empty, Wanted(0, 0, 0, 0))
-        await self.settle(empty, tokens, dollars, turns=0)
+        await self.settle(empty, tokens, dollars, turns)
 
     async def _reserve(self, accounts: str, least: Reservation, output: Wanted) -> Reservation:
         for_input, per_output = least.prices or (None, None)

@@ -126,7 +126,10 @@ class _Call:
             raise
         tariff = await self._tariff_of(reply)
         if self._is_wrapper:
-            await self._charge.add_the_rest(reply.usage, tariff)
+            tariff = tariff or self._totals.tariff
+            if not (tariff or reply.usage.total_tokens):
+                tariff = self._tariff  # An apology from a class with no price costs nothing.
+            await self._charge.add_the_rest(reply, self._input, tariff)
         elif self._tariff is free and tariff is None and reply.usage.total_tokens:
             await self._charge.settle(reply, None)
             raise self._no_price()
@@ -143,7 +146,10 @@ class _Call:
             limit = self._limit.lowered or request.max_tokens
             request = replace(request, max_tokens=limit, resend=False)
         async with AsyncExitStack() as stack:
-            stack.enter_context(using(sending.current_gate, replace(self._meter, outer=self)))
+            gate = replace(self._meter, outer=self)
+            stack.enter_context(using(sending.current_gate, gate))
+            if not is_built_in(self._model):
+                request = stack.enter_context(sending.carrying(gate, request))
             if permit := self._charge.permit:
                 # Check here too, since a class that sends its own requests skips `current_check`.
                 await permit.renew_if_late()

@@ -81,36 +81,51 @@ class OutputLimit:
             return None
         return f"the reply was cut at the {self._too_short:,} tokens that were left for it"
 
-    def keep_within(self, reserved: int, modest: int | None) -> None:
+    def keep_within(self, reserved: int) -> None:
         self.lowered = reserved if reserved < self._most else None
-        if self.lowered and modest and not (self.declared or self._too_short):
-            self.lowered = min(self.lowered, modest)
 
     def was_in_the_way(self, outcome: Reply | Exception) -> bool:
         """Whether the call failed only for the budget's limit. If so, `wanted` has changed."""
         if (limit := self.lowered) is None:
             return False
         if _was_cut(outcome, limit):
-            self._too_short = limit
+            self._too_short, self._cap = limit, None
             return True
         return isinstance(outcome, Exception) and self._was_refused(outcome, limit)
 
     def _was_refused(self, error: Exception, limit: int) -> bool:
-        code, said = getattr(error, "code", None), str(error)
-        if code == "request_too_large" and limit > USUAL_OUTPUT:
+        if getattr(error, "code", None) == "request_too_large":
             # The provider has counted the limit against a rate of its own.
-            self._cap = max(limit // 4, USUAL_OUTPUT)
-            return self._cap > self._too_short
-        if self._is_sent_anyway or not names_too_high_a_limit(error, limit):
+            return self._try_lower(limit // 2, than=limit)
+        if self._is_sent_anyway:
             return False
-        # The model cannot write that much, so the same reservation covers a request with no limit.
+        stated = _lower_limit_in(str(error), limit)
+        if names_too_high_a_limit(error, limit):
+            if stated and "context" not in str(error):
+                limit = _stated[self._key] = stated
+        elif not _is_bad_request(error):
+            return False
+        elif not self._too_short:
+            # The cause is unknown, so only a lower limit is sure to keep within the budget.
+            return self._try_lower(stated or USUAL_OUTPUT, than=limit)
+        # The provider says that the model cannot write that much, or has just taken a lower limit.
+        # So the same reservation covers a request with no limit.
         self._most, self._too_short = limit, 0
-        stated = [
-            n for n in map(int, re.findall(r"\b\d{4,7}\b", said)) if USUAL_OUTPUT <= n < limit
-        ]
-        if len(set(stated)) == 1 and "context" not in said:
-            self._most = _stated[self._key] = stated[0]
         return True
+
+    def _try_lower(self, limit: int, *, than: int) -> bool:
+        self._cap = max(limit, USUAL_OUTPUT)
+        return self._too_short < self._cap < than
+
+
+def _is_bad_request(error: Exception) -> bool:
+    return isinstance(error, ModelError) and error.status in (400, 422) and not error.retryable
+
+
+def _lower_limit_in(said: str, limit: int) -> int | None:
+    """The one number in a refusal that can be the model's own limit, if there is only one."""
+    found = {n for n in map(int, re.findall(r"\b\d{4,7}\b", said)) if USUAL_OUTPUT <= n < limit}
+    return found.pop() if len(found) == 1 else None
 
 
 def names_too_high_a_limit(error: Exception, limit: int) -> bool:

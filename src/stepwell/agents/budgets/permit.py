@@ -18,7 +18,6 @@ from stepwell.runtime.client.rates import Grant, Rates
 
 _LEAST_TIME_TO_SEND = 0.5
 _RETRIES_PER_PERIOD = 12
-_CALLS_PER_PERIOD = 16
 _COUNT_THE_LIMIT = ("openai", "azure.ai.openai")
 
 _long_replies: dict[str, int] = {}
@@ -56,24 +55,10 @@ class Permit:
         self._send_by = 0.0
         self._is_used = False
 
-    @property
-    def modest_limit(self) -> int | None:
-        """The highest limit that leaves room for other calls, if the provider counts limits."""
-        if not self._counts_limit:
-            return None
-        lowest = min(each.rate.amount for each in self._of_tokens)
-        return max(lowest // _CALLS_PER_PERIOD, self._likely_output)
-
     async def take(self, input_tokens: int, output_limit: int | None) -> None:
         """Take the share of one request, or raise HeldBack."""
         self._input, self._output = input_tokens, output_limit or self._likely_output
         await self._take()
-
-    async def cover(self, output_limit: int | None) -> None:
-        """Enlarge the share for a limit that a budget has set, if the provider counts limits."""
-        if self._counts_limit and output_limit and output_limit > self._output:
-            await self.give_back()
-            await self.take(self._input, output_limit)
 
     async def renew_if_late(self) -> None:
         if time.monotonic() > self._send_by:
@@ -99,7 +84,7 @@ class Permit:
     async def settle(self, usage: Usage, output_limit: int | None) -> None:
         """Correct the token rates to the call's usage. OpenAI counts at least the output limit."""
         grant, self._grant = self._grant, None
-        if grant and self._of_tokens and usage.reported and usage.total_tokens:
+        if grant and self._of_tokens and usage.reported:
             fading = self._likely_output * 9 // 10
             _long_replies[self._model.name] = max(usage.total_tokens - usage.input_tokens, fading)
             floor = output_limit if self._counts_limit else None

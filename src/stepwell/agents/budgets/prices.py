@@ -13,6 +13,7 @@ from typing import NamedTuple
 from stepwell.agents.budgets.budget import as_dollars
 from stepwell.agents.models import Identity, Usage
 from stepwell.errors import ConfigError
+from stepwell.telemetry import names
 
 Tariff = Callable[[Usage], Decimal]
 
@@ -30,8 +31,8 @@ class Price:
     Attributes:
         cache_read: By default `input`, since the discounts differ.
         cache_write: By default a quarter more than `input`.
-        cache_write_1h: For a cache that is kept for an hour. By default twice `input`, or
-            `cache_write` if that is more.
+        cache_write_1h: For a cache that is kept for an hour or longer. By default twice `input`,
+            or `cache_write` if that is more. For OpenAI's 12-hour cache, twice `cache_write`.
         web_search: The dollars for one search that the provider runs.
     """
 
@@ -91,12 +92,27 @@ def free(usage: Usage) -> Decimal:
 
 async def tariff_for(asked: Identity, answered: str | None, prices: Prices) -> Tariff | None:
     """`answered` is the model that the reply names. Behind a router, it is not the one asked."""
-    if price := _given(asked.name, prices) or (answered and _given(answered, prices)):
-        return price.of
+    # The long-lived cache of the Responses API is OpenAI's, which is kept for 12 hours.
+    is_12h = asked.settings.get(names.OPENAI_API_TYPE) == "responses"
+    if price := (answered and _given(answered, prices)) or _given(asked.name, prices):
+        return _with_12h_cache(price.of) if is_12h and price.cache_write_1h is None else price.of
     if not _price_list.cache_info().currsize:
         await asyncio.to_thread(_price_list)  # Loading the list takes half a second.
     listed = _listed(asked.provider, answered) if answered else None
-    return listed or _listed(asked.provider, asked.name)
+    listed = listed or _listed(asked.provider, asked.name)
+    return _with_12h_cache(listed) if listed and is_12h else listed
+
+
+def _with_12h_cache(tariff: Tariff) -> Tariff:
+    """Charge a long-lived cache write as two short ones. The list has no price for it."""
+
+    def dearer(usage: Usage) -> Decimal:
+        dollars = tariff(replace(usage, cache_write_1h_tokens=0))
+        if kept := usage.cache_write_1h_tokens:
+            dollars += tariff(Usage(kept, cache_write_tokens=kept, tier=usage.tier))
+        return dollars
+
+    return dearer
 
 
 def at_worst(tariff: Tariff, model: Identity, input_tokens: int) -> WorstPrices:

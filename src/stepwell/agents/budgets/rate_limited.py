@@ -16,7 +16,7 @@ from stepwell.agents.models import (
     resolve_model,
     traced_complete,
 )
-from stepwell.agents.models.sending import current_gate, using
+from stepwell.agents.models.sending import current_gate, gate_for, using
 from stepwell.agents.models.tracing import SelfTraced
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
@@ -65,7 +65,7 @@ class RateLimited(SelfTraced):
 
     async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
         """Call the wrapped model, once the rates have room."""
-        if not isinstance(meter := current_gate.get(), Meter):
+        if not isinstance(meter := gate_for(request), Meter):
             database = job_database.get()
             meter = Meter(process_rates if database is None else Rates(database))
         rates = meter.rates

@@ -1,12 +1,14 @@
 """Where budgets and rates meet a model call, however deeply the model is wrapped.
 
-A user's class may call any models in any way, so these travel in context variables.
+A user's class may call any models in any way, so these travel in context variables. The
+gate also travels with the request, since a thread may begin with an empty context.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Protocol, TypeVar
 
 from stepwell.agents.models.message import Message
@@ -55,10 +57,28 @@ def using(variable: ContextVar[T], value: T) -> Iterator[None]:
         variable.reset(token)
 
 
+_gates_of_requests: dict[int, Gate] = {}
+
+
+@contextmanager
+def carrying(gate: Gate, request: Request) -> Iterator[Request]:
+    """Yields a copy of the request, by which `gate_for` finds the gate in any context."""
+    own = replace(request)
+    _gates_of_requests[id(own)] = gate
+    try:
+        yield own
+    finally:
+        del _gates_of_requests[id(own)]
+
+
+def gate_for(request: Request | None) -> Gate | None:
+    return current_gate.get() or _gates_of_requests.get(id(request))
+
+
 def through_gate(
     model: object, messages: Sequence[Message], request: Request, send: Send
 ) -> Awaitable[Reply]:
-    gate = current_gate.get()
+    gate = gate_for(request)
     return send(messages, request) if gate is None else gate.call(model, messages, request, send)
 
 

@@ -17,6 +17,7 @@ from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.models import (
     Message,
     Model,
+    ModelError,
     Reply,
     Request,
     Usage,
@@ -52,7 +53,7 @@ class ModelCaller:
         self._database = database
         self._rates = rates
         self._time_limit = time_limit
-        self._calls = 0
+        self._calls = self._sleeping = 0
 
     async def ask(
         self,
@@ -121,15 +122,22 @@ class ModelCaller:
     async def _metered(
         self, meter: Meter, model: Model, messages: Sequence[Message], request: Request
     ) -> Reply:
-        """Call the model, and sleep here if any call but the step's first is held back.
-
-        The first call waits by snoozing the job. A snooze at a later call would repeat the earlier
-        calls, possibly for ever.
-        """
-        wait = None if self._calls == 1 else sleep_out
-        with using(current_gate, meter), using(current_wait, wait):
+        with using(current_gate, meter), using(current_wait, self._wait):
             async with self._time_limit.cutting_off() if self._time_limit else nullcontext():
                 return await traced_complete(model, messages, request)
+
+    async def _wait(self, held: ModelError) -> None:
+        """Raise, so that the job snoozes, if every other call of the step is held back too.
+
+        Otherwise sleep, since a snooze would repeat the other calls, possibly for ever.
+        """
+        if self._sleeping == self._calls - 1:
+            raise held
+        self._sleeping += 1
+        try:
+            await sleep_out(held)
+        finally:
+            self._sleeping -= 1
 
     async def _store_usage(self, usage: Usage) -> bool:
         """Return False on a database error, since an outage or a lock must not lose the reply."""

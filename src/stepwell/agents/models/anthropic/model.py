@@ -56,7 +56,8 @@ class Anthropic(HttpModel):
 
     def _locate(self) -> None:
         super()._locate()
-        self.identity = replace(self.identity, default_max_tokens=self._default_limit)
+        if not self._extra.lifts_limit:
+            self.identity = replace(self.identity, default_max_tokens=self._default_limit)
 
     def _fields(self, messages: list[Message], request: Request) -> Json:
         claude = claude_named(self.name)

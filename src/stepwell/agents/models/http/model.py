@@ -1,6 +1,7 @@
 """The base of the built-in HTTP models: their settings, their server and the steps of a call."""
 
 import json
+import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,6 +26,8 @@ from stepwell.agents.models.tracing import TracedModel
 from stepwell.agents.models.wire import Json, as_text
 from stepwell.errors import ConfigError
 from stepwell.telemetry import names
+
+_HOURS = re.compile(r'"ttl": "\d+h"')
 
 
 class HttpModel(TracedModel):
@@ -99,7 +102,7 @@ class HttpModel(TracedModel):
                 "if this server has a field for it, pass that in extra="
             )
         self._cache_control = settings.cache_control(cache)
-        self._extra = settings.Extra(extra or {})
+        self._extra = settings.Extra(extra or {}, self._FORMAT)
         self._extra_secrets = list(redaction.in_fields(extra))
         self.max_tokens = self._output_limit(self._extra.limit or max_tokens)
         self._find_server = partial(
@@ -185,7 +188,7 @@ class HttpModel(TracedModel):
         self.identity = Identity(
             vendor.name if vendor else self._FORMAT.partition("-")[0],
             self.name,
-            self.max_tokens,
+            None if self._extra.lifts_limit else self.max_tokens,
             {names.SERVER_ADDRESS: endpoint.host, names.SERVER_PORT: endpoint.port},
             {
                 names.OPENAI_API_TYPE: self._API_TYPE,
@@ -193,5 +196,5 @@ class HttpModel(TracedModel):
                 **{span: self._settings.get(key) for key, span in names.REQUEST_SAMPLING.items()},
             },
             tier=as_text(asked.get("speed") or asked.get("service_tier")) or None,
-            may_cache_for_an_hour='"1h"' in json.dumps([self._cache_control, asked]),
+            may_cache_for_an_hour=bool(_HOURS.search(json.dumps([self._cache_control, asked]))),
         )

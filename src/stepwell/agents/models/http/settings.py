@@ -11,6 +11,11 @@ from stepwell.errors import ConfigError
 LEAST_THINKING = 1024
 
 _LIMIT_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_LIMIT_FIELDS_OF = {
+    "anthropic": ("max_tokens",),
+    "openai-chat": ("max_completion_tokens", "max_tokens"),
+    "openai-responses": ("max_output_tokens",),
+}
 
 
 def _is_number(value: object) -> bool:
@@ -78,26 +83,36 @@ def cache_control(cache: bool | str) -> wire.Json | None:
 class Extra:
     """Extra fields for each request.
 
-    None removes a field, objects merge, and tools are appended.
+    None removes a field, objects merge, and tools are appended. A request's limit on the output
+    holds whatever the fields say, since a budget may rely on it.
     """
 
-    def __init__(self, fields: Mapping[str, Any]) -> None:
+    def __init__(self, fields: Mapping[str, Any], format: str) -> None:
         self._fields = dict(fields)
         try:
             wire.serialise(self._fields)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"extra must hold only JSON values: {error}") from None
         self.limit = output_limit(self._fields)
+        limit_fields = _LIMIT_FIELDS_OF[format]
+        named = [name for name in limit_fields if name in fields]
+        self.lifts_limit = bool(named) and not any(wire.as_count(fields[name]) for name in named)
+        """Whether the format's own limit is removed, or set to something that is no count."""
+        # Of the format's names for the limit, only the user's is sent.
+        if named and not self.lifts_limit:
+            self._fields = dict.fromkeys(limit_fields) | self._fields
 
     def removes(self, name: str) -> bool:
         return self._fields.get(name, True) is None
 
     def over(self, body: wire.Json, request: Request) -> wire.Json:
         fields = dict(self._fields)
-        if self.limit:
-            # Only the user's name for the limit is sent, and a request may still lower its value.
-            lowered = request.output_limit(self.limit)
-            fields |= {name: lowered if fields.get(name) else None for name in _LIMIT_FIELDS}
+        if request.max_tokens and self.lifts_limit:
+            fields = {name: value for name, value in fields.items() if name not in _LIMIT_FIELDS}
+        if limit := request.output_limit(self.limit):
+            fields |= {name: limit for name in _LIMIT_FIELDS if fields.get(name)}
+        if request.max_tokens:
+            fields |= _thinking_within(wire.as_dict(fields.get("thinking")), request.max_tokens)
         if isinstance(fields.get("tools"), list):
             fields["tools"] = [*(body.get("tools") or ()), *fields["tools"]]
         return _merged(body, fields)
@@ -105,6 +120,14 @@ class Extra:
 
 def output_limit(body: wire.Json) -> int | None:
     return next(filter(None, (wire.as_count(body.get(name)) for name in _LIMIT_FIELDS)), None)
+
+
+def _thinking_within(thinking: wire.Json, limit: int) -> wire.Json:
+    """Returns the change that leaves room for an answer, if the thinking would fill the limit."""
+    if wire.as_count(thinking.get("budget_tokens")) < limit:
+        return {}
+    half = limit // 2
+    return {"thinking": thinking | {"budget_tokens": half} if half >= LEAST_THINKING else None}
 
 
 def _merged(body: wire.Json, fields: wire.Json) -> wire.Json:
