@@ -51,6 +51,7 @@ async def test_a_refused_call_is_reported_with_its_status(app, counter):
         ("order", [elsewhere], f"{refused} 302)"),
         ("order", [Answer(408)] * 3, f"{refused} 408)"),
         ("order", [error(-32000, "sold out")], "failed (the server answered with error -32000: s"),
+        ("order", [error(-32001, "locked")], "error -32001: locked"),
     ]
     await check(clerk(app, counter), counter, cases)
 

@@ -41,6 +41,9 @@ def page(*tools, **fields):
         (["Found 2.", json.dumps({"b": 1, "a": 2}, indent=2)], {"a": 2, "b": 1}, []),
         (['Found: {"a": 2}.'], {"a": 2}, []),
         (["5"], {"result": 5}, []),
+        (['{"a": [1]}'], {"a": [1.0]}, []),
+        (['{"a": [1]}'], {"a": [True]}, ['{"a":[true]}']),
+        (["0"], {"result": False}, ['{"result":false}']),
         (["5"], {"result": "5"}, []),
         (['{"a": 1}', "b"], {"result": [{"a": 1}, "b"]}, []),
     ],
@@ -56,6 +59,10 @@ def test_structured_content_is_added_unless_the_text_holds_it(texts, data, added
         (IMAGE, LABEL, ["image/png"]),
         ({**IMAGE, "mimeType": "image/jpeg", "data": PNG.location}, LABEL, ["image/png"]),
         ({**IMAGE, "data": "abcde"}, "not valid base64", []),
+        ({**IMAGE, "data": "!!!"}, "not valid base64", []),
+        ({**IMAGE, "data": ""}, "image/png is empty", []),
+        ({**IMAGE, "data": "\n".join(PNG.data.rstrip("="))}, LABEL, ["image/png"]),
+        ({"type": "resource_link", "uri": "file:///a"}, "[link: file:///a]", []),
         ({"type": "audio", "data": "//8=", "mimeType": "audio/mpeg"}, "attachment", ["audio/mpeg"]),
         (resource(text="jam"), "[resource file:///a]\njam", []),
         (resource(blob=base64.b64encode(b"%PDF-1").decode()), "file.pdf", ["application/pdf"]),
@@ -116,11 +123,19 @@ async def test_every_page_of_tools_is_read_once(counter):
     await server.close()
 
 
-async def test_a_title_stands_in_for_a_description(counter):
+async def test_a_title_begins_the_description(counter):
     tools = [{"name": "a", "title": "Add"}, {"name": "b", "annotations": {"title": "Buy"}}]
+    tools += [
+        {"name": name, "title": "Cut", "description": f"{name} it."} for name in ("Cut", "Mow")
+    ]
     counter.listings[:] = [{"tools": tools}]
     server = MCPServer("shop", url=counter.url)
-    assert [spec.description for spec in await server.specs()] == ["Add", "Buy"]
+    assert [spec.description for spec in await server.specs()] == [
+        "Cut it.",
+        "Cut\n\nMow it.",
+        "Add",
+        "Buy",
+    ]
     await server.close()
 
 

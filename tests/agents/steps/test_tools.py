@@ -222,6 +222,7 @@ def test_a_wrong_tool_is_refused_where_it_is_defined(app):
         ({}, "already has a tool"),
         ({"name": "look up"}, "providers refuse"),
         ({"name": "other", "unique": True}, "cannot take unique"),
+        ({"name": "other", "partition_by": "order"}, "cannot take partition_by"),
     ]:
         with pytest.raises(ConfigError, match=message):
             agent.tool(**options)(lookup)

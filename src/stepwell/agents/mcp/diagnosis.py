@@ -1,6 +1,7 @@
 """Reads the SDK's errors, to tell a request that did not run from one that may have."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from http import HTTPStatus
@@ -18,7 +19,8 @@ from stepwell.queue import json_text
 _LONGEST_MESSAGE = 4_000
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 # Servers report an exception that nothing caught with these codes, and with the exception's text.
-_CRASHES = (types.INTERNAL_ERROR, types.REQUEST_TIMEOUT, 0)
+_CRASHES = (types.INTERNAL_ERROR, 0)
+_TIMED_OUT = re.compile(r"timed?[ -]?out", re.IGNORECASE)
 # The SDK makes up errors that only their messages tell from a server's.
 _NO_ANSWER = ("SSE stream", "Connection closed", "server answered a", "Unexpected content type")
 _NO_INPUT = ("Elicitation not supported", "Sampling not supported", "List roots not supported")
@@ -61,7 +63,7 @@ def _from_status(response: httpx2.Response, error: BaseException, said: str) -> 
         or (status == HTTPStatus.BAD_REQUEST and "session" in said.lower())
     ):
         return Failure(reason, session_expired=True)
-    if response.is_client_error and isinstance(error, MCPError) and error.code not in _CRASHES:
+    if response.is_client_error and isinstance(error, MCPError) and not _broke_off(error):
         reason += f": {said}"
     # A proxy answers 404 while the server behind it is being deployed.
     return Failure(reason, retryable=status in (HTTPStatus.NOT_FOUND, HTTPStatus.REQUEST_TIMEOUT))
@@ -73,8 +75,14 @@ def _from_code(error: MCPError, said: str) -> Failure:
         return Failure(reason, maybe_ran=True, retryable=False)
     if error.code == types.PARSE_ERROR or error.message.startswith(_NO_ANSWER):
         return Failure("sent no answer that can be read", maybe_ran=True)
-    if error.code in _CRASHES:
+    if _broke_off(error):
         return Failure(f"failed with error {error.code}", maybe_ran=True)
     if error.code == types.URL_ELICITATION_REQUIRED or error.message in _NO_INPUT:
         return Failure("asked for input, which an agent cannot give", taken=True, retryable=False)
     return Failure(f"answered with error {error.code}: {said}", taken=True, retryable=False)
+
+
+def _broke_off(error: MCPError) -> bool:
+    """A proxy reports a timeout with a code that servers also use for errors of their own."""
+    timed_out = error.code == types.REQUEST_TIMEOUT and _TIMED_OUT.search(error.message)
+    return bool(timed_out) or error.code in _CRASHES

@@ -21,11 +21,14 @@ async def be_lenient(request: Any, send: Callable[[Any], Awaitable[Json]]) -> Js
 
 def _needed_of(tool: Json) -> Json:
     hints = as_dict(tool.get("annotations"))
-    descriptions = map(as_text, [tool.get("description"), tool.get("title"), hints.get("title")])
+    title = as_text(tool.get("title")) or as_text(hints.get("title"))
+    description = as_text(tool.get("description"))
+    if title not in description:
+        description = f"{title}\n\n{description}".strip()
     schema = as_dict(tool.get("inputSchema"))
     return {
         "name": tool["name"],
-        "description": next(filter(None, descriptions), ""),
+        "description": description,
         "inputSchema": {**schema, "type": "object"},
         "annotations": {hint: hints.get(hint) is True for hint in _HINTS},
     }

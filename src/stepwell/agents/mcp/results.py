@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,20 +15,21 @@ _SHORTEST_WORTH_REPLACING = 200
 _ABOVE = "[the text above]"
 
 
-def read_result(result: Json) -> ToolResult:
+def read_result(result: Json, redact: Callable[[str], str] = str) -> ToolResult:
     content, data = result.get("content") or [], result.get("structuredContent")
-    blocks = _Blocks(content if isinstance(content, list) else [content])
+    blocks = _Blocks(content if isinstance(content, list) else [content], redact)
     lines = blocks.lines
     if data is not None and not _is_told(data, blocks.texts):
         lines = [*lines, _written(blocks.without_copies(data))]
-    text, is_error = "\n".join(lines), bool(result.get("isError"))
+    text, is_error = redact("\n".join(lines)), bool(result.get("isError"))
     if is_error:
         text = f"Error: {text or 'the tool failed, and gave no reason'}"
     return ToolResult(text, blocks.files.attached, is_error)
 
 
 class _Blocks:
-    def __init__(self, content: list[Any]) -> None:
+    def __init__(self, content: list[Any], redact: Callable[[str], str]) -> None:
+        self._redact = redact
         self.files = Files()
         self.texts: list[str] = []
         self._shown_as: dict[str, str] = {}
@@ -53,7 +55,8 @@ class _Blocks:
                 return f"[resource {resource.get('uri')}]\n{self._file(data, resource)}"
             case {"type": "resource_link", "uri": uri}:
                 about = {name: block[name] for name in _LINK_FIELDS if block.get(name)}
-                return f"[{block.get('name')}: {uri}] {_written(about) if about else ''}".strip()
+                name = block.get("name") or "link"
+                return f"[{name}: {uri}] {_written(about) if about else ''}".strip()
         return _written(block)
 
     def _text(self, text: str) -> str:
@@ -64,26 +67,47 @@ class _Blocks:
 
     def _file(self, data: str, about: dict[Any, Any]) -> str:
         media_type = as_text(about.get("mimeType"))
-        # Servers also send a data URL, the alphabet for URLs, or no padding.
-        encoded = data.rpartition("base64,")[2] + "=="
-        try:
-            shown = self.files.add_bytes(base64.b64decode(encoded, b"-_"), media_type)
-        except ValueError:
-            shown = f"[a file of type {media_type or 'unknown'} is not valid base64]"
+        if content := _decoded(data):
+            with suppress(UnicodeDecodeError):
+                content = self._redact(content.decode()).encode()
+            shown = self.files.add_bytes(content, media_type)
+        else:
+            problem = "not valid base64" if content is None else "empty"
+            shown = f"[a file of type {media_type or 'unknown'} is {problem}]"
         if data:
             self._shown_as[data] = shown if len(shown) < _SHORTEST_WORTH_REPLACING else _ABOVE
         return shown
 
 
+def _decoded(data: str) -> bytes | None:
+    """Servers also send a data URL, several lines, the alphabet for URLs, or no padding."""
+    encoded = "".join(data.rpartition("base64,")[2].split()).rstrip("=")
+    try:
+        return base64.b64decode(encoded + "=" * (-len(encoded) % 4), b"-_", validate=True)
+    except ValueError:
+        return None
+
+
 def _is_told(data: Any, texts: list[str]) -> bool:
     """Whether the text already holds the structured content, as the specification advises."""
     values = list(map(_value_in, texts))
-    if data in values:
+    if any(_is_same(data, value) for value in values):
         return True
     # Servers wrap a value that is no object, and write a list as a block for each item.
     if as_dict(data).keys() == {"result"}:
         data = data["result"]
-    return bool(texts) and (data in (texts, values) or data in texts or data in values)
+    return bool(texts) and any(_is_same(data, each) for each in (texts, values, *texts, *values))
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """Python takes True for 1, and JSON does not."""
+    if one != other:
+        return False
+    if isinstance(one, dict):
+        return all(_is_same(one[key], other[key]) for key in one)
+    if isinstance(one, list):
+        return all(map(_is_same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool)
 
 
 def _value_in(text: str) -> Any:

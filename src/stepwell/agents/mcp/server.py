@@ -13,6 +13,7 @@ from stepwell.agents.mcp.failure import Failure
 from stepwell.agents.mcp.history import CallHistory
 from stepwell.agents.mcp.results import read_result
 from stepwell.agents.models import ToolSpec
+from stepwell.agents.models.http.redaction import Secrets
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.results.result import ToolResult
 from stepwell.agents.steps.toolset import seconds_allowed
@@ -69,11 +70,12 @@ class MCPServer:
             raise ConfigError("MCPServer needs the mcp package: install stepwell with [mcp]")
         from stepwell.agents.mcp import settings
 
+        self._keys = Secrets()
         try:
             if url is not None and (command, env, cwd) == (None, None, None):
-                self._links = settings.to_url(url, headers or {})
+                self._links = settings.to_url(url, headers or {}, self._keys)
             elif not isinstance(command, str | None) and (url, headers) == (None, None):
-                self._links = settings.to_program(command, env or {}, cwd)
+                self._links = settings.to_program(command, env or {}, cwd, self._keys)
             else:
                 raise ConfigError(
                     'give either command=["program", "argument"], with env= and cwd=, or url=, '
@@ -100,7 +102,7 @@ class MCPServer:
                 'MCP server "%s" has no tool %s', self.name, " or ".join(sorted(missing))
             )
         return [
-            ToolSpec(name, tool.description or "", tool.input_schema)
+            ToolSpec(name, self._keys.redact(tool.description or ""), tool.input_schema)
             for name, tool in sorted(self._offered(listed).items())
         ]
 
@@ -109,7 +111,7 @@ class MCPServer:
         if not self._instructions:
             return None
         heading = f"The server of the tools named {self.prefix}* says this about them:"
-        return f"{heading}\n{self._instructions}"
+        return f"{heading}\n{self._keys.redact(self._instructions)}"
 
     async def call(self, ctx: Context[Any], tool: str, arguments: dict[str, Any]) -> object:
         """Makes one attempt at calling `tool`, named as the model sees it, in the call's job."""
@@ -143,7 +145,7 @@ class MCPServer:
         meta = {"stepwell/idempotencyKey": ctx.idempotency_key}
         async with nullcontext() if _only_reads(tool) else history.sending(repeatable=repeatable):
             try:
-                return read_result(await link.call(tool.name, arguments, meta))
+                return read_result(await link.call(tool.name, arguments, meta), self._keys.redact)
             except Failure as failure:
                 if failure.session_expired:
                     self._links.retire(link)

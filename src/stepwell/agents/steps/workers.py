@@ -106,7 +106,7 @@ class StepWorkers:
         return await begin_run(step, self._message_step, given)
 
     def _register(self, role: str, body: StepBody, **options: Any) -> Worker[..., Any]:
-        for option in ("unique", "follow_up", "encrypted"):
+        for option in ("unique", "follow_up", "encrypted", "partition_by"):
             if option in options:
                 raise ConfigError(f"{self._name}.{role}: a run's jobs cannot take {option}=")
         kind, _, name = role.rpartition(".")

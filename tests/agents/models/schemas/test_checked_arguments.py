@@ -53,3 +53,37 @@ def test_the_check_ends_on_a_hostile_schema():
     assert problem({"patternProperties": {"^(a+)+$": False}}, **{"a" * 60 + "!": 1}) is None
     assert problem(doubling("allOf"), a="x") is None
     assert problem({"$ref": "#"}) is None
+
+
+@pytest.mark.parametrize(
+    ("part", "valid", "invalid"),
+    [
+        ({"multipleOf": 0.01}, 19.99, 19.995),
+        ({"multipleOf": 0.1}, 0.3, 1e-7),
+        ({"multipleOf": 5}, 1e23, 7),
+        ({"not": {"multipleOf": 0.01}}, 0.075, 0.07),
+        ({"pattern": r"^\W$"}, "é", "e"),
+        ({"pattern": r"^\[[a-z\[\]]+\]--[0-9]$"}, "[a]--1", "[a]--b"),
+    ],
+)
+def test_a_value_is_judged_as_json_schema_defines(part, valid, invalid):
+    assert problem(having(a=part), a=valid) is None
+    assert "must fit" in problem(having(a=part), a=invalid)
+
+
+@pytest.mark.parametrize(
+    ("part", "valid"),
+    [
+        ({"pattern": r"^\<b\>$"}, "<b>"),
+        ({"pattern": "^[a&&b]$"}, "&"),
+        ({"pattern": "^[+--a]$"}, ","),
+        ({"pattern": "^[[a][b]]$"}, "ab]"),
+        ({"pattern": "^[^]]$"}, "a]"),
+        ({"not": {"pattern": "^(?=x)"}}, "y"),
+        ({"not": {"pattern": r"\d"}}, "\N{ARABIC-INDIC DIGIT THREE}"),
+        ({"$ref": "other.json", "unevaluatedProperties": False}, {"b": 1}),
+        ({"$ref": "other.json", "unevaluatedItems": False}, [1]),
+    ],
+)
+def test_a_rule_that_would_be_misread_here_refuses_nothing(part, valid):
+    assert problem(having(a=part), a=valid) is None

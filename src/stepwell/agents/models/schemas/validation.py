@@ -1,9 +1,11 @@
 """Checks a call's arguments against a tool's own schema, which the model saw only as fitted."""
 
 import json
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from fractions import Fraction
 from functools import lru_cache, partial
 from typing import Any
 
@@ -19,6 +21,13 @@ _MOST_SECONDS = 0.25
 _MOST_PROBLEMS = 10
 # Under these, letting a value pass one keyword can make it fail the whole.
 _INVERTING = {"not", "oneOf", "if", "then", "else", "contains", "maxContains"}
+# These refuse whatever a skipped keyword would have accounted for.
+_UNEVALUATED = {"unevaluatedProperties", "unevaluatedItems"}
+# Pydantic's engine reads these otherwise than JSON Schema does: `\<` and `\>`, and a class that
+# begins with `]` or holds `[`, `&&`, `--` or `~~`. Its shorthands differ only beyond ASCII.
+_OTHER_DIALECT = re.compile(r"\\[<>]|\[\^?\]|\[(\\.|[^\]\\[])*(\[|&&|--|~~)")
+_ESCAPED_BRACKET = re.compile(r"\\[][\\]")
+_SHORTHAND = re.compile(r"\\[bdsw]", re.IGNORECASE)
 
 _Keyword = Callable[[Any, Any, Any, Json], Iterator[Any] | None]
 
@@ -54,7 +63,7 @@ class _Check:
         from jsonschema import Draft202012Validator, validators
         from referencing import Registry
 
-        keywords = {**Draft202012Validator.VALIDATORS, **_WITH_PATTERNS}
+        keywords = {**Draft202012Validator.VALIDATORS, **_OWN_KEYWORDS}
         if not self._can_track:
             keywords["unevaluatedProperties"] = _unknowable
         guarded = {name: partial(self._guarded, check) for name, check in keywords.items()}
@@ -82,7 +91,7 @@ def _upgraded(text: str) -> Json:
 
 
 def _may_be_inverted(error: Any) -> bool:
-    is_inverted = not _INVERTING.isdisjoint(error.schema_path)
+    is_inverted = not (_INVERTING | _UNEVALUATED).isdisjoint(error.schema_path)
     return is_inverted or any(map(_may_be_inverted, error.context))
 
 
@@ -97,29 +106,45 @@ def _explain(error: Any) -> str:
 @lru_cache(maxsize=256)
 def _regex(pattern: str) -> SchemaValidator:
     """Python's engine can take for ever on a bad pattern. Pydantic's takes linear time."""
+    if _OTHER_DIALECT.search(_ESCAPED_BRACKET.sub("_", pattern)):
+        raise NotImplementedError
     return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
+
+
+def _matches(pattern: str, text: str) -> bool:
+    if not text.isascii() and _SHORTHAND.search(pattern):
+        raise NotImplementedError
+    return _regex(pattern).isinstance_python(text)
+
+
+def _multiple_of(validator: Any, step: float, value: Any, _: Json) -> Iterator[Any]:
+    """Divides the numbers as they were written. In floats, 19.99 is no multiple of 0.01."""
+    from jsonschema import ValidationError
+
+    if validator.is_type(value, "number") and Fraction(repr(value)) % Fraction(repr(step)):
+        yield ValidationError("")
 
 
 def _pattern(validator: Any, pattern: str, value: Any, _: Json) -> Iterator[Any]:
     from jsonschema import ValidationError
 
-    if isinstance(value, str) and not _regex(pattern).isinstance_python(value):
+    if isinstance(value, str) and not _matches(pattern, value):
         yield ValidationError("")
 
 
 def _pattern_properties(validator: Any, patterns: Json, value: Any, _: Json) -> Iterator[Any]:
     for pattern, schema in patterns.items():
         for name in value if isinstance(value, dict) else ():
-            if _regex(pattern).isinstance_python(name):
+            if _matches(pattern, name):
                 yield from validator.descend(value[name], schema, path=name)
 
 
 def _additional_properties(validator: Any, others: Any, value: Any, schema: Json) -> Any:
     from jsonschema import Draft202012Validator
 
-    regexes = list(map(_regex, schema.get("patternProperties", ())))
+    patterns = schema.get("patternProperties", ())
     names = value if isinstance(value, dict) else ()
-    matched: Json = {name: {} for name in names if any(r.isinstance_python(name) for r in regexes)}
+    matched: Json = {name: {} for name in names if any(_matches(p, name) for p in patterns)}
     declared = {"properties": matched | schema.get("properties", {})}
     return Draft202012Validator.VALIDATORS["additionalProperties"](
         validator, others, value, declared
@@ -130,7 +155,8 @@ def _unknowable(*_: object) -> None:
     raise NotImplementedError
 
 
-_WITH_PATTERNS: dict[str, _Keyword] = {
+_OWN_KEYWORDS: dict[str, _Keyword] = {
+    "multipleOf": _multiple_of,
     "pattern": _pattern,
     "patternProperties": _pattern_properties,
     "additionalProperties": _additional_properties,
