@@ -63,7 +63,7 @@ async def test_a_settings_function_that_gives_the_wrong_type_is_not_retried(app,
 async def test_an_approval_rule_that_forgets_to_return_lets_nothing_through(app, sql):
     agent = shop(app, calling(("pay", {"cents": 9000})))
     agent.tool(name="pay", approval=lambda cents: None)(lambda cents: "paid")
-    assert "the tool failed" in await output_of(app, agent)
+    assert "the tool was not run" in await output_of(app, agent)
     assert "must return True or False, not None" in sql.value(
         "select max(error::text) from messages"
     )

@@ -181,3 +181,15 @@ async def test_a_run_waits_for_a_busy_servers_tools_until_its_deadline(app, coun
         counter.listings[:] = [Answer(429, headers={"retry-after": "8640000"})]
         with pytest.raises(RunFailed, match="HTTP 429"):
             await told(agent, "look")
+
+
+@pytest.mark.slow
+async def test_the_operator_learns_that_a_call_timed_out(app, counter):
+    ended = threading.Event()
+    counter.calls[:] = [lambda _: ended.wait(60) and HANG_UP]
+    agent = clerk(app, counter, timeout=2)
+    async with app.running():
+        run = await agent.start("order")
+        assert UNKNOWN in (await run.result(timeout=60)).output
+        ended.set()
+    assert [step.error.type for step in (await run.info()).steps if step.error] == ["TimeoutError"]

@@ -43,7 +43,10 @@ async def test_only_a_tool_errors_text_leaves_and_the_operator_gets_the_rest(app
 
     sql("delete from finished_jobs returning id")
     (run,) = (await Conversations(app).get("c")).runs
-    (error,) = [step.error for step in run.steps if step.error]
+    errors = {step.name: step.error for step in run.steps}
+    error, cause = errors["track"], errors["explain"]
+    assert (cause.type, cause.message) == ("ToolError", "no such order")
+    assert f"RuntimeError: {URL}" in cause.traceback
     assert (error.type, error.message) == ("RuntimeError", URL)
     assert "in leak" in error.traceback
 

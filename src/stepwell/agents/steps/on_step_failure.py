@@ -5,6 +5,7 @@ from stepwell.agents.endings import Reason
 from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cancel import cancel_jobs
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
+from stepwell.agents.steps.results import attempts
 from stepwell.agents.steps.state import StepArgs, StepServices, StepState
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER
 from stepwell.agents.visibility.failures import told_of_call
@@ -27,15 +28,16 @@ async def on_step_failure(
     if (stored := await runs.refresh(run, args.at, ended.id)) is None:
         return None
     if stored.awaits(ended.id):
-        if ended.id in stored.waiters:
-            abandon = store.abandon_call(run.id, ended.id, database.notify)
-            try:
-                await cancel_jobs(database, await database.run(abandon))
-            except TRANSIENT_ERRORS:
-                return TRY_LATER
         # Do not take a fresh prompt snapshot, because taking one may be what failed.
         snapshot = run.snapshot or take_snapshot(None)
-        _stand_in_for(StepState(agent, services, job, run, args, snapshot, ended.id), ended)
+        step = StepState(agent, services, job, run, args, snapshot, ended.id)
+        try:
+            if ended.id in stored.waiters:
+                abandon = store.abandon_call(run.id, ended.id, database.notify)
+                await cancel_jobs(database, await database.run(abandon))
+            await _stand_in_for(step, ended)
+        except TRANSIENT_ERRORS:
+            return TRY_LATER
     elif stored.summary.state == "cancelled" and stored.awaiting[:1] == [ended.id]:
         run_spans.close(agent.name, run, stored.summary)
     else:
@@ -43,12 +45,12 @@ async def on_step_failure(
     return None
 
 
-def _stand_in_for(step: StepState, ended: Ended) -> None:
+async def _stand_in_for(step: StepState, ended: Ended) -> None:
     """Make the transition in place of the failed step, so that the transcript stays valid."""
     error = ended.error
     if step.call is not None:
-        kept = error if ended.state == "discarded" else None
-        step.answer_call(told_of_call(ended), is_error=True, error=kept)
+        never_ran, kept = await step.database.run(attempts.read(ended))
+        step.answer_call(told_of_call(ended, never_ran), is_error=True, error=kept)
     elif ended.state == "cancelled":
         step.fail("cancelled", f"{ended.worker}: {error.message}")
     elif error.type == "OverBudget":

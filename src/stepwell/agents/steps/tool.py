@@ -14,6 +14,7 @@ from stepwell.agents.models.descriptions.functions import bound_keywords
 from stepwell.agents.models.tool_spec import describe
 from stepwell.agents.steps.approval import Refusal, await_approval
 from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.results.attempts import before_the_body
 from stepwell.agents.steps.results.result import ToolResult, result_of
 from stepwell.agents.steps.results.unpacking import UnpackingFunction
 from stepwell.agents.steps.state import StepState
@@ -21,6 +22,7 @@ from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import json_text
 from stepwell.queue.jobs.arguments import Arguments, resolve_annotation
 from stepwell.queue.jobs.returns import Cancel, Next, Snooze
+from stepwell.runtime.execution.outcomes import CancelFor
 from stepwell.runtime.worker import require_return
 from stepwell.telemetry import genai
 
@@ -60,7 +62,7 @@ class Tool:
                 outcome = await self._outcome(step, call, operation)
             except* ToolError as raised:  # It is in a group if the tool used a TaskGroup.
                 # Cancelling rolls back the tool's writes. The follow-up reports the error.
-                outcome = Cancel(_text_of(raised))
+                outcome = _cancel_for(raised)
                 operation.fail("ToolError", outcome.reason)
             if not isinstance(outcome, ToolResult):
                 return outcome
@@ -71,19 +73,20 @@ class Tool:
     async def _outcome(
         self, step: StepState, call: ToolCall, operation: genai.Operation
     ) -> ToolResult | Snooze | Cancel:
-        try:
-            arguments = self._checked(step, call)
-        except InvalidInput as error:
-            operation.fail("invalid_arguments", str(error))
-            if step.has_waited:  # The follow-up closes the approval and reports the error.
-                return Cancel(str(error))
-            return ToolResult(f"Error: {error}", is_error=True)
-        match await await_approval(step, self._approval_policy, call, arguments):
-            case Refusal(text):
-                operation.fail("not_approved", text)
-                return ToolResult(text, is_error=True)
-            case Snooze() | Cancel() as held:
-                return held
+        async with before_the_body(step):
+            try:
+                arguments = self._checked(step, call)
+            except InvalidInput as error:
+                operation.fail("invalid_arguments", str(error))
+                if step.has_waited:  # The follow-up closes the approval and reports the error.
+                    return Cancel(str(error))
+                return ToolResult(f"Error: {error}", is_error=True)
+            match await await_approval(step, self._approval_policy, call, arguments):
+                case Refusal(text):
+                    operation.fail("not_approved", text)
+                    return ToolResult(text, is_error=True)
+                case Snooze() | Cancel() as held:
+                    return held
         context = (Context(step),) if self._takes_context else ()
         unpacked = await self._unpacking.call(*context, **arguments)
         match value := unpacked.returned:
@@ -120,10 +123,18 @@ def call_of(step: StepState) -> ToolCall:
     return step.tool_calls()[step.call]
 
 
-def _text_of(error: BaseException) -> str:
+def _cancel_for(raised: BaseException) -> Cancel:
+    """The model is told the errors' text. What caused them is kept for the operator."""
+    errors = _leaves(raised)
+    text = "\n".join(map(str, errors))
+    caused = [each for each in errors if each.__cause__ or each.__context__]
+    return CancelFor(text, error=caused[0]) if caused else Cancel(text)
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
     if isinstance(error, BaseExceptionGroup):
-        return "\n".join(map(_text_of, error.exceptions))
-    return str(error)
+        return [leaf for each in error.exceptions for leaf in _leaves(each)]
+    return [error]
 
 
 def _takes_context(function: Callable[..., Any], name: str) -> bool:

@@ -15,11 +15,13 @@ _CAUSES = {
 }
 
 
-def told_of_call(ended: Ended) -> str:
+def told_of_call(ended: Ended, never_ran: bool) -> str:
     """The result of a tool call whose job was cancelled or discarded."""
     error = ended.error
     if ended.state == "cancelled" or error.type in _WRITTEN_TO_BE_TOLD:
         return f"Error: {error.message}"
+    if never_ran:
+        return f"Error: the tool was not run, since checking the call failed ({error.type})."
     return f"Error: the tool failed ({error.type}). It may or may not have taken effect."
 
 

@@ -1,6 +1,7 @@
 """Turning what a worker returned or raised into an outcome."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from types import CoroutineType
 from typing import Any
@@ -18,6 +19,13 @@ from stepwell.queue.lifecycle.finish import Outcome
 from stepwell.runtime.execution.log_records import log_failure, logger
 from stepwell.runtime.job import AttachedCall
 from stepwell.runtime.worker import Worker, default_backoff
+
+
+@dataclass(frozen=True, slots=True)
+class CancelFor(Cancel):
+    """A `Cancel` that stores, beside its reason, the traceback of the error that led to it."""
+
+    error: BaseException = field(kw_only=True)
 
 
 def returned(
@@ -38,6 +46,8 @@ def returned(
             return Outcome(claim.id, claim.token, "snoozed", **details)
         case Cancel(reason):
             error = job_error.note("Cancelled", str(reason))
+            if isinstance(value, CancelFor):
+                error = job_error.describe(value.error) | {"message": error["message"]}
             if keyring:
                 error = keyring.seal_error(error)
             return Outcome(claim.id, claim.token, "cancelled", error=error)

@@ -1,0 +1,65 @@
+"""What the attempts at a tool call leave behind, for the follow-up that gives the call a result."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple
+
+from stepwell.agents.steps.state import StepState
+from stepwell.agents.steps.waiting import TRANSIENT_ERRORS
+from stepwell.errors import ClaimLost
+from stepwell.queue import json_text
+from stepwell.queue.db.statement import Statement
+from stepwell.queue.jobs import job_error
+from stepwell.queue.jobs.job_error import Ended, JobError
+
+_NOT_RUN = "stepwell: the tool was not run, up to attempt "
+
+
+class Attempts(NamedTuple):
+    never_ran: bool = False
+    """Whether every attempt is known to have failed before the tool's body."""
+    error: JobError | None = None
+    """The latest error that says more than the model is told."""
+
+
+@asynccontextmanager
+async def before_the_body(step: StepState) -> AsyncIterator[None]:
+    """Mark the job if the enclosed checks raise, unless an earlier attempt may have got past them.
+
+    Only failures are marked, so that a call that works costs no write. The mark is a checkpoint,
+    which is taken away before the tool could see it.
+    """
+    job = step.job
+    try:
+        yield
+    except Exception:
+        with suppress(ClaimLost, *TRANSIENT_ERRORS):
+            if job.checkpoint == _mark(job.attempt - 1) or _is_first_claim(step):
+                await job.save_checkpoint(_mark(job.attempt))
+        raise
+    if isinstance(saved := job.checkpoint, str) and saved.startswith(_NOT_RUN):
+        await job.save_checkpoint(None)
+
+
+def read(ended: Ended) -> Statement[Attempts]:
+    def attempts(rows: Sequence[Sequence[Any]]) -> Attempts:
+        never_ran, earlier = rows[0] if rows else (False, None)
+        if ended.state == "discarded" or ended.error.traceback:
+            return Attempts(bool(never_ran), ended.error)
+        return Attempts(bool(never_ran), job_error.read(earlier) if earlier else None)
+
+    return Statement(
+        "select checkpoint::text = %(mark)s, errors -> -2"
+        " from {schema}.finished_jobs where id = %(id)s",
+        {"id": ended.id, "mark": json_text.dumps(_mark(ended.error.attempt))},
+        attempts,
+    )
+
+
+def _is_first_claim(step: StepState) -> bool:
+    """The attempt's number does not tell, since a snooze or a shutdown keeps it."""
+    return step.job.born_claimed
+
+
+def _mark(attempt: int) -> str:
+    return f"{_NOT_RUN}{attempt}"
