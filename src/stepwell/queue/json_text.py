@@ -18,7 +18,7 @@ _ANY = SchemaSerializer(core_schema.any_schema(), {"ser_json_inf_nan": "constant
 _SHORT = 4096  # JSON this short cannot hold an integer too long for Python to read back.
 
 
-def _plain(value: object, only_set: bool = False, computed: bool = False) -> Any:
+def _plain(value: object, only_set: bool = False, one_way: bool = False) -> Any:
     if isinstance(value, Awaitable):
         raise ValueError(f"it holds a {type(value).__name__}, so an await is missing")
     if isinstance(value, set | frozenset):
@@ -27,7 +27,7 @@ def _plain(value: object, only_set: bool = False, computed: bool = False) -> Any
         return _ANY.to_python(
             value, mode="json", by_alias=False, round_trip=True, exclude_unset=True
         )
-    return to_jsonable_python(value, by_alias=False, round_trip=not computed)
+    return to_jsonable_python(value, by_alias=False, round_trip=not one_way)
 
 
 def _holds_secret(value: object) -> bool:
@@ -41,28 +41,28 @@ def _holds_secret(value: object) -> bool:
 
 
 _encoders = {
-    (only_set, computed): json.JSONEncoder(
+    (only_set, one_way): json.JSONEncoder(
         ensure_ascii=False,
-        allow_nan=False,
+        allow_nan=one_way,
         separators=(",", ":"),
-        default=partial(_plain, only_set=only_set, computed=computed),
+        default=partial(_plain, only_set=only_set, one_way=one_way),
     )
     for only_set in (False, True)
-    for computed in (False, True)
+    for one_way in (False, True)
 }
 
 
-def dumps(value: object, *, only_set: bool = False, computed: bool = False) -> str:
+def dumps(value: object, *, only_set: bool = False, one_way: bool = False) -> str:
     """Write JSON that a `json` column stores without loss, including NUL and lone surrogates.
 
-    With `only_set`, models' unset fields are left out. With `computed`, their computed fields are
-    written too, for text that is never read back.
+    With `only_set`, models' unset fields are left out. `one_way` is for text that is never
+    read back, which may have NaN and models' computed fields.
     """
-    encoder = _encoders[only_set, computed]
+    encoder = _encoders[only_set, one_way]
     try:
         text = encoder.encode(value)
     except TypeError:  # Only pydantic can write a dict key such as a UUID.
-        text = encoder.encode(_plain(value, only_set, computed))
+        text = encoder.encode(_plain(value, only_set, one_way))
     if _MASK in text and _holds_secret(value):
         raise ValueError("a secret would be stored as asterisks; pass its name instead")
     # Python's escape for a lone surrogate is also JSON's.

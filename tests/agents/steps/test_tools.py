@@ -307,7 +307,7 @@ async def test_the_model_neither_sees_nor_sets_what_a_partial_has_bound(app):
     assert "key" not in str(offered)
 
 
-async def test_a_results_computed_fields_reach_the_model(app):
+async def test_a_results_computed_fields_and_missing_numbers_reach_the_model(app):
     class Basket(BaseModel):
         count: int
 
@@ -316,5 +316,5 @@ async def test_a_results_computed_fields_reach_the_model(app):
             return self.count * 10
 
     agent = Agent(app, "shop", model=ScriptedModel(calling(("baskets", {}))))
-    agent.tool(name="baskets")(lambda: [Basket(count=2)])
-    assert await answer(agent) == '[{"count":2,"total":20}]'
+    agent.tool(name="baskets")(lambda: [Basket(count=2), float("nan")])
+    assert await answer(agent) == '[{"count":2,"total":20},NaN]'

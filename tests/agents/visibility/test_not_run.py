@@ -53,7 +53,7 @@ async def test_an_approval_rule_that_raises(app, passes, body, told):
 async def test_a_validator_that_raises(app):
     agent = shop(app)
 
-    @agent.tool(max_attempts=1)
+    @agent.tool(max_attempts=1, queue="payments")
     def pay(cents: Annotated[int, AfterValidator(lambda _: {}["limit"])]): ...
 
     async with app.running():

@@ -53,7 +53,7 @@ class StepInfo:
     """The input and output tokens, for a model call that reported them."""
     dollars: Decimal | None = None
     error: JobError | None = None
-    """The exception of a tool that failed. The model and readers were told only its type."""
+    """The exception behind a tool's error result, with its causes in the traceback."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,7 @@ class Usage:
     unlisted_tokens: int = 0
     """Billed as output, but left out of `output_tokens` by the provider: Gemini's thinking."""
     cache_write_1h_tokens: int = 0
-    """The part of `cache_write_tokens` that is kept for an hour. A run's totals leave it out."""
+    """The part of `cache_write_tokens` kept for an hour or more. A run's totals leave it out."""
     web_searches: int = 0
     """The searches that the provider ran and bills for. A run's totals leave them out."""
     tier: str | None = field(default=None, compare=False)

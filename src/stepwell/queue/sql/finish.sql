@@ -34,7 +34,7 @@ begin
                    case kind when 'rescued' then job.rescues + 1
                              when 'released' then job.rescues else 0 end,
                    coalesce(moment + make_interval(secs => delay), job.run_at),
-                   case when delay is null then job.timed_at else moment end,
+                   case when delay is null and kind <> 'released' then job.timed_at else moment end,
                    signal, job.has_waits or signal is not null,
                    case when error is null then job.errors else
                        jsonb_path_query_array(coalesce(job.errors, '[]'), '$[last - 18 to last]')

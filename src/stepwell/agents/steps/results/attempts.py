@@ -8,7 +8,7 @@ from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS
 from stepwell.errors import ClaimLost
 from stepwell.queue import json_text
-from stepwell.queue.db.statement import Statement
+from stepwell.queue.db.statement import Statement, scalar
 from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.job_error import Ended, JobError
 
@@ -34,7 +34,7 @@ async def before_the_body(step: StepState) -> AsyncIterator[None]:
         yield
     except Exception:
         with suppress(ClaimLost, *TRANSIENT_ERRORS):
-            if job.checkpoint == _mark(job.attempt - 1) or _is_first_claim(step):
+            if job.checkpoint == _mark(job.attempt - 1) or await _is_first_claim(step):
                 await job.save_checkpoint(_mark(job.attempt))
         raise
     if isinstance(saved := job.checkpoint, str) and saved.startswith(_NOT_RUN):
@@ -56,9 +56,13 @@ def read(ended: Ended) -> Statement[Attempts]:
     )
 
 
-def _is_first_claim(step: StepState) -> bool:
-    """The attempt's number does not tell, since a snooze or a shutdown keeps it."""
-    return step.job.born_claimed
+async def _is_first_claim(step: StepState) -> bool:
+    """A snooze or a shutdown keeps the number of the attempt, but moves `timed_at`."""
+    query = (
+        "select exists (select from {schema}.live_jobs"
+        " where id = %(id)s and attempt = 1 and timed_at = created_at)"
+    )
+    return bool(await step.database.run(Statement(query, {"id": step.job.id}, scalar)))
 
 
 def _mark(attempt: int) -> str:

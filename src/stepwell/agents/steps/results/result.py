@@ -49,7 +49,7 @@ def _written(unpacked: Unpacked) -> ToolResult:
         return ToolResult(str(value), files.attached)
     if files.attached and isinstance(value, list) and all(isinstance(v, str) for v in value):
         return ToolResult("\n".join(value), files.attached)
-    return ToolResult(json_text.dumps(value, computed=True), files.attached)
+    return ToolResult(json_text.dumps(value, one_way=True), files.attached)
 
 
 def _storable(result: ToolResult) -> ToolResult:
