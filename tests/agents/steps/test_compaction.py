@@ -143,6 +143,27 @@ async def test_a_conversation_outlives_a_message_that_no_model_can_read(app):
     assert reader.prompts[-1][-1].text == "Never mind."
 
 
+async def test_a_writer_with_less_room_than_the_agents_model_misses_no_message(app):
+    records = []
+
+    def write(messages):
+        if len(messages[0].text) > 2500:
+            raise ModelError("too long", code="context_length_exceeded")
+        records.append(messages[0].text)
+        return "the gist"
+
+    compaction = Compaction(above=2000, keep=0, model=ScriptedModel(write))
+    agent = Reader(0).agent(app, compaction=compaction)
+    texts = [letter * 1000 for letter in "abcdefghijkl"]
+    async with app.running():
+        for text in texts:
+            await (await agent.start(text, conversation_id="c")).result(timeout=30)
+    summarised = [text for text in texts if any(text in record for record in records)]
+    assert len(summarised) >= 4
+    assert summarised == texts[: len(summarised)]
+    assert not any("left out" in record for record in records)
+
+
 async def test_a_summary_serves_later_runs_forks_and_steps(app):
     reader = Reader(8)
     agent = reader.agent(app, compaction=Compaction(above=2000))

@@ -61,10 +61,7 @@ def choose_cut(
     if any cut allows that, so a very long transcript is summarised in several passes.
     """
     start = summary.covers if (summary := last_summary(messages)) else 0
-    sizes = [
-        0 if is_summary(each) else likely_tokens(capped(each, max_result_length))
-        for each in messages[start:]
-    ]
+    sizes = _sizes(messages[start:], max_result_length)
     total, taken, gains, cut = sum(sizes), 0, False, None
     for at, (message, size) in enumerate(zip(messages[start:], sizes, strict=True), start):
         # The user message before a kept reply is shown anyway, so a cut at a reply helps only if it
@@ -78,6 +75,21 @@ def choose_cut(
         taken += size
         gains = gains or message.role == "assistant"
     return cut
+
+
+def earlier_cut(messages: Sequence[Message], cut: int, max_result_length: int | None) -> int | None:
+    """Return a cut that covers about half as much as `cut`, or None if there is no earlier one."""
+    start = summary.covers if (summary := last_summary(messages)) else 0
+    half = sum(_sizes(messages[start:cut], max_result_length)) // 2
+    found = choose_cut(messages, 0, half, max_result_length)
+    return found if found is not None and found < cut else None
+
+
+def _sizes(messages: Sequence[Message], max_result_length: int | None) -> list[int]:
+    return [
+        0 if is_summary(each) else likely_tokens(capped(each, max_result_length))
+        for each in messages
+    ]
 
 
 def record_of(messages: Sequence[Message], covers: int, max_result_length: int | None) -> str:

@@ -4,7 +4,13 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stepwell.agents.context_window.compaction import OVERFLOW, Compaction, choose_cut, record_of
+from stepwell.agents.context_window.compaction import (
+    OVERFLOW,
+    Compaction,
+    choose_cut,
+    earlier_cut,
+    record_of,
+)
 from stepwell.agents.context_window.prompt_size import PromptSize
 from stepwell.agents.context_window.window import SummaryPlace, shortened, summary_note, window
 from stepwell.agents.errors import OverBudget
@@ -39,14 +45,10 @@ def compact_first(step: StepState, *, overflowed: bool = False) -> bool:
 
 
 async def compact(step: StepState, given: Mapping[str, Any] | None) -> None:
-    config = step.config
-    if (settings := config.compaction) is not None:  # A deploy may have turned compaction off.
+    if (settings := step.config.compaction) is not None:  # A deploy may have turned compaction off.
         assert given is not None
-        messages, positions = step.view(as_later_run=True)  # Later runs are shown the summary.
-        covers = bisect_left(positions, given["covers"])
-        record = record_of(messages, covers, config.max_result_length)
         try:
-            reply = await _summarise(step, settings, record)
+            reply, covers = await _summarise(step, settings, given["covers"])
         except OverBudget as error:
             step.fail("budget", str(error))
             return
@@ -54,7 +56,7 @@ async def compact(step: StepState, given: Mapping[str, Any] | None) -> None:
             raise ModelError("the summary was empty", retryable=not reply.truncated)
         if reply.truncated:  # Failing would leave the conversation too long for any later run.
             logger.warning("a summary was cut at the model's output limit: raise its max_tokens")
-        summary = SummaryPlace(step.at, given["covers"])
+        summary = SummaryPlace(step.at, covers)
         step.append(summary_note(reply.text, summary, step.reply_marks))
     step.go_to(step.agent.jobs.turn, withhold=bool(step.appended))
 
@@ -63,20 +65,30 @@ def _size(step: StepState, messages: Sequence[Message]) -> PromptSize:
     return PromptSize(window(messages, step.config.max_result_length), step.turn_request)
 
 
-async def _summarise(step: StepState, settings: Compaction, record: str) -> Reply:
-    """Ask for a summary, and halve the record after each overflow.
+async def _summarise(step: StepState, settings: Compaction, until: int) -> tuple[Reply, int]:
+    """Return a summary, and the position before which it covers the transcript.
 
-    Otherwise one message that is too long for any model would block the conversation for good.
+    After an overflow it covers less, and later summaries take the rest. Only if it cannot is its
+    record shortened, or one message that no model can read would block the conversation for good.
     """
-    model = None if settings.model is None else step.config.as_model(settings.model)
-    length, size = len(record), _size(step, step.view().messages)
+    config = step.config
+    model = None if settings.model is None else config.as_model(settings.model)
+    request, size = Request(settings.instructions), _size(step, step.view().messages)
+    messages, positions = step.view(as_later_run=True)  # Later runs are shown the summary.
+    covers = bisect_left(positions, until)
+    shown = record = record_of(messages, covers, config.max_result_length)
+    length = len(record)
     while True:
-        shown = record if length == len(record) else shortened(record, length)
         try:
-            request = Request(settings.instructions)
-            return await step.ask_model([size.retold(shown)], request, model=model)
+            return await step.ask_model([size.retold(shown)], request, model=model), until
         except ModelError as error:
-            length //= 2
-            if error.code != OVERFLOW or length < _SHORTEST_RECORD:
+            if error.code != OVERFLOW or length // 2 < _SHORTEST_RECORD:
                 raise
-        logger.warning("too much to summarise at once: trying with %d characters of it", length)
+        if (cut := earlier_cut(messages, covers, config.max_result_length)) is not None:
+            covers, until = cut, positions[cut]
+            shown = record = record_of(messages, covers, config.max_result_length)
+            length = len(record)
+        else:
+            length //= 2
+            shown = shortened(record, length)
+            logger.warning("too much to summarise at once: trying with %d characters", length)
