@@ -53,7 +53,7 @@ def test_every_promise_holds_under_one_fault_of_each_kind(tmp_path):
         ("fence", {"A lost claim changes nothing"}),
         (
             "join",
-            {"A job starts after those that it waits for", "Each tool call has exactly one result"},
+            {"A job starts after those that it waits for", "Each run ends as it should"},
         ),
     ],
 )
