@@ -63,19 +63,21 @@ async def test_a_blocking_twin_is_refused_on_the_loop_that_it_would_wait_for(app
         assert (await app.jobs.wait((await hasty.enqueue()).id, timeout=30)).errors == []
 
 
-async def test_an_attempt_that_lost_its_claim_saves_nothing(make_app, sql):
+async def test_an_attempt_that_lost_its_claim_saves_nothing(make_app, sql, other_leader):
     app = make_app(poll=10)
     errors = []
 
     @app.worker
     async def copy(job: Job) -> None:
         await job.save_checkpoint("held")
-        sql("update live_jobs set token = 1")
+        await asyncio.shield(save_late(job))  # The node may notice the loss, and interrupt.
+
+    async def save_late(job):
+        sql("update live_jobs set node = 0, token = 1")
         for save in (job.save_checkpoint, job.set_progress):
             with pytest.raises(ClaimLost) as error:
                 await save("lost")
             errors.append(error)
-        sql("update live_jobs set node = null, token = null, run_at = 'infinity'")
 
     async with app.running():
         await copy.enqueue()
