@@ -67,10 +67,14 @@ async def test_a_request_is_limited_only_if_the_budget_needs_it(app, settings, t
 
 @pytest.mark.slow
 async def test_a_call_that_needs_more_than_its_share_is_made_again(app):
-    long, short = Bill(9000), Bill(10)
+    long, short, has_its_share = Bill(9000), Bill(10), asyncio.Event()
 
-    def script(messages, request):
-        return (long if messages[0].text == "long" else short).script(messages, request)
+    async def script(messages, request):
+        if messages[0].text == "long":
+            has_its_share.set()
+            return long.script(messages, request)
+        await has_its_share.wait()  # Or the long call might come last, and get all that is left.
+        return short.script(messages, request)
 
     agent = Agent(app, "shop", model=ScriptedModel(script), budget=Budget(tokens=20_000))
 
