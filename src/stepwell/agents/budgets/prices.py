@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from types import ModuleType
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from stepwell.agents.budgets.budget import as_dollars
 from stepwell.agents.models import Identity, Usage
@@ -97,10 +98,21 @@ async def tariff_for(asked: Identity, answered: str | None, prices: Prices) -> T
     if price := (answered and _given(answered, prices)) or _given(asked.name, prices):
         return _with_12h_cache(price.of) if is_12h and price.cache_write_1h is None else price.of
     if not _price_list.cache_info().currsize:
-        await asyncio.to_thread(_price_list)  # Loading the list takes half a second.
+        await _load_price_list()
     listed = _listed(asked.provider, answered) if answered else None
     listed = listed or _listed(asked.provider, asked.name)
     return _with_12h_cache(listed) if listed and is_12h else listed
+
+
+_loads = WeakKeyDictionary[asyncio.AbstractEventLoop, "asyncio.Future[object]"]()
+
+
+async def _load_price_list() -> None:
+    """Take half a second, in a thread. Calls that wait go on together, so each gets its share."""
+    loop = asyncio.get_running_loop()
+    if (load := _loads.get(loop)) is None or load.done():
+        load = _loads[loop] = loop.run_in_executor(None, _price_list)
+    await asyncio.shield(load)
 
 
 def _with_12h_cache(tariff: Tariff) -> Tariff:
