@@ -1,11 +1,32 @@
 """Replies that are lost, requests that come late, and packets that vanish."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from tests.support.waiting import until
 
 CLAIM = ("exchange(", '"free":')
 FINISH = ("exchange(", '"kind":"completed"')
+
+
+@contextmanager
+def holding_up_the_search_for_orphans(sql):
+    """Yields a test for whether a search has been waiting for so many seconds.
+
+    A lock on `live_jobs` would not do: other services would then fill the pool before the rescuer.
+    """
+    sql(
+        "alter function orphans rename to search;"
+        "create function orphans(integer) returns table (job_token bigint, claim json) language sql"
+        " begin atomic select pg_advisory_xact_lock(1); select * from search($1); end;"
+        "select pg_advisory_lock(1)"
+    )
+    waiting = "select from pg_locks where (locktype, objid) = ('advisory', 1) and waitstart < now()"
+    try:
+        yield lambda seconds=0: sql(f"{waiting} - %s::interval", f"{seconds} s")
+    finally:
+        sql("select pg_advisory_unlock_all()")
 
 
 async def test_a_claim_whose_reply_is_lost_spends_no_attempt(fleet, proxy, sql):
@@ -85,10 +106,8 @@ async def test_every_loop_resumes_after_packets_have_vanished_for_a_minute(fleet
         await until(lambda: sql.states() == {"executing": 2} and node.is_leader)
         registration = sql("select id from nodes")
         # So that the silence begins in the midst of a rescuer's scan.
-        with sql.connect() as blocker:
-            blocker.execute("lock table live_jobs")
-            scanning = "select from pg_stat_activity where wait_event = 'relation' and query ~ %s"
-            await until(lambda: sql(scanning, "orphans"))
+        with holding_up_the_search_for_orphans(sql) as has_waited:
+            await until(has_waited)
             proxy.go_silent()
         fleet.board.open()
         sql("select cancel_jobs(array[%s::bigint], true)", cancelled)
@@ -146,15 +165,11 @@ async def test_a_verdict_that_is_held_up_by_an_outage_expires_nobody(fleet, prox
 
 @pytest.mark.slow
 async def test_one_slow_answer_does_not_put_off_the_search_for_orphans(fleet, sql):
-    stalled = (
-        "select from pg_stat_activity where wait_event = 'relation' and query ~ 'orphans'"
-        " and query_start < now() - interval '1 s'"
-    )
     async with fleet.running():
-        with sql.connect() as blocker:
-            blocker.execute("lock table live_jobs")
-            await until(lambda: sql(stalled))
-        await until(lambda: not sql("select from pg_locks where relation = 'live_jobs'::regclass"))
+        with holding_up_the_search_for_orphans(sql) as has_waited:
+            await until(lambda: has_waited(1))
+        # The lock comes free when the slow search has ended, so that it finds nothing.
+        sql("select pg_advisory_xact_lock(1)")
         sql("select enqueue('echo'); update live_jobs set node = -1, token = 1")
 
         await until(lambda: sql.states() == {"completed": 1})
