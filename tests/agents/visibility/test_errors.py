@@ -101,7 +101,7 @@ def outage(calls):
 
 
 @pytest.mark.parametrize(("failures", "rides_out"), [(7, True), (8, False)])
-@pytest.mark.parametrize("where", ["guard", "task group", "later step", "tool"])
+@pytest.mark.parametrize("where", ["guard", "task group", "nested groups", "later step", "tool"])
 async def test_a_steps_model_call_rides_out_what_a_turns_would(app, where, failures, rides_out):
     flaky, answered = outage(failures), []
     turn = calling(("ask", {})) if where == "tool" else lambda messages: "done"
@@ -112,11 +112,16 @@ async def test_a_steps_model_call_rides_out_what_a_turns_would(app, where, failu
     async def ask(ctx: Context):
         answered.append(await ctx.complete([Message.user("judge")]))
 
+    async def in_a_group(work):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(work)
+
     @agent.step
     async def judge(ctx: Context):
         if where == "task group":
-            async with asyncio.TaskGroup() as group:
-                group.create_task(ask(ctx))
+            await in_a_group(ask(ctx))
+        elif where == "nested groups":
+            await in_a_group(in_a_group(ask(ctx)))
         else:
             await ask(ctx)
         return Next(agent.turn.new())

@@ -8,6 +8,7 @@ from stepwell.agents.budgets.held_back import Timetable, pause_for
 from stepwell.agents.errors import OverBudget, ToolsetError
 from stepwell.agents.models import ModelError
 from stepwell.queue.jobs.returns import Snooze
+from stepwell.runtime.concurrency.tasks import leaves
 from stepwell.runtime.worker import default_backoff
 
 TURN_ATTEMPTS = 8
@@ -34,8 +35,8 @@ def ungrouped() -> Iterator[None]:
     try:
         yield
     except ExceptionGroup as group:
-        errors = [each for each in group.exceptions if isinstance(each, ModelError | OverBudget)]
-        if len(errors) < len(group.exceptions):
+        errors = leaves(group)
+        if not all(isinstance(each, ModelError | OverBudget) for each in errors):
             raise
         raise errors[0] from None
 

@@ -22,6 +22,7 @@ from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import json_text
 from stepwell.queue.jobs.arguments import Arguments, resolve_annotation
 from stepwell.queue.jobs.returns import Cancel, Next, Snooze
+from stepwell.runtime.concurrency.tasks import leaves
 from stepwell.runtime.execution.outcomes import CancelFor
 from stepwell.runtime.worker import require_return
 from stepwell.telemetry import genai
@@ -125,16 +126,10 @@ def call_of(step: StepState) -> ToolCall:
 
 def _cancel_for(raised: BaseException) -> Cancel:
     """The model is told the errors' text. What caused them is kept for the operator."""
-    errors = _leaves(raised)
+    errors = leaves(raised)
     text = "\n".join(map(str, errors))
     caused = [each for each in errors if each.__cause__ or each.__context__]
     return CancelFor(text, error=caused[0]) if caused else Cancel(text)
-
-
-def _leaves(error: BaseException) -> list[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        return [leaf for each in error.exceptions for leaf in _leaves(each)]
-    return [error]
 
 
 def _takes_context(function: Callable[..., Any], name: str) -> bool:

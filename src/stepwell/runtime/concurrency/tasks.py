@@ -1,4 +1,4 @@
-"""Starting background tasks, and waiting for tasks with a time limit."""
+"""Starting background tasks, waiting for them with a time limit, and reading their errors."""
 
 import asyncio
 from collections.abc import Awaitable, Collection, Coroutine
@@ -46,3 +46,10 @@ async def first(*waits: Awaitable[object]) -> None:
             task.cancel()
     for task in done:
         task.result()
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    """Return the errors in a `TaskGroup`'s exception, however deep its groups are nested."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in leaves(each)]
+    return [error]
