@@ -13,9 +13,6 @@ from stepwell.agents.models import Message, Model
 from stepwell.errors import ConfigError
 from stepwell.queue import checks, json_text
 
-OVERFLOW = "context_length_exceeded"
-"""The code of a `ModelError` for a prompt that is too long."""
-
 INSTRUCTIONS = (
     "You are given the record of a conversation between a user and an assistant that has tools. "
     "Write a brief summary from which the assistant can carry on without the record. Keep what "

@@ -9,6 +9,8 @@ from stepwell.agents.models.request import Request
 from stepwell.errors import StepwellError
 
 RATE_LIMIT_CODES = frozenset({"rate_limit_exceeded", "rate_limit_error", "slow_down"})
+OVERFLOW_CODE = "context_length_exceeded"
+"""The code of a `ModelError` for a prompt that is too long."""
 
 
 class Model(Protocol):

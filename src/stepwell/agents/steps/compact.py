@@ -4,17 +4,12 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stepwell.agents.context_window.compaction import (
-    OVERFLOW,
-    Compaction,
-    choose_cut,
-    earlier_cut,
-    record_of,
-)
+from stepwell.agents.context_window.compaction import Compaction, choose_cut, earlier_cut, record_of
 from stepwell.agents.context_window.prompt_size import PromptSize
 from stepwell.agents.context_window.window import SummaryPlace, shortened, summary_note, window
 from stepwell.agents.errors import OverBudget
 from stepwell.agents.models import Message, ModelError, Reply, Request
+from stepwell.agents.models.model import OVERFLOW_CODE
 from stepwell.agents.steps.state import StepState
 from stepwell.queue import json_text
 from stepwell.queue.jobs.new_job import NewJob
@@ -82,7 +77,7 @@ async def _summarise(step: StepState, settings: Compaction, until: int) -> tuple
         try:
             return await step.ask_model([size.retold(shown)], request, model=model), until
         except ModelError as error:
-            if error.code != OVERFLOW or length // 2 < _SHORTEST_RECORD:
+            if error.code != OVERFLOW_CODE or length // 2 < _SHORTEST_RECORD:
                 raise
         if (cut := earlier_cut(messages, covers, config.max_result_length)) is not None:
             covers, until = cut, positions[cut]

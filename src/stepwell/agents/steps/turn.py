@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from stepwell.agents.context_window.compaction import OVERFLOW
 from stepwell.agents.definition.output import Output
 from stepwell.agents.errors import OverBudget, StepMisuse
 from stepwell.agents.models import Message, ModelError, Reply
+from stepwell.agents.models.model import OVERFLOW_CODE
 from stepwell.agents.steps.compact import compact_first
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.visibility.messages import CHECKED
@@ -60,7 +60,7 @@ async def _ask(step: StepState) -> Reply | None:
     except OverBudget as error:
         step.fail("budget", str(error))
     except ModelError as error:
-        if error.code == OVERFLOW and compact_first(step, overflowed=True):
+        if error.code == OVERFLOW_CODE and compact_first(step, overflowed=True):
             return None
         if not (marks := step.reply_marks):
             raise

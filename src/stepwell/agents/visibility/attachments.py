@@ -5,17 +5,18 @@ only if the error names attachments and no setting, or if the same call succeeds
 in the transcript records that, for the one model that refused it.
 """
 
-import html
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from stepwell.agents.context_window.compaction import OVERFLOW
-from stepwell.agents.models import Attachment, Message, ModelError, Reply
+from stepwell.agents.models import Message, ModelError, Reply
 from stepwell.agents.models.http.failures import blames_content
+from stepwell.agents.models.http.normalize import in_file_tags
+from stepwell.agents.models.model import OVERFLOW_CODE
 
 _MARK = "refused_attachments"
+_LEFT_OUT = "This attachment is left out: the provider refused it."
 _ABOUT_ACCESS = (401, 402, 403)
 _KINDS = "image|pdf|document|file|audio|video|attachment|media.type|mime|multimodal"
 _NAMES_ONE = re.compile(rf"(?<![a-z])({_KINDS})s?(?![a-z])", re.IGNORECASE)
@@ -66,7 +67,7 @@ class AttachmentFilter:
         raise last
 
     def _may_be_the_cause(self, error: ModelError) -> bool:
-        if error.code == OVERFLOW:
+        if error.code == OVERFLOW_CODE:
             return not self._compacts
         return _names_attachments(error) or blames_content(error)
 
@@ -99,14 +100,9 @@ def _names_attachments(error: ModelError) -> bool:
 
 
 def _replaced(message: Message, gone: Collection[int]) -> Message:
-    lines = [_stand_in(file) for file in message.attachments if id(file) in gone]
+    lines = [in_file_tags(file, _LEFT_OUT) for file in message.attachments if id(file) in gone]
     if not lines:
         return message
     text = "\n\n".join(filter(None, [message.text, *lines]))
     kept = [file for file in message.attachments if id(file) not in gone]
     return replace(message, text=text, attachments=kept)
-
-
-def _stand_in(file: Attachment) -> str:
-    name = html.escape(file.name or file.media_type)
-    return f'<file name="{name}">This attachment is left out: the provider refused it.</file>'

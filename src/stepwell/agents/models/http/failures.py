@@ -11,7 +11,7 @@ from email.utils import mktime_tz, parsedate_tz
 import stepwell.agents.models.error_words as words
 from stepwell.agents.models.finish_reasons import Stop, stop_of
 from stepwell.agents.models.message import ToolCall
-from stepwell.agents.models.model import RATE_LIMIT_CODES, ModelError
+from stepwell.agents.models.model import OVERFLOW_CODE, RATE_LIMIT_CODES, ModelError
 from stepwell.agents.models.no_answer import cut_call
 from stepwell.agents.models.reply import Usage
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_id, as_text, parse
@@ -19,12 +19,7 @@ from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_id, as_text,
 STALE_REASONING = "stale_reasoning"
 
 _CONTENT_STATUSES = (400, 413, 415, 422)
-_NOT_THE_CONTENT = (
-    "context_length_exceeded",
-    "invalid_api_key",
-    "model_not_found",
-    STALE_REASONING,
-)
+_NOT_THE_CONTENT = (OVERFLOW_CODE, "invalid_api_key", "model_not_found", STALE_REASONING)
 _MOST_SEARCHED = 8192
 _CODE = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 
@@ -148,7 +143,7 @@ def _lasting_cause(said: str, status: int | None, limited: bool) -> str | None:
         # The request exceeds a whole minute's allowance.
         return "request_too_large" if "request too large" in said.lower() else None
     if words.OVERFLOW.search(said):
-        return "context_length_exceeded"
+        return OVERFLOW_CODE
     if words.STALE_BLOCKS.search(said) and status not in (401, 403):
         return STALE_REASONING
     if status in (None, 400, 422):

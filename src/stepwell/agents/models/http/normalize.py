@@ -53,10 +53,10 @@ def is_blank(text: str) -> bool:
 
 def as_text(file: Attachment) -> str | None:
     """Returns a text file as the model is shown it, or None for any other file."""
-    return None if (text := file.text) is None else _in_tags(file, f"\n{text}\n")
+    return None if (text := file.text) is None else in_file_tags(file, f"\n{text}\n")
 
 
-def _in_tags(file: Attachment, text: str) -> str:
+def in_file_tags(file: Attachment, text: str) -> str:
     return f'<file name="{html.escape(file.name or file.media_type)}">{text}</file>'
 
 
@@ -89,7 +89,7 @@ def _with_readable_files(message: Message, rules: Rules, must_show: bool) -> Mes
             )
         else:
             # Raising for these files too would let one file block the conversation for good.
-            texts.append(_in_tags(file, "This file cannot be shown to you."))
+            texts.append(in_file_tags(file, "This file cannot be shown to you."))
     return replace(message, text=SEPARATOR.join(filter(None, texts)), attachments=kept)
 
 
