@@ -15,6 +15,7 @@ from stepwell.agents.mcp.failure import Failure
 from stepwell.agents.mcp.http import MAX_EVENT_BYTES, Posts
 from stepwell.agents.models.http.failures import retry_after_in
 from stepwell.queue import json_text
+from stepwell.runtime.concurrency.tasks import leaves
 
 _LONGEST_MESSAGE = 4_000
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
@@ -27,8 +28,7 @@ _NO_INPUT = ("Elicitation not supported", "Sampling not supported", "List roots 
 
 
 def diagnose(error: BaseException, posts: Posts, redact: Callable[[str], str]) -> Failure:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = leaves(error)[0]
     said = json_text.clean(redact(str(error)), _LONGEST_MESSAGE)
     if posts.response is not None and not posts.response.is_success:
         failure = _from_status(posts.response, error, said)

@@ -11,6 +11,7 @@ import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
 from stepwell.agents.models.http.endpoint import ProviderEndpoint
+from stepwell.agents.models.sending import using
 
 MAX_EVENT_BYTES = 64 * 2**20
 
@@ -34,11 +35,8 @@ _watched: ContextVar[Posts | None] = ContextVar("stepwell.mcp.posts", default=No
 @contextmanager
 def watching() -> Iterator[Posts]:
     """Watches the enclosed request, which the SDK sends in a copy of its caller's context."""
-    token = _watched.set(posts := Posts())
-    try:
+    with using(_watched, posts := Posts()):
         yield posts
-    finally:
-        _watched.reset(token)
 
 
 @asynccontextmanager

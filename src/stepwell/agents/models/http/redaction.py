@@ -5,9 +5,11 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from urllib.parse import SplitResult, parse_qsl, quote, quote_plus, unquote, urlsplit
+
+from stepwell.agents.models.sending import using
 
 CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)
 
@@ -36,14 +38,9 @@ class Secrets:
             text = text.replace(spelling, "[hidden]")
         return text
 
-    @contextmanager
-    def hidden_in_logs(self) -> Iterator[None]:
+    def hidden_in_logs(self) -> AbstractContextManager[None]:
         """Redacts httpcore's debug lines, which quote a proxy's password and a reply's headers."""
-        token = _in_use.set(self)
-        try:
-            yield
-        finally:
-            _in_use.reset(token)
+        return using(_in_use, self)
 
 
 def in_url(url: SplitResult) -> Iterator[str]:
