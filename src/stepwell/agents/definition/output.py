@@ -11,7 +11,8 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_mod
 from pydantic_core import SchemaError
 
 from stepwell.agents.errors import StepMisuse
-from stepwell.agents.models.descriptions.types import Described, described, texts_in
+from stepwell.agents.models.descriptions.texts import described
+from stepwell.agents.models.descriptions.types import Described, texts_in
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import json_text
 from stepwell.queue.jobs.arguments import explain, read_back

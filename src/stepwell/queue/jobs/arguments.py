@@ -268,6 +268,13 @@ def read_back(adapter: TypeAdapter[T], text: str) -> T:
     return value
 
 
+def unbound(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function inside any number of `partial`s."""
+    while isinstance(function, partial):
+        function = function.func
+    return function
+
+
 def resolve_annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     """Resolve the type of one parameter only.
 
@@ -275,8 +282,7 @@ def resolve_annotation(function: Callable[..., Any], parameter: inspect.Paramete
     """
     if parameter.annotation is parameter.empty:
         return Any
-    while isinstance(function, partial):
-        function = function.func
+    function = unbound(function)
     module = sys.modules.get(function.__module__)
     scope = getattr(inspect.unwrap(function), "__globals__", vars(module) if module else {})
     holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})

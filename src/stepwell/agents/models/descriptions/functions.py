@@ -10,9 +10,10 @@ import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter
 
 from stepwell.agents.models.descriptions import docstring
-from stepwell.agents.models.descriptions.types import Described, described, own_docstring
+from stepwell.agents.models.descriptions.texts import described
+from stepwell.agents.models.descriptions.types import Described, own_docstring
 from stepwell.agents.models.wire import Json
-from stepwell.queue.jobs.arguments import Arguments, resolve_annotation
+from stepwell.queue.jobs.arguments import Arguments, resolve_annotation, unbound
 
 
 def read_function(function: Callable[..., Any], skip: int) -> tuple[str, Json]:
@@ -25,7 +26,7 @@ def read_function(function: Callable[..., Any], skip: int) -> tuple[str, Json]:
         if parameter.kind is parameter.VAR_KEYWORD:
             schema = _with_unpacked(schema, function, parameter)
     properties = {name: _untitled(name, part) for name, part in schema["properties"].items()}
-    hidden = {"self", *inspect.signature(_unbound(function)).parameters} - parameters.keys()
+    hidden = {"self", *inspect.signature(unbound(function)).parameters} - parameters.keys()
     texts = []
     for whole in _docstrings(function):
         text, entries = docstring.split(whole, properties, hidden)
@@ -44,14 +45,8 @@ def bound_keywords(function: Callable[..., Any]) -> set[str]:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    named = function if hasattr(function, "__name__") else _unbound(function)
+    named = function if hasattr(function, "__name__") else unbound(function)
     return str(getattr(named, "__name__", type(named).__name__))
-
-
-def _unbound(function: Callable[..., Any]) -> Callable[..., Any]:
-    while isinstance(function, partial):
-        function = function.func
-    return function
 
 
 def _docstrings(function: Callable[..., Any]) -> list[str]:

@@ -15,6 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 from typing_extensions import Doc
 
+from stepwell.agents.models.descriptions.texts import described
 from stepwell.agents.models.wire import Json
 
 
@@ -41,12 +42,6 @@ class Described(GenerateJsonSchema):
             if members not in definition.get("description", ""):
                 definition |= described(definition, members)
         return written
-
-
-def described(schema: Json, *texts: str) -> Json:
-    """Returns the schema with these texts added to its description."""
-    said = dict.fromkeys(filter(None, (schema.get("description"), *texts)))
-    return schema | {"description": "\n\n".join(said)} if said else schema
 
 
 def texts_in(hint: object) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from stepwell.agents.models.descriptions.texts import paragraphs
 from stepwell.agents.models.schemas.keywords import (
     ANNOTATIONS,
     CHOICES,
@@ -9,7 +10,6 @@ from stepwell.agents.models.schemas.keywords import (
     DEFINITIONS,
     Allowance,
     mapped,
-    paragraphs,
     references,
     without,
 )

@@ -69,10 +69,6 @@ def either(choices: Iterable[Json]) -> Json:
     return {"anyOf": distinct} if len(distinct) > 1 else next(iter(distinct), {})
 
 
-def paragraphs(*texts: str | None) -> str:
-    return "\n\n".join(dict.fromkeys(filter(None, texts)))
-
-
 class Allowance:
     """Limits the text that is copied from a schema, since references can multiply it endlessly."""
 

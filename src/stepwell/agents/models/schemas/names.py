@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from stepwell.agents.models.descriptions.texts import described
 from stepwell.agents.models.message import Message, ToolCall
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
 from stepwell.agents.models.schemas.fit import fitted
-from stepwell.agents.models.schemas.keywords import paragraphs
 from stepwell.agents.models.schemas.rules import Rules
 from stepwell.agents.models.wire import Json
 
@@ -22,8 +22,7 @@ def with_accepted_names(schema: Json) -> Json:
     properties = dict(schema["properties"])
     for name in aliases:
         note = f"This stands for {json.dumps(name, ensure_ascii=False)}."
-        part = properties[name]
-        properties[name] = part | {"description": paragraphs(part.get("description"), note)}
+        properties[name] = described(properties[name], note)
     written = schema | {"properties": _renamed(properties, aliases)}
     if "required" in schema:
         written["required"] = [aliases.get(name, name) for name in schema["required"]]

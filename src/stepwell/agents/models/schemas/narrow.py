@@ -4,14 +4,8 @@ import json
 import re
 from typing import Any
 
-from stepwell.agents.models.schemas.keywords import (
-    DEEPEST,
-    either,
-    mapped,
-    paragraphs,
-    types_of,
-    without,
-)
+from stepwell.agents.models.descriptions.texts import described
+from stepwell.agents.models.schemas.keywords import DEEPEST, either, mapped, types_of, without
 from stepwell.agents.models.schemas.rules import Rules
 from stepwell.agents.models.wire import Json, as_dict, as_dicts
 
@@ -47,10 +41,7 @@ def narrowed(schema: Json, rules: Rules, depth: int = 0) -> Json:
 
 
 def noted(schema: Json, keywords: Json) -> Json:
-    if not keywords:
-        return schema
-    note = json.dumps(keywords, ensure_ascii=False)
-    return schema | {"description": paragraphs(schema.get("description"), note)}
+    return described(schema, json.dumps(keywords, ensure_ascii=False)) if keywords else schema
 
 
 def _narrowed(schema: Json, taken_out: Json, rules: Rules, depth: int) -> Json:

@@ -2,8 +2,9 @@
 
 import json
 
+from stepwell.agents.models.descriptions.texts import paragraphs
 from stepwell.agents.models.schemas.fit import fitted, remembered
-from stepwell.agents.models.schemas.keywords import paragraphs, without
+from stepwell.agents.models.schemas.keywords import without
 from stepwell.agents.models.schemas.names import with_accepted_names
 from stepwell.agents.models.schemas.rules import Rules
 from stepwell.agents.models.tool_spec import ToolSpec
