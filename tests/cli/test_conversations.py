@@ -115,3 +115,10 @@ async def test_a_transcript_is_shown_whole_with_its_errors(app, run):
     shown = run("conversations show c").out
     assert [each for each in HIDDEN_THINGS if each not in shown] == []
     assert "a draft" not in run("conversations export c").out
+
+
+async def test_a_job_names_its_run(agent, run):
+    started = await agent.start("hi")
+    [job] = run.json("jobs list")
+    assert job["run_id"] == run.json("jobs show", str(job["id"]))["run_id"] == started.id
+    assert f"agent run {started.id}" in run("jobs show", str(job["id"])).out.splitlines()

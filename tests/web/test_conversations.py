@@ -1,11 +1,13 @@
 import asyncio
 import html
 import json
+import re
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 from httpx_sse import aconnect_sse
 
+from stepwell import Job
 from stepwell.agents import Conversations
 from stepwell.agents.events import reader
 from stepwell.web import Viewer, dashboard
@@ -169,3 +171,22 @@ async def test_the_page_has_the_whole_transcript_with_its_errors(make_app, web):
     assert [each for each in HIDDEN_THINGS if html.escape(each) not in page] == []
     assert "a draft" not in (await web.get("/api/conversations/c")).text
     assert "a draft" in (await web.get("/api/conversations/c?whole=true")).text
+
+
+async def test_a_job_links_to_its_run_however_old_that_is(app, shop, web):
+    first = await shop.agent.start("one", conversation_id="a/b c.d")
+    await shop.agent.send(first.conversation_id, "two")
+    [job] = await app.jobs.list()
+    assert (await web.get(f"/api/jobs/{job.id}")).json()["run_id"] == job.run_id == first.id
+
+    page = (await web.get(f"/jobs/{job.id}")).text
+    path, anchor = re.search(r'<dt>Run<dd>\s*<a class="mono" href="(.*?)#(.*?)"', page).groups()
+    assert f'id="{anchor}"' in (await web.get(f"{html.unescape(path)}&runs=1")).text
+    assert f'id="{anchor}"' not in (await web.get(f"{path.partition('?')[0]}?runs=1")).text
+
+    @app.worker
+    async def look_alike(job: Job, run: str): ...
+
+    other = await look_alike.enqueue(run=first.id)
+    assert (await app.jobs.get(other.id)).run_id is None
+    assert "<dt>Run<dd>" not in (await web.get(f"/jobs/{other.id}")).text

@@ -72,6 +72,7 @@ def _details(job: JobInfo) -> Iterator[list[Cell]]:
         "parent": job.parent_id and f"job {job.parent_id}",
         "workflow": job.workflow_id and str(job.workflow_id),
         "sequence": job.sequence,
+        "agent run": job.run_id,
         "awaiting": job.awaiting and f"the signal {job.awaiting}",
         "created": _time(job.created_at),
         "tick": _time(job.due_at),

@@ -47,6 +47,8 @@ class JobInfo(JobRecord):
     sequence: str | None
     awaiting: str | None
     """The signal that the job is waiting for."""
+    run_id: str | None
+    """The agent's run that the job is a part of, or has begun."""
     result_error: JobError | None = None
     """Why the job has no result, if it completed with one that could not be stored."""
 

@@ -28,13 +28,13 @@ select id, worker, queue, state_of(job) as state, priority, attempt, max_attempt
        coalesce(meta, '{}') as meta, progress, parent_id, created_at, due_at, run_at, started_at,
        null::timestamptz as finished_at, nullif(partition, '') as partition, weight,
        case when token is null and run_at > now() then awaiting end as awaiting,
-       workflow_id, sequence
+       workflow_id, sequence, subject as run_id
 from live_jobs job
 union all
 select id, worker, queue, state, priority, attempt, max_attempts, args,
        result, coalesce(errors, '[]'), coalesce(tags, '{}'),
        coalesce(meta, '{}'), progress, parent_id, created_at, due_at, run_at, started_at,
-       finished_at, nullif(partition, ''), weight, null, workflow_id, sequence
+       finished_at, nullif(partition, ''), weight, null, workflow_id, sequence, subject
 from finished_jobs;
 
 -- The highest id that any job has been given. Selecting from the sequence would need a right that

@@ -21,6 +21,8 @@ endpoints = Endpoints()
 class Excerpt(api.ByKey):
     runs: Annotated[int, Field(ge=1)] = 20
     """How many of the last runs are shown."""
+    run: str | None = None
+    """A run that is shown however old it is, with those after it."""
 
 
 @endpoints("GET", "/conversations")
@@ -33,7 +35,8 @@ async def conversations(ctx: RequestContext, params: api.ConversationPage) -> Re
 @endpoints("GET", "/conversations/{id}")
 async def conversation(ctx: RequestContext, params: Excerpt) -> Response:
     whole = await ctx.site.conversations.get(params.id, whole=True)
-    shown = whole.runs[-params.runs :]
+    wanted = [len(whole.runs) - at for at, run in enumerate(whole.runs) if run.id == params.run]
+    shown = whole.runs[-max([params.runs, *wanted]) :]
     entries = defaultdict(list)
     for entry in whole.entries:
         entries[entry.run_id].append(entry)

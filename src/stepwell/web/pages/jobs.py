@@ -10,7 +10,7 @@ from stepwell.queue.storage import backlog
 from stepwell.web.api.jobs import JobFilter, JobSearch, list_jobs
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import ById
-from stepwell.web.reads import queues, related_jobs, runs, search
+from stepwell.web.reads import queues, related_jobs, search
 from stepwell.web.request_context import RequestContext
 from stepwell.web.views.rendering import render
 
@@ -45,7 +45,6 @@ async def jobs(ctx: RequestContext, params: JobSearch) -> Response:
 @endpoints("GET", "/jobs/{id}")
 async def job(ctx: RequestContext, params: ById) -> Response:
     info = await ctx.app.jobs.get(params.id)
-    run_id = info.args.get("run") if isinstance(info.args, dict) else None
     return render(
         ctx,
         "job",
@@ -54,5 +53,4 @@ async def job(ctx: RequestContext, params: ById) -> Response:
         successors=await ctx.run(search.summaries(await ctx.run(related_jobs.successors(info)))),
         most_successors=related_jobs.MOST,
         trace_id=await ctx.run(related_jobs.trace_id(info.id)),
-        conversation=isinstance(run_id, str) and await ctx.run(runs.conversation_of(run_id)),
     )
