@@ -95,6 +95,8 @@ RUN_DURATION = "stepwell.run.duration"
 RUN_TURNS = "stepwell.run.turns"
 RUN_INPUT_TOKENS = "stepwell.run.input_tokens"
 RUN_OUTPUT_TOKENS = "stepwell.run.output_tokens"
+RUN_COST = "stepwell.run.cost"
+RUN_HANDED_TO = "stepwell.run.handed_to"
 
 # Content, recorded only on request
 CAPTURE_CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
