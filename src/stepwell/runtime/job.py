@@ -227,8 +227,12 @@ class Job:
         return answer
 
     async def upstream(self) -> list[Upstream]:
-        """Return the jobs that this job waited for in its workflow, in the order of adding."""
-        return await upstream.waited_for(self._run, self.id, self._keyring)
+        """Return the jobs that this job waited for, in the order in which they were given.
+
+        Those are its dependencies in a workflow, or the jobs of the `Next` whose `then=` it is.
+        """
+        read = upstream.in_workflow if self._claim.in_workflow else upstream.in_join
+        return await read(self._run, self.id, self._keyring)
 
     async def result_of(self, name: str) -> Any:
         """Return the result of the completed job called `name` in this job's workflow.

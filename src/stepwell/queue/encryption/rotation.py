@@ -7,13 +7,18 @@ from typing import Literal, NamedTuple
 from stepwell.queue.db.statement import Statement
 from stepwell.queue.encryption.envelope import KEY_ID_PATTERN
 
-Table = Literal["live_jobs", "finished_jobs", "signals"]
+Table = Literal["live_jobs", "finished_jobs", "join_results", "signals"]
 RowId = int | str
 
-SCANS: list[tuple[list[Table], RowId]] = [(["live_jobs", "finished_jobs"], 0), (["signals"], "")]
+SCANS: list[tuple[list[Table], RowId]] = [
+    (["live_jobs", "finished_jobs"], 0),
+    (["join_results"], 0),
+    (["signals"], ""),
+]
 """Groups of tables to scan, each with the id to start after.
 
-The tables of a group are read in one snapshot, because rows move between them.
+The tables of a group are read in one snapshot, because rows move between them. A join's results
+are copied from jobs, and so are read after them.
 """
 
 _PAGE = 1000
@@ -38,6 +43,7 @@ _JOB_COLUMNS = {"args": "json", "checkpoint": "json", "errors": "jsonb"}
 _LAYOUTS: dict[Table, _Layout] = {
     "live_jobs": _Layout("id", "bigint", _JOB_COLUMNS),
     "finished_jobs": _Layout("id", "bigint", {**_JOB_COLUMNS, "result": "json"}),
+    "join_results": _Layout("id", "bigint", {"result": "json", "error": "jsonb"}),
     "signals": _Layout("name", "text", {"payload": "json"}),
 }
 

@@ -46,7 +46,8 @@ class Cancel:
 class Next:
     """Complete this job with `result`, and enqueue `jobs` in the same commit.
 
-    `then` runs once, after all of `jobs` have ended, whether or not they completed.
+    `then` runs once, after all of `jobs` have ended, whether or not they completed. It reads
+    their states and results with `job.upstream()`.
     """
 
     __slots__ = ("jobs", "result", "then")

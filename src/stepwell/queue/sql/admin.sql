@@ -106,13 +106,14 @@ begin
             id, run_at, max_attempts, created_at, parent_id, timeout, attempt, failures, priority,
             continue_trace, queue, worker, args, trace, follow_up, uniqueness, tags, errors,
             meta, due_at, enqueued_once, partition, weight, workflow_id, needs_success, sequence,
-            halts, join_ids, waiting_for, checkpoint, timed_at, unresolved, subject
+            halts, join_size, join_ids, waiting_for, checkpoint, timed_at, unresolved, subject
         )
         select id, moment, greatest(max_attempts, failures + 1), created_at, parent_id, timeout,
                attempt, failures, priority, continue_trace, queue, worker, args, trace, follow_up,
                uniqueness, tags, errors, meta, due_at, enqueued_once, partition, weight,
-               workflow_id, needs_success, sequence, halts,
-               case when workflow_id is not null then join_ids end,
+               workflow_id, needs_success, sequence, halts, join_size,
+               -- A `then` job does not wait for it again, but reads how it ends.
+               case when workflow_id is not null then join_ids else join_ids[:0] end,
                coalesce((parts -> id::text)::integer, 0),
                case when state <> 'completed' then checkpoint end, moment, unresolved, subject
         from ended
@@ -143,19 +144,25 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
     ids bigint[];
+    waiters bigint[];
 begin
     perform cancel_jobs(p_ids, p_notify);
     p_ids := array(select unnest(p_ids) except select unnest(still_needed(p_ids)));
     with deleted as (
         delete from finished_jobs where id = any(p_ids)
-        returning id, (uniqueness ->> 'key')::bytea as key
+        returning id, join_size, (uniqueness ->> 'key')::bytea as key
     ), freed as (
         delete from unique_keys
         where key = any(array(select key from deleted where key is not null))
           and job_id = any(p_ids)
     )
-    select array_agg(id) into ids from deleted;
+    select array_agg(id), array_agg(id) filter (where join_size is not null) into ids, waiters
+    from deleted;
     perform resume_sequences(ids, p_notify);
+    if waiters is not null then
+        delete from ended_joins where waiter = any(waiters);
+        delete from join_results where waiter = any(waiters);
+    end if;
     return coalesce(ids, '{}');
 end
 $$;

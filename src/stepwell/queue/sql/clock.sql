@@ -73,8 +73,8 @@ begin
 end
 $$;
 
--- Corrects when unique keys, signals, workflows and history expire, and deletes the charts' points
--- that lie in the future. Bounding history's expiry keeps the scan off the busy partitions.
+-- Corrects when unique keys, signals, workflows, joins and history expire, and deletes the charts'
+-- points that lie in the future. Bounding history's expiry keeps the scan off the busy partitions.
 create or replace function retime_expiries(p_limit integer) returns integer
 language plpgsql
 set search_path from current
@@ -90,7 +90,7 @@ begin
     for timed in
         select * from (values
             ('unique_keys', 'key', 'timed_at', moment), ('signals', 'name', 'sent_at', moment),
-            ('workflows', 'id', 'finished_at', moment),
+            ('workflows', 'id', 'finished_at', moment), ('ended_joins', 'waiter', 'timed_at', moment),
             ('finished_jobs', 'id', 'finished_at', kept_until)
         ) tables (name, key, since, after)
     loop

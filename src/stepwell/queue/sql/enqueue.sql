@@ -72,7 +72,7 @@ begin
     with inserted as (
         insert into live_jobs as job (
             id, worker, queue, args, priority, run_at, created_at, max_attempts, timeout, tags,
-            trace, continue_trace, follow_up, uniqueness, parent_id, join_ids, waiting_for,
+            trace, continue_trace, follow_up, uniqueness, parent_id, join_ids, join_size, waiting_for,
             meta, due_at, partition, weight, workflow_id, needs_success, sequence, halts,
             unresolved, subject, timed_at, node, token, started_at, attempt
         )
@@ -80,7 +80,7 @@ begin
                coalesce(priority, 5), due_time(at, delay, moment), moment,
                coalesce(max_attempts, 20), timeout, tags, trace,
                coalesce(continue_trace, false), follow_up, uniqueness, parent_id, join_ids,
-               coalesce(waiting_for, 0), meta::json, due_at, coalesce(partition, ''),
+               join_size, coalesce(waiting_for, 0), meta::json, due_at, coalesce(partition, ''),
                coalesce(weight, 1), workflow_id, needs_success is true, sequence, halts is true,
                unresolved, subject, case when at is null then moment end,
                case when born_claimed then p_taker.node end,
@@ -97,7 +97,7 @@ begin
                 id bigint, worker text, queue text, args text, priority smallint, at timestamptz,
                 delay float8, max_attempts integer, timeout float8, tags text[], trace text,
                 continue_trace boolean, follow_up jsonb, uniqueness jsonb, parent_id bigint,
-                join_ids bigint[], waiting_for integer, duplicate boolean, meta text,
+                join_ids bigint[], join_size integer, waiting_for integer, duplicate boolean, meta text,
                 due_at timestamptz, partition text, weight integer, workflow_id bigint,
                 needs_success boolean, sequence text, halts boolean, must_queue boolean,
                 unresolved jsonb, subject text

@@ -126,7 +126,7 @@ begin
             waiting_for, priority, rescues, retrying, continue_trace, has_waits, needs_success,
             halts, queue, worker, args, partition, awaiting, sequence, join_ids, trace, follow_up,
             uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress, timed_at,
-            unresolved, subject
+            join_size, unresolved, subject
         )
         select
             expires_at, finished_at, state, result, id, run_at, created_at, started_at, due_at,
@@ -134,15 +134,16 @@ begin
             waiting_for, priority, rescues, retrying, continue_trace, has_waits, needs_success,
             halts, queue, worker, args, partition, awaiting, sequence, join_ids, trace, follow_up,
             uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress, timed_at,
-            unresolved, subject
+            join_size, unresolved, subject
         from gone where expires_at > finished_at or state <> 'completed'
     )
     select array_agg((
                id, state, expires_at, uniqueness, join_ids, workflow_id,
                added_to(workflow_id, p_outcomes -> id::text),
-               sequence, halts, waiting_for > 0, has_waits
+               sequence, halts, waiting_for > 0, has_waits,
+               worker, subject, result_error(state, attempt, errors), join_size
            )::ending) filter (
-               where num_nonnulls(uniqueness, join_ids, workflow_id, sequence) > 0
+               where num_nonnulls(uniqueness, join_ids, workflow_id, sequence, join_size) > 0
                   or waiting_for > 0 or has_waits
            ),
            jsonb_agg(follow_up_job) filter (where follow_up_job is not null)
@@ -150,7 +151,7 @@ begin
     from gone;
 
     if with_dependents is not null then
-        perform release_dependents(with_dependents, p_notify);
+        perform release_dependents(with_dependents, p_outcomes, p_notify);
     end if;
     return coalesce(follow_ups, '[]');
 end
@@ -169,22 +170,12 @@ begin
         );
     end if;
     return (
-        with parents as materialized (
-            select outcome, case when outcome ? 'then' then nextval('job_ids') end as join_id
-            from (select p_outcomes -> id::text as outcome from unnest(p_ids) id offset 0) outcomes
-            where outcome ? 'next'
-        )
         select coalesce(jsonb_agg(job), '[]')
-        from parents, lateral (
-            select case when join_id is null then job
-                        else job || jsonb_build_object('join_ids', array[join_id]) end
-            from jsonb_array_elements(outcome -> 'next') job
-            union all
-            select (outcome -> 'then') || jsonb_build_object(
-                'id', join_id, 'waiting_for', jsonb_array_length(outcome -> 'next')
-            )
-            where join_id is not null
-        ) successor (job)
+        from (select p_outcomes -> id::text as outcome from unnest(p_ids) id offset 0) outcomes,
+             jsonb_array_elements(case
+                 when outcome ? 'then' then join_jobs(outcome -> 'next', outcome -> 'then')
+                 else outcome -> 'next'
+             end) job
     );
 end
 $$;

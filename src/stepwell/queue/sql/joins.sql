@@ -76,16 +76,15 @@ end;
 
 -- Each of p_waiters counts on a job that was dropped as a duplicate. Makes it wait for the job that
 -- holds the key instead, which is at the same position in p_holders, unless that job has ended.
--- The holders are locked out of order, so this can be a deadlock's victim, and is then retried.
+-- join_holder has locked the holders out of order, so the commit can be a deadlock's victim, and is
+-- then retried.
 create or replace function wait_for_holders(
     p_waiters bigint[], p_holders bigint[], p_notify boolean
 ) returns void
 language plpgsql
 as $$
 declare
-    live bigint[] := array(
-        select id from live_jobs where id = any(p_holders) order by id for no key update
-    );
+    live bigint[] := array(select id from live_jobs where id = any(p_holders));
     ended bigint[] := array(
         select waiter from unnest(p_waiters, p_holders) pair (waiter, holder)
         where holder <> all(live)
@@ -104,7 +103,8 @@ $$;
 
 -- Updates everything that depends on the ended jobs: unique keys, sequences, waits for signals,
 -- workflows and joins. It follows the lock order that finish.sql gives.
-create or replace function release_dependents(p_endings ending[], p_notify boolean) returns void
+create or replace function release_dependents(p_endings ending[], p_outcomes jsonb, p_notify boolean)
+returns void
 language plpgsql
 as $$
 declare
@@ -114,6 +114,7 @@ declare
     with_waits bigint[];
     waiters bigint[];
     joins_ended jsonb;
+    in_plain_join boolean;
 begin
     for keyed in
         select * from unnest(p_endings) where uniqueness is not null order by uniqueness ->> 'key'
@@ -124,6 +125,7 @@ begin
     -- When a job adds jobs to its workflow, the new jobs replace it in each countdown.
     select bool_or(sequence is not null), array_agg(id) filter (where has_waits),
            array_agg(id) filter (where was_waiting),
+           bool_or(workflow_id is null and num_nonnulls(join_ids, join_size) > 0),
            (select jsonb_object_agg(workflow_id, total) from (
                select workflow_id, sum(1 - added) as total from unnest(p_endings)
                where workflow_id is not null group by 1
@@ -132,7 +134,7 @@ begin
                select waiter, sum(1 - added) as total
                from unnest(p_endings), unnest(join_ids) waiter group by 1
            ) totals)
-    into in_sequence, with_waits, waiters, workflows_ended, joins_ended
+    into in_sequence, with_waits, waiters, in_plain_join, workflows_ended, joins_ended
     from unnest(p_endings);
 
     if workflows_ended is not null then
@@ -153,6 +155,9 @@ begin
     end if;
     if joins_ended is not null then
         perform release_joins(joins_ended, p_notify);
+    end if;
+    if in_plain_join then
+        perform keep_join_results(p_endings, p_outcomes);
     end if;
 end
 $$;

@@ -33,6 +33,52 @@ begin
 end
 $$;
 
+-- Returns whether a live job still has to read the result of one of the subjects' jobs.
+create or replace function subjects_needed(p_subjects text[]) returns boolean
+language plpgsql
+as $$
+begin
+    return exists (
+        select from join_results kept
+        where subject = any(p_subjects) and (select true from live_jobs where id = kept.waiter)
+    ) or still_needed(array(
+        select id from finished_jobs
+        where subject = any(p_subjects) and expires_at = 'infinity' and state = 'completed'
+    )) <> '{}';
+end
+$$;
+
+-- Removes all that the ended jobs of workflows among p_ids have stored, and returns their ids. Each
+-- keeps its row and its state, so that its workflow still adds up, but cannot be retried. The caller
+-- has locked the workflows.
+create or replace function erase_members(p_ids bigint[], p_notify boolean) returns bigint[]
+language plpgsql
+as $$
+declare
+    ids bigint[];
+    workflow_ids bigint[];
+begin
+    with emptied as (
+        update finished_jobs
+        set args = '{}', result = null, checkpoint = null, progress = null, meta = null, tags = null,
+            follow_up = null, unresolved = null, enqueued_once = null, trace = null, awaiting = null,
+            sequence = null, partition = '', subject = null,
+            errors = jsonb_build_array(result_not_stored(attempt, 'it was erased')
+                || case when state = 'completed' then '{}' else '{"type": "Erased"}' end::jsonb)
+        where id = any(p_ids) and expires_at = 'infinity'
+        returning id, workflow_id
+    )
+    select array_agg(id), array_agg(workflow_id) into ids, workflow_ids from emptied;
+    for i in 1..coalesce(cardinality(ids), 0) loop
+        update workflow_jobs set erased = true where workflow_id = workflow_ids[i] and job_id = ids[i];
+    end loop;
+    if ids is not null then
+        perform resume_sequences(ids, p_notify);
+    end if;
+    return ids;
+end
+$$;
+
 -- Deletes the subjects' jobs, live or ended, with no follow-up. An executing job loses its claim,
 -- so it can store nothing afterwards. A signal goes too, unless it concerns another job or subject.
 -- The caller has locked the live jobs.
@@ -41,17 +87,24 @@ language plpgsql
 as $$
 declare
     live bigint[] := live_jobs_of(p_subjects);
+    ids bigint[];
+    members bigint[];
     names text[] := array(select name from waits where job_id = any(live));
 begin
     -- An operator's retry may revive an ended job, until that job is deleted.
     loop
         update live_jobs set follow_up = null where id = any(live);
-        perform delete_jobs(
-            live || array(select id from finished_jobs where subject = any(p_subjects)), p_notify
-        );
+        ids := live || array(select id from finished_jobs where subject = any(p_subjects));
+        perform cancel_jobs(ids, p_notify);
+        members := erase_members(ids, p_notify);
+        perform delete_jobs(array(select unnest(ids) except select unnest(members)), p_notify);
         live := live_jobs_of(p_subjects);
         exit when live = '{}';
     end loop;
+
+    update join_results
+    set result = null, subject = null, error = result_not_stored(0, 'it was erased')
+    where subject = any(p_subjects);
 
     with gone as (delete from subject_signals where subject = any(p_subjects) returning name)
     select names || array_agg(name) into names from gone;

@@ -178,15 +178,31 @@ begin
         declare
             job jsonb := resolved[rival.positions[1]];
             other bigint;
+            joined bigint[];  -- The jobs that a `then` job waits for.
         begin
             foreach other in array rival.positions[2:] loop
                 job := with_duplicate(job, resolved[other]);
             end loop;
-            if job -> 'unique' ?| '{names,omit}' then
-                winner_id := take_after_former_keys(rival.key, job, p_notify);
-            else
-                winner_id := take_unique_key(rival.key, job, p_notify);
-            end if;
+            foreach other in array rival.positions loop
+                if resolved[other] ? 'join_ids' then
+                    joined := joined || (resolved[other] ->> 'id')::bigint;
+                end if;
+            end loop;
+            loop
+                if job -> 'unique' ?| '{names,omit}' then
+                    winner_id := take_after_former_keys(rival.key, job, p_notify);
+                else
+                    winner_id := take_unique_key(rival.key, job, p_notify);
+                end if;
+                exit when joined is null;
+                if winner_id = (job ->> 'id')::bigint then
+                    update join_results set job_id = winner_id
+                    where id = any(array_remove(joined, winner_id));
+                    exit;
+                end if;
+                -- A holder that has just ended, and left no result to read, has freed the key.
+                exit when join_holder(joined, winner_id, rival.key);
+            end loop;
             foreach other in array rival.positions loop
                 resolved[other] := jsonb_build_object(
                     'id', winner_id, 'duplicate', true, 'join_ids', resolved[other] -> 'join_ids'

@@ -133,9 +133,9 @@ end
 $$;
 
 -- Adds ended jobs back to their workflows' countdowns, just before retry_jobs revives them.
--- `refused` lists the jobs whose workflow has expired, or that need a job which has been deleted, or
--- which has failed and is not being revived. `parts` gives, for each of the other jobs, how many
--- jobs it must wait for. The caller has locked the workflows.
+-- `refused` lists the jobs that were erased, or whose workflow has expired, or that need a job which
+-- has been deleted, or which has failed and is not being revived. `parts` gives, for each of the
+-- other jobs, how many jobs it must wait for. The caller has locked the workflows.
 create or replace function reopen_workflows(p_ids bigint[], out refused bigint[], out parts jsonb)
 language plpgsql
 as $$
@@ -151,6 +151,8 @@ begin
     ), blocked (id) as (
         select id from member
         where (select expires_at <= clock_timestamp() from workflows where id = workflow_id)
+           or (select erased from workflow_jobs
+               where workflow_id = member.workflow_id and job_id = member.id)
            or needs_success and exists (
                select from unnest(needs_of(member.id)) need
                where not coalesce(

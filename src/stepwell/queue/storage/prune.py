@@ -132,6 +132,10 @@ def workflows(limit: int) -> Statement[int]:
     return Statement("select {schema}.prune_workflows(%(n)s)", {"n": limit}, scalar)
 
 
+def join_results(limit: int) -> Statement[int]:
+    return Statement("select {schema}.prune_join_results(%(n)s)", {"n": limit}, scalar)
+
+
 def current_snapshot() -> Statement[str]:
     return Statement("select pg_current_snapshot()::text", {}, scalar)
 

@@ -25,8 +25,8 @@ class KeyUse:
     Attributes:
         position: The key's place among this process's keys, from 1; None if it is not among them.
         live: Jobs that have yet to end, and cannot run without the key.
-        ended: Jobs in history. The key is needed to read or retry them, and for their workflows
-            to read them.
+        ended: Jobs in history, and results that are kept for `then=` jobs. The key is needed to
+            read or retry the jobs, and for other jobs to read their results.
         signals: Signals that are still kept.
     """
 
@@ -76,7 +76,7 @@ class Encryption:
                 key,
                 positions.get(key),
                 live=counts[key, "live_jobs"],
-                ended=counts[key, "finished_jobs"],
+                ended=counts[key, "finished_jobs"] + counts[key, "join_results"],
                 signals=counts[key, "signals"],
             )
             for key in (*positions, *others)

@@ -1,4 +1,4 @@
-"""Removing what has expired: history, workflows, unique keys, signals and wake-ups."""
+"""Removing what has expired: history, workflows, joins, unique keys, signals and wake-ups."""
 
 import time
 from collections import deque
@@ -45,11 +45,12 @@ class Pruner:
         keys = await self._runner.run(prune.unique_keys(_BATCH))
         signals = await self._runner.run(prune.signals(_BATCH))
         members = await self._runner.run(prune.workflows(_BATCH))
+        results = await self._runner.run(prune.join_results(_BATCH))
         await self._prune_wakeups()
         telemetry.service_did(
             "prune", began, partitions=int(bool(dropped)), jobs=rows + published, keys=keys
         )
-        if _BATCH in (rows, published, keys, signals, members):
+        if _BATCH in (rows, published, keys, signals, members, results):
             return 0.01
         if dropped or published:
             return _PAUSE_WITH_WORK_LEFT
