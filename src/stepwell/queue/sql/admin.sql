@@ -106,12 +106,13 @@ begin
             id, run_at, max_attempts, created_at, parent_id, timeout, attempt, failures, priority,
             continue_trace, queue, worker, args, trace, follow_up, uniqueness, tags, errors,
             meta, due_at, enqueued_once, partition, weight, workflow_id, needs_success, sequence,
+            wait_began_at, wait_reason,
             halts, join_size, join_ids, waiting_for, checkpoint, timed_at, unresolved, subject
         )
         select id, moment, greatest(max_attempts, failures + 1), created_at, parent_id, timeout,
                attempt, failures, priority, continue_trace, queue, worker, args, trace, follow_up,
                uniqueness, tags, errors, meta, due_at, enqueued_once, partition, weight,
-               workflow_id, needs_success, sequence, halts, join_size,
+               workflow_id, needs_success, sequence, finished_at, 'retry', halts, join_size,
                -- A `then` job does not wait for it again, but reads how it ends.
                case when workflow_id is not null then join_ids else join_ids[:0] end,
                coalesce((parts -> id::text)::integer, 0),

@@ -27,7 +27,7 @@ begin
     with recorded as (
         update live_jobs job
         set (node, token, retrying, attempt, failures, rescues, run_at, timed_at, awaiting,
-             has_waits, errors) = (
+             has_waits, wait_began_at, wait_reason, errors) = (
             select null::bigint, null::bigint, kind = 'retry',
                    job.attempt - (kind in ('snoozed', 'released'))::integer,
                    job.failures + (kind in ('retry', 'discarded'))::integer,
@@ -36,12 +36,15 @@ begin
                    coalesce(moment + make_interval(secs => delay), job.run_at),
                    case when delay is null and kind <> 'released' then job.timed_at else moment end,
                    signal, job.has_waits or signal is not null,
+                   -- A job that is cancelled while it waits keeps the record of that wait.
+                   case when job.token is null then job.wait_began_at else moment end,
+                   case when job.token is null then job.wait_reason else coalesce(reason, kind) end,
                    case when error is null then job.errors else
                        jsonb_path_query_array(coalesce(job.errors, '[]'), '$[last - 18 to last]')
                        || (error || jsonb_build_object('attempt', job.attempt, 'at', moment))
                    end
             from jsonb_to_record(p_outcomes -> job.id::text)
-                as (kind text, delay float8, signal text, error jsonb)
+                as (kind text, delay float8, signal text, reason text, error jsonb)
         )
         where id = any(p_ids)
         returning queue, priority, run_at, id, partition, rescues, awaiting,
@@ -126,7 +129,7 @@ begin
             waiting_for, priority, rescues, retrying, continue_trace, has_waits, needs_success,
             halts, queue, worker, args, partition, awaiting, sequence, join_ids, trace, follow_up,
             uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress, timed_at,
-            join_size, unresolved, subject
+            wait_began_at, wait_reason, join_size, unresolved, subject
         )
         select
             expires_at, finished_at, state, result, id, run_at, created_at, started_at, due_at,
@@ -134,7 +137,7 @@ begin
             waiting_for, priority, rescues, retrying, continue_trace, has_waits, needs_success,
             halts, queue, worker, args, partition, awaiting, sequence, join_ids, trace, follow_up,
             uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress, timed_at,
-            join_size, unresolved, subject
+            wait_began_at, wait_reason, join_size, unresolved, subject
         from gone where expires_at > finished_at or state <> 'completed'
     )
     select array_agg((

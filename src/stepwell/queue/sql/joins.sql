@@ -35,6 +35,12 @@ begin
 end
 $$;
 
+-- Names what a job waits for while its waiting_for is above 0.
+create or replace function reason_to_wait(p_sequence text, p_workflow bigint) returns text
+language sql immutable
+return case when p_sequence is not null then 'sequence'
+            when p_workflow is not null then 'upstream' else 'children' end;
+
 -- Calls count_down for waiting jobs, and makes the jobs that reach zero claimable.
 create or replace function release_joins(p_ended jsonb, p_notify boolean) returns void
 language plpgsql
@@ -55,6 +61,7 @@ begin
         with released as (
             update live_jobs
             set waiting_for = 0, run_at = greatest(run_at, clock_timestamp()),
+                wait_reason = reason_to_wait(sequence, workflow_id),
                 timed_at = case when run_at < clock_timestamp() then clock_timestamp() else timed_at end
             where id = any(waiters)
             returning queue, priority, run_at, id, partition
