@@ -39,9 +39,12 @@ async def agents(page):
     await page.answer_to(page.support, 'call refund {"order": "7", "cents": 5}', context=Tenant(1))
     assert page.sql("table refunds") == [(1, "7", 5)]
 
+    page.sql("create table usage_log (tenant int, run text, state text, tokens int)")
     await page.read()
     assert "can't help" in await page.answer_to(page.support, "ABUSE", context=Tenant(1))
     assert "three days" in await page.answer_to(page.support, "OK", context=Tenant(1))
+    logged = "select from usage_log where tenant = 1 and state = 'completed' and tokens > 0"
+    await until(lambda: len(page.sql(logged)) >= 2)
 
 
 async def guards(page):

@@ -12,7 +12,7 @@ from stepwell.agents.client.submission import IfBusy
 from stepwell.agents.context_window.compaction import Compaction
 from stepwell.agents.conversations.listing import ConversationInfo
 from stepwell.agents.conversations.records import Conversation, Entry, RunInfo, StepInfo
-from stepwell.agents.decorators import StepDecorator, ToolDecorator
+from stepwell.agents.decorators import EndStepDecorator, StepDecorator, ToolDecorator
 from stepwell.agents.endings import Fail, Finish, Reason, RunResult
 from stepwell.agents.errors import ConversationBusy, OverBudget, RunFailed, ToolError
 from stepwell.agents.events.event import (
@@ -75,6 +75,7 @@ __all__ = [
     "ConversationInfo",
     "Conversations",
     "Decision",
+    "EndStepDecorator",
     "Entry",
     "Event",
     "Fail",

@@ -17,6 +17,7 @@ from stepwell.agents.composition.hand_off import hand_off_tool
 from stepwell.agents.context_window.compaction import Compaction
 from stepwell.agents.decorators import (
     Argument,
+    EndStepDecorator,
     KeywordsOnly,
     NoArguments,
     Positional,
@@ -27,6 +28,7 @@ from stepwell.agents.decorators import (
 from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.maintenance.clock import retime_runs
 from stepwell.agents.maintenance.old_jobs import link_old_jobs
+from stepwell.agents.maintenance.removed_end_step import RemovedEndStep
 from stepwell.agents.maintenance.retention import schedule_pruning
 from stepwell.agents.maintenance.stranded import end_stranded_runs
 from stepwell.agents.mcp import MCPServer
@@ -155,6 +157,8 @@ class Agent(AgentClient[C, R]):
             schedule_pruning(app, name, queue, keep, clock)
         core.services[f"the retiming of {name}'s runs"] = partial(retime_runs, core.database, clock)
         core.services[f"the check of {name}'s runs"] = self._end_stranded_runs
+        removed = RemovedEndStep(core.database, self._definition)
+        core.services[f"the check of {name}'s end step"] = removed.check
         core.services["the linking of old jobs"] = partial(link_old_jobs, core.database)
         _AGENTS.setdefault(app, WeakValueDictionary())[name] = self
         core.declared_queues.setdefault(queue, Queue(DEFAULT_LIMIT))
@@ -215,17 +219,27 @@ class Agent(AgentClient[C, R]):
     def step(
         self, /, *, on: Literal["message", "answer"] | None = None, **options: Unpack[StepOptions]
     ) -> StepDecorator[C]: ...
+    @overload
+    def step(
+        self, /, *, on: Literal["end"], **options: Unpack[StepOptions]
+    ) -> EndStepDecorator[C]: ...
     def step(self, function: Any = None, /, *, on: str | None = None, **options: Any) -> Any:
         """Register a step, which takes a `Context` first and has a tool's attempts and timeout.
 
         With `on="message"` the step begins each run. With `on="answer"` it checks each reply that
         has no tool calls. Any step also runs when another step returns `Next(step.new(...))`.
+
+        The exception is the step with `on="end"`. It runs once after each run, however that ended,
+        and takes the run's `RunInfo` second.
         """
         if on is not None:
-            checks.one_of("value of on", on, ("message", "answer"))
+            checks.one_of("value of on", on, ("message", "answer", "end"))
 
-        def register(function: StepFunction[C, P]) -> Step[P]:
+        def register(function: Callable[..., Any]) -> Callable[..., Any]:
             name = _name_of(function, options, "step")
+            if on == "end":
+                self._workers.add_end_step(function, options)
+                return function
             return self._workers.add_step(function, name, on, options)
 
         return register if function is None else register(function)

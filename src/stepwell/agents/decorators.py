@@ -4,17 +4,20 @@ A tool may take a `Context` first, which must then fit the agent's context type.
 say "any first parameter but a Context", so the overloads of `ToolDecorator` list what is allowed.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, ParamSpec, Protocol, overload
 
 from typing_extensions import TypeVar
 
+from stepwell.agents.conversations.records import RunInfo
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.user_step import Step, StepFunction
+from stepwell.queue.jobs.returns import Snooze
 
 P = ParamSpec("P")
 C = TypeVar("C", covariant=True)
 T = TypeVar("T", covariant=True)
+Done = TypeVar("Done", bound=Snooze | Awaitable[Snooze | None] | None)
 First = TypeVar("First", contravariant=True)
 Positional = TypeVar("Positional", contravariant=True, default=Any)
 
@@ -71,3 +74,11 @@ class StepDecorator(Protocol[C]):
     """What `agent.step(...)` returns, for an agent whose context is a `C`."""
 
     def __call__(self, function: StepFunction[C, P], /) -> Step[P]: ...
+
+
+class EndStepDecorator(Protocol[C]):
+    """What `agent.step(on="end")` returns, for an agent whose context is a `C`."""
+
+    def __call__(
+        self, function: Callable[[Context[C], RunInfo], Done], /
+    ) -> Callable[[Context[Any], RunInfo], Done]: ...

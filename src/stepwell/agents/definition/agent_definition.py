@@ -43,6 +43,8 @@ class AgentDefinition:
         self.jobs = jobs
         self.message_step: NewJob | None = None
         self.answer_step: NewJob | None = None
+        self.end_worker = f"{self.name}.on_end"
+        """The end step's worker, if there is one. SQL finds it by this name."""
         self.may_take_over = False
         """Whether any agent can hand a conversation to this one."""
         self.recipients: dict[str, AgentDefinition] = {}

@@ -84,6 +84,8 @@ begin
         set state = 'cancelled', reason = 'cancelled', detail = p_detail,
             prompt = null, root_job = null, finished_at = clock_timestamp()
         where id = p_run;
+        perform insert_jobs(new_jobs, p_notify) from end_step_of(run, null) new_jobs
+        where new_jobs <> '[]';
     elsif was = 'running' then
         job_ids := awaited_jobs(run);
         if run.calls_left is not null then
@@ -96,7 +98,7 @@ begin
         end if;
         perform insert_jobs((end_run(p_run, jsonb_build_object(
             'state', 'cancelled', 'reason', 'cancelled', 'detail', p_detail
-        ), p_notify)).root_jobs, p_notify);
+        ), p_notify)).new_jobs, p_notify);
     end if;
 end
 $$;

@@ -33,10 +33,10 @@ begin
         for update skip locked
     );
     -- Check again in a snapshot that is newer than the locks: a message may have come in between.
-    -- A conversation with a locked job is left for the next pass.
+    -- A conversation with a locked job, or an end step to run, is left for the next pass.
     idle := array(
-        select id from unnest(idle) id
-        where is_idle(id, since) and try_lock_subjects(runs_of(with_sub_agents(array[id])))
+        select id from unnest(idle) id, runs_of(with_sub_agents(array[id])) run_ids
+        where is_idle(id, since) and try_lock_subjects(run_ids) and not has_live_end_step(run_ids)
     );
 
     perform erase_conversations(idle, false);

@@ -73,9 +73,10 @@ create or replace function cancelled_result() returns json
 language sql immutable
 return '{"role":"tool","text":"Error: cancelled before it had a result.","is_error":true}'::json;
 
--- Ends the running run, gives every open tool call a result, and begins the next run.
+-- Ends the running run, gives every open tool call a result, and begins the next run. Returns
+-- the jobs to insert: the next run's root job and the end step, where there are such.
 create or replace function end_run(
-    p_run text, p_ending jsonb, p_notify boolean, out summary jsonb, out root_jobs jsonb
+    p_run text, p_ending jsonb, p_notify boolean, out summary jsonb, out new_jobs jsonb
 )
 language plpgsql
 as $$
@@ -106,7 +107,8 @@ begin
     elsif run.state <> 'completed' then
         delete from drafts where conversation_id = run.conversation_id;
     end if;
-    root_jobs := begin_next_run(run.conversation_id, run.number);
+    new_jobs := begin_next_run(run.conversation_id, run.number)
+        || end_step_of(run, coalesce((p_ending ->> 'job')::bigint, run.awaiting[1]));
 
     if run.state = 'continued' then
         -- The run that this run gave way to may have been cancelled just now.
@@ -247,9 +249,10 @@ begin
 
     if endings is not null then
         select jsonb_object_agg(ending ->> 'job', summary),
-               jobs || array_agg(root_jobs -> 0) filter (where root_jobs <> '[]')
+               jobs || array_agg(new_job) filter (where new_job is not null)
         into replies, jobs
-        from unnest(endings) ending, end_run(ending ->> 'run', ending, ending ? 'notify');
+        from unnest(endings) ending, end_run(ending ->> 'run', ending, ending ? 'notify')
+        left join jsonb_array_elements(new_jobs) new_job on true;
     end if;
     return jsonb_build_object('refused', refused, 'replies', replies, 'complete_jobs', jobs);
 end

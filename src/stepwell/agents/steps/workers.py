@@ -1,6 +1,6 @@
 """Registering an agent's steps and tools as the app's workers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from stepwell.agents.definition.agent_definition import (
 from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.runs.cache import RunCache
 from stepwell.agents.steps.compact import compact
+from stepwell.agents.steps.end.step import EndStep
 from stepwell.agents.steps.load_step import StepBody, run_span, run_step
 from stepwell.agents.steps.on_step_failure import on_step_failure
 from stepwell.agents.steps.retries import (
@@ -102,13 +103,22 @@ class StepWorkers:
             definition.set_answer_step(_job_of(worker))
         return Step(function, step.arguments, worker)
 
+    def add_end_step(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        name, step = self.definition.end_worker, EndStep(function, self.definition, self._services)
+        if name in self._core.registry:
+            raise ConfigError(f'{self._name} already has a step with on="end"')
+        if named := options.keys() & {"name", "aliases"}:
+            raise ConfigError(f'a step with on="end" takes no {min(named)}=: its worker is {name}')
+
+        async def work(job: Job, run: str) -> Snooze | Cancel | None:
+            return await step.take(job, run)
+
+        self._add_worker(name, work, _timed(options))
+
     async def _begin_run(self, step: StepState, given: Mapping[str, Any] | None) -> Snooze | None:
         return await begin_run(step, self._message_step, given)
 
     def _register(self, role: str, body: StepBody, **options: Any) -> Worker[..., Any]:
-        for option in ("unique", "follow_up", "encrypted", "partition_by"):
-            if option in options:
-                raise ConfigError(f"{self._name}.{role}: a run's jobs cannot take {option}=")
         kind, _, name = role.rpartition(".")
         if role in self._roles and not role.endswith("*"):
             raise ConfigError(f'{self._name} already has a {kind} named "{name}": set name=')
@@ -127,13 +137,22 @@ class StepWorkers:
             args = StepArgs(run, at, turns, steps, call)
             return await run_step(self.definition, self._services, job, args, body, input)
 
-        defaults = {"max_attempts": STEP_ATTEMPTS, "backoff": backoff, "queue": self._queue}
-        fixed = {"name": f"{self._name}.{role}", "follow_up": self._follow_up}
-        worker: Worker[..., Any] = self._app.worker(**{**defaults, **options, **fixed})(work)
+        worker = self._add_worker(f"{self._name}.{role}", work, options, follow_up=self._follow_up)
         self._roles.add(role)
+        worker.trace_parent = partial(run_span, self._name, self._services)
+        return worker
+
+    def _add_worker(
+        self, name: str, work: Callable[..., Any], options: Mapping[str, Any], **fixed: Any
+    ) -> Worker[..., Any]:
+        for option in ("unique", "follow_up", "encrypted", "partition_by"):
+            if option in options:
+                raise ConfigError(f"{name}: a run's jobs cannot take {option}=")
+        defaults = {"max_attempts": STEP_ATTEMPTS, "backoff": backoff, "queue": self._queue}
+        settings = {**defaults, **options, **fixed, "name": name}
+        worker: Worker[..., Any] = self._app.worker(**settings)(work)
         if "max_attempts" not in options:
             worker.extra_attempts = extra_attempts
-        worker.trace_parent = partial(run_span, self._name, self._services)
         return worker
 
     def _register_follow_up(self) -> Worker[..., Any]:
