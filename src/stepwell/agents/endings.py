@@ -8,7 +8,9 @@ from typing_extensions import TypeVar
 
 from stepwell.agents.models import Usage
 
-Reason = Literal["budget", "max_turns", "max_steps", "cancelled", "model", "output", "step"]
+Reason = Literal[
+    "budget", "max_turns", "max_steps", "cancelled", "context", "model", "output", "step"
+]
 """Why a run ended without an answer. More reasons may be added."""
 R = TypeVar("R", default=Any, covariant=True)
 

@@ -1,6 +1,7 @@
 """Checks for the values of options and settings. Each error names the value that was refused."""
 
 import difflib
+import unicodedata
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 
@@ -49,7 +50,7 @@ def moment(what: str, value: object) -> str:
 
 
 def name(what: str, value: object, longest: int = MAX_NAME_LENGTH) -> str:
-    if not (isinstance(value, str) and 0 < len(value) <= longest and value.isprintable()):
+    if not (isinstance(value, str) and 0 < len(value) <= longest and _is_printable(value)):
         raise InvalidInput(
             f"{what} must be 1 to {longest:,} printable characters, not {_shown(value)}"
         )
@@ -69,6 +70,13 @@ def one_of(what: str, value: object, choices: Iterable[str]) -> str:
     close = difflib.get_close_matches(str(value)[:100], known, n=1)
     advice = f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(known)}"
     raise InvalidInput(f"unknown {what} {_shown(value)}: {advice}")
+
+
+def _is_printable(text: str) -> bool:
+    """A character that is newer than this Python passes, since another program may know it."""
+    return text.isprintable() or all(
+        each.isprintable() or unicodedata.category(each) == "Cn" for each in text
+    )
 
 
 def _shown(value: object) -> str:

@@ -15,6 +15,8 @@ class Registry:
         self.prefixes: list[str] = []
         self.checks: list[Callable[[], object]] = []
         """Checks that need every module to be loaded. A node runs them before it starts."""
+        self.details: dict[str, Callable[[], Mapping[str, Any]]] = {}
+        """By a worker's name, what a higher layer publishes with its definition for its own SQL."""
 
     def add(self, worker: Worker[..., Any]) -> None:
         names = list(dict.fromkeys([worker.name, *worker.aliases]))
@@ -37,7 +39,7 @@ class Registry:
 
     def definitions(self, names: Iterable[str]) -> dict[str, Mapping[str, Any]]:
         """Return what a node publishes under each of these names."""
-        return {name: self._workers[name].published() for name in names}
+        return {name: self._published(name) for name in names}
 
     def get(self, name: str) -> Worker[..., Any] | None:
         return self[name] if name in self else None  # noqa: SIM401
@@ -55,3 +57,7 @@ class Registry:
 
     def __iter__(self) -> Iterator[Worker[..., Any]]:
         return iter(dict.fromkeys(self._workers.values()))
+
+    def _published(self, name: str) -> Mapping[str, Any]:
+        definition, details = self._workers[name].published(), self.details.get(name)
+        return definition if details is None else {**definition, "details": details()}

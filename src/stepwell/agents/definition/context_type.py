@@ -1,6 +1,7 @@
 """The type of an agent's context, by which contexts are stored, read back and compared."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from stepwell.errors import ConfigError, InvalidInput
+from stepwell.queue.jobs import shapes
 from stepwell.queue.jobs.arguments import explain, read_back
 from stepwell.queue.jobs.values import forms, notes
 from stepwell.queue.jobs.values.parts import parts, same, shape_of
@@ -23,22 +25,15 @@ class ContextType:
 
     def write(self, context: object) -> str:
         """Return JSON from which `read` gives the validated context, or else refuse the context."""
-        if self._adapter is None:
-            if context is not None:
-                raise InvalidInput(
-                    f"{self._agent} takes no context: give its Agent a context= type"
-                )
-            return "null"
-        try:
-            value = self._adapter.validate_python(context)
-        except ValidationError as error:
-            problem = "it needs one, and none was given" if context is None else explain(error)
-            raise InvalidInput(f"{self._agent}: wrong context: {problem}") from None
-        for text in _candidates(self._agent, value, context):
-            with suppress(Exception):  # A validator may be unable to take its own output.
-                if same(value, self.read(text)):
-                    return text
-        raise InvalidInput(f"{self._agent}: the context {forms.NOT_STORABLE}")
+        return self._write(context, lambda adapter: adapter.validate_python(context))
+
+    def write_json(self, raw: str) -> str:
+        """Like `write`, for a context that another program gave as JSON."""
+        return self._write(json.loads(raw), lambda adapter: read_back(adapter, raw))
+
+    def shape(self) -> Any:
+        """What SQL needs in order to compare a context as given with one that is stored."""
+        return None if self._adapter is None else shapes.shape_of(self._adapter)
 
     def read(self, stored: str) -> Any:
         if self._adapter is None:
@@ -55,6 +50,24 @@ class ContextType:
             return one == other or _equal(self.read(one), self.read(other))
         except InvalidInput:
             return False
+
+    def _write(self, context: object, validate: Callable[[TypeAdapter[Any]], object]) -> str:
+        if self._adapter is None:
+            if context is not None:
+                raise InvalidInput(
+                    f"{self._agent} takes no context: give its Agent a context= type"
+                )
+            return "null"
+        try:
+            value = validate(self._adapter)
+        except ValidationError as error:
+            problem = "it needs one, and none was given" if context is None else explain(error)
+            raise InvalidInput(f"{self._agent}: wrong context: {problem}") from None
+        for text in _candidates(self._agent, value, context):
+            with suppress(Exception):  # A validator may be unable to take its own output.
+                if same(value, self.read(text)):
+                    return text
+        raise InvalidInput(f"{self._agent}: the context {forms.NOT_STORABLE}")
 
 
 def _candidates(agent: str, value: object, given: object) -> Iterator[str]:

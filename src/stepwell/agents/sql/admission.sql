@@ -115,9 +115,12 @@ begin
     end if;
     if context is not null then
         -- The same statement locks an existing row, so that pruning cannot delete it in between.
-        insert into conversations (id, agent, context, options, active_run)
+        insert into conversations (
+            id, agent, context, options, active_run, context_is_raw, raw_context_hash
+        )
         values (p_request ->> 'conversation', p_request ->> 'agent', context,
-                p_request -> 'options', p_request ->> 'run')
+                p_request -> 'options', p_request ->> 'run',
+                nullif(p_request ? 'raw_context_hash', false), p_request ->> 'raw_context_hash')
         on conflict (id) do update set agent = excluded.agent where false;
         if found then
             admission := 'accepted';

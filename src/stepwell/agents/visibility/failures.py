@@ -10,6 +10,7 @@ from stepwell.queue.jobs.job_error import Ended
 
 _WRITTEN_TO_BE_TOLD = (ToolError.__name__, OverBudget.__name__)
 _CAUSES = {
+    "context": "the conversation's context is not valid",
     "model": "the call of the model failed",
     "output": "the answer did not fit the output type",
 }

@@ -12,6 +12,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, JsonSchemaWarningKind
 from pydantic_core import core_schema
 
@@ -20,7 +21,7 @@ from stepwell.queue.jobs.arguments import Arguments
 _DEEPEST = 4
 
 
-def shape_of(arguments: Arguments) -> Any:
+def shape_of(arguments: Arguments | TypeAdapter[Any]) -> Any:
     try:
         schema = arguments.json_schema(by_alias=False, schema_generator=_Generator)
     except Exception:  # A type's own hook may raise anything, and its worker runs all the same.
