@@ -54,6 +54,17 @@ async def test_it_runs_for_a_run_that_gave_way(app, sql, drain, if_busy, ending)
     )
 
 
+async def test_it_runs_for_runs_that_began_in_sql(app, sql, drain):
+    recording(app, context=int)
+    await drain()
+    start = "select run_id from start_conversation('shop', 'hi', context => %s)"
+    good, bad = sql.value(start, "7"), sql.value(start, '"seven"')
+    await drain()
+    assert await endings(sql) == sorted(
+        [("shop", good, "completed", None), ("shop", bad, "failed", "context")]
+    )
+
+
 @pytest.mark.slow
 async def test_it_runs_for_a_stranded_run(make_app, sql):
     shop = recording(make_app(lease=1))

@@ -13,6 +13,7 @@ from stepwell.agents.definition.agent_definition import (
     OfferedToolset,
 )
 from stepwell.agents.definition.config import AgentConfig
+from stepwell.agents.definition.published import published
 from stepwell.agents.runs.cache import RunCache
 from stepwell.agents.steps.compact import compact
 from stepwell.agents.steps.end.step import EndStep
@@ -66,6 +67,7 @@ class StepWorkers:
         self._register("tool.*", wait_for_deploy)
         self.definition = AgentDefinition(config, jobs)
         core.registry.checks.append(self.definition.check)
+        core.registry.details[self._start.name] = partial(published, self.definition)
 
     def add_tool(self, tool: Tool, options: Mapping[str, Any]) -> None:
         worker = self._register(f"tool.{tool.name}", tool.answer, **_timed(options))
