@@ -12,8 +12,10 @@ from stepwell.agents.approvals.policy import ApprovalPolicy
 from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.budgets.prices import Price
 from stepwell.agents.client.agent_client import AgentClient, C, R
+from stepwell.agents.client.submission import Trace
 from stepwell.agents.composition.delegation import delegate_tool
 from stepwell.agents.composition.hand_off import hand_off_tool
+from stepwell.agents.composition.run_job import RunJobs
 from stepwell.agents.context_window.compaction import Compaction
 from stepwell.agents.decorators import (
     Argument,
@@ -30,9 +32,10 @@ from stepwell.agents.maintenance.clock import retime_runs
 from stepwell.agents.maintenance.old_jobs import link_old_jobs
 from stepwell.agents.maintenance.removed_end_step import RemovedEndStep
 from stepwell.agents.maintenance.retention import schedule_pruning
+from stepwell.agents.maintenance.steering import register_steering
 from stepwell.agents.maintenance.stranded import end_stranded_runs
 from stepwell.agents.mcp import MCPServer
-from stepwell.agents.models import Model
+from stepwell.agents.models import Message, Model
 from stepwell.agents.models.descriptions.functions import name_of
 from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, ToolsetOptions
 from stepwell.agents.steps.context import Context
@@ -41,6 +44,7 @@ from stepwell.agents.steps.user_step import Step, StepFunction, Turn
 from stepwell.agents.steps.workers import StepWorkers
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
+from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.app import App, core_of
 from stepwell.runtime.maintenance.clock_watch import ClockWatch
 from stepwell.runtime.settings import Queue
@@ -152,6 +156,8 @@ class Agent(AgentClient[C, R]):
         self._workers = StepWorkers(app, config, queue)
         super().__init__(app, self._workers.definition)
         self.turn = Turn(self._definition.jobs.turn)
+        self._run_jobs = RunJobs(app, self._sender, queue)
+        register_steering(app, name, queue)
         clock = ClockWatch()
         if keep is not None:
             schedule_pruning(app, name, queue, keep, clock)
@@ -162,6 +168,22 @@ class Agent(AgentClient[C, R]):
         core.services["the linking of old jobs"] = partial(link_old_jobs, core.database)
         _AGENTS.setdefault(app, WeakValueDictionary())[name] = self
         core.declared_queues.setdefault(queue, Queue(DEFAULT_LIMIT))
+
+    def new(
+        self,
+        text: str | Message,
+        *,
+        context: C | None = None,
+        partition: str | None = None,
+        budget: Budget | None = None,
+        trace: Trace = "link",
+    ) -> NewJob:
+        """Return a job that begins a new conversation, and ends with its first run.
+
+        The run's output is the job's result. If a step returns the job in `Next`, the run is a
+        child, and has its parent's context and partition unless they are given here.
+        """
+        return self._run_jobs.new(text, context, budget).options(partition=partition, trace=trace)
 
     @overload
     def tool(self, function: Taking[Context[C], P, T], /) -> Callable[P, T]: ...

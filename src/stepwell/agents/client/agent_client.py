@@ -11,8 +11,8 @@ from stepwell.agents.approvals.approval import Approval, Decision, decide
 from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.client.conversations import Conversations
 from stepwell.agents.client.fork import fork
-from stepwell.agents.client.resume import resume
-from stepwell.agents.client.submission import IfBusy, Sender, Submission
+from stepwell.agents.client.resume import resumption
+from stepwell.agents.client.submission import IfBusy, Sender, Submission, Trace
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.events.event import Event
 from stepwell.agents.events.reader import EventReader
@@ -49,6 +49,7 @@ class AgentClient(Generic[C, R]):
         key: str | None = None,
         partition: str | None = None,
         budget: Budget | None = None,
+        trace: Trace = "link",
         conn: AsyncConn | None = None,
     ) -> Run[R]: ...
     @overload
@@ -61,6 +62,7 @@ class AgentClient(Generic[C, R]):
         key: str | None = None,
         partition: str | None = None,
         budget: Budget | None = None,
+        trace: Trace = "link",
         conn: AsyncConn | None = None,
     ) -> Run[R]: ...
     async def start(
@@ -72,16 +74,18 @@ class AgentClient(Generic[C, R]):
         key: str | None = None,
         partition: str | None = None,
         budget: Budget | None = None,
+        trace: Trace = "link",
         conn: AsyncConn | None = None,
     ) -> Run[R]:
         """Begin a conversation and return its first run, in the transaction of `conn` if given.
 
         If `conversation_id` exists with the same context, this acts as `send`. A second call with
         the same `key` changes nothing: it returns the first call's run, or raises `InvalidInput` if
-        it asks for something else. Every job of the conversation is in `partition`.
+        it asks for something else. Every job of the conversation is in `partition`. With
+        `trace="continue"` the run is part of the caller's trace, instead of linking to it.
         """
         submission = Submission(self._sender, self._id(conversation_id, key), text, key, budget)
-        return await submission.opening(context, partition).submit(conn)
+        return await submission.opening(context, partition).traced(trace).submit(conn)
 
     async def send(
         self,
@@ -91,6 +95,7 @@ class AgentClient(Generic[C, R]):
         if_busy: IfBusy = "queue",
         key: str | None = None,
         budget: Budget | None = None,
+        trace: Trace = "link",
         conn: AsyncConn | None = None,
     ) -> Run[R]:
         """Send a message to a conversation, and return the new run. Supersedes open approvals.
@@ -99,7 +104,7 @@ class AgentClient(Generic[C, R]):
         from its next turn, "interrupt" cancels it, and "reject" raises `ConversationBusy`.
         """
         submission = Submission(self._sender, conversation_id, text, key, budget)
-        return await submission.if_busy(if_busy).submit(conn)
+        return await submission.if_busy(if_busy).traced(trace).submit(conn)
 
     def run(self, run_id: str) -> Run[R]:
         """Return the handle of the run with this id, without checking that the run exists."""
@@ -107,7 +112,7 @@ class AgentClient(Generic[C, R]):
 
     async def resume(self, run_id: str, *, budget: Budget | None = None) -> Run[R]:
         """Start a new run from where a conversation's last run failed or was cancelled."""
-        return await resume(self._sender, run_id, budget)
+        return await (await resumption(self._sender, run_id, budget)).submit(None)
 
     async def fork(
         self, conversation_id: str | UUID, *, at: int = -1, new_id: str | UUID | None = None
@@ -158,6 +163,7 @@ class AgentClient(Generic[C, R]):
         key: str | None = None,
         partition: str | None = None,
         budget: Budget | None = None,
+        trace: Trace = "link",
         conn: SyncConn | None = None,
     ) -> Run[R]: ...
     @overload
@@ -170,6 +176,7 @@ class AgentClient(Generic[C, R]):
         key: str | None = None,
         partition: str | None = None,
         budget: Budget | None = None,
+        trace: Trace = "link",
         conn: SyncConn | None = None,
     ) -> Run[R]: ...
     def start_sync(
@@ -181,11 +188,12 @@ class AgentClient(Generic[C, R]):
         key: str | None = None,
         partition: str | None = None,
         budget: Budget | None = None,
+        trace: Trace = "link",
         conn: SyncConn | None = None,
     ) -> Run[R]:
         """The blocking form of `start`."""
         submission = Submission(self._sender, self._id(conversation_id, key), text, key, budget)
-        return submission.opening(context, partition).submit_sync(conn)
+        return submission.opening(context, partition).traced(trace).submit_sync(conn)
 
     def send_sync(
         self,
@@ -195,11 +203,12 @@ class AgentClient(Generic[C, R]):
         if_busy: IfBusy = "queue",
         key: str | None = None,
         budget: Budget | None = None,
+        trace: Trace = "link",
         conn: SyncConn | None = None,
     ) -> Run[R]:
         """The blocking form of `send`."""
         submission = Submission(self._sender, conversation_id, text, key, budget)
-        return submission.if_busy(if_busy).submit_sync(conn)
+        return submission.if_busy(if_busy).traced(trace).submit_sync(conn)
 
     def events_sync(self, conversation_id: str | UUID, after: str | None = None) -> Iterator[Event]:
         """The blocking form of `events`."""

@@ -1,13 +1,10 @@
 """Resuming a run that failed or was cancelled."""
 
-from typing import Any
-
 from stepwell.agents import ids
 from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.budgets.spending import budget_of, left_of, spending_of
 from stepwell.agents.client.submission import Sender, Submission
 from stepwell.agents.models import Message
-from stepwell.agents.run import Run
 from stepwell.agents.runs import store
 from stepwell.agents.visibility.messages import for_model
 from stepwell.errors import InvalidInput, NotFound
@@ -16,11 +13,13 @@ from stepwell.runtime.connections.database import Database
 _NOT_FINAL = Message.note("That was not final. Answer again.")
 
 
-async def resume(sender: Sender, run_id: str, budget: Budget | None) -> Run[Any]:
-    """Start the new run. It is keyed by the failed run's id, so a repeat returns the same run."""
+async def resumption(sender: Sender, run_id: str, budget: Budget | None) -> Submission:
+    """The request for the new run. It is keyed by the failed run's id, so it can be repeated."""
     database, conversation = sender.database, ids.conversation_of(run_id)
     run_id, summary = await _failed_run(database, run_id)
-    budget = budget or await _budget_left(database, run_id, summary)
+    key = f"resuming {run_id}"
+    if budget is None and not await _exists(database, ids.new_run_id(conversation, key)):
+        budget = await _budget_left(database, run_id, summary)
     transcript = await database.run(store.transcript(None, conversation))
     if transcript is None:
         raise NotFound(f"conversation {conversation!r} has just been deleted")
@@ -30,8 +29,12 @@ async def resume(sender: Sender, run_id: str, budget: Budget | None) -> Run[Any]
     # A provider would take a last assistant message for the start of its reply.
     last = for_model(messages, transcript.withheld, (), own=len(messages)).messages[-1]
     prompt = _NOT_FINAL if at_turn and last.role == "assistant" else None
-    submission = Submission(sender, conversation, "", f"resuming {run_id}", budget)
-    return await submission.resuming(run_id, prompt, at_turn=at_turn).submit(None)
+    submission = Submission(sender, conversation, "", key, budget)
+    return submission.resuming(run_id, prompt, at_turn=at_turn)
+
+
+async def _exists(database: Database, run_id: str) -> bool:
+    return await database.run(store.ended([run_id])) != {run_id: None}
 
 
 async def _failed_run(database: Database, run_id: str) -> tuple[str, store.RunSummary]:

@@ -15,16 +15,19 @@ from stepwell.agents.models import Message
 from stepwell.agents.models.sizes import encode_message
 from stepwell.agents.run import Run, run_handle
 from stepwell.agents.runs import store
-from stepwell.agents.runs.cache import RunState
 from stepwell.errors import ClaimLost, InvalidInput, NotFound
 from stepwell.queue import checks, json_text
 from stepwell.queue.jobs.new_job import NewJob, apply_options
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database
+from stepwell.runtime.job import Job
 
 IfBusy = Literal["queue", "steer", "interrupt", "reject"]
 """What `send` does with a message if the conversation has an active run."""
+
+Trace = Literal["link", "continue"]
+"""Whether a run begins a trace with a link to its caller, or stays in the caller's trace."""
 
 MAX_DEPTH = 8
 """How deep sub-agents may nest. Each has its own `max_turns`, so no other limit ends a cycle."""
@@ -41,6 +44,15 @@ class Sender(NamedTuple):
     enqueuer: Enqueuer
 
 
+class Parent(NamedTuple):
+    """A run that has children, and the job in which it waits for them."""
+
+    run: str
+    job: int
+    context: str
+    budget: str | None
+
+
 class Submission:
     """A request for a new run, validated before the caller's transaction is touched."""
 
@@ -54,8 +66,8 @@ class Submission:
     ) -> None:
         conversation = ids.conversation_id(conversation_id)
         agent, self._database, self._enqueuer = sender
-        self._agent, self._key = agent, key
-        message = _from_user(message)
+        self._agent, self._key, self._budget = agent, key, budget
+        message = from_user(message)
         self._run = run_handle(
             self._database, ids.new_run_id(conversation, key), agent.config.read_output
         )
@@ -78,24 +90,35 @@ class Submission:
             self._request["options"] = apply_options({}, {"partition": partition})
         return self
 
+    def traced(self, trace: Trace) -> Self:
+        if trace != "link":
+            self._root = self._root.options(trace=trace)
+        return self
+
     def if_busy(self, choice: IfBusy) -> Self:
         if checks.one_of("value of if_busy", choice, get_args(IfBusy)) != "queue":
             self._request["if_busy"] = choice
         return self
 
-    def under(self, parent: RunState, job_id: int) -> Self:
-        """Make the run a tool call's child, with the parent's context, partition and budget."""
-        config = self._agent.config
-        context = "null" if config.context_type is None else parent.context
-        self._request.update(context=context, parent_run=parent.id, parent_job=job_id)
-        self._request["max_depth"] = MAX_DEPTH
-        del self._request["fingerprint"]  # The key is the call's, so no other request has it.
-        if parent.options:
-            self._request["options"] = parent.options
-        if accounts := config.budget_for(self._run.id, None, parents=parent.budget):
-            self._request["budget"] = accounts
-        self._root = self._root.options(trace="continue")
+    def opening_as(self, context: str, options: Mapping[str, Any]) -> Self:
+        """Create the conversation from a stored context, with options for all its jobs."""
+        self._request["context"] = "null" if self._agent.config.context_type is None else context
+        if options:
+            self._request["options"] = options
         return self
+
+    def under(self, parent: Parent) -> Self:
+        """Make the run a child, which shares its parent's budget and trace."""
+        self._request.update(parent_run=parent.run, parent_job=parent.job, max_depth=MAX_DEPTH)
+        self._request.pop("fingerprint", None)  # A call's key is its own, so no request repeats it.
+        if accounts := self._agent.config.budget_for(self._run.id, self._budget, parent.budget):
+            self._request["budget"] = accounts
+        return self.traced("continue")
+
+    def for_job(self, job: Job) -> Self:
+        """Link the run to the job that stands for it, provided that the job's claim holds."""
+        self._request["job"] = {"id": job.id, "token": job._claim.token}
+        return self.traced("continue" if job._claim.continue_trace else "link")
 
     def resuming(self, run_id: str, prompt: Message | None, *, at_turn: bool) -> Self:
         """Make the run answer the transcript that a failed run left, with no new user message."""
@@ -184,10 +207,10 @@ class Submission:
             case "too deep":
                 raise ToolError(f"sub-agents go at most {MAX_DEPTH} deep: do this task yourself")
             case "orphan":
-                raise ClaimLost("the run that made this call no longer awaits it")
+                raise ClaimLost("the job or the run that asked for this run no longer awaits it")
 
 
-def _from_user(message: str | Message) -> Message:
+def from_user(message: str | Message) -> Message:
     if not isinstance(message, Message):
         return Message.user(message)
     if message.role != "user" or message.tool_calls:

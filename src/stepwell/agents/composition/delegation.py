@@ -4,7 +4,7 @@ from typing import Any
 
 from stepwell.agents import ids
 from stepwell.agents.approvals.policy import ApprovalPolicy
-from stepwell.agents.client.submission import Sender, Submission
+from stepwell.agents.client.submission import Parent, Sender, Submission
 from stepwell.agents.conversations.records import show
 from stepwell.agents.models import Message
 from stepwell.agents.runs import store
@@ -57,7 +57,9 @@ def delegate_tool(
                     f"Error: the conversation of {child.name} was deleted.", is_error=True
                 )
             submission = Submission(sender, conversation, request, ctx.idempotency_key)
-            await submission.under(step.run, ctx.job.id).submit(None, wait=False)
+            submission.opening_as(step.run.context, step.run.options)
+            parent = Parent(step.run.id, ctx.job.id, step.run.context, step.run.budget)
+            await submission.under(parent).submit(None, wait=False)
             await ctx.job.save_checkpoint(run_id)
         return wait_for("child", ctx.job.id)
 

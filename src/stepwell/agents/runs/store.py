@@ -47,15 +47,13 @@ class RunSummary:
 
     @classmethod
     def read(cls, run: Mapping[str, Any]) -> "RunSummary":
-        asked, answered, cache_read, cache_write, reasoning, unlisted, unreported = run["usage"]
-        usage = Usage(asked, answered, cache_read, cache_write, reasoning, not unreported, unlisted)
         return cls(
             run["state"],
             run["reason"],
             run["detail"] or "",
             run["turns"],
             run["seconds"],
-            usage,
+            read_usage(run["usage"]),
             run["continued_by"],
             run["has_error"],
         )
@@ -110,6 +108,11 @@ def usage_row(usage: Usage) -> tuple[int, ...]:
         usage.unlisted_tokens,
         int(not usage.reported),
     )
+
+
+def read_usage(row: list[int]) -> Usage:
+    asked, answered, cache_read, cache_write, reasoning, unlisted, unreported = row
+    return Usage(asked, answered, cache_read, cache_write, reasoning, not unreported, unlisted)
 
 
 def submit(requests: list[Mapping[str, Any]], *, wait: bool = False) -> Statement[list[Admission]]:

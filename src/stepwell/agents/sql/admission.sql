@@ -103,6 +103,15 @@ declare
     parent_steered boolean;
     run_number bigint;
 begin
+    if p_request ? 'job' then
+        perform from live_jobs
+        where id = (p_request #> '{job,id}')::bigint and token = (p_request #> '{job,token}')::bigint
+        for no key update;
+        if not found then
+            admission := 'orphan';
+            return;
+        end if;
+    end if;
     if p_request ? 'parent_run' then
         if depth_of(p_request ->> 'parent_run') >= (p_request -> 'max_depth')::integer then
             admission := 'too deep';
@@ -141,7 +150,7 @@ begin
         when p_request ? 'fingerprint' and exists (select from runs where id = p_request ->> 'run')
             then case when is_repeat(p_request, conversation) then 'accepted' else 'key taken' end
         when not has_context(conversation, p_request) then 'other context'
-        when conversation.options is distinct from p_request -> 'options'
+        when conversation.options -> 'partition' is distinct from p_request #> '{options,partition}'
             and p_request ? 'options' then 'other partition'
     end;
     if admission is null and (p_request ? 'resumes' or p_request ? 'if_busy') then
@@ -195,6 +204,9 @@ begin
     into admissions, roots
     from jsonb_array_elements(p_requests) request, admit_run(request);
 
+    if p_requests @? '$[*].job' then
+        perform attach_run_jobs(p_requests, admissions::jsonb);
+    end if;
     if roots is not null then
         perform insert_jobs(roots, (p_requests -> 0 -> 'notify')::boolean);
     end if;

@@ -66,7 +66,7 @@ begin
 end
 $$;
 
--- Those of p_jobs that have asked for an approval or begun a child run, or just p_only of them.
+-- Those of p_jobs that have asked for an approval or have children, or just p_only of them.
 create or replace function waiters_among(p_run text, p_jobs bigint[], p_only bigint)
 returns bigint[]
 language plpgsql stable
@@ -76,7 +76,8 @@ begin
         select job from unnest(p_jobs) job
         where job = coalesce(p_only, job) and coalesce(
             (select true from runs where parent_run = p_run and parent_job = job limit 1),
-            (select true from approvals where job_id = job limit 1)
+            (select true from approvals where job_id = job limit 1),
+            (select join_job = job from runs where id = p_run)
         )
     );
 end

@@ -27,7 +27,13 @@ declare
 begin
     foreach run in array p_runs loop
         jobs := jobs * greatest(
-            (select coalesce(calls_left, cardinality(awaiting)) from runs where id = run), 1
+            (select case when awaiting = array[join_job] then coalesce(
+                        (select remaining from countdowns where waiter = join_job
+                         order by turn desc limit 1),
+                        (select waiting_for from live_jobs where id = join_job)
+                    ) else coalesce(calls_left, cardinality(awaiting)) end
+             from runs where id = run),
+            1
         );
     end loop;
     return jobs;

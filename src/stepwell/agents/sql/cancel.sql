@@ -99,6 +99,7 @@ begin
         perform insert_jobs((end_run(p_run, jsonb_build_object(
             'state', 'cancelled', 'reason', 'cancelled', 'detail', p_detail
         ), p_notify)).new_jobs, p_notify);
+        job_ids := job_ids || array_remove(array[run.job_id], null);
     end if;
 end
 $$;
@@ -115,12 +116,16 @@ begin
 end
 $$;
 
--- Withdraws tool calls' approvals and child runs. Returns the jobs to cancel, as stop_run does.
+-- Withdraws the approvals and children that these steps wait for. Returns the jobs to cancel, as
+-- stop_run does.
 create or replace function stop_calls(p_run text, p_jobs bigint[], p_notify boolean) returns bigint[]
 language plpgsql
 as $$
 declare
     children text[] := children_of(p_run, p_jobs);
+    plain_children bigint[] := (
+        select child_jobs(run) from runs run where id = p_run and join_job = any(p_jobs)
+    );
     job_ids bigint[];
     child_usage bigint[];
     total bigint[];
@@ -130,7 +135,9 @@ begin
     job_ids := array(
         select unnest(stopped.job_ids)
         from unnest(children) child, stop_run(child, 'its parent was cancelled', p_notify) stopped
-    );
+    ) || plain_children;
+    -- Unlike a step, a plain job would not learn that its run has ended if the caller died now.
+    perform cancel_unlocked_jobs(plain_children, p_notify, 'its parent was cancelled');
 
     -- The calls will have no results to carry their children's usage, so it is added here, once.
     for child_usage in

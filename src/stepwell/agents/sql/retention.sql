@@ -10,6 +10,12 @@ return not exists (
       and (finished_at is null or finished_at > p_since or parent_run is not null)
 );
 
+-- Whether a job has yet to read the output of one of the runs: its own job, or one that waited for it.
+create or replace function has_unread_output(p_runs text[]) returns boolean
+language sql volatile
+return subjects_needed(p_runs)
+    or exists (select from live_jobs where subject = any(p_runs) and on_cancel is not null);
+
 -- Looks at the p_limit conversations after p_after, and deletes p_agent's conversations whose runs
 -- all ended at least p_keep seconds ago. `reached` is null once nothing is left to do.
 create or replace function prune_conversations(
@@ -33,10 +39,11 @@ begin
         for update skip locked
     );
     -- Check again in a snapshot that is newer than the locks: a message may have come in between.
-    -- A conversation with a locked job, or an end step to run, is left for the next pass.
+    -- A conversation with a locked job, or with a job that still needs it, is left for the next pass.
     idle := array(
         select id from unnest(idle) id, runs_of(with_sub_agents(array[id])) run_ids
-        where is_idle(id, since) and try_lock_subjects(run_ids) and not has_live_end_step(run_ids)
+        where is_idle(id, since) and try_lock_subjects(run_ids)
+          and not has_live_end_step(run_ids) and not has_unread_output(run_ids)
     );
 
     perform erase_conversations(idle, false);

@@ -120,6 +120,9 @@ begin
         )
         where id = p_run
         returning * into run;
+    end if;
+    if run.job_id is not null then
+        perform wake_run_job(run, p_notify);
     elsif run.parent_job is not null then
         perform wake_waiter('child', run.parent_job, p_notify);
     end if;
@@ -139,6 +142,7 @@ $$;
 --   error                     the exception behind a tool's result
 --   length, turns, usage      the transcript's new length, the turns so far, and the tokens to add
 --   next, ending              the jobs to enqueue, or else how the run ends
+--   children                  the jobs that the one job in `next` is to wait for
 --   setup, setup_hash         the prompt snapshot, if the run has none yet
 --   drafted, hand_to          whether a draft is to be deleted; the recipient of a hand-off
 --   locks                     the conversation's id, if the transition has to lock it
@@ -232,7 +236,10 @@ begin
                     next_jobs[i] || jsonb_build_object('id', next_ids[i], 'subject', transition.run)
                 );
             end loop;
-            if cardinality(next_ids) > 32 then
+            if transition.children is not null then
+                jobs := trim_array(jobs, 1)
+                    || fan_out(transition.run, transition.children, jobs[cardinality(jobs)]);
+            elsif cardinality(next_ids) > 32 then
                 perform set_calls_aside(transition.run, next_ids);
             end if;
         end if;

@@ -13,6 +13,7 @@ from stepwell.agents.models import Message, Reply, Request
 from stepwell.agents.steps.state import StepState
 from stepwell.queue.checks import Duration
 from stepwell.queue.flows.signals import Signal
+from stepwell.queue.flows.upstream import Upstream
 from stepwell.queue.jobs.returns import Wait
 
 C = TypeVar("C", default=Any, covariant=True)
@@ -92,6 +93,14 @@ class Context(Generic[C]):
     def complete_sync(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
         """The blocking form of `complete`."""
         return self.job.block_on(self.complete(messages, request))
+
+    async def upstream(self) -> list[Upstream]:
+        """In a `then=` step, return the children's states and results, in the order given."""
+        return await self.job.upstream()
+
+    def upstream_sync(self) -> list[Upstream]:
+        """The blocking form of `upstream`."""
+        return self.job.upstream_sync()
 
     async def signal(self, name: str, *, timeout: Duration) -> Signal | Wait:
         """Return the signal `name`, once `app.signals.send` has sent it or `timeout` has passed.

@@ -11,6 +11,7 @@ from stepwell.agents.models import ModelError
 from stepwell.agents.runs import run_spans
 from stepwell.agents.runs.cache import MAX_TRANSCRIPT_BYTES, RunState
 from stepwell.agents.runs.store import StoredRun
+from stepwell.agents.steps.fan_out import gather
 from stepwell.agents.steps.retries import ungrouped, wait_for_toolset, wait_out
 from stepwell.agents.steps.state import StepArgs, StepServices, StepState
 from stepwell.agents.steps.waiting import MOVED_ON, TRANSIENT_ERRORS, TRY_LATER
@@ -41,6 +42,8 @@ async def run_step(
     """Run one attempt at any job of a run. `given` is the input from the previous step."""
     try:
         step = await load_step(agent, services, job, args)
+        if step and step.has_waited and step.call is None and not await gather(step):
+            return None
     except TRANSIENT_ERRORS:
         return TRY_LATER
     except ToolsetError as error:

@@ -31,6 +31,7 @@ async def on_step_failure(
         # Do not take a fresh prompt snapshot, because taking one may be what failed.
         snapshot = run.snapshot or take_snapshot(None)
         step = StepState(agent, services, job, run, args, snapshot, ended.id)
+        step.steered = stored.steered
         try:
             if ended.id in stored.waiters:
                 abandon = store.abandon_call(run.id, ended.id, database.notify)
@@ -51,6 +52,8 @@ async def _stand_in_for(step: StepState, ended: Ended) -> None:
     if step.call is not None:
         never_ran, kept = await step.database.run(attempts.read(ended))
         step.answer_call(told_of_call(ended, never_ran), is_error=True, error=kept)
+    elif ended.state == "cancelled" and step.steered:
+        step.give_way()
     elif ended.state == "cancelled":
         step.fail("cancelled", f"{ended.worker}: {error.message}")
     elif error.type == "OverBudget":

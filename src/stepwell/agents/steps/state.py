@@ -27,6 +27,7 @@ from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.job_error import JobError
 from stepwell.queue.jobs.new_job import NewJob
 from stepwell.queue.jobs.values import notes
+from stepwell.queue.lifecycle.enqueue import spec_of
 from stepwell.runtime.client.middleware import EnqueueMiddleware
 from stepwell.runtime.client.rates import Rates
 from stepwell.runtime.connections.database import Database
@@ -60,9 +61,9 @@ class StepArgs(NamedTuple):
 class StepState:
     """What a step's body works with.
 
-    The body ends by calling `go_to`, `go_to_calls`, `answer_call`, `finish`, `fail`, `give_way` or
-    `hand_to`. Each attaches a transition to the job's outcome, and the SQL function `advance_runs`
-    applies the transition in the commit of that outcome.
+    The body ends by calling `go_to`, `fan_out`, `go_to_calls`, `answer_call`, `complete_run`,
+    `fail`, `give_way` or `hand_to`. Each attaches a transition to the job's outcome, and the SQL
+    function `advance_runs` applies the transition in the commit of that outcome.
     """
 
     def __init__(
@@ -90,7 +91,7 @@ class StepState:
         self.steered = False
         """Whether a new message waits for this run to give way."""
         self.has_waited = False
-        """Whether an earlier attempt at this call asked for an approval or began a child run."""
+        """Whether this job has asked for an approval, or has waited for children."""
         self.guarded: bool | None = None
         """Set to whether the run's message has yet to pass its steps, when that becomes known."""
         self.time_limit: TimeLimit | None = None
@@ -168,6 +169,13 @@ class StepState:
         extra = {"withheld": True} if withhold else {}
         self._attach(length, [self._next_job(job, length)], extra)
 
+    def fan_out(self, children: Sequence[NewJob], then: NewJob) -> None:
+        """Commit what was appended, and run `then` once all the children have ended."""
+        length = self.at + len(self.appended)
+        prepared = self._services.middleware.prepared(list(children))
+        specs = [spec_of(child, self._trace, self.job.id) for child in prepared]
+        self._attach(length, [self._next_job(then, length)], {"children": specs} if specs else {})
+
     def go_to_calls(self, tools: Sequence[NewJob]) -> None:
         """Commit the reply that was appended, and then run a job for each of its calls."""
         length = self.at + len(self.appended)
@@ -214,8 +222,11 @@ class StepState:
         self._end(ending, withhold=withhold)
 
     def give_way(self) -> None:
-        """End the run as "continued", so that the next run also answers this run's message."""
-        self._end({"state": "continued"})
+        """End the run for a new message. Unless it is a child, the next run answers for it."""
+        if self.run.is_child:
+            self.fail("cancelled", "the user sent a new message before it had an answer")
+        else:
+            self._end({"state": "continued"})
 
     def hand_to(self, recipient: AgentDefinition) -> None:
         """Let another agent take the next turn, and the conversation's later messages."""
@@ -238,7 +249,7 @@ class StepState:
         return {} if error is None else {"error": json_text.dumps(asdict(error))}
 
     def _end(self, ending: dict[str, Any], *, withhold: bool = False) -> None:
-        if self.run.is_child and self.database.notify:
+        if self.database.notify:
             ending["notify"] = True
         extra = {"ending": ending, "locks": self.run.conversation_id, "withheld": withhold}
         self._attach(self.at + len(self.appended), [], extra)

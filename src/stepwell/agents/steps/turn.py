@@ -17,8 +17,6 @@ async def take_turn(step: StepState, _: object = None) -> None:
     agent = step.agent
     if agent.recipients and (recipient := agent.chosen_recipient(step.messages())):
         step.hand_to(recipient)
-    elif step.steered and step.run.is_child:
-        step.fail("cancelled", "the user sent a new message before it had an answer")
     elif step.steered:
         step.give_way()
     elif step.turns >= step.config.max_turns:

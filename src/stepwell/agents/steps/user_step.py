@@ -8,6 +8,7 @@ from stepwell.agents.endings import Fail, Finish
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import Message, Reply
 from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.fan_out import fan_out
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.turn import take_turn
 from stepwell.errors import InvalidInput
@@ -69,6 +70,8 @@ class UserStep:
             case Next(jobs=(job,), then=None) if type(result) is Next and step.agent.is_step(job):
                 step.guarded = is_guard and job.worker != step.agent.jobs.turn.worker
                 step.go_to(job)
+            case Next(then=NewJob()) if type(result) is Next:
+                await fan_out(step, result)
             case Finish(keep=keep):
                 step.guarded = is_guard and not keep
                 _finish(step, result)
@@ -76,8 +79,8 @@ class UserStep:
                 step.fail("step", str(reason))
             case _:
                 raise StepMisuse(
-                    f"a step returns Next of one step of {step.agent.name}, Snooze, Finish or "
-                    f"Fail, not {_described(result)}"
+                    f"a step returns Next of one step of {step.agent.name}, Next of other jobs "
+                    f"with then= such a step, Snooze, Finish or Fail, not {_described(result)}"
                 )
         return None
 
@@ -148,5 +151,4 @@ def _described(result: object) -> str:
         return f"the class {result.__name__}: call it"
     if type(result) is not Next:
         return type(result).__name__
-    jobs = [job.worker for job in result.jobs] + (["then="] if result.then else [])
-    return f"Next({', '.join(jobs)})"
+    return f"Next({', '.join(dict.fromkeys(job.worker for job in result.jobs))})"

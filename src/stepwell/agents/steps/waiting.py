@@ -19,14 +19,14 @@ TRANSIENT_ERRORS = (LockNotAvailable, DatabaseUnavailable)
 The lock belongs to a sender's open transaction, and waiting for it would tie up a connection.
 """
 
-_LONGEST_WAIT = 30 * 86_400
+LONGEST_WAIT = 30 * 86_400
 """A job that waits with no timeout wakes up and checks again after this many seconds."""
 _DEPLOY_PAUSE = 0.5
 
 
 def wait_for(what: Literal["approval", "child"], job_id: int, seconds: float | None = None) -> Wait:
     """Return a wait for the signal that the SQL function `wake_waiter` sends to this job."""
-    pause = _LONGEST_WAIT if seconds is None else max(seconds, 0)
+    pause = LONGEST_WAIT if seconds is None else max(seconds, 0)
     return Wait(pause, signal=f"{what} of job {job_id}")
 
 

@@ -14,6 +14,7 @@ from stepwell.queue.jobs.values import forms
 
 DEFAULT_QUEUE = "default"
 PRIORITIES = range(10)
+DEFAULT_PRIORITY = 5
 MAX_META_BYTES = 2**14
 
 

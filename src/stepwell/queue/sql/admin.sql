@@ -36,6 +36,23 @@ begin
 end
 $$;
 
+-- Cancels those of the jobs that it can lock without waiting, so it may be called out of the lock
+-- order. A locked job is just ending or beginning.
+create or replace function cancel_unlocked_jobs(
+    p_ids bigint[], p_notify boolean, p_reason text default 'cancelled on request'
+) returns void
+language plpgsql
+as $$
+begin
+    if p_ids <> '{}' then
+        perform cancel_jobs(
+            array(select id from live_jobs where id = any(p_ids) for update skip locked),
+            p_notify, p_reason
+        );
+    end if;
+end
+$$;
+
 -- Makes jobs due now, with at least one attempt left. Jobs that are executing or waiting for other
 -- jobs are left alone.
 --

@@ -106,6 +106,7 @@ declare
         when keep - '{completed,cancelled,discarded}'::text[] = '{}' then keep ->> 'completed'
     end;
     with_dependents ending[];
+    to_stop jsonb;
     follow_ups jsonb;
 begin
     with gone as (
@@ -149,10 +150,15 @@ begin
                where num_nonnulls(uniqueness, join_ids, workflow_id, sequence, join_size) > 0
                   or waiting_for > 0 or has_waits
            ),
-           jsonb_agg(follow_up_job) filter (where follow_up_job is not null)
-    into with_dependents, follow_ups
+           jsonb_agg(follow_up_job) filter (where follow_up_job is not null),
+           jsonb_object_agg(subject, on_cancel)
+               filter (where on_cancel is not null and state <> 'completed')
+    into with_dependents, follow_ups, to_stop
     from gone;
 
+    if to_stop is not null then
+        perform stop_subjects(to_stop, p_notify);
+    end if;
     if with_dependents is not null then
         perform release_dependents(with_dependents, p_outcomes, p_notify);
     end if;

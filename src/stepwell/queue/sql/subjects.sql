@@ -19,6 +19,23 @@ begin
 end
 $$;
 
+-- Stops the work that jobs had begun on their subjects, in the commit that cancels or discards the
+-- jobs. p_functions gives each subject's `on_cancel`, which takes a list of subjects.
+create or replace function stop_subjects(p_functions jsonb, p_notify boolean) returns void
+language plpgsql
+as $$
+declare
+    function_name text;
+    subjects text[];
+begin
+    for function_name, subjects in
+        select value, array_agg(key) from jsonb_each_text(p_functions) group by 1 order by 1
+    loop
+        execute format('select %I($1, $2)', function_name) using subjects, p_notify;
+    end loop;
+end
+$$;
+
 -- Locks the subjects' live jobs without waiting, so it may be called out of the lock order. Returns
 -- whether it got them all.
 create or replace function try_lock_subjects(p_subjects text[]) returns boolean

@@ -55,7 +55,8 @@ begin
         -- The caller relies on the holder starting after the caller commits, so lock the holder
         -- against claims until then. Never wait for this lock: a finish locks the job first and the
         -- key second.
-        select * into holder from live_jobs where id = p_held.job_id and token is null
+        select * into holder from live_jobs
+        where id = p_held.job_id and token is null and on_cancel is null
         for update skip locked;
         if holder.id is null then
             return states ? 'executing';
@@ -91,7 +92,7 @@ begin
 
     -- If there is no row, the holder has just ended, and was executing when its key was read.
     select * into holder from live_jobs where id = p_held.job_id;
-    return holder.id is null or states ? state_of(holder);
+    return holder.id is null or holder.on_cancel is not null or states ? state_of(holder);
 end
 $$;
 

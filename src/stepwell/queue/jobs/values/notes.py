@@ -76,10 +76,10 @@ def detached(text: str) -> tuple[str, Notes]:
     return text, {}
 
 
-def parsed(text: str) -> dict[str, Any]:
-    """Parse arguments that will be written again, and keep their notes under the empty name."""
+def parsed(text: str) -> Any:
+    """Parse a value that will be written again, and keep its notes under the empty name."""
     text, notes = detached(text)
-    return {**({"": {_FIELD: notes}} if notes else {}), **json.loads(text)}
+    return {"": {_FIELD: notes}, **json.loads(text)} if notes else json.loads(text)
 
 
 def _must_be_stored(model: BaseModel, name: str) -> bool:

@@ -1,0 +1,47 @@
+-- Steps that fan out. The run awaits only the `then=` step, which waits for the children in a join
+-- of the queue's. That step is the `parent_job` of each child run, as a tool call is of a sub-agent.
+
+-- Returns a step's children and the step p_then that waits for them, ready for insert_jobs.
+create or replace function fan_out(p_run text, p_children jsonb, p_then jsonb) returns jsonb[]
+language plpgsql
+as $$
+begin
+    update runs set join_job = (p_then -> 'id')::bigint, waiters = '{}' where id = p_run;
+    return array(select jsonb_array_elements(join_jobs((
+        select jsonb_agg(child || jsonb_build_object('subject', p_run))
+        from jsonb_array_elements(p_children) child
+    ), p_then)));
+end
+$$;
+
+-- The live children of p_run's last fan-out that are plain jobs, or whose run has yet to begin.
+create or replace function child_jobs(p_run runs) returns bigint[]
+language plpgsql stable
+as $$
+begin
+    return array(
+        select id from live_jobs where subject = p_run.id and p_run.join_job = any(join_ids)
+    );
+end
+$$;
+
+-- The tokens that the child runs of a `then=` step have used, for that step to add to its run's.
+create or replace function usage_of_children(p_run text, p_job bigint) returns bigint[]
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    child_usage bigint[];
+    total bigint[];
+begin
+    for child_usage in
+        select usage from runs
+        where parent_run = p_run and parent_job = p_job and usage_passed_on is null
+    loop
+        total := add_usage(total, child_usage);
+    end loop;
+    return total;
+end
+$$;

@@ -1,0 +1,54 @@
+"""A step that returns `Next` of many jobs, and the `then=` step that gathers them."""
+
+from stepwell.agents.errors import StepMisuse
+from stepwell.agents.runs import store
+from stepwell.agents.steps.state import StepState
+from stepwell.queue.db.statement import Statement, scalar
+from stepwell.queue.jobs.new_job import NewJob
+from stepwell.queue.jobs.returns import Next
+
+
+async def fan_out(step: StepState, returned: Next) -> None:
+    assert returned.then is not None
+    if not step.agent.is_step(returned.then):
+        raise StepMisuse(f"then= takes a step of {step.agent.name}, not {returned.then.worker}")
+    # A job by name gets its worker's options first, since they may make it unique.
+    resolved = await step.job._resolve_successors(Next(*returned.jobs))
+    step.fan_out([_as_child(step, job) for job in resolved.jobs], returned.then)
+
+
+async def gather(step: StepState) -> bool:
+    """Count the children's usage. Returns False if the run has given way to a new message.
+
+    It does so only if a child did not complete, because the message may have stopped that child.
+    """
+    if usage := await step.database.run(_usage_of_children(step.run.id, step.job.id)):
+        step.count(store.read_usage(usage))
+    if step.steered and any(each.state != "completed" for each in await step.job.upstream()):
+        step.give_way()
+        return False
+    return True
+
+
+def _as_child(step: StepState, job: NewJob) -> NewJob:
+    if "unique" in job.spec:
+        raise StepMisuse(
+            f"{job.worker} is unique, so it cannot be a child: its twin may belong to another run. "
+            "Give it .options(unique=None)"
+        )
+    if job.spec.get("follow_up", {}).get("worker") == f"{step.agent.name}.ended":
+        raise StepMisuse(
+            f"{job.worker} is a step, and a run takes one step at a time: fan out to "
+            "agent.new(...) or to plain jobs"
+        )
+    inherited = {key: value for key, value in step.run.options.items() if key not in job.spec}
+    # If its worker is not published yet, this keeps that worker's options from making it unique.
+    return job.options(**inherited, trace="continue", unique=None)
+
+
+def _usage_of_children(run_id: str, job_id: int) -> Statement[list[int] | None]:
+    return Statement(
+        "select {schema}.usage_of_children(%(run)s, %(job)s)",
+        {"run": run_id, "job": job_id},
+        scalar,
+    )
