@@ -2,7 +2,17 @@ import json
 
 import pytest
 
-from stepwell.agents import Agent, Attachment, Message, Reply, ToolCall
+from stepwell.agents import (
+    Agent,
+    Attachment,
+    Context,
+    Finish,
+    Message,
+    Price,
+    Reply,
+    ToolCall,
+    Usage,
+)
 from stepwell.testing import ScriptedModel
 from tests.agents.visibility.witness import HIDDEN_THINGS, hide_things
 from tests.support.waiting import until
@@ -122,3 +132,18 @@ async def test_a_job_names_its_run(agent, run):
     [job] = run.json("jobs list")
     assert job["run_id"] == run.json("jobs show", str(job["id"]))["run_id"] == started.id
     assert f"agent run {started.id}" in run("jobs show", str(job["id"])).out.splitlines()
+
+
+async def test_a_transcript_lists_the_model_calls_of_steps(app, run):
+    cheap = ScriptedModel(lambda messages: Reply("OK", usage=Usage(1000, 1)), name="cheap")
+    agent = Agent(app, "shop", model=cheap, prices={"cheap": Price(input=1, output=2)})
+
+    @agent.step(on="message")
+    async def guard(ctx: Context) -> Finish:
+        return Finish((await ctx.complete(await ctx.messages())).text)
+
+    [conversation] = await held(agent, "hi")
+    assert run("conversations show", conversation).out.splitlines()[-2:] == [
+        "model      guard asked cheap (1,000 tokens in, 1 out, $0.001002)",
+        "run        completed (0 turns, 1,000 tokens in, 1 out, $0.001002)",
+    ]

@@ -8,8 +8,9 @@ import pytest
 from httpx_sse import aconnect_sse
 
 from stepwell import Job
-from stepwell.agents import Conversations
+from stepwell.agents import Context, Conversations, Finish, Reply, Usage
 from stepwell.agents.events import reader
+from stepwell.testing import ScriptedModel
 from stepwell.web import Viewer, dashboard
 from stepwell.web.api import event_stream
 from tests.agents.visibility.witness import HIDDEN_THINGS, hide_things
@@ -190,3 +191,22 @@ async def test_a_job_links_to_its_run_however_old_that_is(app, shop, web):
     other = await look_alike.enqueue(run=first.id)
     assert (await app.jobs.get(other.id)).run_id is None
     assert "<dt>Run<dd>" not in (await web.get(f"/jobs/{other.id}")).text
+
+
+async def test_the_model_calls_of_steps_are_shown_with_their_cost(app, shop, web):
+    model = ScriptedModel(lambda messages: Reply("OK", usage=Usage(30, 5)))
+
+    @shop.agent.step(on="message")
+    async def guard(ctx: Context) -> Finish:
+        return Finish((await ctx.complete(await ctx.messages(), model=model)).text)
+
+    async with app.running():
+        await (run := await shop.agent.start("hi")).result(timeout=30)
+    [info] = (await web.get(f"/api/conversations/{run.conversation_id}")).json()["runs"]
+    call = info["steps"][0]
+    assert (call["kind"], call["model"], call["tokens"]) == ("model", "scripted", [30, 5])
+    assert float(call["dollars"]) == float(info["dollars"]) == 0.04
+
+    page = (await web.get(f"/conversations/{run.conversation_id}")).text
+    row = re.search(r'<td class="clip">guard.*?</tr>', page, re.DOTALL)[0]
+    assert [each for each in (">scripted<", "30 in, 5 out", "$0.04") if each not in row] == []

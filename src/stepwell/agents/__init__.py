@@ -11,7 +11,8 @@ from stepwell.agents.client.conversations import Conversations
 from stepwell.agents.client.submission import IfBusy
 from stepwell.agents.context_window.compaction import Compaction
 from stepwell.agents.conversations.listing import ConversationInfo
-from stepwell.agents.conversations.records import Conversation, Entry, RunInfo, StepInfo
+from stepwell.agents.conversations.records import Conversation, Entry, RunInfo
+from stepwell.agents.conversations.steps import StepInfo
 from stepwell.agents.decorators import EndStepDecorator, StepDecorator, ToolDecorator
 from stepwell.agents.endings import Fail, Finish, Reason, RunResult
 from stepwell.agents.errors import ConversationBusy, OverBudget, RunFailed, ToolError

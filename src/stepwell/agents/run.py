@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 from stepwell.agents import ids
 from stepwell.agents.budgets.spending import Spending, spending_of
-from stepwell.agents.conversations.records import RunInfo, show
+from stepwell.agents.conversations.records import RunInfo, show_run
 from stepwell.agents.endings import R, RunResult
 from stepwell.agents.errors import RunFailed
 from stepwell.agents.events.event import Event
@@ -65,11 +65,9 @@ class Run(Generic[R]):
 
     async def info(self) -> RunInfo:
         """Return the run's state, usage and steps so far."""
-        conversation = await self._database.run(show(self.conversation_id))
-        for run in conversation.runs if conversation else ():
-            if run.id == self.id:
-                return run
-        raise self._not_found()
+        if (info := await self._database.run(show_run(self.id))) is None:
+            raise self._not_found()
+        return info
 
     async def spent(self) -> Spending | None:
         """Return what the run and its sub-agents have been charged so far.

@@ -81,6 +81,7 @@ async def test_a_step_that_is_killed_keeps_the_usage_of_its_answered_calls(app, 
         await until(lambda: len(server.requests) == 2)
         kill_the_busy_one(sql, started)
         assert (await run.result(timeout=60)).usage.total_tokens == 33
+    assert [step.tokens for step in (await run.info()).steps if step.model] == [(10, 1)] * 3
 
 
 async def test_three_nodes_share_a_providers_rates(app, sql, nodes):

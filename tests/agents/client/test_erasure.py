@@ -29,14 +29,14 @@ MARKER = "JaneDoe"
 MARKED = {
     *["conversations", "runs", "messages", "drafts", "approvals", "accounts", "reservations"],
     *["setups", "setup_uses", "awaited_calls", "live_jobs", "finished_jobs", "recorded_outcomes"],
-    *["signals", "waits", "subject_signals", "sequences", "turns"],
+    *["signals", "waits", "subject_signals", "sequences", "turns", "model_calls", "join_results"],
 }
 NOTHING_OF_A_CONVERSATION = {
     *["migrations", "installed_functions", "churning_tables", "retention", "queues"],
-    *["unlinked_history"],
+    *["unlinked_history", "ended_spans"],
     *["nodes", "leader", "published_workers", "cron_entries", "wakeups", "tallies"],
     *["activity", "storage_samples", "previews", "ended_sessions"],
-    *["unique_keys", "countdowns", "workflows", "workflow_jobs", "dependencies"],
+    *["unique_keys", "countdowns", "workflows", "workflow_jobs", "dependencies", "ended_joins"],
 }
 
 
@@ -83,6 +83,7 @@ class Desk:
         @agent.step
         async def retrieve(ctx: Context[str], query: str) -> Next:
             await ctx.job.save_checkpoint(query)
+            await ctx.complete([Message.user(query)])
             ctx.append(Message.note(f"Found {query}."))
             return Next(agent.turn.new())
 
@@ -95,7 +96,7 @@ class Desk:
         async def fail(ctx: Context[str], request: str) -> str:
             raise LookupError(request)
 
-        @agent.tool(backoff=lambda attempt: 3600)
+        @agent.tool(backoff=lambda *_: 3600)
         async def retry(ctx: Context[str], request: str) -> str:
             raise LookupError(request)
 
@@ -148,6 +149,14 @@ async def test_a_marker_in_every_place_is_in_none_after_delete(app, sql):
             "insert into recorded_outcomes (job_id, outcomes, replies, jobs)"
             " select id, jsonb_build_object(id, %s::jsonb || jsonb_build_object('token', token)),"
             " '{}', '[]' from live_jobs where id = %s",
+            json.dumps({"kind": "completed", "result": json.dumps(MARKER)}),
+            committed.id,
+        )
+        sql(
+            "select finish(jsonb_build_object(ids[1], %s::jsonb), false)"
+            " from (select jsonb_build_object('worker', 'absent', 'args', '{}', 'subject', subject)"
+            "       from live_jobs where id = %s) given (job),"
+            " insert_jobs(join_jobs(jsonb_build_array(job), job), false)",
             json.dumps({"kind": "completed", "result": json.dumps(MARKER)}),
             committed.id,
         )

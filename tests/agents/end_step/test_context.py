@@ -96,18 +96,21 @@ async def test_it_runs_after_the_budgets_time_is_up_but_calls_no_model(app, drai
 
 
 @pytest.mark.slow
-async def test_a_call_is_counted_even_if_the_run_is_locked_as_it_ends(app, sql, drain):
+@pytest.mark.parametrize("locked", ["select from runs for no key update", "lock model_calls"])
+async def test_a_call_is_counted_even_if_it_meets_a_lock(app, sql, drain, locked):
     shop = plain(app)
 
     @shop.step(on="end")
     async def record(ctx: Context, ended: RunInfo) -> None:
         with sql.connect() as conn:
-            conn.execute("select from runs for no key update")
+            conn.execute(locked)
             await ctx.complete([Message.user("title")])
 
     run = await shop.start("hi")
     await drain()
-    assert (await run.info()).usage.total_tokens == 22
+    info = await run.info()
+    assert [step.name for step in info.steps] == ["turn", "on_end"]
+    assert info.usage.total_tokens == 22
 
 
 async def test_it_can_wait_for_a_signal(app, drain):

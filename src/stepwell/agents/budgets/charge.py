@@ -48,6 +48,13 @@ class Totals:
         if self.outer:
             self.outer.add(usage, dollars, tariff)
 
+    def add_lost(self, dollars: Decimal | None) -> None:
+        """Add what a call was charged that failed and reported no usage."""
+        if dollars is not None:
+            self.dollars = dollars + (self.dollars or 0)
+            if self.outer:
+                self.outer.add_lost(dollars)
+
 
 class Charge:
     def __init__(
@@ -126,11 +133,11 @@ class Charge:
             await self.give_back()
         elif self._was_free(error):
             await self._close(0, Decimal(0), turns=0)
-        elif self._has_stopped(error):
-            # The model can have written only so much in that time.
-            await self._pay_the_bound(_MOST_TOKENS_PER_SECOND * (1 + int(seconds)))
         else:
-            await self._pay_the_bound(None)
+            # A model that has stopped can have written only so much in that time.
+            most = _MOST_TOKENS_PER_SECOND * (1 + int(seconds))
+            written = most if self._has_stopped(error) else None
+            self._totals.add_lost(await self._pay_the_bound(written))
 
     async def add_the_rest(self, reply: Reply, input_tokens: int, tariff: Tariff | None) -> None:
         """Charge what a user's class has used beyond the built-in models that it called."""

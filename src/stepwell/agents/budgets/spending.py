@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from stepwell.agents.budgets.budget import Budget, read_accounts
-from stepwell.agents.models import Usage
-from stepwell.agents.runs import store
 from stepwell.queue import checks
-from stepwell.queue.db.statement import Statement, nothing
+from stepwell.queue.db.statement import Statement
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,26 +25,12 @@ def spending_of(run_id: str) -> Statement[Spending | None]:
     """Read a run's spending. The result is None for a run that has no account."""
     return Statement(
         """
-        select coalesce(tokens, 0),
-               case when run_id is null then 0 when not exists (
-                   select from {schema}.reservations call
-                   where top_run = budget -> 0 ->> 'run' and run_id = any(runs)
-                     and call.dollars is null
-               ) then dollars end,
-               coalesce(account.turns, 0)
+        select coalesce(tokens, 0), {schema}.dollars_spent(run), coalesce(account.turns, 0)
         from {schema}.runs run left join {schema}.accounts account on run_id = run.id
         where run.id = %(run)s and budget is not null
         """,
         {"run": run_id},
         lambda rows: Spending(*rows[0]) if rows else None,
-    )
-
-
-def add_usage(run_id: str, usage: Usage) -> Statement[None]:
-    return Statement(
-        "select {schema}.count_usage(%(run)s, %(usage)s::bigint[])",
-        {"run": run_id, "usage": list(store.usage_row(usage))},
-        nothing,
     )
 
 

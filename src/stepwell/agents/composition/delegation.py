@@ -44,7 +44,7 @@ def delegate_tool(
         ended = await database.run(store.ended([run_id])) if step.has_waited else {run_id: None}
         if (outcome := ended.get(run_id)) is not None:
             summary, output = outcome
-            step.count(summary.usage)
+            step.usage.count(summary.usage)
             if summary.reason is None:
                 typed = child.config.output
                 return output if typed is None else typed.as_validated(output)

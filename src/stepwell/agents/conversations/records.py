@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 
 from stepwell.agents.approvals.approval import Approval, moment
-from stepwell.agents.context_window.window import is_summary
+from stepwell.agents.conversations.steps import Row, StepInfo, Stored, error_of, steps_of
 from stepwell.agents.endings import Reason
 from stepwell.agents.events.cursor import EventCursor
 from stepwell.agents.models import Message, Usage
@@ -17,10 +17,7 @@ from stepwell.agents.runs.store import RunStatus, RunSummary
 from stepwell.agents.runs.transcript import Transcript
 from stepwell.agents.visibility.messages import for_reader
 from stepwell.queue.db.statement import Statement
-from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.job_error import JobError
-
-Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,25 +32,6 @@ class Entry:
     """Whether readers do not see the message's text. Only a whole conversation has such entries."""
     refused: bool = False
     """Whether the message was refused or is part of a refusal, so that later runs do not see it."""
-
-
-@dataclass(frozen=True, slots=True)
-class StepInfo:
-    """One model turn, tool call or other step of a run.
-
-    Its time runs from the previous commit to its own, so it includes waits and retries.
-    """
-
-    kind: Literal["turn", "tool", "step"]
-    name: str
-    started_at: datetime
-    finished_at: datetime | None
-    is_error: bool = False
-    tokens: tuple[int, int] | None = None
-    """The input and output tokens, for a model call that reported them."""
-    dollars: Decimal | None = None
-    error: JobError | None = None
-    """The exception behind a tool's error result, with its causes in the traceback."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +56,8 @@ class RunInfo:
     steps: list[StepInfo]
     error: JobError | None = None
     """The exception that failed the run, with its traceback."""
+    dollars: Decimal | None = None
+    """What the run and its children were charged, if it is counted and every model has a price."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +89,21 @@ def show(conversation_id: str, *, whole: bool = False) -> Statement[Conversation
     )
 
 
+def show_run(run_id: str) -> Statement[RunInfo | None]:
+    """Reads one run, and none of its conversation's other messages."""
+
+    def read(stored: Row) -> RunInfo:
+        rows = stored["messages"] or ()
+        messages = {row["position"]: (Message.from_json(row["body"]), row) for row in rows}
+        return _run(stored["run"], messages)
+
+    return Statement(
+        "select {schema}.show_run(%(id)s)",
+        {"id": run_id},
+        lambda rows: rows[0][0] and read(json.loads(rows[0][0])),
+    )
+
+
 def _conversation(stored: Row, whole: bool) -> Conversation:
     rows = {row["position"]: row for row in stored["messages"] or ()}
     messages = {position: Message.from_json(row["body"]) for position, row in rows.items()}
@@ -117,13 +112,13 @@ def _conversation(stored: Row, whole: bool) -> Conversation:
     messages.update(enumerate(transcript.messages))
     refused = set(stored["refused"] or ())
     entries = [_entry(row, messages[at], at in refused) for at, row in rows.items()]
-    by_run = defaultdict(list)
-    for entry in entries:
-        by_run[entry.run_id].append(entry)
+    by_run: dict[str, dict[int, tuple[Message, Row]]] = defaultdict(dict)
+    for at, row in rows.items():
+        by_run[row["run_id"]][at] = messages[at], row
 
     settled, cursor = len(transcript.messages), EventCursor(stored["runs"][-1]["number"] + 1)
     if run := next((run for run in stored["runs"] if run["finished_at"] is None), None):
-        replies = [e.position for e in by_run[run["id"]] if e.message.role == "assistant"]
+        replies = [at for at in by_run[run["id"]] if messages[at].role == "assistant"]
         if replies and rows[replies[-1]]["withheld"]:
             settled = replies[-1]  # The answer check may still release this reply.
         cursor = EventCursor(run["number"], settled - run["first_position"])
@@ -136,7 +131,7 @@ def _conversation(stored: Row, whole: bool) -> Conversation:
         stored["context"],
         moment(stored["created_at"]),
         entries[:settled] if whole else list(_for_reader(entries[:settled], rows)),
-        [_run(run, stored["id"], by_run[run["id"]], rows) for run in stored["runs"]],
+        [_run(run, by_run[run["id"]]) for run in stored["runs"]],
         [Approval.read(row) for row in approvals],
         str(cursor._replace(change=last_change)),
     )
@@ -154,15 +149,11 @@ def _for_reader(entries: list[Entry], rows: Mapping[int, Row]) -> Iterator[Entry
             yield replace(entry, message=for_reader(entry.message), withheld=False)
 
 
-def _error(row: Row) -> JobError | None:
-    return None if row["error"] is None else job_error.read(row["error"])
-
-
-def _run(run: Row, conversation_id: str, entries: list[Entry], rows: Mapping[int, Row]) -> RunInfo:
-    summary, started_at = RunSummary.read(run["summary"]), moment(run["started_at"])
+def _run(run: Row, messages: Stored) -> RunInfo:
+    summary = RunSummary.read(run["summary"])
     return RunInfo(
         run["id"],
-        conversation_id,
+        run["conversation_id"],
         summary.state,
         summary.reason,
         summary.detail,
@@ -170,44 +161,13 @@ def _run(run: Row, conversation_id: str, entries: list[Entry], rows: Mapping[int
         summary.usage,
         summary.turns,
         moment(run["created_at"]),
-        started_at,
+        moment(run["started_at"]),
         moment(run["finished_at"]),
         run["trace"] and run["trace"].split("-")[1],
         summary.continued_by,
         run["parent_run"],
         run["children"],
-        list(_steps(entries, started_at, rows)),
-        _error(run),
-    )
-
-
-def _steps(entries: list[Entry], since: datetime, rows: Mapping[int, Row]) -> Iterator[StepInfo]:
-    """Derive a run's steps from its messages' commit times, which outlast the jobs' history."""
-    by_position = {entry.position: entry for entry in entries}
-    for entry in entries:
-        if entry.message.role in ("user", "tool"):
-            continue
-        committed = max(entry.created_at, since)
-        yield _author_of(entry.message, since, committed)
-        since = committed
-        for position, call in enumerate(entry.message.tool_calls, entry.position + 1):
-            if (result := by_position.get(position)) is None:
-                yield StepInfo("tool", call.name, committed, None)
-            else:
-                answered = max(result.created_at, committed)
-                failed, error = result.message.is_error, _error(rows[position])
-                yield StepInfo("tool", call.name, committed, answered, failed, error=error)
-                since = max(since, answered)
-
-
-def _author_of(message: Message, started_at: datetime, finished_at: datetime) -> StepInfo:
-    marks, is_turn = message.marks or {}, message.role == "assistant"
-    return StepInfo(
-        "turn" if is_turn else "step",
-        "turn" if is_turn else "compact" if is_summary(message) else "note",
-        started_at,
-        finished_at,
-        message.partial,
-        tuple(marks["tokens"]) if "tokens" in marks else None,
-        Decimal(marks["dollars"]) if "dollars" in marks else None,
+        steps_of(run, messages),
+        error_of(run),
+        None if run["dollars"] is None else Decimal(run["dollars"]),
     )

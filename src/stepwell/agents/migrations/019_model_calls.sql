@@ -1,1 +1,28 @@
--- Reserved.
+-- The model calls of a run, apart from the turns whose replies are in `messages`.
+-- See sql/model_calls.sql.
+
+create table model_calls (
+    run_id      text not null references runs on delete cascade,
+    attempt_id  uuid not null,     -- the attempt that made the call
+    number      integer not null,  -- in the order in which that attempt began its calls
+    position    integer not null,  -- where its step's first message goes, or its tool's result
+    failed      boolean not null,
+    started_at  timestamptz not null,
+    finished_at timestamptz not null,
+    step        text not null,     -- the name of the step or the tool
+    model       text not null,
+    usage       bigint[] not null, -- as in `runs`
+    dollars     numeric,           -- null unless the run is counted and the model has a price
+    primary key (run_id, attempt_id, number)
+);
+
+alter type run_transition add attribute calls jsonb;
+
+insert into churning_tables (name) values ('model_calls');
+
+alter table model_calls set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);

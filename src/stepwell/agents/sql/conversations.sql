@@ -40,6 +40,50 @@ begin
 end
 $$;
 
+-- A run as it is shown. Its calls are in the order of the transcript, then of the attempts, and then
+-- in the order in which they began. Dollars are text, which loses no digit.
+create or replace function run_record(run runs) returns json
+language plpgsql stable
+as $$
+begin
+    return json_build_object(
+        'id', run.id, 'conversation_id', run.conversation_id, 'number', run.number,
+        'summary', describe_run(run), 'output', run.output, 'error', run.error,
+        'first_position', run.first_position, 'trace', run.trace, 'parent_run', run.parent_run,
+        'created_at', run.created_at, 'started_at', run.started_at, 'finished_at', run.finished_at,
+        'dollars', dollars_spent(run)::text,
+        'children', array(select id from runs where parent_run = run.id order by number),
+        'calls', (
+            select json_agg(call order by position, attempt_began, attempt_id, number)
+            from (
+                select attempt_id, number, position, failed, started_at, finished_at, step, model,
+                       usage, dollars::text,
+                       min(started_at) over (partition by attempt_id) as attempt_began
+                from model_calls where run_id = run.id
+            ) call
+        )
+    );
+end
+$$;
+
+create or replace function show_run(p_id text) returns text
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return (
+        select json_build_object('run', run_record(run), 'messages', (
+            select json_agg(message order by position) from messages message
+            where conversation_id = run.conversation_id and run_id = run.id
+              and position between run.first_position and run.length
+        ))::text
+        from runs run where id = p_id
+    );
+end
+$$;
+
 create or replace function show_conversation(p_id text) returns text
 language plpgsql stable
 set search_path from current
@@ -56,16 +100,7 @@ begin
                 where conversation_id = p_id
             ),
             'runs', (
-                select json_agg(json_build_object(
-                    'id', run.id, 'number', number, 'summary', describe_run(run), 'output', output,
-                    'first_position', first_position, 'trace', trace, 'parent_run', parent_run,
-                    'error', error,
-                    'created_at', run.created_at, 'started_at', started_at, 'finished_at', finished_at,
-                    'children', array(
-                        select child.id from runs child where child.parent_run = run.id
-                        order by child.number
-                    )
-                ) order by number)
+                select json_agg(run_record(run) order by number)
                 from runs run where conversation_id = p_id
             ),
             'approvals', (

@@ -79,7 +79,7 @@ begin
 end
 $$;
 
--- An attachment. It adds the usage that end steps could not store when their model calls ended.
+-- An attachment. It stores the usage and the calls that end steps could not store at once.
 create or replace function count_end_steps(p_counts jsonb) returns jsonb
 language plpgsql
 as $$
@@ -90,6 +90,7 @@ begin
         update runs
         set usage = add_usage(usage, array(select jsonb_array_elements(counted -> 'usage')::bigint))
         where id = counted ->> 'run';
+        perform insert_model_calls(counted ->> 'run', counted -> 'calls');
     end loop;
     return null;
 end

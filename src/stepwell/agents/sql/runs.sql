@@ -141,6 +141,7 @@ $$;
 --   guarded                   whether the run's message has yet to pass its steps, if that is news
 --   error                     the exception behind a tool's result
 --   length, turns, usage      the transcript's new length, the turns so far, and the tokens to add
+--   calls                     the model calls that are yet to be stored in model_calls
 --   next, ending              the jobs to enqueue, or else how the run ends
 --   children                  the jobs that the one job in `next` is to wait for
 --   setup, setup_hash         the prompt snapshot, if the run has none yet
@@ -213,6 +214,9 @@ begin
             update runs set setup = null where id = transition.run;
         end if;
 
+        if transition.calls is not null then
+            perform insert_model_calls(transition.run, transition.calls);
+        end if;
         if transition.setup is not null then
             perform use_setup(transition.conversation, transition.setup_hash, transition.setup);
         end if;

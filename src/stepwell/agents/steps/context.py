@@ -9,8 +9,9 @@ from typing_extensions import TypeVar
 
 from stepwell.agents import ids
 from stepwell.agents.errors import StepMisuse
-from stepwell.agents.models import Message, Reply, Request
+from stepwell.agents.models import Message, Model, Reply, Request
 from stepwell.agents.steps.state import StepState
+from stepwell.errors import ConfigError
 from stepwell.queue.checks import Duration
 from stepwell.queue.flows.signals import Signal
 from stepwell.queue.flows.upstream import Upstream
@@ -77,22 +78,41 @@ class Context(Generic[C]):
             )
         self._step.append(message)
 
-    async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
-        """Ask the agent's model. The call is traced and counted with the run, but not appended."""
+    async def complete(
+        self,
+        messages: Sequence[Message],
+        request: Request | None = None,
+        *,
+        model: Model | str | None = None,
+    ) -> Reply:
+        """Ask `model`, or else the agent's model. Nothing is appended to the transcript.
+
+        The call is traced, charged to the run's budget, and shown among the run's steps.
+        """
         step = self._step
         listed = messages if isinstance(messages, Sequence) else ()
         if not (listed and all(isinstance(each, Message) for each in listed)):
             raise StepMisuse("complete takes a list of messages, such as [Message.user(text)]")
         if not isinstance(request, Request | None):
             raise StepMisuse("complete takes a request second, such as Request(instructions=text)")
+        try:
+            chosen = None if model is None else step.config.as_model(model)
+        except ConfigError as error:
+            raise StepMisuse(str(error)) from None
         if step.call is not None:  # Providers reject tool calls that have no results yet.
             reply = step.run.transcript.messages[step.at - 1]
             messages = [Message.assistant(m.text) if m == reply else m for m in messages]
-        return await step.ask_model(messages, request or Request())
+        return await step.ask_model(messages, request or Request(), model=chosen)
 
-    def complete_sync(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
+    def complete_sync(
+        self,
+        messages: Sequence[Message],
+        request: Request | None = None,
+        *,
+        model: Model | str | None = None,
+    ) -> Reply:
         """The blocking form of `complete`."""
-        return self.job.block_on(self.complete(messages, request))
+        return self.job.block_on(self.complete(messages, request, model=model))
 
     async def upstream(self) -> list[Upstream]:
         """In a `then=` step, return the children's states and results, in the order given."""

@@ -14,13 +14,14 @@ from stepwell.agents.context_window.hand_off import as_taken_over
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
 from stepwell.agents.events.drafts import Draft
-from stepwell.agents.models import Attachment, Message, Model, Reply, Request, ToolCall, Usage
+from stepwell.agents.models import Attachment, Message, Model, Reply, Request, ToolCall
 from stepwell.agents.models.quirks.inline_reasoning import is_asked_for
 from stepwell.agents.models.sizes import encode_message
 from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cache import RunCache, RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
 from stepwell.agents.steps.model_caller import ModelCaller
+from stepwell.agents.steps.usage_log import UsageLog
 from stepwell.agents.visibility.messages import ModelView, for_run
 from stepwell.queue import json_text
 from stepwell.queue.jobs import job_error
@@ -99,7 +100,6 @@ class StepState:
         self._awaited_id = awaited_id
         self._drafted = False
         self._encoded: list[str] = []
-        self._usage: Usage | None = None
         self._trace = propagation.to_text(get_current_span()) if run.trace else None
 
     def messages(self) -> list[Message]:
@@ -141,7 +141,7 @@ class StepState:
         """Call the model. A turn's text streams to readers, unless the agent checks its answers."""
         if self.agent.may_take_over:
             messages = as_taken_over(messages)
-        asking = self._model_caller.ask(messages, request, model, self.count, is_turn=is_turn)
+        asking = self._model_caller.ask(messages, request, model, is_turn=is_turn)
         if not is_turn or self.answer_check() is not None:
             return await asking
         draft = Draft(self.database, self.job, self.run.id, self.at)
@@ -159,9 +159,14 @@ class StepState:
         """The job of the step that checks this run's answers, if there is one."""
         return self.agent.answer_check(self.snapshot)
 
-    def count(self, usage: Usage) -> None:
-        """Have the transition add this usage to the run's."""
-        self._usage = usage if self._usage is None else self._usage + usage
+    @cached_property
+    def usage(self) -> UsageLog:
+        """What this attempt has used."""
+        worker, agent = self.job.worker, self.agent
+        if worker == agent.jobs.start.worker:
+            worker = (agent.message_step or agent.jobs.turn).worker
+        name = worker.removeprefix(f"{agent.name}.").split(".", 1)[-1]
+        return UsageLog(self.database, self.run.id, name, self.at + (self.call or 0))
 
     def go_to(self, job: NewJob, *, withhold: bool = False) -> None:
         """Commit what was appended, and then run `job`. Readers do not see what is withheld."""
@@ -239,8 +244,9 @@ class StepState:
 
     @cached_property
     def _model_caller(self) -> ModelCaller:
+        database, rates = self.database, self._services.rates
         return ModelCaller(
-            self.config, self.run, self.job.id, self.database, self._services.rates, self.time_limit
+            self.config, self.run, self.job.id, database, rates, self.time_limit, self.usage
         )
 
     def _stored(self, error: JobError | BaseException | None) -> dict[str, Any]:
@@ -290,8 +296,7 @@ class StepState:
             turns=self.turns,
             next=next_jobs,
         )
-        if (usage := self._usage) is not None:
-            transition["usage"] = store.usage_row(usage)
+        transition.update(self.usage.for_commit(has_messages=bool(self.appended)))
         if self.guarded is not None:
             transition["guarded"] = self.guarded
         if self._drafted:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from stepwell.cli.views import layout, terminal
@@ -12,7 +13,7 @@ from stepwell.cli.views.layout import Cell
 from stepwell.runtime.wording import counted, relative
 
 if TYPE_CHECKING:
-    from stepwell.agents import Approval, Conversation, ConversationInfo, Message, RunInfo
+    from stepwell.agents import Approval, Conversation, ConversationInfo, Message, RunInfo, StepInfo
 
 _LONGEST_RESULT = 2000
 _LABEL_WIDTH = 11
@@ -63,6 +64,8 @@ def _transcript(conversation: Conversation) -> Iterator[list[Cell]]:
                 elif entry.refused:
                     yield from _labelled("", "[refused: hidden from the model]", "dim")
         for step in run.steps:
+            if step.kind == "model":
+                yield from _labelled("model", _model_call(step), "red" if step.is_error else "dim")
             if step.error:
                 yield from _labelled("error", f"{step.name}: {step.error}", "red")
         yield from _labelled("run", _ending(run), _STYLES.get(run.state, ""))
@@ -83,10 +86,25 @@ def _message(message: Message) -> Iterator[list[Cell]]:
         yield from _labelled("call", call_text(call.name, call.arguments), "dim")
 
 
+def _model_call(step: StepInfo) -> str:
+    facts = ["failed" if step.is_error else "", step.tokens and _tokens(*step.tokens)]
+    known = ", ".join(fact for fact in [*facts, _cost(step.dollars)] if fact)
+    return f"{step.name} asked {step.model}" + (known and f" ({known})")
+
+
+def _tokens(asked: int, answered: int) -> str:
+    return f"{asked:,} tokens in, {answered:,} out"
+
+
+def _cost(dollars: Decimal | None) -> str:
+    return "" if dollars is None else f"${dollars:.6f}"
+
+
 def _ending(run: RunInfo) -> str:
-    tokens = f"{run.usage.input_tokens:,} tokens in, {run.usage.output_tokens:,} out"
+    tokens = _tokens(run.usage.input_tokens, run.usage.output_tokens)
+    totals = ", ".join(filter(None, [counted(run.turns, "turn"), tokens, _cost(run.dollars)]))
     cause = f": {run.detail or run.reason}" if run.state == "failed" else ""
-    return f"{run.state}{cause} ({counted(run.turns, 'turn')}, {tokens})"
+    return f"{run.state}{cause} ({totals})"
 
 
 def _labelled(label: str, text: str, style: str = "") -> Iterator[list[Cell]]:

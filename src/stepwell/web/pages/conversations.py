@@ -10,7 +10,6 @@ from stepwell.agents.agent import agents_of
 from stepwell.web.api import approvals as approvals_api
 from stepwell.web.api import conversations as api
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.reads import runs
 from stepwell.web.request_context import RequestContext
 from stepwell.web.views import waterfall
 from stepwell.web.views.rendering import render
@@ -48,7 +47,6 @@ async def conversation(ctx: RequestContext, params: Excerpt) -> Response:
         runs=shown,
         entries=entries,
         bars={run.id: waterfall.bars(run) for run in shown},
-        dollars=await ctx.run(runs.dollars([run.id for run in shown])),
         has_agent=whole.agent in agents_of(ctx.app),
     )
 

@@ -1,7 +1,5 @@
 """Small facts about conversations and runs, for which a whole snapshot would be too much."""
 
-from decimal import Decimal
-
 from stepwell.errors import NotFound
 from stepwell.queue import json_text
 from stepwell.queue.db.statement import Rows, Statement
@@ -22,16 +20,4 @@ def conversation_of(run_id: str) -> Statement[str | None]:
         "select conversation_id from {schema}.runs where id = %(id)s",
         {"id": json_text.clean(run_id, 1000)},
         lambda rows: rows[0][0] if rows else None,
-    )
-
-
-def dollars(run_ids: list[str]) -> Statement[dict[str, Decimal]]:
-    """Selects each run's cost, including its sub-agents. Runs of unknown cost are left out."""
-    return Statement(
-        """
-        select run_id, dollars from {schema}.accounts
-        where run_id = any(%(ids)s::text[]) and dollars is not null
-        """,
-        {"ids": run_ids},
-        lambda rows: {row[0]: row[1] for row in rows},
     )

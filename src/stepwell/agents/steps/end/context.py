@@ -68,9 +68,8 @@ class EndState(StepState):
 
     def attach_usage(self) -> None:
         """Have the job's commit add the usage that could not be stored at once, if there is any."""
-        if self._usage is not None:
-            counted = {"run": self.run.id, "usage": store.usage_row(self._usage)}
-            self.job.attach("count_end_steps", counted)
+        if left := self.usage.for_commit():
+            self.job.attach("count_end_steps", {"run": self.run.id, **left})
 
 
 class EndContext(Context[Any]):

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from stepwell.agents import ids
 from stepwell.agents.budgets.time_limit import TimeLimit
-from stepwell.agents.conversations.records import RunInfo, show
+from stepwell.agents.conversations.records import RunInfo, show_run
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import ModelError
@@ -36,7 +35,7 @@ class EndStep:
 
     async def take(self, job: Job, run_id: str) -> Snooze | Cancel | None:
         try:
-            ended = await self._read_info(run_id)
+            ended = await self._services.database.run(show_run(run_id))
             step = await self._load(job, run_id)
         except TRANSIENT_ERRORS:
             return TRY_LATER
@@ -56,12 +55,6 @@ class EndStep:
             )
         step.attach_usage()
         return result
-
-    async def _read_info(self, run_id: str) -> RunInfo | None:
-        conversation = await self._services.database.run(show(ids.conversation_of(run_id)))
-        return (
-            next((r for r in conversation.runs if r.id == run_id), None) if conversation else None
-        )
 
     async def _load(self, job: Job, run_id: str) -> EndState | None:
         database = self._services.database

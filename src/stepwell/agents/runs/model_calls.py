@@ -1,0 +1,62 @@
+"""Storing the model calls that leave no reply in a run's transcript."""
+
+import json
+import time
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from stepwell.agents.models import Usage
+from stepwell.agents.runs.store import usage_row
+from stepwell.queue import json_text
+from stepwell.queue.db.statement import Statement, scalar
+
+_LONGEST_NAME = 256
+
+
+class ModelCall(NamedTuple):
+    """A call that has ended. Its times are of the monotonic clock."""
+
+    number: int
+    """Counts the calls of one attempt, in the order in which they began."""
+    model: str
+    usage: Usage
+    dollars: Decimal | None
+    failed: bool
+    started: float
+    finished: float
+
+
+class Caller(NamedTuple):
+    """The attempt that made a call. The fields are columns of the table `model_calls`."""
+
+    attempt_id: str
+    step: str
+    position: int
+
+
+def rows(caller: Caller, calls: Sequence[ModelCall]) -> list[dict[str, Any]]:
+    """The calls as the SQL function `insert_model_calls` reads them, if it is called now."""
+    now = time.monotonic()
+    return [
+        {
+            **caller._asdict(),
+            "number": call.number,
+            "model": json_text.clean(str(call.model), _LONGEST_NAME),
+            "usage": usage_row(call.usage),
+            "dollars": None if call.dollars is None else f"{call.dollars:f}",
+            "failed": call.failed,
+            "started_ago": now - call.started,
+            "finished_ago": now - call.finished,
+        }
+        for call in calls
+    ]
+
+
+def count(run_id: str, calls: list[dict[str, Any]], usage: Usage) -> Statement[bool]:
+    """Stores the calls. Gives False if the run was locked, so that `usage` is yet to be added."""
+    return Statement(
+        "select {schema}.count_model_calls(%(run)s, %(calls)s::jsonb, %(usage)s::bigint[])",
+        {"run": run_id, "calls": json.dumps(calls), "usage": list(usage_row(usage))},
+        scalar,
+    )

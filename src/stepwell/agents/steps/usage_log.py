@@ -1,0 +1,60 @@
+"""What one attempt at a step has used, and when that is stored.
+
+A turn commits its usage with its reply, right after the call. Any other step may still fail, snooze
+or be killed, so each of its calls is stored at once. What cannot be stored then goes with the
+step's outcome, since an outage or a lock must not lose the reply.
+"""
+
+import uuid
+from functools import cached_property
+from typing import Any
+
+import psycopg
+
+from stepwell.agents.models import Usage
+from stepwell.agents.runs import model_calls, store
+from stepwell.agents.runs.model_calls import Caller, ModelCall
+from stepwell.errors import DatabaseUnavailable
+from stepwell.runtime.connections.database import Database
+
+
+class UsageLog:
+    def __init__(self, database: Database, run_id: str, step: str, position: int) -> None:
+        self._database = database
+        self._run_id = run_id
+        self._step = step
+        self._position = position
+        self._uncounted: Usage | None = None
+        self._unstored: list[ModelCall] = []
+        self._turn: ModelCall | None = None
+
+    @cached_property
+    def caller(self) -> Caller:
+        return Caller(str(uuid.uuid4()), self._step, self._position)
+
+    def count(self, usage: Usage) -> None:
+        """Have the transition add this usage to the run's."""
+        self._uncounted = usage if self._uncounted is None else self._uncounted + usage
+
+    def count_turn(self, call: ModelCall) -> None:
+        self._turn = call
+        self.count(call.usage)
+
+    async def store(self, call: ModelCall) -> None:
+        rows = model_calls.rows(self.caller, [call])
+        try:
+            if await self._database.run(model_calls.count(self._run_id, rows, call.usage)):
+                return
+        except (psycopg.Error, DatabaseUnavailable):
+            self._unstored.append(call)
+        self.count(call.usage)
+
+    def for_commit(self, *, has_messages: bool = False) -> dict[str, Any]:
+        """What is left to store, as `usage` and `calls`. A turn that left no message is a call."""
+        if self._uncounted is None:
+            return {}
+        fields: dict[str, Any] = {"usage": store.usage_row(self._uncounted)}
+        unkept = [] if has_messages or self._turn is None else [self._turn._replace(failed=True)]
+        if calls := self._unstored + unkept:
+            fields["calls"] = model_calls.rows(self.caller, calls)
+        return fields
