@@ -27,15 +27,23 @@ async def test_a_run_is_one_wide_trace_that_links_to_its_caller(app, spans, metr
         result = await run.result(timeout=30)
 
     (send,), (root,), (closing,) = map(spans.named, ["send", "invoke_agent shop", "close_run"])
-    steps, calls = spans.named("process"), spans.named("chat") + spans.named("execute_tool")
+    steps, chats, (call,) = map(spans.named, ["process", "chat", "execute_tool"])
+    start, tool, turn = steps
+    assert [step.name for step in steps] == [
+        "process shop.start",
+        "process shop.tool.lookup",
+        "process shop.turn",
+    ]
     assert root.parent is None
     assert [link.context.span_id for link in root.links] == [send.context.span_id]
-    assert {span.parent.span_id for span in [*steps, closing]} == {root.context.span_id}
+    assert {span.parent.span_id for span in [start, call, turn, closing]} == {root.context.span_id}
     assert [step.links[0].context.span_id for step in steps] == [
         span.context.span_id for span in [send, *steps[:2]]
     ]
-    assert sorted(c.parent.span_id for c in calls) == sorted(s.context.span_id for s in steps)
-    assert {call.attributes["gen_ai.conversation.id"] for call in calls} == {run.conversation_id}
+    assert [chat.parent.span_id for chat in chats] == [start.context.span_id, turn.context.span_id]
+    assert tool.parent.span_id == call.context.span_id
+    for span in (call, *chats):
+        assert span.attributes["gen_ai.conversation.id"] == run.conversation_id
     assert root.attributes["stepwell.run.id"] == run.id
     assert closing.attributes["stepwell.run.input_tokens"] == result.usage.input_tokens
     assert "private" not in str([dict(span.attributes) for span in spans.named()])
@@ -71,4 +79,8 @@ async def test_a_cancelled_run_is_closed_once(app, sql, spans):
 
     (root,), (closing,) = spans.named("invoke_agent"), spans.named("close_run")
     assert closing.attributes["stepwell.run.state"] == "cancelled"
-    assert {span.parent.span_id for span in spans.named("process")} == {root.context.span_id}
+    calls = {span.context.span_id for span in spans.named("execute_tool hang")}
+    assert len(calls) == 2
+    assert {span.parent.span_id for span in spans.named("process")} == {
+        root.context.span_id
+    } | calls

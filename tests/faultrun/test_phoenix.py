@@ -46,6 +46,7 @@ async def test_a_run_on_two_nodes_is_one_tree_with_its_token_counts(app, sql, no
             answer = await phoenix.get(f"/v1/projects/{schema}/spans")
             listed = answer.json()["data"] if answer.is_success else []
             spans = [span for span in listed if span["name"] not in ("prune", "vacuum")]
+            spans = [span for span in spans if span["name"] != "wait slot"]  # It depends on load.
             return len(spans) >= 10 and spans
 
         spans = await until(all_spans, timeout=60)
@@ -61,9 +62,12 @@ async def test_a_run_on_two_nodes_is_one_tree_with_its_token_counts(app, sql, no
             if span["parent_id"] == parent
         )
 
-    turn = ("process agents", "UNKNOWN", [("chat scripted", "LLM", [])])
-    call = ("process tools", "UNKNOWN", [("execute_tool refund", "TOOL", [])])
-    steps = [("close_run plain", "UNKNOWN", []), turn, turn, call, call]
+    start, turn = [
+        (f"process plain.{step}", "UNKNOWN", [("chat scripted", "LLM", [])])
+        for step in ("start", "turn")
+    ]
+    call = ("execute_tool refund", "TOOL", [("process plain.tool.refund", "UNKNOWN", [])])
+    steps = [("close_run plain", "UNKNOWN", []), call, call, start, turn]
     assert tree(None) == [("invoke_agent plain", "AGENT", steps)]
     assert totals["data"]["getTraceByOtelId"]["rootSpan"] == {
         "cumulativeTokenCountPrompt": 300,

@@ -44,7 +44,7 @@ async def test_an_attempt_starts_a_trace_that_links_to_its_enqueue(app, greet, s
 
     (send,) = spans.named("send")
     assert (send.name, send.kind) == ("send mail", SpanKind.PRODUCER)
-    assert (process.name, process.kind) == ("process mail", SpanKind.CONSUMER)
+    assert (process.name, process.kind) == ("process greet", SpanKind.CONSUMER)
     assert send.parent == request.get_span_context()
     assert process.parent is None
     assert linked(process) == [send.context.span_id]

@@ -13,9 +13,12 @@ from stepwell.queue.jobs.arguments import Arguments
 from stepwell.queue.jobs.definition import Definition, digest
 from stepwell.queue.jobs.new_job import DEFAULT_QUEUE, JobRef, NewJob, Options, apply_options
 from stepwell.queue.jobs.shapes import shape_of
+from stepwell.queue.lifecycle.claim import Claim
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.concurrency.user_function import UserFunction
 from stepwell.runtime.job import Job
+from stepwell.telemetry.jobs import Placement
+from stepwell.telemetry.waits import DatabaseClock
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -23,8 +26,11 @@ R = TypeVar("R", covariant=True)
 Backoff = Callable[[int, BaseException], checks.Duration]
 """A function that takes a failed attempt's number and error, and returns the delay to a retry."""
 
-TraceParent = Callable[[str | None, Mapping[str, Any]], Awaitable[str | None]]
-"""A function that picks the parent of a job's spans, from its trace context and its arguments."""
+TraceParent = Callable[[Claim, Mapping[str, Any]], Awaitable[str | None]]
+"""A function that picks the parent of a job's spans, from its claim and its arguments."""
+
+PlaceSpan = Callable[[Placement, Claim, Mapping[str, Any], DatabaseClock], Awaitable[Placement]]
+"""A function that amends the placement of an attempt's span, given the job's arguments."""
 
 LONGEST_BACKOFF = 3600
 
@@ -103,6 +109,7 @@ class Worker(Generic[P, R]):
         self.body = UserFunction(function)
         self.aliases = checks.names("aliases", given.pop("aliases", ()))
         self.trace_parent: TraceParent | None = None
+        self.place_span: PlaceSpan | None = None
         self.extra_attempts: Callable[[BaseException], int] = lambda error: 0
         """How many attempts past `max_attempts` a job gets while it fails with such an error."""
         self._parameters = None if self.arguments.takes_any else self.arguments.names

@@ -1,16 +1,15 @@
 """Spans and metrics for model calls, tool calls and runs, by OpenTelemetry's GenAI conventions."""
 
-import json
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
 from opentelemetry import context, metrics, trace
 
-from stepwell.telemetry import names, providers
+from stepwell.telemetry import attempt_context, content, names, providers
 
 conversation_id: ContextVar[str | None] = ContextVar("stepwell.conversation_id", default=None)
 """The conversation id that each chat span records while this variable is set."""
@@ -23,7 +22,6 @@ _HISTOGRAMS: dict[str, tuple[str, list[float]]] = {
     names.AGENT_DURATION: ("s", [0.1 * 2**n for n in range(13)]),
     names.TOKEN_USAGE: ("{token}", [4**n for n in range(14)]),
 }
-_LONGEST_CONTENT = 100_000
 
 
 class Operation:
@@ -44,31 +42,29 @@ class Operation:
         self.set(self.dimensions)
         self._span.update_name(_encodable(f"chat {model}"))
 
-    def set_content(self, name: str, content: object) -> None:
+    def set_content(self, name: str, value: object) -> None:
         if self.wants_content:
-            text = content if isinstance(content, str) else _as_json(content)
-            self.set({name: text[:_LONGEST_CONTENT]})
+            self.set({name: content.fit(value, content.limit_of(self._span))})
 
-    def arguments(self, arguments: object) -> None:
-        self.set_content(names.TOOL_ARGUMENTS, arguments)
-
-    def result(self, result: object) -> None:
-        self.set_content(names.TOOL_RESULT, result)
+    def set_input(self, messages: Sequence[object]) -> None:
+        if self.wants_content:
+            text, omitted = content.fit_newest(messages, content.limit_of(self._span))
+            self.set({names.INPUT_MESSAGES: text, names.OMITTED_MESSAGES: omitted or None})
 
     def fail(self, error_type: str, message: str = "") -> None:
         """Mark the operation as failed. Only the first cause is kept."""
-        if self is _UNOBSERVED or names.ERROR_TYPE in self.dimensions:
+        if names.ERROR_TYPE in self.dimensions:
             return
         self.dimensions[names.ERROR_TYPE] = error_type
         self.set({names.ERROR_TYPE: error_type})
         # An error's message can quote the prompt, so it counts as content.
-        description = _encodable(message[:_LONGEST_CONTENT]) if self.wants_content else None
+        description = _encodable(message[: content.LONGEST]) if self.wants_content else None
         self._span.set_status(trace.StatusCode.ERROR, description)
 
     def first_chunk(self) -> None:
         seconds = time.perf_counter() - self.started
         self.set({names.TIME_TO_FIRST_CHUNK: seconds})
-        _record(names.MODEL_FIRST_CHUNK, seconds, self.dimensions)
+        self.record(names.MODEL_FIRST_CHUNK, seconds)
 
     def count_tokens(self, input_tokens: int, output_tokens: int) -> None:
         if providers.meter() is None:
@@ -76,8 +72,8 @@ class Operation:
         for kind, count in (("input", input_tokens), ("output", output_tokens)):
             _record(names.TOKEN_USAGE, count, {**self.dimensions, names.TOKEN_TYPE: kind})
 
-
-_UNOBSERVED = Operation(trace.INVALID_SPAN, {})
+    def record(self, metric: str, value: float) -> None:
+        _record(metric, value, self.dimensions)
 
 
 def chat_span(
@@ -90,32 +86,12 @@ def chat_span(
         names.REQUEST_MODEL: model,
         **server,
     }
-    details = {**settings, names.CONVERSATION_ID: conversation_id.get()}
-    return _observe(
-        f"chat {model}", trace.SpanKind.CLIENT, names.MODEL_DURATION, dimensions, details
-    )
-
-
-def tool_span(
-    name: str, call_id: str, description: str | None, agent: str, conversation_id: str | None
-) -> AbstractContextManager[Operation]:
-    """Observe one tool call. Call `.arguments()` and `.result()` on the yielded Operation."""
-    if not providers.enabled():
-        return nullcontext(_UNOBSERVED)
-    dimensions = {
-        names.GEN_AI_OPERATION: "execute_tool",
-        names.TOOL_NAME: name,
-        names.TOOL_TYPE: "function",
-        names.AGENT_NAME: agent,
-    }
     details = {
-        names.TOOL_CALL_ID: call_id,
-        names.TOOL_DESCRIPTION: description or None,
-        names.CONVERSATION_ID: conversation_id,
+        **settings,
+        names.CONVERSATION_ID: conversation_id.get(),
+        names.PARTITION: attempt_context.partition.get(),
     }
-    return _observe(
-        f"execute_tool {name}", trace.SpanKind.INTERNAL, names.TOOL_DURATION, dimensions, details
-    )
+    return _observe(f"chat {model}", dimensions, details)
 
 
 def record_run_duration(agent: str, seconds: float, error_type: str | None) -> None:
@@ -128,16 +104,11 @@ def record_run_duration(agent: str, seconds: float, error_type: str | None) -> N
 
 
 @contextmanager
-def _observe(
-    name: str,
-    kind: trace.SpanKind,
-    duration_metric: str,
-    dimensions: dict[str, Any],
-    details: dict[str, Any],
-) -> Iterator[Operation]:
+def _observe(name: str, dimensions: dict[str, Any], details: dict[str, Any]) -> Iterator[Operation]:
     span: trace.Span = trace.INVALID_SPAN
     if tracer := providers.tracer():
-        span = tracer.start_span(_encodable(name), None, kind, _exportable(dimensions | details))
+        attributes = _exportable(dimensions | details)
+        span = tracer.start_span(_encodable(name), None, trace.SpanKind.CLIENT, attributes)
     outer = context.attach(trace.set_span_in_context(span)) if tracer else None
     operation = Operation(span, dimensions)
     try:
@@ -146,7 +117,7 @@ def _observe(
         operation.fail(type(error).__qualname__, _message_of(error))
         raise
     finally:
-        _record(duration_metric, time.perf_counter() - operation.started, dimensions)
+        operation.record(names.MODEL_DURATION, time.perf_counter() - operation.started)
         if outer is not None:
             context.detach(outer)
         span.end()
@@ -167,12 +138,6 @@ def _message_of(error: BaseException) -> str:
     with suppress(Exception):
         return str(error)
     return ""
-
-
-def _as_json(content: object) -> str:
-    with suppress(Exception):
-        return json.dumps(content, ensure_ascii=False, default=str)
-    return f"<{type(content).__name__}>"
 
 
 def _exportable(attributes: Mapping[str, Any]) -> dict[str, Any]:

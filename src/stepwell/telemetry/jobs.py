@@ -2,15 +2,16 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, Protocol
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, Protocol
 
 from opentelemetry import context, metrics, trace
 from opentelemetry.trace import SpanKind, StatusCode
 
-from stepwell.telemetry import names, propagation, providers
+from stepwell.telemetry import attempt_context, names, propagation, providers, waits
+from stepwell.telemetry.attempt_context import Notes
 
 logger = logging.getLogger("stepwell")
 
@@ -66,7 +67,9 @@ class Send:
 
 
 @contextmanager
-def sending(counts: Mapping[str, int], worker: str | None) -> Iterator[Send]:
+def sending(
+    counts: Mapping[str, int], worker: str | None, partition: str | None = None
+) -> Iterator[Send]:
     """Observes an enqueue. `counts` holds the number of jobs for each queue."""
     queue = next(iter(counts)) if len(counts) == 1 else None
     span: trace.Span = trace.INVALID_SPAN
@@ -74,6 +77,7 @@ def sending(counts: Mapping[str, int], worker: str | None) -> Iterator[Send]:
     if tracer:
         attributes = _labels("send", queue)
         attributes.update({names.WORKER: worker} if worker else {})
+        attributes.update({names.PARTITION: partition} if partition else {})
         if (total := sum(counts.values())) != 1:
             attributes[names.BATCH_SIZE] = total
         name = "send" if queue is None else f"send {queue}"
@@ -111,6 +115,31 @@ class Claimed(Protocol):
     def trace(self) -> str | None: ...
     @property
     def continue_trace(self) -> bool: ...
+    @property
+    def partition(self) -> str | None: ...
+    @property
+    def created_at(self) -> str | None: ...
+    @property
+    def started_at(self) -> str | None: ...
+    @property
+    def wait_began_at(self) -> str | None: ...
+    @property
+    def wait_reason(self) -> str | None: ...
+
+
+def job_attributes(job_id: int, queue: str, worker: str, partition: str | None) -> dict[str, Any]:
+    attributes = {names.MESSAGE_ID: str(job_id), names.DESTINATION: queue, names.WORKER: worker}
+    return {**attributes, names.PARTITION: partition} if partition else attributes
+
+
+class Placement(NamedTuple):
+    """What the span of an attempt is called, and where it goes."""
+
+    name: str
+    """The worker's own name. A job's name could be anything that a `*` matches."""
+    parent: str | None = None
+    on_close: Callable[[str, Notes, int], None] | None = None
+    """Called once the outcome is final, with it, the worker's notes and the time of the end."""
 
 
 class Processing:
@@ -120,8 +149,12 @@ class Processing:
     """
 
     def __init__(
-        self, job: Claimed, node: str, parent: str | None = None, began: int | None = None
+        self, job: Claimed, node: str, placement: Placement, began: int | None = None
     ) -> None:
+        self.notes: Notes = {}
+        self._job = job
+        self._parent = placement.parent or (job.trace if job.continue_trace else None)
+        self._on_close = placement.on_close
         self._labels = {**_labels("process", job.queue), names.WORKER: job.worker}
         self._waited = max(job.waited, 0.0)
         self._began = self._ended = began or time.time_ns()
@@ -132,12 +165,12 @@ class Processing:
         if tracer := providers.tracer():
             try:
                 self._span = tracer.start_span(
-                    f"process {job.queue}",
-                    propagation.to_context(parent or (job.trace if job.continue_trace else None)),
+                    f"process {placement.name}",
+                    propagation.to_context(self._parent),
                     SpanKind.CONSUMER,
                     {
                         **self._labels,
-                        names.MESSAGE_ID: str(job.id),
+                        **job_attributes(job.id, job.queue, job.worker, job.partition),
                         names.ATTEMPT: job.attempt,
                         names.WAIT: self._waited,
                         names.CLIENT_ID: node,
@@ -152,6 +185,7 @@ class Processing:
     def enter(self) -> None:
         """Make the span current for the rest of the calling task, as the worker starts."""
         self._ran = True
+        attempt_context.enter(self._job.partition, self.notes)
         if self._span is not trace.INVALID_SPAN:
             context.attach(trace.set_span_in_context(self._span))
         if instruments := self._instruments:
@@ -161,6 +195,31 @@ class Processing:
     def leave(self) -> None:
         self._ended = time.time_ns()
 
+    def record_wait(self, clock: waits.DatabaseClock) -> None:
+        """Records the job's time in its queue, beside the attempt's span."""
+        job = self._job
+        if job.created_at and job.started_at:
+            since, until = clock(job.wait_began_at or job.created_at), clock(job.started_at)
+            queued = waits.Queued(since, job.wait_reason, until - round(job.waited * 1e9), until)
+            self._record_beside(queued.record)
+
+    def lost_with_its_node(self, last_heard: int, rescued: int) -> None:
+        """Ends the attempt when its node was last heard from. The job then awaited its rescue."""
+        self._ended = max(self._began, last_heard)
+        self._record_beside(partial(waits.record, "rescue", self._ended, rescued))
+
+    def _record_beside(self, record: Callable[[context.Context, Mapping[str, Any]], None]) -> None:
+        # An attempt that begins a trace leaves no gap in one, and its wait is an attribute.
+        if self._parent is not None and self._span.is_recording():
+            job = self._job
+            try:
+                record(
+                    propagation.to_context(self._parent),
+                    job_attributes(job.id, job.queue, job.worker, job.partition),
+                )
+            except Exception:
+                logger.exception("the wait of job %d could not be recorded", job.id)
+
     def close(self, outcome: str, error_type: str | None) -> None:
         # Only the error's type is recorded: its message may quote a prompt or a secret.
         failure = {} if error_type is None else {names.ERROR_TYPE: error_type}
@@ -169,6 +228,8 @@ class Processing:
             self._span.set_status(StatusCode.ERROR)
         try:
             self._span.end(self._ended)
+            if self._on_close is not None:
+                self._on_close(outcome, self.notes, self._ended)
         except Exception:
             logger.exception("the span of a job could not be ended")
         if instruments := self._instruments:

@@ -5,6 +5,8 @@ SYSTEM = "stepwell"
 ERROR_TYPE = "error.type"
 SERVER_ADDRESS = "server.address"
 SERVER_PORT = "server.port"
+PARTITION = "stepwell.partition"
+WAIT_REASON = "stepwell.wait.reason"
 
 # Jobs
 MESSAGING_SYSTEM = "messaging.system"
@@ -101,6 +103,7 @@ RUN_HANDED_TO = "stepwell.run.handed_to"
 # Content, recorded only on request
 CAPTURE_CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 INPUT_MESSAGES = "gen_ai.input.messages"
+OMITTED_MESSAGES = "stepwell.input.omitted_messages"
 OUTPUT_MESSAGES = "gen_ai.output.messages"
 SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"
 TOOL_DEFINITIONS = "gen_ai.tool.definitions"

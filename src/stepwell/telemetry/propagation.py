@@ -32,6 +32,15 @@ def to_context(text: str | None) -> Context:
     return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
 
 
+def with_span_id(text: str, span_id: str) -> str:
+    """Returns the text of another span of the same trace. `span_id` is 16 hexadecimal digits."""
+    return f"{text[:36]}{span_id}{text[52:]}"
+
+
+def is_sampled(text: str) -> bool:
+    return (span := _read(text)) is not None and span.trace_flags.sampled
+
+
 def links_to(text: str | None) -> list[trace.Link]:
     return [] if (linked := _read(text)) is None else [trace.Link(linked)]
 

@@ -135,25 +135,12 @@ async def test_content_is_recorded_only_on_request(spans, monkeypatch, setting, 
     monkeypatch.setenv(names.CAPTURE_CONTENT_VARIABLE, setting)
     request = Request("private rules", [{"name": "t", "description": "private tool"}])
     await traced_complete(Own(), [Message.user("private \ud800")], request)
-    with genai.tool_span("t", "1", None, "support", "c1") as tool:
-        tool.arguments({"x": "private"})
-        tool.result("private")
-    chat, _ = spans.named()
-    assert [s.to_json().count("private") for s in spans.named()] == ([4, 2] if recorded else [0, 0])
+    (chat,) = spans.named()
+    assert chat.to_json().count("private") == (4 if recorded else 0)
     if recorded:
         assert json.loads(chat.attributes[names.INPUT_MESSAGES].encode()) == [
             {"role": "user", "parts": [{"type": "text", "content": "private ?"}]}
         ]
-
-
-def test_a_failed_tool_call_has_a_span_and_a_duration(spans, metrics):
-    with pytest.raises(KeyError), genai.tool_span("lookup", "1", "Find it.", "support", "c1"):
-        raise KeyError("private")
-    [span], [point] = spans.named("execute_tool lookup"), metrics.points(names.TOOL_DURATION)
-    assert span.attributes[names.TOOL_CALL_ID] == "1"
-    assert span.attributes["error.type"] == point.attributes["error.type"] == "KeyError"
-    assert names.TOOL_CALL_ID not in point.attributes
-    assert "private" not in span.to_json()
 
 
 def test_a_runs_duration_is_recorded(metrics):

@@ -45,7 +45,7 @@ def test_sigterm_flushes_the_spans(cli, flags, app):
         assert collector.spans == []
         worker.terminate()
         assert cli.finish(worker).code == 0
-    assert "process mail" in [span.name for span in collector.spans]
+    assert "process greet" in [span.name for span in collector.spans]
 
 
 def test_a_jobs_error_reaches_the_log_as_text(cli, flags, app, sql):

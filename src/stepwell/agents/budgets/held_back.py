@@ -15,10 +15,11 @@ _RETRIES_PER_SECOND = 50
 class HeldBack(ModelError):
     """The call must wait. This is a ModelError so that a Fallback goes on to its next model."""
 
-    def __init__(self, why: str, seconds: float) -> None:
+    def __init__(self, why: str, seconds: float, waits_for: str = "rate") -> None:
         # Jitter, so that calls which wait for the same moment do not all retry at once.
         pause = seconds + random.uniform(0, 0.05 + seconds / 10)
         super().__init__(why, retryable=True, retry_after=pause, code=HELD_BACK, sent=False)
+        self._waits_for = waits_for
 
 
 class Timetable:

@@ -115,7 +115,7 @@ class Ledger:
         )
         granted, short_of, remaining, wait = await self._database.run(statement)
         if wait:
-            raise HeldBack("other calls have reserved the rest of the budget", _PAUSE)
+            raise HeldBack("other calls have reserved the rest of the budget", _PAUSE, "budget")
         if granted is not None:
             return replace(least, output_tokens=granted)
         size = f"up to {least.input_tokens:,} tokens in and at least {output.least:,} out"

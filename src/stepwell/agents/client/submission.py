@@ -67,6 +67,7 @@ class Submission:
         conversation = ids.conversation_id(conversation_id)
         agent, self._database, self._enqueuer = sender
         self._agent, self._key, self._budget = agent, key, budget
+        self._parent_span: str | None = None
         message = from_user(message)
         self._run = run_handle(
             self._database, ids.new_run_id(conversation, key), agent.config.read_output
@@ -118,7 +119,14 @@ class Submission:
     def for_job(self, job: Job) -> Self:
         """Link the run to the job that stands for it, provided that the job's claim holds."""
         self._request["job"] = {"id": job.id, "token": job._claim.token}
-        return self.traced("continue" if job._claim.continue_trace else "link")
+        if job._claim.continue_trace:
+            return self.traced("continue").within(job.traceparent)
+        return self.traced("link")
+
+    def within(self, span: str | None) -> Self:
+        """Put the run's span under this span, if there is one, instead of the brief `send` span."""
+        self._parent_span = span
+        return self
 
     def resuming(self, run_id: str, prompt: Message | None, *, at_turn: bool) -> Self:
         """Make the run answer the transcript that a failed run left, with no new user message."""
@@ -185,7 +193,10 @@ class Submission:
     @contextmanager
     def _sending(self, *, hint: bool) -> Iterator[dict[str, Any]]:
         with self._enqueuer.sending([self._root], hint=hint) as send:
-            yield {**self._request, "root": send.specs[0], "notify": self._database.notify}
+            (root,) = send.specs
+            if self._parent_span is not None:
+                root = {**root, "trace": self._parent_span}
+            yield {**self._request, "root": root, "notify": self._database.notify}
 
     def _raise_if_refused(self, admission: store.Admission) -> None:
         conversation = f"conversation {self._run.conversation_id!r}"

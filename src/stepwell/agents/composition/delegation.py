@@ -14,6 +14,7 @@ from stepwell.agents.steps.tool import Tool
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER, wait_for
 from stepwell.agents.visibility.failures import told_of_run
 from stepwell.queue import json_text
+from stepwell.telemetry import tool_calls
 
 _MOST_CALLS = 100
 _LONGEST_PART = 500
@@ -58,6 +59,7 @@ def delegate_tool(
                 )
             submission = Submission(sender, conversation, request, ctx.idempotency_key)
             submission.opening_as(step.run.context, step.run.options)
+            submission.within(tool_calls.span_of(step.run.trace, ctx.job.id))
             parent = Parent(step.run.id, ctx.job.id, step.run.context, step.run.budget)
             await submission.under(parent).submit(None, wait=False)
             await ctx.job.save_checkpoint(run_id)

@@ -20,6 +20,7 @@ from stepwell.queue.jobs.new_job import DEFAULT_PRIORITY, NewJob
 from stepwell.queue.jobs.returns import Cancel, Snooze, Wait
 from stepwell.queue.jobs.values import notes
 from stepwell.runtime.app import App
+from stepwell.runtime.execution.outcomes import WaitFor
 from stepwell.runtime.job import Job
 
 _ORPHANED = Cancel("its parent run no longer waits for it")
@@ -133,7 +134,8 @@ class RunJobs:
 
 def _wait_for(run_id: str, seconds: float | None) -> Wait:
     """Wait for the signal that the SQL function `wake_run_job` sends."""
-    return Wait(LONGEST_WAIT if seconds is None else seconds, signal=f"end of run {run_id}")
+    pause = LONGEST_WAIT if seconds is None else seconds
+    return WaitFor(pause, signal=f"end of run {run_id}", what="run")
 
 
 def _describe(job_ids: list[int]) -> Statement[list[dict[str, Any] | None]]:

@@ -20,6 +20,7 @@ from stepwell.agents.steps.toolset import seconds_allowed
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.queue.jobs.returns import Snooze
+from stepwell.runtime.execution.outcomes import SnoozeFor
 from stepwell.telemetry.loggers import get_logger
 
 if TYPE_CHECKING:
@@ -159,7 +160,7 @@ class MCPServer:
             if not failure.busy and not ctx.job.is_last_attempt:
                 raise self._error(failure) from failure
             if failure.busy and (pause := await history.book_wait(failure)):
-                return Snooze(pause)
+                return SnoozeFor(pause, what="rate")
         logger.warning('MCP server "%s" gave a call no result: %s', self.name, failure)
         if history.maybe_ran:
             known = _UNCERTAIN

@@ -25,6 +25,9 @@ class Model(Protocol):
 class ModelError(StepwellError):
     """A model call failed. It is `retryable` if the same call may succeed later."""
 
+    _waits_for = "rate"
+    """What a call that was held back waits for, which names the span of the wait."""
+
     def __init__(
         self,
         message: str,

@@ -15,6 +15,7 @@ from stepwell.agents.models.message import Message
 from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.reply import Reply, Usage
 from stepwell.agents.models.request import Request
+from stepwell.telemetry import waits
 
 T = TypeVar("T")
 Send = Callable[[Sequence[Message], Request], Awaitable[Reply]]
@@ -36,7 +37,8 @@ class Gate(Protocol):
 
 
 async def sleep_out(held: ModelError) -> None:
-    await asyncio.sleep(held.retry_after or 0)
+    with waits.waiting(held._waits_for):
+        await asyncio.sleep(held.retry_after or 0)
 
 
 current_gate: ContextVar[Gate | None] = ContextVar("stepwell.gate", default=None)

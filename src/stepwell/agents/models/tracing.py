@@ -169,7 +169,7 @@ def _settings(identity: Identity, request: Request) -> dict[str, Any]:
 def _describe_input(
     operation: genai.Operation, messages: Sequence[Message], request: Request
 ) -> None:
-    operation.set_content(names.INPUT_MESSAGES, [_content(message) for message in messages])
+    operation.set_input([_content(message) for message in messages])
     if request.instructions:
         instructions = [{"type": "text", "content": request.instructions}]
         operation.set_content(names.SYSTEM_INSTRUCTIONS, instructions)

@@ -16,6 +16,7 @@ from stepwell.agents.steps.retries import ungrouped, wait_for_toolset, wait_out
 from stepwell.agents.steps.state import StepArgs, StepServices, StepState
 from stepwell.agents.steps.waiting import MOVED_ON, TRANSIENT_ERRORS, TRY_LATER
 from stepwell.queue.jobs.returns import Cancel, Snooze
+from stepwell.queue.lifecycle.claim import Claim
 from stepwell.runtime.job import Job
 from stepwell.telemetry import providers
 
@@ -87,7 +88,7 @@ async def load_step(
 
 
 async def run_span(
-    agent_name: str, services: StepServices, caller: str | None, arguments: Mapping[str, Any]
+    agent_name: str, services: StepServices, claim: Claim, arguments: Mapping[str, Any]
 ) -> str | None:
     """Return the run's span, the parent of each job's span. The first job to ask creates it."""
     if "run" not in arguments or providers.tracer() is None:
@@ -96,7 +97,7 @@ async def run_span(
     if run.trace is None and (stored := await services.runs.refresh(run, arguments.get("at"))):
         _just_read.set(stored)
         if run.trace is None:
-            await run_spans.begin(services.database, agent_name, run, caller)
+            await run_spans.begin(services.database, agent_name, run, claim.trace)
     return run.trace
 
 

@@ -9,6 +9,7 @@ from stepwell.agents.errors import OverBudget, ToolsetError
 from stepwell.agents.models import ModelError
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.concurrency.tasks import leaves
+from stepwell.runtime.execution.outcomes import SnoozeFor
 from stepwell.runtime.worker import default_backoff
 
 TURN_ATTEMPTS = 8
@@ -48,7 +49,7 @@ def wait_for_toolset(error: ToolsetError, deadline: float) -> Snooze:
     if time.monotonic() + error.retry_after > deadline:
         error.retryable = False
         raise error
-    return Snooze(error.retry_after)
+    return SnoozeFor(error.retry_after, what="rate")
 
 
 def wait_out(error: ModelError, timetable: Timetable, deadline: float) -> Snooze:
@@ -57,11 +58,11 @@ def wait_out(error: ModelError, timetable: Timetable, deadline: float) -> Snooze
     `deadline` is the moment, on the monotonic clock, past which the run waits for no provider.
     """
     if held := pause_for(error):
-        return Snooze(timetable.book(held))
+        return SnoozeFor(timetable.book(held), what=error._waits_for)
     if error.retryable and (error.rate_limited or error.retry_after):
         pause = error.retry_after or _RATE_LIMIT_PAUSE
         if time.monotonic() + pause > deadline:
             raise ModelError(f"the provider's wait passes the run's deadline: {error}") from error
         if error.rate_limited:
-            return Snooze(pause)
+            return SnoozeFor(pause, what="rate")
     raise error

@@ -23,9 +23,9 @@ from stepwell.queue import json_text
 from stepwell.queue.jobs.arguments import Arguments, resolve_annotation
 from stepwell.queue.jobs.returns import Cancel, Next, Snooze
 from stepwell.runtime.concurrency.tasks import leaves
-from stepwell.runtime.execution.outcomes import CancelFor
+from stepwell.runtime.execution.outcomes import CancelAs, CancelFor
 from stepwell.runtime.worker import require_return
-from stepwell.telemetry import genai
+from stepwell.telemetry import tool_calls
 
 
 class Tool:
@@ -53,38 +53,31 @@ class Tool:
         return replace(spec, description=self._description or spec.description)
 
     async def answer(self, step: StepState, _: object) -> Snooze | Cancel | None:
-        call, spec = call_of(step), self._offered_as(step)
-        span = genai.tool_span(
-            spec.name, call.id, spec.description, step.agent.name, step.run.conversation_id
-        )
-        with span as operation:
-            operation.arguments(call.arguments)
-            try:
-                outcome = await self._outcome(step, call, operation)
-            except* ToolError as raised:  # It is in a group if the tool used a TaskGroup.
-                # Cancelling rolls back the tool's writes. The follow-up reports the error.
-                outcome = _cancel_for(raised)
-                operation.fail("ToolError", outcome.reason)
-            if not isinstance(outcome, ToolResult):
-                return outcome
-            text, attachments, is_error, cause = outcome
-            step.answer_call(text, is_error=is_error, attachments=attachments, error=cause)
+        call = call_of(step)
+        tool_calls.note_call(call.id, self._offered_as(step).description, call.arguments)
+        try:
+            outcome = await self._outcome(step, call)
+        except* ToolError as raised:  # It is in a group if the tool used a TaskGroup.
+            # Cancelling rolls back the tool's writes. The follow-up reports the error.
+            outcome = _cancel_for(raised)
+        if not isinstance(outcome, ToolResult):
+            return outcome
+        text, attachments, is_error, cause = outcome
+        step.answer_call(text, is_error=is_error, attachments=attachments, error=cause)
         return None
 
-    async def _outcome(
-        self, step: StepState, call: ToolCall, operation: genai.Operation
-    ) -> ToolResult | Snooze | Cancel:
+    async def _outcome(self, step: StepState, call: ToolCall) -> ToolResult | Snooze | Cancel:
         async with before_the_body(step):
             try:
                 arguments = self._checked(step, call)
             except InvalidInput as error:
-                operation.fail("invalid_arguments", str(error))
+                tool_calls.note_failure("invalid_arguments", str(error))
                 if step.has_waited:  # The follow-up closes the approval and reports the error.
                     return Cancel(str(error))
                 return ToolResult(f"Error: {error}", is_error=True)
             match await await_approval(step, self._approval_policy, call, arguments):
                 case Refusal(text):
-                    operation.fail("not_approved", text)
+                    tool_calls.note_failure("not_approved", text)
                     return ToolResult(text, is_error=True)
                 case Snooze() | Cancel() as held:
                     return held
@@ -96,9 +89,9 @@ class Tool:
             case Next() | Finish() | Fail():
                 raise StepMisuse(f"a tool returns its result, not {type(value).__name__}")
         result = result_of(call.name, unpacked)
-        operation.result(result.text)
+        tool_calls.note_result(result.text)
         if result.is_error:
-            operation.fail("tool_error", result.text)
+            tool_calls.note_failure("tool_error", result.text)
         return result
 
     def _offered_as(self, step: StepState) -> ToolSpec:
@@ -129,7 +122,9 @@ def _cancel_for(raised: BaseException) -> Cancel:
     errors = leaves(raised)
     text = "\n".join(map(str, errors))
     caused = [each for each in errors if each.__cause__ or each.__context__]
-    return CancelFor(text, error=caused[0]) if caused else Cancel(text)
+    if caused:
+        return CancelFor(text, error=caused[0])
+    return CancelAs(text, error_type=ToolError.__name__)
 
 
 def _takes_context(function: Callable[..., Any], name: str) -> bool:

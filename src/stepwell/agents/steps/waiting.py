@@ -10,9 +10,10 @@ from stepwell.agents.steps.state import StepState
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue import nodes
 from stepwell.queue.jobs.returns import Cancel, Snooze, Wait
+from stepwell.runtime.execution.outcomes import SnoozeFor, WaitFor
 
 MOVED_ON = Cancel("its run no longer awaits it")
-TRY_LATER = Snooze(0.5)
+TRY_LATER = SnoozeFor(0.5, what="database")
 TRANSIENT_ERRORS = (LockNotAvailable, DatabaseUnavailable)
 """Errors in a step's own statements that snooze the job without spending an attempt.
 
@@ -27,7 +28,7 @@ _DEPLOY_PAUSE = 0.5
 def wait_for(what: Literal["approval", "child"], job_id: int, seconds: float | None = None) -> Wait:
     """Return a wait for the signal that the SQL function `wake_waiter` sends to this job."""
     pause = LONGEST_WAIT if seconds is None else max(seconds, 0)
-    return Wait(pause, signal=f"{what} of job {job_id}")
+    return WaitFor(pause, signal=f"{what} of job {job_id}", what=what)
 
 
 async def wait_for_deploy(step: StepState, _: object) -> Snooze | Cancel:
@@ -44,4 +45,4 @@ async def wait_for_deploy(step: StepState, _: object) -> Snooze | Cancel:
         if step.call is not None:
             return Cancel(f"{job.worker} no longer exists")
         raise StepMisuse(f"{job.worker} no longer exists")
-    return Snooze(_DEPLOY_PAUSE)
+    return SnoozeFor(_DEPLOY_PAUSE, what="deploy")

@@ -15,6 +15,7 @@ from stepwell.agents.definition.agent_definition import (
 from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.definition.published import published
 from stepwell.agents.runs.cache import RunCache
+from stepwell.agents.runs.step_spans import StepSpans
 from stepwell.agents.steps.compact import compact
 from stepwell.agents.steps.end.step import EndStep
 from stepwell.agents.steps.load_step import StepBody, run_span, run_step
@@ -53,6 +54,7 @@ class StepWorkers:
         self._services = StepServices(
             core.database, app.rates, core.middleware, RunCache(core.database), Timetable()
         )
+        self._spans = StepSpans(config.name, core.database, self._services.runs)
         self._roles: set[str] = set()
         self._message_step: UserStep | None = None
         self._follow_up = self._register_follow_up()
@@ -142,6 +144,7 @@ class StepWorkers:
         worker = self._add_worker(f"{self._name}.{role}", work, options, follow_up=self._follow_up)
         self._roles.add(role)
         worker.trace_parent = partial(run_span, self._name, self._services)
+        worker.place_span = self._spans.of_step
         return worker
 
     def _add_worker(
@@ -165,6 +168,7 @@ class StepWorkers:
         follow_up.trace_parent = lambda caller, given: run_span(
             self._name, self._services, caller, given["ended"].args
         )
+        follow_up.place_span = self._spans.of_follow_up
         return follow_up
 
 

@@ -43,13 +43,14 @@ def _descendants(
 def _details(span: CollectedSpan, label_of: Callable[[str], str]) -> str:
     given = span.attributes
     if names.OUTCOME in given:
-        role = given[names.WORKER].partition(".")[2]
         node = label_of(given[names.CLIENT_ID])
         if given[names.OUTCOME] == "rescued":
-            return f"{role}, rescued by {node}"
+            return f"rescued by {node}"
         again = f", attempt {given[names.ATTEMPT]}" if given[names.ATTEMPT] > 1 else ""
         ending = f", {given[names.OUTCOME]}" if span.failed else ""
-        return f"{role} on {node}{again}{ending}"
+        return f"on {node}{again}{ending}"
+    if names.WAIT_REASON in given:
+        return f"for {(span.end - span.start) / 1e9:.2f} s"
     if names.INPUT_TOKENS in given:
         return f"{given[names.INPUT_TOKENS]} tokens in, {given.get(names.OUTPUT_TOKENS, 0)} out"
     if names.RUN_STATE in given:

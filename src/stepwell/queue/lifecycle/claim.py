@@ -41,6 +41,12 @@ class Claim(NamedTuple):
     size: int = 0
     """The bytes that the job's arguments, checkpoint and errors took as stored."""
     in_workflow: bool = False
+    created_at: str | None = None
+    started_at: str | None = None
+    wait_began_at: str | None = None
+    """When the last attempt ended, or None before the first."""
+    wait_reason: str | None = None
+    """What the job last waited for before it fell due, or None for at most its own delay."""
 
     @property
     def is_last_chance(self) -> bool:
@@ -65,6 +71,13 @@ def bulky_values(claim: Claim) -> Statement[tuple[str, str | None] | None]:
         {"id": claim.id, "token": claim.token},
         lambda rows: (rows[0][0], rows[0][1]) if rows else None,
         claim.size,
+    )
+
+
+def arguments_of(job_id: int) -> Statement[str | None]:
+    """Returns the arguments that a claim left out, whether or not the claim still holds."""
+    return Statement(
+        "select (select args::text from {schema}.jobs where id = %(id)s)", {"id": job_id}, scalar
     )
 
 

@@ -23,8 +23,8 @@ class Outcome:
 
     An outcome is encoded as JSON at once, so that sending a group only has to concatenate bytes.
 
-    The details are `result`, `error`, `delay`, `signal`, `next`, `then` and `grow`. `attached` is
-    an SQL function's name and its payload.
+    The details are `result`, `error`, `delay`, `signal`, `reason`, `next`, `then` and `grow`.
+    `attached` is an SQL function's name and its payload.
     """
 
     __slots__ = ("encoded", "error", "function", "job_id", "kind", "payload", "token")

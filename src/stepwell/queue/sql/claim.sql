@@ -21,7 +21,8 @@ return json_build_array(
     greatest(date_part('epoch', job.started_at - job.run_at), 0),
     job.trace, job.continue_trace, job.tags, job.meta::text, job.due_at,
     nullif(job.partition, ''), job.weight,
-    stored_size(job.args, job.checkpoint, job.errors), job.workflow_id is not null
+    stored_size(job.args, job.checkpoint, job.errors), job.workflow_id is not null,
+    job.created_at, job.started_at, job.wait_began_at, job.wait_reason
 );
 
 create or replace function take(p_ids bigint[], p_claimant claimant, p_now timestamptz)

@@ -133,7 +133,8 @@ class Enqueuer:
         """
         with self._middleware.enqueueing(given) as jobs:
             counts = Counter([job.queue for job in jobs])
-            with telemetry.sending(counts, jobs[0].worker if len(jobs) == 1 else None) as send:
+            only = jobs[0].spec if len(jobs) == 1 else {}
+            with telemetry.sending(counts, only.get("worker"), only.get("partition")) as send:
                 specs = [enqueue.spec_of(job, send.trace, parent_id) for job in jobs]
                 yield PreparedJobs(specs, send.inserted)
         if hint:

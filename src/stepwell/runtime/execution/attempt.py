@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,7 @@ from stepwell.runtime.chunks.gatherer import Gatherer
 from stepwell.runtime.connections.encoding_pace import time_to_encode
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution import decryption, outcomes, repeats
+from stepwell.runtime.execution.attempt_span import placement_of
 from stepwell.runtime.execution.job_database import job_database
 from stepwell.runtime.execution.log_records import current_claim
 from stepwell.runtime.hooks import Hooks
@@ -26,6 +28,7 @@ from stepwell.runtime.transactions.job_transaction import OwnTransaction
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import jobs as telemetry
 from stepwell.telemetry import providers
+from stepwell.telemetry.waits import DatabaseClock
 
 logger = logging.getLogger("stepwell")
 
@@ -172,11 +175,12 @@ class Attempt:
         self._running = True
         current_claim.set(claim)
         try:
+            clock = DatabaseClock(claim.started_at, time.time_ns()) if traced else None
             if self._earlier is not None:
                 await _require_ended(self._earlier)
             arguments = self._decode(await self._read_arguments())
-            if traced:
-                await self._begin_trace(arguments)
+            if clock is not None:
+                await self._begin_trace(arguments, clock)
             called = True
             return await self._call(arguments)
         except BaseException as error:
@@ -185,7 +189,8 @@ class Attempt:
                 raise  # The task is being garbage-collected after its loop has closed.
             if self.outcome is None:
                 if traced and self._trace is None:
-                    self._trace = telemetry.Processing(claim, self._owner.name)
+                    placement = telemetry.Placement(self._worker.name)
+                    self._trace = telemetry.Processing(claim, self._owner.name, placement)
                 if not called and (is_transient(error) or isinstance(error, ClaimLost)):
                     return Outcome(claim.id, claim.token, "released", delay=1)
                 if self.job._transaction is not None and self.job._transaction.is_troubled:
@@ -240,10 +245,10 @@ class Attempt:
     def _traceparent(self) -> str | None:
         return None if self._trace is None else self._trace.trace
 
-    async def _begin_trace(self, arguments: dict[str, Any]) -> None:
-        choose = self._worker.trace_parent
-        parent = None if choose is None else await choose(self.claim.trace, arguments)
-        self._trace = telemetry.Processing(self.claim, self._owner.name, parent)
+    async def _begin_trace(self, arguments: dict[str, Any], clock: DatabaseClock) -> None:
+        placement = await placement_of(self._worker, self.claim, arguments, clock)
+        self._trace = telemetry.Processing(self.claim, self._owner.name, placement)
+        self._trace.record_wait(clock)
         self._trace.enter()
 
     async def _end_transaction(

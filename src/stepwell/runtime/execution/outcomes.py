@@ -28,6 +28,27 @@ class CancelFor(Cancel):
     error: BaseException = field(kw_only=True)
 
 
+@dataclass(frozen=True, slots=True)
+class CancelAs(Cancel):
+    """A `Cancel` whose reason is stored as an error of this type."""
+
+    error_type: str = field(kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class SnoozeFor(Snooze):
+    """A `Snooze` that says what it waits for, which names the span of the wait."""
+
+    what: str = field(kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class WaitFor(Wait):
+    """A `Wait` that says what its signal stands for, which names the span of the wait."""
+
+    what: str = field(kw_only=True)
+
+
 def returned(
     claim: Claim,
     value: object,
@@ -42,10 +63,13 @@ def returned(
         case Snooze(delay):
             details["delay"] = checks.seconds("delay", delay)
             if isinstance(value, Wait):
-                details["signal"] = value.signal
+                details.update(signal=value.signal, reason="signal")
+            if isinstance(value, SnoozeFor | WaitFor):
+                details["reason"] = value.what
             return Outcome(claim.id, claim.token, "snoozed", **details)
         case Cancel(reason):
-            error = job_error.note("Cancelled", str(reason))
+            error_type = value.error_type if isinstance(value, CancelAs) else "Cancelled"
+            error = job_error.note(error_type, str(reason))
             if isinstance(value, CancelFor):
                 error = job_error.describe(value.error) | {"message": error["message"]}
             if keyring:

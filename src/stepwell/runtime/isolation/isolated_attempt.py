@@ -14,6 +14,7 @@ from stepwell.runtime.isolation.process import Process
 from stepwell.runtime.isolation.process_pool import ProcessPool
 from stepwell.runtime.isolation.requests import Requests
 from stepwell.runtime.worker import Worker
+from stepwell.telemetry import providers
 
 logger = logging.getLogger("stepwell")
 
@@ -75,6 +76,7 @@ class IsolatedAttempt(Attempt):
                 job._checkpoint,
                 is_encrypted,
                 self._traceparent(),
+                providers.current().shows_content,
                 wants_result,
                 logs.levels(),
             )
@@ -95,6 +97,7 @@ class IsolatedAttempt(Attempt):
     def _take_outcome(self, concluded: messages.Concluded) -> None:
         if self._trace is not None:
             self._trace.leave()
+            self._trace.notes.update(concluded.notes)
         if self.result is not None:
             self.result.value = concluded.value.value() if concluded.value else None
             self.result.error = concluded.error.error() if concluded.error else None

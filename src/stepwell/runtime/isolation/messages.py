@@ -46,6 +46,8 @@ class Run:
     checkpoint: str | None
     encrypted: bool
     trace: str | None
+    shows_content: bool
+    """Whether the node records content on its spans."""
     wants_result: bool
     log_levels: dict[str, int]
 
@@ -118,6 +120,8 @@ class Concluded:
     """Whether the runner waits for `Settled`, to call the job's `on_commit`."""
     value: Portable | None
     error: Portable | None
+    notes: dict[str, Any] = field(repr=False)
+    """What the worker noted for the node's spans."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from stepwell.runtime.isolation.messages import Committing, Concluded, Run, Sett
 from stepwell.runtime.isolation.portable import Portable
 from stepwell.runtime.transactions.job_transaction import OwnTransaction
 from stepwell.runtime.worker import Worker
-from stepwell.telemetry import propagation, providers
+from stepwell.telemetry import attempt_context, propagation, providers
 
 
 class RunnerAttempt(Attempt):
@@ -22,11 +22,14 @@ class RunnerAttempt(Attempt):
         self._order = order
         self._channel = channel
         self._awaits_commit = False
+        self._notes: attempt_context.Notes = {}
 
     async def make(self) -> None:
         observers = providers.look_up()
         if self._order.trace is not None and observers.tracer is None:
-            observers = observers._replace(tracer=_ContinuingTracer())
+            observers = observers._replace(
+                tracer=_ContinuingTracer(), shows_content=self._order.shows_content
+            )
         self.task = asyncio.create_task(self.run(observers))
         await asyncio.wait([self.task])
         self.task.result()
@@ -39,6 +42,7 @@ class RunnerAttempt(Attempt):
 
     async def _work(self, traced: bool) -> Outcome | BaseException | None:
         context.attach(propagation.to_context(self._order.trace))
+        attempt_context.enter(self.claim.partition, self._notes)
         return await super()._work(traced=False)  # The attempt's span is the node's.
 
     async def _read_arguments(self) -> str:
@@ -69,7 +73,9 @@ class RunnerAttempt(Attempt):
         if (result := self.result) is not None:
             value = Portable.of_value(result.value)
             error = None if result.error is None else Portable.of_error(result.error)
-        self._channel.send(Concluded(self.outcome, finished, self._awaits_commit, value, error))
+        self._channel.send(
+            Concluded(self.outcome, finished, self._awaits_commit, value, error, self._notes)
+        )
 
 
 class _ContinuingTracer(trace.NoOpTracer):

@@ -13,12 +13,14 @@ from stepwell.runtime.connections.costly_scan import CostlyScan
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.dispatch.finish_retrier import finish_apart
 from stepwell.runtime.execution import outcomes
+from stepwell.runtime.execution.attempt_span import placement_of
 from stepwell.runtime.execution.dead_letters import DeadLetters
 from stepwell.runtime.registry import Registry
 from stepwell.runtime.settings import NodeSettings
 from stepwell.runtime.wording import counted
 from stepwell.telemetry import jobs as telemetry
 from stepwell.telemetry import providers
+from stepwell.telemetry.waits import DatabaseClock
 
 logger = logging.getLogger("stepwell")
 
@@ -88,15 +90,21 @@ class Rescuer:
                 logger.error("job %d is discarded: its node dies each time", orphan.id)
                 self._dead_letters.announce(orphan)
             if providers.enabled():
-                parent = await self._trace_parent(orphan)
-                span = telemetry.Processing(orphan, self._node_name, parent, began)
-                span.close(verdict, "Rescued")
+                await self._record_lost_attempt(orphan, verdict, began)
         return len(rescued)
 
-    async def _trace_parent(self, orphan: claim.Claim) -> str | None:
-        """Return the parent of the span that was lost with the node, for the rescue's span."""
+    async def _record_lost_attempt(self, orphan: claim.Claim, verdict: str, rescued: int) -> None:
+        """Stand in for the span that was lost with the node, which fell silent a lease ago."""
+        placement = telemetry.Placement(orphan.worker)
+        clock = DatabaseClock(None, rescued)  # The claim is old, so it says nothing of the clocks.
         with suppress(KeyError, StepwellError):
             worker = self._registry[orphan.worker]
-            if worker.trace_parent is not None and orphan.args is not None:
-                return await worker.trace_parent(orphan.trace, worker.arguments.decode(orphan.args))
-        return None
+            placement = telemetry.Placement(worker.name)
+            if worker.trace_parent is not None and (
+                args := orphan.args or await self._runner.run(claim.arguments_of(orphan.id))
+            ):
+                placement = await placement_of(worker, orphan, worker.arguments.decode(args), clock)
+        began = min(clock(orphan.started_at), rescued) if orphan.started_at else rescued
+        span = telemetry.Processing(orphan, self._node_name, placement, began)
+        span.lost_with_its_node(rescued - round(self._settings.lease * 1e9), rescued)
+        span.close(verdict, "Rescued")
