@@ -170,8 +170,11 @@ begin
 
     -- The copy keeps a hand-off only if every message is copied, since the hand-off may be among
     -- the messages that are left out.
-    insert into conversations (id, agent, context, options, refused, unchecked, handed_to)
-    select p_id, source.agent, source.context, source.options,
+    insert into conversations (
+        id, agent, context, context_is_raw, raw_context_hash, options, refused, unchecked, handed_to
+    )
+    select p_id, source.agent, source.context, source.context_is_raw, source.raw_context_hash,
+           source.options,
            array(select at from unnest(source.refused) at where at < p_length),
            array(select at from unnest(source.unchecked) at where at < p_length),
            case when max(position) < p_length then source.handed_to end
