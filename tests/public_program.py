@@ -196,7 +196,16 @@ async def of_another_context(ctx: Context[Other]) -> Finish:
     return Finish()
 
 
+@support.step
+async def fan_out(ctx: Context[Tenant]) -> Next | Finish:
+    if found := await ctx.upstream():
+        return Finish([each.result for each in found if each.state == "completed"])
+    own = support.new("Hi", context=ctx.context, partition="a", budget=Budget(dollars=1))
+    return Next(own, support.new("Hi", trace="continue").options(delay=60), then=fan_out.new())
+
+
 async def give_the_wrong_context() -> None:
+    support.new("Hi", context=7)  # type: ignore[arg-type]
     await support.start("hi")  # type: ignore[call-arg]
     support.start_sync("hi")  # type: ignore[call-arg]
     await support.start("hi", context=Other("x"))  # type: ignore[arg-type]

@@ -32,7 +32,7 @@ PUBLIC = {
         Reply Request ResetEvent Role Run RunEndedEvent RunFailed RunInfo RunResult RunStatus
         Spending Step StepDecorator StepFunction StepInfo StepOptions StepResult TextEvent ToolCall
         ToolCallEvent ToolDecorator ToolError ToolLike ToolOptions ToolResultEvent ToolSpec
-        ToolsetOptions Turn Usage resolve_model stream_text
+        ToolsetOptions Trace Turn Usage resolve_model stream_text
     """,
     "stepwell.testing": """
         Attempted Drained Filters Outcome Sandbox Script ScriptedModel ScriptedServer

@@ -30,6 +30,15 @@ def test_approvals(sql, tmp_path):
     ]
 
 
+def test_research(sql, tmp_path):
+    assert output_of("research.py", sql, tmp_path).splitlines() == [
+        "Round 1: 18 of 20 cite a source",
+        "Round 2: 2 of 2 cite a source",
+        "Report: All 20 kettles whistled.",
+        "22 researchers, and 24 model calls on one budget",
+    ]
+
+
 def test_composition(sql, tmp_path):
     assert output_of("composition.py", sql, tmp_path).splitlines() == [
         "With too small a budget: failed (budget)",

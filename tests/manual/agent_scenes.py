@@ -7,7 +7,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from stepwell import App
+from stepwell import App, Job
 from stepwell.agents import Agent, Conversations, ModelError, Price, Reply, RunFailed, ToolCall
 from tests.manual.reader import obey
 from tests.support.waiting import until
@@ -142,6 +142,19 @@ async def approvals(page):
     run = await start(page, "call ask_warehouse {}")
     await page.app.signals.send(f"stock:{run.id}", "None are left.")
     assert (await run.result(timeout=30)).output == "None are left."
+
+
+async def runs_as_jobs(page):
+    @page.app.worker
+    async def render(job: Job, path: str) -> str:
+        return f"{path}.pdf"
+
+    page.given(render=render)
+    add_agent(page, "research")
+    add_agent(page, "lead")
+    await page.read()
+    assert page.job.result == "Why do kettles whistle?"
+    assert await page.answer_to(page.lead, "One\nTwo") == ["One", "Two", "a.pdf"]
 
 
 async def composition(page):

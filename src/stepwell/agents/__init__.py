@@ -8,7 +8,7 @@ from stepwell.agents.budgets.prices import Price
 from stepwell.agents.budgets.rate_limited import RateLimited
 from stepwell.agents.budgets.spending import Spending
 from stepwell.agents.client.conversations import Conversations
-from stepwell.agents.client.submission import IfBusy
+from stepwell.agents.client.submission import IfBusy, Trace
 from stepwell.agents.context_window.compaction import Compaction
 from stepwell.agents.conversations.listing import ConversationInfo
 from stepwell.agents.conversations.records import Conversation, Entry, RunInfo
@@ -126,6 +126,7 @@ __all__ = [
     "ToolResultEvent",
     "ToolSpec",
     "ToolsetOptions",
+    "Trace",
     "Turn",
     "Usage",
     "resolve_model",

@@ -3,6 +3,7 @@
 from tests.support.waiting import until
 
 TABLES = ["runs", "conversations", "messages", "approvals", "awaited_calls", "reservations"]
+QUEUE_TABLES = ["live_jobs", "join_results", "countdowns", "signals", "waits", "accounts"]
 
 _OTHERS = """
 select from pg_stat_activity
@@ -13,24 +14,25 @@ select relname, idx_tup_fetch + seq_tup_read from pg_stat_user_tables where reln
 """
 
 
-async def rows_read(sql):
+async def rows_read(sql, tables=TABLES):
     """The rows read from each table so far. Every app must have been closed."""
     # A session reports its counts as it ends. Before PostgreSQL 15, they then take a moment.
     await until(lambda: not sql(_OTHERS))
     if int(sql.value("show server_version_num")) < 150000:
         sql("select pg_sleep(0.6)")
-    return dict(sql(_ROWS_READ, TABLES))
+    return dict(sql(_ROWS_READ, tables))
 
 
-async def assert_linear(sql, work, few=40, many=200):
+async def assert_linear(sql, work, few=40, many=200, tables=TABLES):
     """Do `work(n)` for both sizes, and compare the rows that each of the n has cost."""
-    costs, before = [], await rows_read(sql)
+    costs, before = [], await rows_read(sql, tables)
     for n in (few, many):
         await work(n)
-        after = await rows_read(sql)
+        after = await rows_read(sql, tables)
         costs.append({table: (after[table] - before[table]) / n for table in after})
         before = after
     small, large = costs
+    print(small, large)
     assert small["runs"] > 0
     assert {
         table: (small[table], cost) for table, cost in large.items() if cost > 2 * small[table] + 5

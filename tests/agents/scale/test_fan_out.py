@@ -5,9 +5,10 @@ import itertools
 
 import pytest
 
-from stepwell.agents import Agent, Budget, Context, Conversations, RunFailed
+from stepwell import Next
+from stepwell.agents import Agent, Budget, Context, Conversations, Finish, RunFailed
 from stepwell.testing import ScriptedModel
-from tests.agents.scale.costs import assert_linear, rows_read
+from tests.agents.scale.costs import QUEUE_TABLES, TABLES, assert_linear, rows_read
 from tests.agents.scripts import assert_each_call_has_one_result, calling, echo, open_approvals
 from tests.support.waiting import until
 
@@ -41,6 +42,50 @@ async def test_sub_agents_that_answer(make_app, sql, budget):
         assert result.output.count("You said: x") == n
 
     await assert_linear(sql, work)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["answer", "budget", "steer", "cancel", "delete"])
+async def test_children_of_a_step(make_app, sql, ending):
+    waits = ending not in ("answer", "budget")
+
+    async def work(n):
+        lead = Agent(app := make_app(), "lead", model=ScriptedModel(echo))
+        child = Agent(app, "child", model=ScriptedModel(calling(("pay", {})) if waits else echo))
+
+        asked = set()  # Polling a table for this would add to its count.
+
+        @child.tool(approval=lambda ctx: asked.add(ctx.run_id) or True)
+        async def pay() -> str:
+            return "paid"
+
+        @lead.step(on="message")
+        async def plan(ctx: Context) -> Next | Finish:
+            if (await ctx.messages())[-1].text == "stop":
+                return Finish(0)
+            return Next(*[child.new("x")] * n, then=merge.new())
+
+        @lead.step
+        async def merge(ctx: Context) -> Finish:
+            return Finish([each.result for each in await ctx.upstream()].count("You said: x"))
+
+        async with app.running():
+            run = await lead.start("go", budget=Budget(turns=n) if ending == "budget" else None)
+            if waits:
+                await until(lambda: len(asked) >= n, timeout=120)
+            match ending:
+                case "steer":
+                    await lead.send(run.conversation_id, "stop", if_busy="steer")
+                    assert (await run.result(120)).output == 0
+                case "cancel":
+                    await run.cancel()
+                case "delete":
+                    await Conversations(app).delete(run.conversation_id)
+                case _:
+                    assert (await run.result(120)).output == n
+            await drained(sql)
+
+    await assert_linear(sql, work, 50, 500, TABLES + QUEUE_TABLES)
 
 
 @pytest.mark.slow
