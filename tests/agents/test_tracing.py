@@ -26,7 +26,7 @@ async def test_a_run_is_one_wide_trace_that_links_to_its_caller(app, spans, metr
             run = await agent.start("private")
         result = await run.result(timeout=30)
 
-    (send,), (root,), (closing,) = map(spans.named, ["send", "invoke_agent shop", "close_run"])
+    (send,), (root,) = map(spans.named, ["send", "invoke_agent shop"])
     steps, chats, (call,) = map(spans.named, ["process", "chat", "execute_tool"])
     start, tool, turn = steps
     assert [step.name for step in steps] == [
@@ -36,7 +36,7 @@ async def test_a_run_is_one_wide_trace_that_links_to_its_caller(app, spans, metr
     ]
     assert root.parent is None
     assert [link.context.span_id for link in root.links] == [send.context.span_id]
-    assert {span.parent.span_id for span in [start, call, turn, closing]} == {root.context.span_id}
+    assert {span.parent.span_id for span in [start, call, turn]} == {root.context.span_id}
     assert [step.links[0].context.span_id for step in steps] == [
         span.context.span_id for span in [send, *steps[:2]]
     ]
@@ -45,7 +45,7 @@ async def test_a_run_is_one_wide_trace_that_links_to_its_caller(app, spans, metr
     for span in (call, *chats):
         assert span.attributes["gen_ai.conversation.id"] == run.conversation_id
     assert root.attributes["stepwell.run.id"] == run.id
-    assert closing.attributes["stepwell.run.input_tokens"] == result.usage.input_tokens
+    assert root.attributes["stepwell.run.input_tokens"] == result.usage.input_tokens
     assert "private" not in str([dict(span.attributes) for span in spans.named()])
     assert [point.count for point in metrics.points("gen_ai.invoke_agent.duration")] == [1]
 
@@ -77,8 +77,8 @@ async def test_a_cancelled_run_is_closed_once(app, sql, spans):
             await run.result(timeout=30)
         await until(lambda: sql.value("select count(*) from live_jobs") == 0)
 
-    (root,), (closing,) = spans.named("invoke_agent"), spans.named("close_run")
-    assert closing.attributes["stepwell.run.state"] == "cancelled"
+    (root,) = spans.named("invoke_agent")
+    assert root.attributes["stepwell.run.state"] == "cancelled"
     calls = {span.context.span_id for span in spans.named("execute_tool hang")}
     assert len(calls) == 2
     assert {span.parent.span_id for span in spans.named("process")} == {

@@ -46,7 +46,7 @@ def test_it_recovers_ignores_the_environment_and_leaves_nothing(cli, temporary):
     [victim] = re.findall(r"worker (\w) dies", ended.out)
     assert set(re.findall(r"run by worker (\S+)", ended.out)) == {"A", "B"} - {victim}
     assert re.search(r"4 rows for 4 calls, [1-9]\d* more rolled back", ended.out)
-    for span in ("invoke_agent support", "rescued by", "execute_tool refund", "close_run support"):
+    for span in ("invoke_agent support", "rescued by", "execute_tool refund", "completed in"):
         assert span in ended.out
     assert ended.out.count("chat scripted") >= 2
 

@@ -47,7 +47,7 @@ async def test_a_run_on_two_nodes_is_one_tree_with_its_token_counts(app, sql, no
             listed = answer.json()["data"] if answer.is_success else []
             spans = [span for span in listed if span["name"] not in ("prune", "vacuum")]
             spans = [span for span in spans if span["name"] != "wait slot"]  # It depends on load.
-            return len(spans) >= 10 and spans
+            return len(spans) >= 9 and spans
 
         spans = await until(all_spans, timeout=60)
         (trace_id,) = {span["context"]["trace_id"] for span in spans}
@@ -67,7 +67,7 @@ async def test_a_run_on_two_nodes_is_one_tree_with_its_token_counts(app, sql, no
         for step in ("start", "turn")
     ]
     call = ("execute_tool refund", "TOOL", [("process plain.tool.refund", "UNKNOWN", [])])
-    steps = [("close_run plain", "UNKNOWN", []), call, call, start, turn]
+    steps = [call, call, start, turn]
     assert tree(None) == [("invoke_agent plain", "AGENT", steps)]
     assert totals["data"]["getTraceByOtelId"]["rootSpan"] == {
         "cumulativeTokenCountPrompt": 300,

@@ -32,6 +32,7 @@ from stepwell.agents.maintenance.clock import retime_runs
 from stepwell.agents.maintenance.old_jobs import link_old_jobs
 from stepwell.agents.maintenance.removed_end_step import RemovedEndStep
 from stepwell.agents.maintenance.retention import schedule_pruning
+from stepwell.agents.maintenance.span_export import export_run_spans
 from stepwell.agents.maintenance.steering import register_steering
 from stepwell.agents.maintenance.stranded import end_stranded_runs
 from stepwell.agents.mcp import MCPServer
@@ -166,6 +167,7 @@ class Agent(AgentClient[C, R]):
         removed = RemovedEndStep(core.database, self._definition)
         core.services[f"the check of {name}'s end step"] = removed.check
         core.services["the linking of old jobs"] = partial(link_old_jobs, core.database)
+        export_run_spans(core)
         _AGENTS.setdefault(app, WeakValueDictionary())[name] = self
         core.declared_queues.setdefault(queue, Queue(DEFAULT_LIMIT))
 

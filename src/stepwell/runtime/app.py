@@ -298,7 +298,7 @@ class App:
         """Run a node for the length of the block, on every queue or only on `queues`."""
         node = Node(self._core.node_config(queues))
         async with self, AsyncExitStack() as closing:
-            for close in self._core.closers:
+            for close in (*self._core.closers, *self._core.flushers):
                 closing.push_async_callback(close)
             await node.start()
             try:

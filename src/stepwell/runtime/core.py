@@ -36,6 +36,8 @@ class AppCore:
         """More services for every node to run, under the names that the log gives them."""
         self.closers: list[Callable[[], Awaitable[None]]] = []
         """Cleanup functions. Every node calls each function once, after it has stopped."""
+        self.flushers: list[Callable[[], Awaitable[None]]] = []
+        """Functions that end a service's work, once a node or a test's `drain` has stopped."""
         self._imports = imports
 
     def load_imports(self) -> None:

@@ -7,15 +7,12 @@ own shallow copy of the tracer, so no other span is affected, on any thread.
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 
 from stepwell.telemetry import propagation
-
-if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import Tracer
 
 
 class Outline(NamedTuple):
@@ -53,10 +50,10 @@ def is_supported(tracer: trace.Tracer) -> bool:
 
 def reserve(tracer: trace.Tracer, outline: Outline) -> Reserved:
     """Choose the span's ids and ask the sampler. No processor or exporter sees the span."""
-    from opentelemetry.sdk.trace import SynchronousMultiSpanProcessor
+    from opentelemetry.sdk.trace import SpanProcessor
 
-    silent = cast("Tracer", copy.copy(tracer))
-    silent.span_processor = SynchronousMultiSpanProcessor()
+    silent: Any = copy.copy(tracer)
+    silent.span_processor = SpanProcessor()
     span = outline.start(silent)
     recorded, attributes = span.is_recording(), getattr(span, "attributes", {})
     added = {key: value for key, value in attributes.items() if key not in outline.attributes}

@@ -141,3 +141,5 @@ async def open_runner(app: App, queues: Collection[str]) -> AsyncIterator[JobRun
                 yield runner
         finally:
             await runner.close()
+            for flush in core.flushers:
+                await flush()

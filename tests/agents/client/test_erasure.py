@@ -33,7 +33,7 @@ MARKED = {
 }
 NOTHING_OF_A_CONVERSATION = {
     *["migrations", "installed_functions", "churning_tables", "retention", "queues"],
-    *["unlinked_history", "ended_spans"],
+    *["unlinked_history", "ended_spans"],  # A span loses its run's id: see test_run_span.py.
     *["nodes", "leader", "published_workers", "cron_entries", "wakeups", "tallies"],
     *["activity", "storage_samples", "previews", "ended_sessions"],
     *["unique_keys", "countdowns", "workflows", "workflow_jobs", "dependencies", "ended_joins"],

@@ -44,6 +44,7 @@ class RunSummary:
     continued_by: str | None
     has_error: bool
     """Whether `detail` quotes an exception."""
+    has_span: bool
 
     @classmethod
     def read(cls, run: Mapping[str, Any]) -> "RunSummary":
@@ -56,6 +57,7 @@ class RunSummary:
             read_usage(run["usage"]),
             run["continued_by"],
             run["has_error"],
+            run["has_span"],
         )
 
 
@@ -179,33 +181,6 @@ def transcript_size(conversation_id: str, start: int) -> Statement[int]:
         "select {schema}.transcript_size(%(id)s, %(start)s)",
         {"id": conversation_id, "start": start},
         scalar,
-    )
-
-
-def keep_first_trace(run_id: str, trace: str) -> Statement[str | None]:
-    """Store the run's span unless the run already has one, and return the stored span."""
-    return Statement(
-        "update {schema}.runs set trace = coalesce(trace, %(trace)s) where id = %(run)s"
-        " returning trace",
-        {"run": run_id, "trace": trace},
-        lambda rows: rows[0][0] if rows else None,
-    )
-
-
-def keep_first_traces(traces: list[tuple[str, str]]) -> Statement[list[str | None]]:
-    """The batched `keep_first_trace`. It skips a run that is locked, and returns None for it."""
-    return Statement(
-        """
-        update {schema}.runs set trace = coalesce(trace, %(traces)s::jsonb ->> id)
-        where id = any(array(
-            select id from {schema}.runs
-            where id = any(array(select jsonb_object_keys(%(traces)s::jsonb)))
-            for no key update skip locked
-        ))
-        returning id, trace
-        """,
-        {"traces": to_json(dict(traces)).decode()},
-        lambda rows: list(map({row[0]: row[1] for row in rows}.get, (run for run, _ in traces))),
     )
 
 

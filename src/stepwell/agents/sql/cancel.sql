@@ -80,6 +80,7 @@ begin
     was := run.state;
 
     if was = 'queued' then
+        perform ask_for_run_span(run);
         update runs
         set state = 'cancelled', reason = 'cancelled', detail = p_detail,
             prompt = null, root_job = null, finished_at = clock_timestamp()
@@ -89,7 +90,7 @@ begin
     elsif was = 'running' then
         job_ids := awaited_jobs(run);
         if run.calls_left is not null then
-            -- One job stays listed, because the follow-up of the first closes the run's span.
+            -- One job stays listed, because the follow-up of the first records the run's duration.
             update runs set awaiting = job_ids[:1], calls_left = null where id = p_run;
             delete from awaited_calls where run_id = p_run;
         end if;

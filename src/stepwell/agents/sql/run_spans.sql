@@ -43,7 +43,8 @@ as $$
 begin
     insert into ended_spans (run_id, span)
     select p_run.id, jsonb_build_object(
-        'trace', p_run.trace, 'begun', p_run.span, 'summary', describe_run(p_run) - 'detail',
+        'trace', p_run.trace, 'begun', p_run.span,
+        'summary', describe_run(p_run) - '{detail,continued_by}'::text[],
         'last_agent', coalesce(handed_to ->> 'agent', agent), 'dollars', dollars_spent(p_run),
         'finished_at', p_run.finished_at,
         'queued', date_part('epoch', coalesce(p_run.started_at, p_run.finished_at) - span_start(p_run))
@@ -70,8 +71,8 @@ end
 $$;
 
 -- Stores spans, given by run id, for the runs that have none yet, and returns each run's stored span.
--- Without p_wait it leaves out a run that is locked. The start is stored on the node's clock, which
--- times the span's children too: p_now is that clock, in nanoseconds.
+-- Without p_wait it leaves out a run that is locked. p_now is the node's clock in nanoseconds. It is
+-- stored beside the database's, so that the span can start by the clock that times its children.
 create or replace function begin_run_spans(p_spans jsonb, p_now bigint, p_wait boolean) returns jsonb
 language plpgsql
 set search_path from current
@@ -95,9 +96,8 @@ begin
         if run.trace is null then
             update runs
             set trace = given ->> 'trace', span = given - 'trace' || jsonb_build_object(
-                'start', p_now - (
-                    1e9 * greatest(date_part('epoch', statement_timestamp() - span_start(run)), 0)
-                )::bigint
+                'start', least(span_start(run), statement_timestamp()),
+                'database_time', statement_timestamp(), 'node_time', p_now
             )
             where id = wanted
             returning * into run;

@@ -65,6 +65,7 @@ language sql stable
 return jsonb_build_object(
     'state', run.state, 'reason', run.reason, 'detail', run.detail, 'turns', run.turns,
     'continued_by', run.continued_by, 'has_error', run.error is not null,
+    'has_span', run.span is not null,
     'seconds', date_part('epoch', run.finished_at - run.started_at), 'usage', run.usage
 );
 
@@ -125,6 +126,9 @@ begin
         perform wake_run_job(run, p_notify);
     elsif run.parent_job is not null then
         perform wake_waiter('child', run.parent_job, p_notify);
+    end if;
+    if run.span is not null then
+        perform end_run_span(run);
     end if;
     summary := describe_run(run);
 end

@@ -91,13 +91,20 @@ async def run_span(
     agent_name: str, services: StepServices, claim: Claim, arguments: Mapping[str, Any]
 ) -> str | None:
     """Return the run's span, the parent of each job's span. The first job to ask creates it."""
-    if "run" not in arguments or providers.tracer() is None:
+    if "run" not in arguments or (tracer := providers.tracer()) is None:
         return None
     run = services.runs.get(arguments["run"])
     if run.trace is None and (stored := await services.runs.refresh(run, arguments.get("at"))):
         _just_read.set(stored)
         if run.trace is None:
-            await run_spans.begin(services.database, agent_name, run, claim.trace)
+            # By default a top-level run gets its own trace, since its caller may start many runs or
+            # export no spans.
+            origin = run_spans.Origin(
+                agent_name, claim.trace, claim.continue_trace or stored.is_child
+            )
+            run.trace = await run_spans.begin(
+                services.database, tracer, run.id, origin, claim.partition
+            )
     return run.trace
 
 

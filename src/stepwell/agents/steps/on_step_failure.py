@@ -40,7 +40,7 @@ async def on_step_failure(
         except TRANSIENT_ERRORS:
             return TRY_LATER
     elif stored.summary.state == "cancelled" and stored.awaiting[:1] == [ended.id]:
-        run_spans.close(agent.name, run, stored.summary)
+        run_spans.record_duration(agent.name, stored.summary)
     else:
         runs.drop(run)
     return None

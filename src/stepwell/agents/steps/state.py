@@ -330,4 +330,4 @@ def _committed(
     else:
         services.runs.drop(run)
         services.database.wake_key(store.ended, run.id)
-        run_spans.close(agent_name, run, store.RunSummary.read(summary))
+        run_spans.record_duration(agent_name, store.RunSummary.read(summary))

@@ -20,7 +20,6 @@ def checks_of(
     results = sum(each.tool_results for each in answers)
     traces = [span.trace_id for span in spans if span.name.startswith("invoke_agent")]
     traced = {span.trace_id for span in spans if span.attributes.get(names.OUTCOME) == "completed"}
-    closed = {span.trace_id for span in spans if names.RUN_STATE in span.attributes}
     held = kill.calls_held if kill else 0
     return [
         # A real model may fail a run, through no fault of the queue's.
@@ -40,7 +39,7 @@ def checks_of(
             f"{refunds.inserted - refunds.rows} more rolled back",
         ),
         DemoCheck(
-            len(traces) == len(answers) and set(traces) == traced == closed,
+            len(traces) == len(answers) and set(traces) == traced,
             f"one trace per run: {len(traces)} traces hold every completed step",
         ),
     ]
