@@ -71,6 +71,8 @@ class StoredRun:
     length: int
     age: float
     context: str
+    context_is_raw: bool
+    """Whether the context came from SQL, and no node has validated it yet."""
     budget: str | None
     snapshot: str | None
     messages: dict[int, Message]
@@ -231,6 +233,7 @@ def read_run(loaded: str | None) -> StoredRun | None:
         run["length"],
         run["age"],
         run["context"],
+        bool(run["context_is_raw"]),
         run["budget"],
         run["setup"],
         by_position(run["messages"]),

@@ -85,6 +85,8 @@ begin
                 'steered', case when run.steered then is_steered(top_run(run.id)) end,
                 'options', options, 'context', context::text,
                 'refused', refused, 'unchecked', unchecked,
+                -- A node of an older release may have handed it, still raw, to another agent.
+                'context_is_raw', context_is_raw and handed_to is null,
                 'age', date_part('epoch', now() - run.started_at),
                 'setup', (select body::text from setups where hash = run.setup),
                 'source', case when wanted ->> 5 = run.id then run.number

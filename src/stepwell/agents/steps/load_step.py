@@ -12,6 +12,7 @@ from stepwell.agents.runs import run_spans
 from stepwell.agents.runs.cache import MAX_TRANSCRIPT_BYTES, RunState
 from stepwell.agents.runs.store import StoredRun
 from stepwell.agents.steps.fan_out import gather
+from stepwell.agents.steps.raw_context import WrongContext, fail_for_context, validate_context
 from stepwell.agents.steps.retries import ungrouped, wait_for_toolset, wait_out
 from stepwell.agents.steps.state import StepArgs, StepServices, StepState
 from stepwell.agents.steps.waiting import MOVED_ON, TRANSIENT_ERRORS, TRY_LATER
@@ -47,6 +48,9 @@ async def run_step(
             return None
     except TRANSIENT_ERRORS:
         return TRY_LATER
+    except WrongContext as error:
+        fail_for_context(agent, services, job, args, error)
+        return None
     except ToolsetError as error:
         return wait_for_toolset(error, services.runs.get(args.run).started + agent.config.deadline)
     if step is None:
@@ -78,6 +82,8 @@ async def load_step(
         if stored is None or not stored.awaits(job.id) or not _has_messages(run, args):
             runs.drop(run)  # After a hand-off, the cached state may be another agent's.
             return None
+    if args.at is None and stored is not None and stored.context_is_raw:
+        await validate_context(agent, services, run, stored.number)
     snapshot = run.snapshot or await agent.fresh_snapshot(run.context)
     step = StepState(agent, services, job, run, args, snapshot, job.id)
     if stored is not None:
