@@ -266,7 +266,9 @@ async def test_a_deleted_conversation_leaves_a_root_that_does_not_name_it(make_a
     assert ending(root) == CANCELLED
     assert "JaneDoe" not in root.to_json()
     assert "acme" not in root.to_json()
-    assert_no_orphan(spans)
+    assert [span.parent.span_id for span in spans.named("process shop.start")] == [
+        root.context.span_id
+    ]
 
 
 @slow
