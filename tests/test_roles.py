@@ -30,6 +30,7 @@ def guest_url(url, schema, sql):
 async def test_it_enqueues_and_runs_jobs_and_agents(guest_url, schema, sql, caplog):
     app = App(guest_url, schema=schema)
     agent = Agent(app, "greeter", model=ScriptedModel(lambda messages: "Hello."))
+    Agent(app, "asker", model=ScriptedModel(lambda messages: "Yes?"), context=int)
 
     @app.worker(name="add")
     async def add(job: Job, n: int):
@@ -41,6 +42,13 @@ async def test_it_enqueues_and_runs_jobs_and_agents(guest_url, schema, sql, capl
         unique = await app.enqueue(add.new(2).options(unique="once", sequence="line"))
         ended = [await app.jobs.wait(each, 30) for each in (from_sql, unique.id)]
         answer = await (await agent.start("Hi.")).result(timeout=30)
+        with Sql(guest_url, schema) as guest:
+            conversation = guest.value(
+                "select conversation_id from start_conversation('asker', 'Hi.', 7)"
+            )
+            guest("select send_message(%s, 'Again.')", conversation)
+            outputs = "select output from agent_runs where agent = 'asker'"
+            await until(lambda: guest.column(outputs) == ["Yes?", "Yes?"])
         await until(lambda: sql("select from history_partitions"))
 
     assert ([job.result for job in ended], answer.output) == ([2, 3], "Hello.")

@@ -11,6 +11,7 @@ from sqlalchemy import create_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from stepwell import Job, Snooze
+from stepwell.agents import Agent
 from tests.support.transactions import sqlalchemy_url
 from tests.support.waiting import until
 
@@ -45,10 +46,16 @@ async def jobs(page):
 
 
 async def other_programs(page):
-    await page.read()
+    await page.read(stop_at="Conversations from SQL")
     await page.ending_of(page.welcome.new(1))
     queues = "select distinct queue, max_attempts from stepwell.jobs"
     await until(lambda: page.sql(queues) == [("mail", 3)])
+
+    Agent(page.app, "support", model="openai:NAME", context=dict[str, int])
+    await page.serve()
+    await page.read(stop_at="Reading the answer")
+    answers = [("completed", text, None, None) for text in ("Where is order 7?", "And order 8?")]
+    await until(lambda: page.sql(page.unread[0].code) == answers)
 
 
 async def frameworks(page):
