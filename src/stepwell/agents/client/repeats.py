@@ -51,7 +51,7 @@ class Earlier:
             return None
         # Only the request that began the conversation had to give its partition.
         gives_partition = "options" in request or (is_start and self.run["is_first"])
-        if gives_partition and request.get("options") != self.options:
+        if gives_partition and _partition(request.get("options")) != _partition(self.options):
             return "partition"
         asked = request["fingerprint"]
         first: Mapping[str, Any] = self.run["fingerprint"] or _reconstructed(self.run, asked)
@@ -70,6 +70,10 @@ def earlier(request: Mapping[str, Any]) -> Statement[Earlier | None]:
 
 def _read_earlier(rows: Rows) -> Earlier | None:
     return None if rows[0][0] is None else Earlier(**json.loads(base64.b64decode(rows[0][0])))
+
+
+def _partition(options: Mapping[str, Any] | None) -> str | None:
+    return None if options is None else options.get("partition")
 
 
 def _reconstructed(run: Mapping[str, Any], asked: Fingerprint) -> Fingerprint:

@@ -73,7 +73,8 @@ create or replace function differing_part(
 language sql stable
 return case
     when (p_request ? 'options' or p_request ? 'context' and p_run.first_position = 0)
-        and p_request -> 'options' is distinct from p_conversation.options then 'partition'
+        and p_request #> '{options,partition}' is distinct from p_conversation.options -> 'partition'
+        then 'partition'
     when p_request #> '{fingerprint,message}' <> p_run.fingerprint -> 'message' then 'message'
     when p_request #> '{fingerprint,budget}' <> p_run.fingerprint -> 'budget' then 'budget'
     -- A client of an older release stores no fingerprint.
