@@ -134,6 +134,7 @@ async def test_a_job_names_its_run(agent, run):
     assert f"agent run {started.id}" in run("jobs show", str(job["id"])).out.splitlines()
 
 
+@pytest.mark.slow
 async def test_a_transcript_lists_the_model_calls_of_steps(app, run):
     cheap = ScriptedModel(lambda messages: Reply("OK", usage=Usage(1000, 1)), name="cheap")
     agent = Agent(app, "shop", model=cheap, prices={"cheap": Price(input=1, output=2)})

@@ -193,6 +193,7 @@ async def test_a_job_links_to_its_run_however_old_that_is(app, shop, web):
     assert "<dt>Run<dd>" not in (await web.get(f"/jobs/{other.id}")).text
 
 
+@pytest.mark.slow
 async def test_the_model_calls_of_steps_are_shown_with_their_cost(app, shop, web):
     model = ScriptedModel(lambda messages: Reply("OK", usage=Usage(30, 5)))
 

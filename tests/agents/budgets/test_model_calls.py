@@ -183,6 +183,7 @@ async def test_a_call_that_meets_a_lock_is_counted_once(app, sql, locked):
     assert_adds_up(info)
 
 
+@pytest.mark.slow
 async def test_a_named_model_is_made_once(app, monkeypatch):
     made, resolve = [], config.resolve_model
     monkeypatch.setattr(config, "resolve_model", lambda name: made.append(name) or resolve(name))
@@ -222,6 +223,7 @@ async def test_a_model_that_cannot_be_asked_fails_the_run_at_once(app, sql, mode
     assert sql.value("select attempt from jobs where worker = 'shop.start'") == 1
 
 
+@pytest.mark.slow
 async def test_the_other_models_rates_hold(app, sql):
     agent = Agent(app, "shop", model=Bill().model())
     limited = RateLimited(cheap_model(), requests=Rate(1, per=3600))

@@ -10,18 +10,15 @@ from opentelemetry.trace import get_current_span
 
 from stepwell.agents.budgets.held_back import Timetable
 from stepwell.agents.budgets.time_limit import TimeLimit
-from stepwell.agents.context_window.hand_off import as_taken_over
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
-from stepwell.agents.events.drafts import Draft
 from stepwell.agents.models import Attachment, Message, Model, Reply, Request, ToolCall
-from stepwell.agents.models.quirks.inline_reasoning import is_asked_for
 from stepwell.agents.models.sizes import encode_message
 from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cache import RunCache, RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
-from stepwell.agents.steps.model_caller import ModelCaller
-from stepwell.agents.steps.usage_log import UsageLog
+from stepwell.agents.steps.asking.model_caller import ModelCaller
+from stepwell.agents.steps.asking.usage_log import UsageLog, step_name
 from stepwell.agents.visibility.messages import ModelView, for_run
 from stepwell.queue import json_text
 from stepwell.queue.jobs import job_error
@@ -96,6 +93,8 @@ class StepState:
         self.guarded: bool | None = None
         """Set to whether the run's message has yet to pass its steps, when that becomes known."""
         self.time_limit: TimeLimit | None = None
+        position = self.at + (self.call or 0)
+        self.usage = UsageLog(self.database, run.id, step_name(agent, job.worker), position)
         self._services = services
         self._awaited_id = awaited_id
         self._drafted = False
@@ -139,15 +138,10 @@ class StepState:
         is_turn: bool = False,
     ) -> Reply:
         """Call the model. A turn's text streams to readers, unless the agent checks its answers."""
-        if self.agent.may_take_over:
-            messages = as_taken_over(messages)
-        asking = self._model_caller.ask(messages, request, model, is_turn=is_turn)
+        caller = self._model_caller
         if not is_turn or self.answer_check() is not None:
-            return await asking
-        draft = Draft(self.database, self.job, self.run.id, self.at)
-        reply = await draft.show(asking, with_reasoning=is_asked_for(request))
-        # An earlier attempt that was killed may have left a draft too.
-        self._drafted = draft.written or self.job.attempt > 1
+            return await caller.ask(messages, request, model, is_turn=is_turn)
+        reply, self._drafted = await caller.ask_with_draft(messages, request, model, self.at)
         return reply
 
     @property
@@ -158,15 +152,6 @@ class StepState:
     def answer_check(self) -> NewJob | None:
         """The job of the step that checks this run's answers, if there is one."""
         return self.agent.answer_check(self.snapshot)
-
-    @cached_property
-    def usage(self) -> UsageLog:
-        """What this attempt has used."""
-        worker, agent = self.job.worker, self.agent
-        if worker == agent.jobs.start.worker:
-            worker = (agent.message_step or agent.jobs.turn).worker
-        name = worker.removeprefix(f"{agent.name}.").split(".", 1)[-1]
-        return UsageLog(self.database, self.run.id, name, self.at + (self.call or 0))
 
     def go_to(self, job: NewJob, *, withhold: bool = False) -> None:
         """Commit what was appended, and then run `job`. Readers do not see what is withheld."""
@@ -246,7 +231,7 @@ class StepState:
     def _model_caller(self) -> ModelCaller:
         database, rates = self.database, self._services.rates
         return ModelCaller(
-            self.config, self.run, self.job.id, database, rates, self.time_limit, self.usage
+            self.agent, self.run, self.job, database, rates, self.time_limit, self.usage
         )
 
     def _stored(self, error: JobError | BaseException | None) -> dict[str, Any]:

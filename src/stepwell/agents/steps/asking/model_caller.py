@@ -11,8 +11,10 @@ from stepwell.agents.budgets.charge import usage_of
 from stepwell.agents.budgets.ledger import Ledger
 from stepwell.agents.budgets.meter import Meter
 from stepwell.agents.budgets.time_limit import TimeLimit
+from stepwell.agents.context_window.hand_off import as_taken_over
 from stepwell.agents.context_window.window import window
-from stepwell.agents.definition.config import AgentConfig
+from stepwell.agents.definition.agent_definition import AgentDefinition
+from stepwell.agents.events.drafts import Draft
 from stepwell.agents.models import Message, Model, ModelError, Reply, Request, traced_complete
 from stepwell.agents.models.identity import identities
 from stepwell.agents.models.quirks.inline_reasoning import is_asked_for, without_reasoning
@@ -20,19 +22,20 @@ from stepwell.agents.models.sending import current_gate, current_wait, sleep_out
 from stepwell.agents.models.tracing import is_built_in
 from stepwell.agents.runs.cache import RunState
 from stepwell.agents.runs.model_calls import ModelCall
-from stepwell.agents.steps.usage_log import UsageLog
+from stepwell.agents.steps.asking.usage_log import UsageLog
 from stepwell.agents.visibility.attachments import AttachmentFilter
 from stepwell.runtime.client.rates import Rates
 from stepwell.runtime.connections.database import Database
+from stepwell.runtime.job import Job
 from stepwell.telemetry import genai
 
 
 class ModelCaller:
     def __init__(
         self,
-        config: AgentConfig,
+        agent: AgentDefinition,
         run: RunState,
-        job_id: int,
+        job: Job,
         database: Database,
         rates: Rates,
         time_limit: TimeLimit | None,
@@ -40,9 +43,12 @@ class ModelCaller:
     ) -> None:
         self.marks: dict[str, Any] = {}
         """What to store with the last reply. A failed call leaves marks only of attachments."""
-        self._config = config
+        self._config = agent.config
+        self._may_take_over = agent.may_take_over
+        self._job = job
+        self._database = database
         self._run = run
-        self._ledger = None if run.budget is None else Ledger(database, run.budget, job_id)
+        self._ledger = None if run.budget is None else Ledger(database, run.budget, job.id)
         self._log = log
         self._rates = rates
         self._time_limit = time_limit
@@ -60,6 +66,8 @@ class ModelCaller:
         config, run = self._config, self._run
         genai.conversation_id.set(run.conversation_id)
         model = model or config.model_for(run.context)
+        if self._may_take_over:
+            messages = as_taken_over(messages)
         messages = window(messages, config.max_result_length)
         call = partial(self._call, model, request, is_turn)
         if not any(each.attachments for each in messages):
@@ -70,6 +78,16 @@ class ModelCaller:
             return await files.ask(call, messages)
         finally:
             self.marks |= files.marks
+
+    async def ask_with_draft(
+        self, messages: Sequence[Message], request: Request, model: Model | None, position: int
+    ) -> tuple[Reply, bool]:
+        """Take a turn whose text streams to readers. Also returns whether a draft may be stored."""
+        draft = Draft(self._database, self._job, self._run.id, position)
+        asking = self.ask(messages, request, model, is_turn=True)
+        reply = await draft.show(asking, with_reasoning=is_asked_for(request))
+        # An earlier attempt that was killed may have left a draft too.
+        return reply, draft.written or self._job.attempt > 1
 
     async def _call(
         self,

@@ -11,11 +11,19 @@ from typing import Any
 
 import psycopg
 
+from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.models import Usage
 from stepwell.agents.runs import model_calls, store
 from stepwell.agents.runs.model_calls import Caller, ModelCall
 from stepwell.errors import DatabaseUnavailable
 from stepwell.runtime.connections.database import Database
+
+
+def step_name(agent: AgentDefinition, worker: str) -> str:
+    """The name of the step or tool that a worker runs: "guard" for "AGENT.step.guard"."""
+    if worker == agent.jobs.start.worker:
+        worker = (agent.message_step or agent.jobs.turn).worker
+    return worker.removeprefix(f"{agent.name}.").split(".", 1)[-1]
 
 
 class UsageLog:

@@ -1,0 +1,1 @@
+"""Asking a model from a step, and storing what that used."""
