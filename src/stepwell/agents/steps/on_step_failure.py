@@ -6,7 +6,8 @@ from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cancel import cancel_jobs
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
 from stepwell.agents.steps.results import attempts
-from stepwell.agents.steps.state import StepArgs, StepServices, StepState
+from stepwell.agents.steps.services import StepServices
+from stepwell.agents.steps.state import StepArgs, StepState
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER
 from stepwell.agents.visibility.failures import told_of_call
 from stepwell.queue.jobs.job_error import Ended

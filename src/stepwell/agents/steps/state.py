@@ -1,24 +1,23 @@
 """One attempt at a step: where it stands in its run, and the transition that it commits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from opentelemetry.trace import get_current_span
 
-from stepwell.agents.budgets.held_back import Timetable
 from stepwell.agents.budgets.time_limit import TimeLimit
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
 from stepwell.agents.models import Attachment, Message, Model, Reply, Request, ToolCall
 from stepwell.agents.models.sizes import encode_message
-from stepwell.agents.runs import run_spans, store
-from stepwell.agents.runs.cache import RunCache, RunState
+from stepwell.agents.runs.cache import RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
 from stepwell.agents.steps.asking.model_caller import ModelCaller
 from stepwell.agents.steps.asking.usage_log import UsageLog, step_name
+from stepwell.agents.steps.services import StepServices, after_commit
 from stepwell.agents.visibility.messages import ModelView, for_run
 from stepwell.queue import json_text
 from stepwell.queue.jobs import job_error
@@ -26,22 +25,8 @@ from stepwell.queue.jobs.job_error import JobError
 from stepwell.queue.jobs.new_job import NewJob
 from stepwell.queue.jobs.values import notes
 from stepwell.queue.lifecycle.enqueue import spec_of
-from stepwell.runtime.client.middleware import EnqueueMiddleware
-from stepwell.runtime.client.rates import Rates
-from stepwell.runtime.connections.database import Database
 from stepwell.runtime.job import Job
 from stepwell.telemetry import propagation
-
-
-@dataclass(frozen=True, slots=True)
-class StepServices:
-    """What the steps of one agent share on a node."""
-
-    database: Database
-    rates: Rates
-    middleware: EnqueueMiddleware
-    runs: RunCache
-    timetable: Timetable
 
 
 class StepArgs(NamedTuple):
@@ -292,27 +277,6 @@ class StepState:
         withheld = transition.get("withheld", False)
         # A bound method would keep this object alive until the commit, and slow the collector.
         on_commit = partial(
-            _committed, self.agent.name, self._services, self.run, self.snapshot, added, withheld
+            after_commit, self.agent.name, self._services, self.run, self.snapshot, added, withheld
         )
         self.job.attach("advance_runs", transition, on_commit)
-
-
-def _committed(
-    agent_name: str,
-    services: StepServices,
-    run: RunState,
-    snapshot: PromptSnapshot,
-    added: Mapping[int, Message],
-    withheld: bool,
-    summary: Mapping[str, Any] | None,
-) -> None:
-    """Update the cache after a commit. The database returns a `summary` if the run has ended."""
-    if summary is None:
-        run.snapshot = snapshot
-        if withheld:
-            run.transcript.withheld.update(added)
-        services.runs.add_messages(run, added)
-    else:
-        services.runs.drop(run)
-        services.database.wake_key(store.ended, run.id)
-        run_spans.record_duration(agent_name, store.RunSummary.read(summary))

@@ -27,7 +27,8 @@ from stepwell.agents.steps.retries import (
     backoff,
     extra_attempts,
 )
-from stepwell.agents.steps.state import StepArgs, StepServices, StepState
+from stepwell.agents.steps.services import StepServices
+from stepwell.agents.steps.state import StepArgs, StepState
 from stepwell.agents.steps.tool import Tool, answer_unknown
 from stepwell.agents.steps.toolset import Toolset, ToolsetTool
 from stepwell.agents.steps.turn import take_turn

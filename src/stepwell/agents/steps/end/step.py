@@ -15,7 +15,7 @@ from stepwell.agents.models.descriptions.functions import name_of
 from stepwell.agents.runs import store
 from stepwell.agents.steps.end.context import EndContext, EndedRun, EndState
 from stepwell.agents.steps.retries import ungrouped, wait_out
-from stepwell.agents.steps.state import StepServices
+from stepwell.agents.steps.services import StepServices
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER
 from stepwell.errors import ConfigError
 from stepwell.queue.jobs.returns import Cancel, Snooze
