@@ -9,6 +9,7 @@ from stepwell.agents import (
     Attachment,
     Budget,
     Context,
+    Conversations,
     Finish,
     Message,
     OverBudget,
@@ -40,12 +41,14 @@ async def test_a_plain_function_sees_the_run_as_it_ended(app, drain):
     assert ended == await first.info()
     assert (ended.state, ended.output, ended.usage.total_tokens) == ("completed", "re: one", 11)
     assert [(step.kind, step.dollars) for step in ended.steps] == [("turn", Decimal("0.011"))]
+    assert ended.dollars == Decimal("0.011")
     assert (messages, context) == ([("user", "one"), ("assistant", "re: one")], {"tenant": 7})
     assert seen[second.id][1] == [*messages, ("user", "two"), ("assistant", "re: two")]
     assert (seen[never.id][0].started_at, seen[never.id][1]) == (None, [])
     assert len({key for *_, key in seen.values()}) == 3
 
 
+@pytest.mark.slow
 async def test_it_is_not_shown_what_an_earlier_run_refused(app, drain):
     shop, seen = plain(app), []
     shop.step(on="message", name="guard")(lambda ctx: Finish("No."))
@@ -82,6 +85,7 @@ async def test_its_model_calls_are_counted_and_stay_within_the_budget(app, drain
     assert (await run.info()).usage.total_tokens == (await run.spent()).tokens == 11 * (1 + began)
 
 
+@pytest.mark.slow
 async def test_it_runs_after_the_budgets_time_is_up_but_calls_no_model(app, drain):
     shop = plain(app, budget=Budget(time=0))
 
@@ -113,6 +117,7 @@ async def test_a_call_is_counted_even_if_it_meets_a_lock(app, sql, drain, locked
     assert info.usage.total_tokens == 22
 
 
+@pytest.mark.slow
 async def test_it_can_wait_for_a_signal(app, drain):
     shop, keys, ratings = plain(app), [], []
 
@@ -157,16 +162,30 @@ async def test_its_job_has_its_options_and_the_runs_partition_meta_and_trace(app
         run = await shop.start("hi", partition="acme")
         await until(lambda: sql("table endings"))
         await endings(sql)
+        (root,) = await until(lambda: spans.named("invoke_agent"))
     (job,) = await app.jobs.list(worker="shop.on_end")
     assert (job.queue, job.priority, job.max_attempts) == ("records", 8, 3)
     assert job.meta == {"tenant": 7}
     assert sql("select partition, timeout from finished_jobs where id = %s", job.id) == [
         ("acme", 5)
     ]
-    (root,) = spans.named("invoke_agent")
-    (span,) = [each for each in spans.named() if "shop.on_end" in each.attributes.values()]
+    (span,) = spans.named("process shop.on_end")
     assert span.parent.span_id == root.context.span_id
     assert f"{span.context.trace_id:032x}" == (await run.info()).trace_id
+
+
+@pytest.mark.slow
+async def test_it_is_in_the_trace_of_a_run_that_no_node_had_begun(app, sql, drain, spans):
+    shop = recording(app)
+    await drain()
+    await shop.start("running", conversation_id="c")
+    await shop.send("c", "queued")
+    await Conversations(app).cancel("c")
+    async with app.running():
+        await endings(sql)
+        await until(lambda: len(spans.named("invoke_agent")) == 2)
+    parents = [span.parent.span_id for span in spans.named("process shop.on_end")]
+    assert sorted(parents) == sorted(run.context.span_id for run in spans.named("invoke_agent"))
 
 
 def test_a_wrong_definition_is_refused(app):

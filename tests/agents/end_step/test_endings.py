@@ -2,7 +2,8 @@
 
 import pytest
 
-from stepwell.agents import Context, Conversations, RunInfo
+from stepwell import Next
+from stepwell.agents import Context, Conversations, Finish, RunInfo
 from tests.agents.end_step.shop import endings, plain, recording, write
 from tests.support.waiting import until
 
@@ -54,6 +55,7 @@ async def test_it_runs_for_a_run_that_gave_way(app, sql, drain, if_busy, ending)
     )
 
 
+@pytest.mark.slow
 async def test_it_runs_for_runs_that_began_in_sql(app, sql, drain):
     recording(app, context=int)
     await drain()
@@ -75,6 +77,7 @@ async def test_it_runs_for_a_stranded_run(make_app, sql):
         assert await endings(sql) == [("shop", run.id, "cancelled", "cancelled")]
 
 
+@pytest.mark.slow
 async def test_a_sub_agents_run_has_its_own_even_if_its_parent_is_cancelled(app, sql, drain):
     shop = recording(app)
     shop.delegate_to(recording(app, "clerk"))
@@ -87,6 +90,28 @@ async def test_a_sub_agents_run_has_its_own_even_if_its_parent_is_cancelled(app,
         (child,) = (await run.info()).children
         expected += [("shop", run.id, *ending), ("clerk", child, *ending)]
     assert await endings(sql) == sorted(expected)
+
+
+@pytest.mark.slow
+async def test_it_runs_for_children_when_their_parents_job_is_cancelled(app, sql, drain):
+    shop, clerk = recording(app), recording(app, "clerk")
+    merge = shop.step(name="merge")(lambda ctx: Finish("merged"))
+
+    @shop.step(on="message")
+    async def plan(ctx: Context) -> Next:
+        return Next(clerk.new("hi"), clerk.new("call pay"), then=merge.new())
+
+    job = await app.enqueue(shop.new("go"))
+    await drain()
+    await app.jobs.cancel(job.id)
+    await drain()
+    rows = await endings(sql)
+    assert sorted(run for _, run, *_ in rows) == sorted(sql.column("select id from runs"))
+    assert sorted((agent, state) for agent, _, state, _ in rows) == [
+        ("clerk", "cancelled"),
+        ("clerk", "completed"),
+        ("shop", "cancelled"),
+    ]
 
 
 async def test_after_a_hand_off_it_is_the_recipients_or_else_the_first_agents(app, sql, drain):

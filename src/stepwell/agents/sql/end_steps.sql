@@ -3,12 +3,13 @@
 
 -- Returns, in a list, the end step's job for a run that is ending. The step is that of the agent
 -- which has the conversation now, or else that of the agent which began it. The job inherits the
--- meta of p_last_job, as a follow-up would.
+-- meta and the trace of p_last_job, as a follow-up would, or those of a queued run's root job.
 create or replace function end_step_of(p_run runs, p_last_job bigint) returns jsonb
 language plpgsql stable
 as $$
 declare
     job jsonb;
+    last_job jsonb;
 begin
     select (definition -> 'options') || coalesce(options, '{}') || jsonb_build_object('worker', name)
     into job
@@ -23,12 +24,15 @@ begin
         return '[]';
     end if;
 
+    last_job := coalesce(p_run.root_job, (
+        select jsonb_build_object('meta', meta::text, 'trace', trace, 'continue_trace', continue_trace)
+        from live_jobs where id = p_last_job
+    ));
     return jsonb_build_array(
-        jsonb_build_object('meta', coalesce(
-            p_run.root_job ->> 'meta', (select meta::text from live_jobs where id = p_last_job)
-        )) || job || jsonb_build_object(
+        jsonb_build_object('meta', last_job -> 'meta') || job || jsonb_build_object(
             'args', jsonb_build_object('run', p_run.id)::text, 'subject', p_run.id,
-            'parent_id', p_last_job, 'trace', p_run.trace, 'continue_trace', p_run.trace is not null
+            'parent_id', p_last_job,
+            'trace', last_job -> 'trace', 'continue_trace', last_job -> 'continue_trace'
         )
     );
 end

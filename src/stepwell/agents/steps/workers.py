@@ -118,7 +118,8 @@ class StepWorkers:
         async def work(job: Job, run: str) -> Snooze | Cancel | None:
             return await step.take(job, run)
 
-        self._add_worker(name, work, _timed(options))
+        worker = self._add_worker(name, work, _timed(options))
+        worker.trace_parent = partial(run_span, self._name, self._services)
 
     async def _begin_run(self, step: StepState, given: Mapping[str, Any] | None) -> Snooze | None:
         return await begin_run(step, self._message_step, given)
