@@ -127,8 +127,11 @@ async def test_transactions_stay_within_the_nodes_pool(app, sql, board):
 
 
 @pytest.mark.slow
-async def test_a_tool_can_be_isolated(app):
+async def test_a_tool_can_be_isolated(app, spans, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "SPAN_ONLY")
     async with app.running():
         result = await (await jobs.support.start("Where are you?")).result(timeout=60)
 
     assert int(result.output) != os.getpid()
+    (call,) = spans.named("execute_tool whereabouts")
+    assert call.attributes["gen_ai.tool.call.result"] == result.output
