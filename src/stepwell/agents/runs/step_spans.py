@@ -100,7 +100,9 @@ class StepSpans:
         reply: Message | None
         if run.reaches(at):
             reply = run.transcript.messages[at - 1]
-        elif (reply := await self._database.run(_message(run.id, at - 1))) is None:
+        else:
+            reply = await self._database.run(_message(run.id, at - 1))
+        if reply is None or args["call"] >= len(reply.tool_calls):
             return {}
         call = reply.tool_calls[args["call"]]
         offered = run.snapshot.request.tools if run.snapshot else ()

@@ -289,14 +289,7 @@ class Attempt:
             self.result.error = error
         if isinstance(error, MissingKey):
             return decryption.postponed(self.claim, error)
-        worker, keyring = self._worker, self.job._keyring
-        try:
-            return outcomes.raised(self.claim, error, worker, keyring)
-        except Exception:
-            # Describing the error can fail, such as in its `__getattr__`. The attempt still needs
-            # an outcome.
-            stand_in = type(type(error).__name__, (Exception,), {})("it cannot be described")
-            return outcomes.raised(self.claim, stand_in, worker, keyring)
+        return outcomes.raised(self.claim, error, self._worker, self.job._keyring)
 
     def _conclude(self, outcome: Outcome) -> None:
         self.outcome = outcome

@@ -95,6 +95,18 @@ def returned(
 def raised(
     claim: Claim, error: BaseException, worker: Worker[..., Any], keyring: Keyring | None = None
 ) -> Outcome:
+    try:
+        return _retry_or_discard(claim, error, worker, keyring)
+    except Exception:
+        # Describing the error can fail, such as in its `__getattr__`. The attempt still needs an
+        # outcome.
+        stand_in = type(type(error).__name__, (Exception,), {})("it cannot be described")
+        return _retry_or_discard(claim, stand_in, worker, keyring)
+
+
+def _retry_or_discard(
+    claim: Claim, error: BaseException, worker: Worker[..., Any], keyring: Keyring | None
+) -> Outcome:
     described = job_error.describe(error)
     if keyring:
         described = keyring.seal_error(described)
