@@ -213,7 +213,7 @@ async def test_a_provider_that_is_not_the_sdks_gets_the_call_beside_its_attempts
     async with app.running():
         await (await agent.start("hi")).result(timeout=30)
 
-    (root,) = spans.named("invoke_agent")
+    (root,) = spans.named("start_run")
     assert {"execute_tool lookup", "process shop.tool.lookup"} <= set(children(spans, root))
 
 

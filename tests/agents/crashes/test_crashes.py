@@ -197,7 +197,10 @@ async def test_a_run_over_three_nodes_with_a_kill_is_one_trace(app, sql, nodes):
     steps = sorted((s for s in spans if s.kind == "consumer"), key=lambda span: span.start)
     assert root.name == "invoke_agent plain"
     assert {span.trace_id for span in spans} == {root.trace_id}
-    assert {step.parent_id for step in steps} == {root.span_id}
+    (call,) = [span for span in spans if span.name == "execute_tool refund"]
+    assert [step.parent_id for step in steps] == [each.span_id for each in (root, call, call, root)]
+    assert (call.parent_id, call.failed) == (root.span_id, False)
+    assert [span.parent_id for span in spans if span.name == "wait rescue"] == [call.span_id]
     assert [
         tuple(step.attributes[f"messaging.stepwell.{key}"] for key in ("worker", "outcome"))
         for step in steps
