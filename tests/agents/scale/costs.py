@@ -32,7 +32,6 @@ async def assert_linear(sql, work, few=40, many=200, tables=TABLES):
         costs.append({table: (after[table] - before[table]) / n for table in after})
         before = after
     small, large = costs
-    print(small, large)
     assert small["runs"] > 0
     assert {
         table: (small[table], cost) for table, cost in large.items() if cost > 2 * small[table] + 5

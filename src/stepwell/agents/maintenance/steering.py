@@ -16,7 +16,7 @@ def register_steering(app: App, agent: str, queue: str) -> None:
     @app.worker(name=f"{agent}.steer", queue=queue)
     async def steer(job: Job, run: str) -> Snooze | None:
         queued_for = await database.run(_end_waits(run, database.notify))
-        return None if queued_for is None else Snooze(min(0.25 + queued_for / 10, 5))
+        return None if queued_for is None else Snooze(min(max(queued_for / 2, 0.25), 5))
 
 
 def _end_waits(run_id: str, notify: bool) -> Statement[float | None]:

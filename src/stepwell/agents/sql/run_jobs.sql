@@ -46,7 +46,7 @@ begin
 
     -- Until a child's run begins, its subject is its parent. A job that has completed and been
     -- retried still has its own earlier run as its subject.
-    select * into run from runs where id = job.subject;
+    select * into run from runs where id = job.subject collate "default";
     return json_build_object(
         'priority', job.priority,
         'is_child', job.subject is not null
