@@ -123,8 +123,10 @@ begin
         where id = any(steps || children) and coalesce(token::text, on_cancel) is null
           and greatest(run_at, now()) > too_late
           -- A call that waits for an approval or a sub-agent is woken when that has given way.
+          -- A pause for the database is no sleep, and a call must not lose its result to one.
           and (id = any(children) or run_at > now() and waiting_for = 0 and not retrying
-               and (awaiting ~ '^(approval|child) of job') is not true)
+               and (awaiting ~ '^(approval|child) of job') is not true
+               and wait_reason is distinct from 'database')
         for update skip locked
     ), p_notify, 'the user sent a new message, so the wait was ended. What was begun may go on');
     return date_part('epoch', now() - steering.created_at);
