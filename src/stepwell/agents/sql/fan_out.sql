@@ -25,6 +25,37 @@ begin
 end
 $$;
 
+-- Cancels p_children, which child_jobs has found, for a caller that has locked their parent's run.
+--
+-- It cannot wait for a child that is locked, such as one that is being claimed. So it then cancels
+-- their `then=` step, whose follow-up calls cancel_children_left. That step is still waiting, so it
+-- comes last in the lock order.
+create or replace function cancel_children(p_run text, p_children bigint[], p_notify boolean)
+returns void
+language plpgsql
+as $$
+begin
+    perform cancel_unlocked_jobs(p_children, p_notify, 'its parent was cancelled');
+    if exists (select from live_jobs where id = any(p_children)) then
+        perform cancel_jobs(array[join_job], p_notify) from runs where id = p_run;
+    end if;
+end
+$$;
+
+create or replace function cancel_children_left(p_run text, p_then bigint, p_notify boolean)
+returns void
+language plpgsql
+set lock_timeout = '50ms'
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    perform cancel_jobs(child_jobs(run), p_notify, 'its parent was cancelled')
+    from runs run where id = p_run and join_job = p_then;
+end
+$$;
+
 -- The tokens that the child runs of a `then=` step have used, for that step to add to its run's.
 create or replace function usage_of_children(p_run text, p_job bigint) returns bigint[]
 language plpgsql stable

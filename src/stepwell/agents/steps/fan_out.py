@@ -30,6 +30,15 @@ async def gather(step: StepState) -> bool:
     return True
 
 
+def cancel_children_left(run_id: str, then_id: int, notify: bool) -> Statement[None]:
+    """Cancel the children that were locked when their parent was cancelled."""
+    return Statement(
+        "select {schema}.cancel_children_left(%(run)s, %(then)s, %(notify)s)",
+        {"run": run_id, "then": then_id, "notify": notify},
+        lambda rows: None,
+    )
+
+
 def _as_child(step: StepState, job: NewJob) -> NewJob:
     if "unique" in job.spec:
         raise StepMisuse(
