@@ -104,7 +104,8 @@ class Crash:
         return len(await self._evidence.nodes_at_gate()) >= len(await self._evidence.open_runs())
 
     async def _spans_have_arrived(self) -> bool:
-        arrived = {span.attributes.get(names.MESSAGE_ID) for span in self._collector.spans}
+        attempts = [span for span in self._collector.spans if names.OUTCOME in span.attributes]
+        arrived = {span.attributes[names.MESSAGE_ID] for span in attempts}
         return arrived.issuperset(map(str, await self._evidence.completed_jobs()))
 
     async def _runs_have_ended(self) -> bool:
