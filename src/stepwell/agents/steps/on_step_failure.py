@@ -5,6 +5,7 @@ from stepwell.agents.endings import Reason
 from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cancel import cancel_jobs
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
+from stepwell.agents.steps.fan_out import cancel_children_left
 from stepwell.agents.steps.results import attempts
 from stepwell.agents.steps.services import StepServices
 from stepwell.agents.steps.state import StepArgs, StepState
@@ -40,7 +41,13 @@ async def on_step_failure(
             await _stand_in_for(step, ended)
         except TRANSIENT_ERRORS:
             return TRY_LATER
-    elif stored.summary.state == "cancelled" and stored.awaiting[:1] == [ended.id]:
+        return None
+    if ended.id in stored.waiters and args.call is None:
+        try:
+            await database.run(cancel_children_left(run.id, ended.id, database.notify))
+        except TRANSIENT_ERRORS:
+            return TRY_LATER
+    if stored.summary.state == "cancelled" and stored.awaiting[:1] == [ended.id]:
         run_spans.record_duration(agent.name, stored.summary)
     else:
         runs.drop(run)
