@@ -27,6 +27,7 @@ from stepwell.agents import (
     Reply,
     Request,
     RunFailed,
+    RunInfo,
     RunStatus,
     ToolCall,
 )
@@ -194,6 +195,13 @@ def for_a_tenant(tenant: Tenant) -> str:
 
 async def of_another_context(ctx: Context[Other]) -> Finish:
     return Finish()
+
+
+@support.step(on="end", max_attempts=10)
+async def record(ctx: Context[Tenant], ended: RunInfo) -> None:
+    assert_type(ctx.context, Tenant)
+    await ctx.complete([Message.user(ended.state)], model="openai:NAME")
+    assert_type((await app.jobs.get(ctx.job.id)).run_id, str | None)
 
 
 @support.step

@@ -25,10 +25,10 @@ PUBLIC = {
     "stepwell.agents": """
         Agent AgentOptions Anthropic AnthropicOptions Approval ApprovalDecidedEvent
         ApprovalRequestedEvent ApprovalRule ApprovalState Attachment Budget Compaction Context
-        Conversation ConversationBusy ConversationInfo Conversations Decision Entry Event Fail
-        Fallback Finish Identity IfBusy MCPServer Message MessageEvent Model ModelError ModelOptions
-        NamedModelOptions Native OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget Price
-        RateLimited Reason
+        Conversation ConversationBusy ConversationInfo Conversations Decision EndStepDecorator
+        Entry Event Fail Fallback Finish Identity IfBusy MCPServer Message MessageEvent Model
+        ModelError ModelOptions NamedModelOptions Native OpenAIChat OpenAIChatOptions
+        OpenAIResponses OverBudget Price RateLimited Reason
         Reply Request ResetEvent Role Run RunEndedEvent RunFailed RunInfo RunResult RunStatus
         Spending Step StepDecorator StepFunction StepInfo StepOptions StepResult TextEvent ToolCall
         ToolCallEvent ToolDecorator ToolError ToolLike ToolOptions ToolResultEvent ToolSpec

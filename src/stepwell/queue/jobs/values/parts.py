@@ -88,6 +88,8 @@ def same(one: Any, other: Any) -> bool:
     """Like `==`, but types, the fields that are set and offsets from UTC must match too."""
     kind: Any = type(one)
     if kind is not type(other):
+        if kind is int and type(other) is float:  # A dataclass's `float` field may hold an int.
+            return bool(one == other)
         if type(other) not in _PLAIN_VALUES or not isinstance(one, type(other)):
             return False
         kind = type(other)
