@@ -256,6 +256,16 @@ def test_a_librarys_subclass_of_a_plain_value_arrives_as_the_annotated_type():
     assert seen(stored(taking(UUID), value=DriverId(int=1))) == seen({"value": UUID(int=1)})
 
 
+def test_a_whole_number_in_a_dataclass_arrives_as_the_annotated_float():
+    @dataclasses.dataclass
+    class Account:
+        credit: float = 0
+
+    assert stored(taking(Account), value=Account()) == {"value": Account(0.0)}
+    with pytest.raises(InvalidInput, match="cannot be stored"):
+        stored(taking(Account), value=Account(2**53 + 1))
+
+
 def test_a_generator_is_read_once_and_its_items_are_checked():
     work = taking(Iterable[int])
     assert list(stored(work, value=(str(n) for n in range(3)))["value"]) == [0, 1, 2]
