@@ -138,7 +138,7 @@ begin
         from unnest(children) child, stop_run(child, 'its parent was cancelled', p_notify) stopped
     ) || plain_children;
     -- Unlike a step, a plain job would not learn that its run has ended if the caller died now.
-    perform cancel_unlocked_jobs(plain_children, p_notify, 'its parent was cancelled');
+    perform cancel_children(p_run, plain_children, p_notify);
 
     -- The calls will have no results to carry their children's usage, so it is added here, once.
     for child_usage in
