@@ -34,6 +34,7 @@ researcher = Agent(app, "researcher", model=ScriptedModel(researcher_script))
 
 @lead.step(on="message")
 async def plan(ctx: Context) -> Next:
+    ctx.keep()  # This step refuses nothing, so a message that steers the run can add to this one.
     asking = Request(instructions="List the questions to research, one on each line.")
     questions = (await ctx.complete(await ctx.messages(), asking)).text.splitlines()
     return Next(*[researcher.new(each) for each in questions], then=check.new(questions))

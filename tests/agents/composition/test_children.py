@@ -428,6 +428,30 @@ class TestSteering:
         assert (await run.result(0)).output.split() == seen
 
     @slow
+    @pytest.mark.parametrize(("keeps", "seen"), [(True, ["a", "b"]), (False, ["b"])])
+    async def test_a_message_that_was_kept_is_seen_with_the_new_one(self, team, keeps, seen):
+        model = ScriptedModel(lambda sent: " ".join(each.text for each in sent))
+        agent = Agent(team.app, "a", model=model)
+
+        @agent.step(on="message")
+        async def guard(ctx: Context) -> Next:
+            if (await ctx.messages())[-1].text == "b":
+                return Next(agent.turn.new())
+            if keeps:
+                ctx.keep()
+            return Next(plan.new())
+
+        @agent.step
+        async def plan(ctx: Context) -> Next:
+            return Next(team.child.new("pay"), then=plan.new())
+
+        run = await agent.start("a")
+        await drain(team.app)
+        await agent.send(run.conversation_id, "b", if_busy="steer")
+        await drain(team.app, scheduled=30)
+        assert (await run.result(0)).output.split() == seen
+
+    @slow
     async def test_a_message_that_only_queues_ends_no_wait(self, team):
         run = await team.start(team.double.new(1).options(delay=600))
         await team.lead.send(run.conversation_id, "next")

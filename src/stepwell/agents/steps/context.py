@@ -78,6 +78,13 @@ class Context(Generic[C]):
             )
         self._step.append(message)
 
+    def keep(self) -> None:
+        """Let the user's message pass now, so that later runs see it however this run ends.
+
+        Like `append`, this commits with the step's outcome.
+        """
+        self._step.guarded = False
+
     async def complete(
         self,
         messages: Sequence[Message],

@@ -14,6 +14,8 @@ async def fan_out(step: StepState, returned: Next) -> None:
         raise StepMisuse(f"then= takes a step of {step.agent.name}, not {returned.then.worker}")
     # A job by name gets its worker's options first, since they may make it unique.
     resolved = await step.job._resolve_successors(Next(*returned.jobs))
+    if returned.then.worker == step.agent.jobs.turn.worker:
+        step.guarded = False
     step.fan_out([_as_child(step, job) for job in resolved.jobs], returned.then)
 
 

@@ -57,7 +57,8 @@ class UserStep:
         self._user_function = UserFunction(function)
 
     async def take(self, step: StepState, given: Mapping[str, Any] | None) -> Snooze | None:
-        step.guarded = is_guard = step.turns == 0
+        if step.steps == 0:
+            step.guarded = step.turns == 0
         if step.steps >= step.config.max_steps:
             step.fail("max_steps", f"the run had no answer after {step.steps} steps")
             return None
@@ -68,12 +69,14 @@ class UserStep:
             case Snooze():
                 return result
             case Next(jobs=(job,), then=None) if type(result) is Next and step.agent.is_step(job):
-                step.guarded = is_guard and job.worker != step.agent.jobs.turn.worker
+                if job.worker == step.agent.jobs.turn.worker:
+                    step.guarded = False
                 step.go_to(job)
             case Next(then=NewJob()) if type(result) is Next:
                 await fan_out(step, result)
             case Finish(keep=keep):
-                step.guarded = is_guard and not keep
+                if keep:
+                    step.guarded = False
                 _finish(step, result)
             case Fail(reason):
                 step.fail("step", str(reason))
