@@ -57,7 +57,8 @@ class Conductor:
         self._random = Random(seed)
         self._waves = waves.deal(size, self._random)
         count = size.waves * BATCHES_PER_WAVE
-        self._batches = deque(batches.draw_all(size.jobs, size.runs, count, self._random))
+        work = batches.draw_all(size.jobs, size.runs, size.plans, count, self._random)
+        self._batches = deque(work)
         self._tasks = asyncio.TaskGroup()
         self._began = time.monotonic()
         self.ledger = Ledger()
@@ -115,7 +116,8 @@ class Conductor:
         for batch in work:
             pace = asyncio.create_task(asyncio.sleep(SECONDS_PER_BATCH))
             if batch.number % 10 == 0:
-                await self._client.roll_back(batches.draw(-10 - batch.number, 20, 1, random))
+                plan = range(batch.number // 10, batch.number // 10 + 1)
+                await self._client.roll_back(batches.draw(-10 - batch.number, 20, 1, plan, random))
             await self._client.commit(batch)
             await pace
 

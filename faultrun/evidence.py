@@ -30,6 +30,7 @@ class JobRow(NamedTuple):
     partition: str
     weight: int
     node: int | None
+    subject: str | None
     features: list[str]
 
 
@@ -41,16 +42,23 @@ class Effect(NamedTuple):
     ended: float
     level: str | None
     """The isolation level, if the write was in the job's own transaction."""
+    note: Any
+    """What a step was given to read. It is None for the writes of jobs and tools."""
 
 
 class RunRow(NamedTuple):
     id: str
+    conversation: str
     state: str
     detail: str | None
     output: Any
     usage: list[int]
     parent: str | None
+    job_id: int | None
+    started_at: datetime | None
     finished_at: datetime | None
+    refused: bool
+    """Whether later runs are not shown its message."""
     messages: list[Message]
 
 
@@ -101,11 +109,11 @@ _FEATURES = """array_remove(array[
 ], null)"""
 _JOBS = f"""
 select id, worker, state, token, started_at, finished_at, due_at, args, result,
-       errors -> -1 ->> 'message', queue, partition, weight, node, {_FEATURES}
+       errors -> -1 ->> 'message', queue, partition, weight, node, subject, {_FEATURES}
 from finished_jobs
 union all
 select id, worker, state_of(job), token, started_at, null, due_at, args, null,
-       errors -> -1 ->> 'message', queue, partition, weight, node, {_FEATURES}
+       errors -> -1 ->> 'message', queue, partition, weight, node, subject, {_FEATURES}
 from live_jobs job
 """
 _LEFTOVERS = (
@@ -114,12 +122,15 @@ _LEFTOVERS = (
     "sequences",
     "waits",
     "drafts",
+    "join_results where state is null",
     "workflows where finished_at is null",
     "conversations where active_run is not null",
 )
 _RUNS = """
-select conversation_id, id, state, detail, output, usage, parent_run, finished_at
-from runs order by number
+select run.id, conversation_id, state, detail, output, usage, parent_run, job_id, started_at,
+       finished_at, (first_position = any(refused)) is true
+from runs run join conversations on conversations.id = conversation_id
+order by number
 """
 _MESSAGES = "select run_id, body::text from messages order by conversation_id, position"
 _REGISTRATIONS = """
@@ -145,10 +156,12 @@ async def gather(
         effects[row[0]].append(Effect(*row))
     for run_id, body in await ask(_MESSAGES):
         messages[run_id].append(Message.from_json(json.loads(body)))
-    for conversation, run_id, *row in await ask(_RUNS):
+    names: dict[str, str] = {}
+    for run_id, *row in await ask(_RUNS):
         run = RunRow(run_id, *row, messages[run_id])
-        name = Prompt.read(run.messages[0].text).conversation if run.parent else conversation
-        runs[name].append(run)
+        if run.conversation not in names:
+            names[run.conversation] = Prompt.read(run.messages[0].text).conversation
+        runs[names[run.conversation]].append(run)
     for key, state in await ask("select arguments ->> 'key', state from approvals"):
         approvals[key].append(state)
     exits = [mishap for host in rig.hosts for mishap in host.unasked_exits]
@@ -174,4 +187,6 @@ async def gather(
 def _key_of(job: JobRow) -> str | None:
     if job.worker == "mourn":
         return f"{job.args['ended']['args']['key']}/follow-up"
+    if job.worker.endswith(".run"):
+        return Prompt.read(job.args["text"]).conversation
     return job.args.get("key")

@@ -14,11 +14,13 @@ _EXAMPLES = 5
 
 def describe(seen: Evidence) -> Iterable[str]:
     runs = [run for runs in seen.runs.values() for run in runs]
-    steps = sum(job.worker.startswith("clerk.") for job in seen.jobs)
+    run_jobs = [job.state for job in seen.jobs if job.worker.endswith(".run")]
+    steps = sum(job.worker.startswith(("clerk.", "planner.")) for job in seen.jobs) - len(run_jobs)
     rescues = [seconds for _, seconds in rescue_times(seen.faults)]
     yield _tally("jobs", (job.state for jobs in seen.jobs_by_key.values() for job in jobs))
     yield _tally("runs", (run.state for run in runs if not run.parent))
     yield _tally("child runs", (run.state for run in runs if run.parent))
+    yield _tally("jobs of runs", run_jobs)
     yield f"{steps:,} steps of runs, and {len(seen.exchanges):,} replies by the provider"
     yield _tally("approvals", chain.from_iterable(seen.approvals.values()))
     yield _tally("events read", (e.type for told in seen.ledger.readings.values() for e in told))

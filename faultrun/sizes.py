@@ -13,6 +13,8 @@ RECOVER_WITHIN = 20
 class Size:
     jobs: int
     runs: int
+    plans: int
+    """The runs of the planner, each of which has several child runs."""
     faults: Mapping[str, int]
     waves: int
     rescue_within: float
@@ -25,6 +27,7 @@ class Size:
 FULL = Size(
     jobs=100_000,
     runs=5_000,
+    plans=320,
     faults={
         "promotion": 3,
         "crash": 6,
@@ -47,7 +50,9 @@ FULL = Size(
 )
 
 # These two share a machine with other tests, so they get the promise's own 20 s.
-SHORT = Size(3_000, 150, dict.fromkeys(FULL.faults, 1), waves=4, rescue_within=20, time_limit=360)
-TINY = Size(1_000, 20, {"freeze": 1}, waves=1, rescue_within=20, time_limit=200, patience=10)
+SHORT = Size(
+    3_000, 150, 16, dict.fromkeys(FULL.faults, 1), waves=4, rescue_within=20, time_limit=360
+)
+TINY = Size(1_000, 20, 8, {"freeze": 1}, waves=1, rescue_within=20, time_limit=200, patience=10)
 
 SIZES = {"full": FULL, "short": SHORT, "tiny": TINY}

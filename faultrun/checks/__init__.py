@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from faultrun.checks import children, isolation, jobs, limits, nodes, people, runs, spells
+from faultrun.checks import children, isolation, jobs, limits, nodes, people, plans, runs, spells
 from faultrun.evidence import Evidence
 
 CHECKS: dict[str, Callable[[Evidence], Iterator[str]]] = {
@@ -22,10 +22,16 @@ CHECKS: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "Limits hold across the nodes": limits.kept,
     "Each cron tick has one job": jobs.cron,
     "Each run ends as it should": runs.endings,
+    "A run's usage is its own and its children's": runs.usage,
+    "Each run has one end step, which is told how it ended": runs.end_steps,
     "No committed turn is replayed": runs.nothing_replayed,
     "Each tool call has exactly one result": runs.valid_transcripts,
     "A tool's writes commit with its result": runs.tool_effects,
     "A call has one child run, which ends no later than its parent": children.sub_agents,
+    "A run's job begins one conversation, and ends as its run does": plans.run_jobs,
+    "Each run of a plan ends as it should": plans.endings,
+    "A then= step reads each of its children, in order": plans.gathered,
+    "A step's children end with their parent, and no sooner": plans.children,
     "A call that needs approval runs if and only if it has it": people.approvals,
     "Each decision is answered truly": people.decisions,
     "A reader sees each message once, and nothing else": people.events,

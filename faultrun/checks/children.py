@@ -10,7 +10,7 @@ from stepwell.agents import Message
 
 def sub_agents(seen: Evidence) -> Iterator[str]:
     """A child's conversation goes by the key of the call that began it."""
-    uncalled = {name for name, runs in seen.runs.items() if runs[0].parent}
+    uncalled = {name for name, runs in seen.runs.items() if runs[0].parent and not runs[0].job_id}
     for parent in (run for runs in seen.runs.values() for run in runs):
         for call, result in results_of(parent):
             if call.name != DELEGATE:

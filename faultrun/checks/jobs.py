@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from datetime import timedelta
 from itertools import pairwise
 
+from faultrun.checks.plans import plans_of
 from faultrun.evidence import Evidence
+from faultrun.workload.plans import FAIL, descendants_of
+from faultrun.workload.prompts import Prompt
 
 # Ticks go on to the end, so the last ones may not have been fired or run.
 _TICKS_LAG = timedelta(seconds=20)
@@ -31,15 +34,22 @@ def transactional_enqueue(seen: Evidence) -> Iterator[str]:
             found = {f"row {batch.number}": batch.number in seen.batches}
             found |= {f"job {key}": key in seen.jobs_by_key for key in batch.roots}
             found |= {f"conversation {c.id}": c.id in seen.runs for c in batch.conversations}
+            begun = (plan.key for plan in batch.plans if plan.begun_by == "sql")
+            found |= {f"conversation {key}": key in seen.runs for key in begun}
             for what, exists in found.items():
                 if exists != wanted:
                     yield f"{what} is lost" if wanted else f"{what} outlived its rollback"
 
 
 def exactly_once(seen: Evidence) -> Iterator[str]:
-    """Also covers unique jobs, whose key many jobs and batches ask for."""
+    """Also covers unique jobs, whose key many jobs and batches ask for.
+
+    How a plan's jobs end depends on its intruder, so they have checks of their own.
+    """
+    planned = {plan.key for plan in plans_of(seen)}
+    planned |= {child.key for plan in plans_of(seen) for child in descendants_of(plan.prompt)}
     endings = {key: end for batch in seen.ledger.committed for key, end in batch.endings.items()}
-    for key in seen.jobs_by_key.keys() - endings:
+    for key in seen.jobs_by_key.keys() - endings - planned:
         yield f"nothing should have enqueued {key}"
     for key, ending in endings.items():
         jobs, writes = seen.jobs_by_key.get(key, []), len(seen.effects.get(key, []))
@@ -53,7 +63,8 @@ def exactly_once(seen: Evidence) -> Iterator[str]:
 
 def unruly_contained(seen: Evidence) -> Iterator[str]:
     for job in seen.jobs:
-        if job.worker != "unruly" and job.state == "discarded":
+        is_to_fail = job.worker == "planner.run" and [FAIL] in Prompt.read(job.args["text"]).rounds
+        if job.worker != "unruly" and not is_to_fail and job.state == "discarded":
             yield f"job {job.id} ({job.worker}) was discarded: {job.last_error!r:.200}"
 
 
@@ -69,21 +80,23 @@ def late_commits_found(seen: Evidence) -> Iterator[str]:
     """They land behind every node's cursor."""
     for batch in seen.ledger.held:
         for key in batch.roots:
-            started = any(job.started_at for job in seen.jobs_by_key.get(key, []))
-            if not started and batch.endings[key] != "cancelled":
+            jobs = seen.jobs_by_key.get(key, [])
+            is_excused = any(job.started_at or job.id in seen.ledger.aimed_at for job in jobs)
+            if not is_excused and batch.endings.get(key) != "cancelled":
                 yield f"{key}, from a long transaction, never started"
 
 
 def joins(seen: Evidence) -> Iterator[str]:
     for batch in seen.ledger.committed:
         for key, earlier in batch.waits_for.items():
-            parts = [part for each in earlier for part in seen.jobs_by_key.get(each, [])]
-            for job in seen.jobs_by_key.get(key, []):
-                for part in parts:
-                    if job.started_at and not (
-                        part.finished_at and part.finished_at <= job.started_at
+            parts = [(each, part) for each in earlier for part in seen.jobs_by_key.get(each, [])]
+            # A job has the start of its last attempt, and its run began in an earlier one.
+            for row in [*seen.jobs_by_key.get(key, []), *seen.runs.get(key, [])]:
+                for each, part in parts:
+                    if row.started_at and not (
+                        part.finished_at and part.finished_at <= row.started_at
                     ):
-                        yield f"{key} started before {part.args['key']} had ended"
+                        yield f"{key} started before {each} had ended"
 
 
 def cron(seen: Evidence) -> Iterator[str]:

@@ -21,7 +21,6 @@ _ENDINGS = {
 
 
 def endings(seen: Evidence) -> Iterator[str]:
-    spending = _output_tokens(seen)
     for batch in seen.ledger.committed:
         for conversation in batch.conversations:
             runs = seen.runs.get(conversation.id, [])
@@ -32,26 +31,35 @@ def endings(seen: Evidence) -> Iterator[str]:
             states = _allowed_states(seen, conversation, runs)
             for run, prompt, allowed in zip(runs, conversation.prompts, states, strict=True):
                 replies = [each.text for each in run.messages if each.role == "assistant"]
-                spent = spending[run.id]
                 if run.state not in allowed:
                     yield f"run {run.id} is {run.state}: {run.detail}"
-                elif run.usage[1] != spent:
-                    yield f"run {run.id} counts {run.usage[1]} output tokens, not {spent}"
                 elif run.state == "completed" and (
                     len(replies) != len(prompt.turns) + 1 or run.output != replies[-1]
                 ):
                     yield f"run {run.id} answered {run.output!r} after the replies {replies}"
 
 
-def _output_tokens(seen: Evidence) -> Counter[str | None]:
-    """By run: those of its stored replies, and of its children's."""
+def usage(seen: Evidence) -> Iterator[str]:
+    """A run's output tokens are those of its stored replies, and of its descendants'."""
     tokens = {each.reply.text: each.reply.usage.output_tokens for each in seen.exchanges}
-    spending: Counter[str | None] = Counter()
-    for run in (run for runs in seen.runs.values() for run in runs):
+    by_id = {run.id: run for runs in seen.runs.values() for run in runs}
+    spending: Counter[str] = Counter()
+    for run in by_id.values():
         whole = (each for each in run.messages if each.role == "assistant" and not each.partial)
-        spent = sum(tokens.get(reply.text, 0) for reply in whole)
-        spending.update({run.id: spent, run.parent: spent})
-    return spending
+        spent, payer = sum(tokens.get(reply.text, 0) for reply in whole), run.id
+        while payer:
+            spending[payer] += spent
+            payer = by_id[payer].parent
+    for run in by_id.values():
+        if run.usage[1] != spending[run.id]:
+            yield f"run {run.id} counts {run.usage[1]} output tokens, not {spending[run.id]}"
+
+
+def end_steps(seen: Evidence) -> Iterator[str]:
+    for run in (run for runs in seen.runs.values() for run in runs):
+        told = [effect.note for effect in seen.effects.get(f"{run.id} ended", [])]
+        if told != [[run.state, run.output, run.usage[1]]]:
+            yield f"run {run.id} is {run.state}, and its end steps wrote {told}"
 
 
 def _allowed_states(
@@ -72,7 +80,8 @@ def _allowed_states(
 
 def nothing_replayed(seen: Evidence) -> Iterator[str]:
     """The provider was only ever shown committed messages, and each stored reply is its own."""
-    transcripts = {name: _outline(transcript_of(runs)) for name, runs in seen.runs.items()}
+    shown = {name: list(filter(_is_shown, runs)) for name, runs in seen.runs.items()}
+    transcripts = {name: _outline(transcript_of(runs)) for name, runs in shown.items()}
     answers = defaultdict(list)
     for exchange in sorted(seen.exchanges, key=lambda each: each.number):
         name, asked = Prompt.read(exchange.asked[0].text).conversation, _outline(exchange.asked)
@@ -81,9 +90,9 @@ def nothing_replayed(seen: Evidence) -> Iterator[str]:
         answers[name, len(asked)] += _outline([exchange.reply.message])
 
     returned = {claim.job_id for claim in seen.returned_claims}
-    turns = (job for job in seen.jobs if job.worker in ("clerk.start", "clerk.turn"))
+    turns = (job for job in seen.jobs if job.worker.endswith(("clerk.start", ".turn")))
     disturbed = {job.args["run"] for job in turns if job.id in returned}
-    for name, runs in seen.runs.items():
+    for name, runs in shown.items():
         placed = [(run, message) for run in runs for message in run.messages]
         for at, (run, message) in enumerate(placed):
             if message.role != "assistant":
@@ -98,6 +107,11 @@ def nothing_replayed(seen: Evidence) -> Iterator[str]:
             # Only a node that has lost its claim, and does not know yet, may ask after that.
             elif transcripts[name][at] != answers[name, at][-1] and run.id not in disturbed:
                 yield f"message {at} of {name} was asked for again after the reply that was kept"
+
+
+def _is_shown(run: RunRow) -> bool:
+    """The planner's message counts as refused if its run ends before the steps have passed it."""
+    return not (run.refused and len(run.messages) == 1 and Prompt.read(run.messages[0].text).rounds)
 
 
 def valid_transcripts(seen: Evidence) -> Iterator[str]:
@@ -131,7 +145,8 @@ def tool_effects(seen: Evidence) -> Iterator[str]:
         for call, result in results_of(run)
         if call.name in WRITING_TOOLS and not result.is_error
     }
-    for key in wanted | (seen.effects.keys() - seen.jobs_by_key.keys()):
+    written = {key for key, effects in seen.effects.items() if effects[0].note is None}
+    for key in wanted | (written - seen.jobs_by_key.keys()):
         if (writes := len(seen.effects.get(key, []))) != (key in wanted):
             yield f"call {key} has {writes} writes, and {'a' if key in wanted else 'no'} success"
 

@@ -11,7 +11,7 @@ create table faults.batches (number integer primary key, tries integer not null 
 -- began and ended are read off the machine's clock, which the nodes and the servers share.
 create table faults.effects (
     key text not null, job_id bigint not null, token bigint not null, began float8, ended float8,
-    level text
+    level text, note json
 );
 
 create function stepwell.record_effects(p_effects jsonb) returns jsonb

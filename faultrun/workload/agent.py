@@ -8,7 +8,16 @@ from faultrun.workload import effects
 from faultrun.workload.app import app
 from faultrun.workload.prompts import DELEGATE
 from faultrun.workload.workers import soon
-from stepwell.agents import Agent, Anthropic, Context, Model, OpenAIChat, OpenAIResponses, ToolError
+from stepwell.agents import (
+    Agent,
+    Anthropic,
+    Context,
+    Model,
+    OpenAIChat,
+    OpenAIResponses,
+    RunInfo,
+    ToolError,
+)
 
 PROVIDER_VARIABLE = "FAULTRUN_PROVIDER"
 FORMATS = {"chat": OpenAIChat, "responses": OpenAIResponses, "anthropic": Anthropic}
@@ -25,6 +34,14 @@ def model_for(wire_format: str) -> Model:
 
 clerk = Agent(app, "clerk", model=model_for, context=str, instructions="Do as you are told.")
 clerk.delegate_to(clerk, name=DELEGATE, description="Have a child run do it.")
+
+
+async def record_end(ctx: Context[str], ended: RunInfo) -> None:
+    told = [ended.state, ended.output, ended.usage.output_tokens]
+    await effects.write(ctx.job, f"{ended.id} ended", told)
+
+
+clerk.step(on="end", max_attempts=20, backoff=soon)(record_end)
 
 
 @clerk.tool

@@ -12,5 +12,5 @@ app = App(
     poll=0.5,
     grace=0.5,
     queues={"default": 100, "agents": 40, "limited": LIMITED, "metered": METERED, "hostages": 1},
-    imports=["faultrun.workload.workers", "faultrun.workload.agent"],
+    imports=["faultrun.workload.workers", "faultrun.workload.agent", "faultrun.workload.planner"],
 )

@@ -6,8 +6,10 @@ from itertools import pairwise
 from random import Random
 
 from faultrun.sizes import NODES
-from faultrun.workload import conversations, workers
+from faultrun.workload import conversations, plans, workers
 from faultrun.workload.conversations import Conversation
+from faultrun.workload.planner import planner, reviewing
+from faultrun.workload.plans import Plan
 from stepwell import NewJob, Workflow
 
 
@@ -19,10 +21,11 @@ class Batch:
     jobs: list[NewJob] = field(default_factory=list)
     workflows: list[Workflow] = field(default_factory=list)
     conversations: list[Conversation] = field(default_factory=list)
+    plans: list[Plan] = field(default_factory=list)
     roots: set[str] = field(default_factory=set)
     """The keys of the jobs that the transaction itself inserts."""
     endings: dict[str, str] = field(default_factory=dict)
-    """The state that each job ends in, by key, successors included."""
+    """The state that each job ends in, by key, successors included. Plans' jobs are not in it."""
     results: dict[str, object] = field(default_factory=dict)
     waits_for: dict[str, list[str]] = field(default_factory=dict)
 
@@ -191,8 +194,36 @@ def add_hostages(batch: Batch) -> None:
         batch.add(key, workers.hostage.new(key), ending="cancelled")
 
 
-def draw(number: int, jobs: int, runs: int, random: Random) -> Batch:
-    """A batch that leads to at least that many jobs of its own, and exactly that many runs."""
+def _add_plan(batch: Batch, plan: Plan) -> None:
+    """In a workflow or a sequence, the run's job stands between two plain ones."""
+    batch.plans.append(plan)
+    if plan.begun_by == "sql":
+        return
+    key, before, after = plan.key, f"{plan.key}/before", f"{plan.key}/after"
+    job = planner.new(plan.prompt.text, context=plan.wire_format)
+    batch.roots.add(key)
+    if plan.begun_by == "job":
+        batch.jobs.append(job)
+        return
+    if plan.begun_by == "workflow":
+        flow = Workflow(key)
+        flow.add("before", workers.flaky.new(before))
+        flow.add("run", job, after="before")
+        flow.add("after", reviewing.new(after), after="run", if_failed="run")
+        batch.workflows.append(flow)
+    else:
+        jobs = (workers.flaky.new(before), job, workers.part.new(after))
+        batch.jobs += [each.options(sequence=key) for each in jobs]
+    batch.expect(before)
+    batch.expect(after)
+    batch.waits_for |= {key: [before], after: [key]}
+
+
+def draw(number: int, jobs: int, runs: int, planned: range, random: Random) -> Batch:
+    """A batch that leads to at least that many jobs of its own, and exactly that many runs.
+
+    It also has the plans with the numbers in `planned`.
+    """
     batch = Batch(number)
     _press_on_limits(batch, random)
     if 0 <= number < _SAMPLERS:
@@ -205,12 +236,15 @@ def draw(number: int, jobs: int, runs: int, random: Random) -> Batch:
         conversation = conversations.draw(f"c{number}.{runs}", runs, random)
         batch.conversations.append(conversation)
         runs -= len(conversation.prompts)
+    for each in planned:
+        _add_plan(batch, plans.draw(f"p{number}.{each}", each, random))
     return batch
 
 
-def draw_all(jobs: int, runs: int, count: int, random: Random) -> Iterator[Batch]:
+def draw_all(jobs: int, runs: int, planned: int, count: int, random: Random) -> Iterator[Batch]:
     def share(total: int, number: int) -> int:
         return total * (number + 1) // count - total * number // count
 
     for number in range(count):
-        yield draw(number, share(jobs, number), share(runs, number), random)
+        its_plans = range(planned * number // count, planned * (number + 1) // count)
+        yield draw(number, share(jobs, number), share(runs, number), its_plans, random)

@@ -1,6 +1,7 @@
 """The application's side: it enqueues in transactions of its own."""
 
 import asyncio
+import json
 from typing import Any
 
 import psycopg
@@ -11,6 +12,7 @@ from faultrun.workload.batches import Batch
 from faultrun.workload.ledger import Ledger
 from faultrun.workload.people import People
 from faultrun.workload.persistence import persist
+from faultrun.workload.planner import planner
 from stepwell.agents import Run
 
 # After a lost reply, this tells whether the batch had committed. It writes either way, so its
@@ -20,6 +22,7 @@ insert into faults.batches as batch values (%s)
 on conflict (number) do update set tries = batch.tries + 1
 returning tries
 """
+_START = "select run_id from stepwell.start_conversation('planner', %s, %s::json)"
 
 
 class Client:
@@ -38,6 +41,8 @@ class Client:
             self._ledger.held.append(batch)
         for conversation in batch.conversations:
             self._people.attend(conversation, first_runs[conversation.id])
+        for plan in batch.plans:
+            self._people.attend_plan(plan, first_runs.get(plan.key))
 
     async def roll_back(self, batch: Batch) -> None:
         await persist(lambda: self._transact(batch, {}, 0, commit=False))
@@ -78,6 +83,13 @@ class Client:
             )
             for prompt in later:
                 await clerk.send(conversation.id, prompt.text, conn=conn)
+        for plan in batch.plans:
+            if plan.begun_by == "sql":
+                started = await conn.execute(
+                    _START, [plan.prompt.text, json.dumps(plan.wire_format)]
+                )
+                ((run_id,),) = await started.fetchall()
+                first_runs[plan.key] = planner.run(run_id)
         for workflow in batch.workflows:
             await app.workflows.enqueue(workflow, conn=conn)
         await app.enqueue_many(batch.jobs, conn=conn)

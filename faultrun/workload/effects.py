@@ -1,5 +1,6 @@
 """The row that each job writes, which must exist once if it completes and otherwise never."""
 
+import json
 import time
 import zlib
 from typing import Any
@@ -12,7 +13,8 @@ _LOWER_LEVEL = "read committed"
 _LOWER = f"set transaction isolation level {_LOWER_LEVEL}"
 _INSERT = """
 insert into faults.effects values (
-    %(key)s, %(job_id)s, %(token)s, %(began)s, %(ended)s, current_setting('transaction_isolation')
+    %(key)s, %(job_id)s, %(token)s, %(began)s, %(ended)s, current_setting('transaction_isolation'),
+    %(note)s
 )
 """
 
@@ -27,19 +29,23 @@ def attach(job: Job, key: str, began: float | None = None) -> None:
     job.attach("record_effects", _row(job, key, began))
 
 
-async def write(job: Job, key: str) -> None:
-    """Write it in the job's own transaction, which takes its snapshot now."""
+async def write(job: Job, key: str, note: object = None) -> None:
+    """Write it in the job's own transaction, which takes its snapshot now.
+
+    A step's `note` is what it was given to read.
+    """
     conn = await job.transaction()
     if level_for(key) != DEFAULT_LEVEL:
         await conn.execute(_LOWER)
-    await conn.execute(_INSERT, _row(job, key, None))
+    stored = None if note is None else json.dumps(note)
+    await conn.execute(_INSERT, _row(job, key, None) | {"note": stored})
 
 
 def write_sync(job: Job, key: str) -> None:
     conn = job.transaction_sync()
     if level_for(key) != DEFAULT_LEVEL:
         conn.execute(_LOWER)
-    conn.execute(_INSERT, _row(job, key, None))
+    conn.execute(_INSERT, _row(job, key, None) | {"note": None})
 
 
 async def write_or_attach(job: Job, key: str) -> None:

@@ -19,8 +19,12 @@ class Ledger:
     rolled_back: list[Batch] = field(default_factory=list)
     held: list[Batch] = field(default_factory=list)
     """Those of `committed` whose transaction stayed open for long."""
-    cancelled: set[str] = field(default_factory=set)
-    """The runs for which a cancel returned True."""
+    cancelled: set[str | int] = field(default_factory=set)
+    """The runs and the jobs for which a cancel returned True."""
+    aimed_at: set[str | int] = field(default_factory=set)
+    """The runs and the jobs of plans that a cancel was sent for. Its reply may have been lost."""
+    steered: set[str] = field(default_factory=set)
+    """The plans that were sent a steering message."""
     decisions: list[Decision] = field(default_factory=list)
     readings: dict[str, list[Event]] = field(default_factory=dict)
     """By conversation."""

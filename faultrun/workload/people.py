@@ -1,14 +1,18 @@
 """The people around a run: they cancel it, cut in, decide its approvals and read its events."""
 
 import asyncio
+from functools import partial
 from random import Random
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from faultrun.workload.agent import clerk
 from faultrun.workload.conversations import Conversation
+from faultrun.workload.intruders import intrude
 from faultrun.workload.ledger import Decision, Ledger
 from faultrun.workload.persistence import persist
-from stepwell.agents import Approval, Run
+from faultrun.workload.planner import planner
+from faultrun.workload.plans import Plan
+from stepwell.agents import Agent, Approval, Run
 
 _LOOK_EVERY = 0.1
 _VERDICTS = [["approved"], ["approved"], ["denied"], ["approved", "denied"]]
@@ -32,6 +36,10 @@ class People:
         if conversation.is_read:
             self._onlookers.append(self._tasks.create_task(self._read(conversation)))
 
+    def attend_plan(self, plan: Plan, run: Run | None) -> None:
+        if plan.intrusion:
+            self._intruders.append(self._tasks.create_task(intrude(plan, run, self._ledger)))
+
     async def all_have_intruded(self) -> None:
         await asyncio.gather(*self._intruders)
 
@@ -45,10 +53,12 @@ class People:
     async def decide_approvals(self) -> NoReturn:
         seen = set()
         while True:
-            for approval in await persist(lambda: clerk.approvals(limit=1000)):
-                if approval.id not in seen:
-                    seen.add(approval.id)
-                    self._onlookers.append(self._tasks.create_task(self._answer(approval)))
+            for agent in (clerk, planner):  # A child's approval is asked at the top.
+                for approval in await persist(partial(agent.approvals, limit=1000)):
+                    if approval.id not in seen:
+                        seen.add(approval.id)
+                        answering = self._answer(agent, approval)
+                        self._onlookers.append(self._tasks.create_task(answering))
             await asyncio.sleep(_LOOK_EVERY)
 
     async def _intrude(self, conversation: Conversation, first_run: Run) -> None:
@@ -65,7 +75,7 @@ class People:
         name, text = conversation.id, conversation.prompts[-1].text
         await persist(lambda: clerk.send(name, text, if_busy=if_busy, key=name))
 
-    async def _answer(self, approval: Approval) -> None:
+    async def _answer(self, agent: Agent[Any, Any], approval: Approval) -> None:
         random = Random(approval.arguments["key"])
         verdicts = random.choice(_VERDICTS)
         if approval.tool == "disputed":  # Its approval comes too late, after the objection.
@@ -73,10 +83,10 @@ class People:
             verdicts = ["approved"]
         elif approval.tool == "urgent":  # About as it expires.
             await asyncio.sleep(random.uniform(0, 0.8))
-        await asyncio.gather(*(self._decide(approval, verdict) for verdict in verdicts))
+        await asyncio.gather(*(self._decide(agent, approval, verdict) for verdict in verdicts))
 
-    async def _decide(self, approval: Approval, verdict: str) -> None:
-        decide = clerk.approve if verdict == "approved" else clerk.deny
+    async def _decide(self, agent: Agent[Any, Any], approval: Approval, verdict: str) -> None:
+        decide = agent.approve if verdict == "approved" else agent.deny
         answer = await persist(lambda: decide(approval.id))
         self._ledger.decisions.append(Decision(approval.arguments["key"], verdict, answer))
 

@@ -1,6 +1,6 @@
-"""A user message that spells out which tools the model is to call."""
+"""A user message that spells out which tools the model is to call, and what a step fans out to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from stepwell.agents import ToolCall
@@ -15,15 +15,20 @@ class Prompt:
     number: int
     turns: list[list[str]]
     """The tools of each turn before the answer."""
+    rounds: list[list[str]] = field(default_factory=list)
+    """For the planner, the kinds of children in each round."""
 
     @property
     def text(self) -> str:
-        return " ".join([self.conversation, str(self.number), *map(",".join, self.turns)])
+        own = " ".join([self.conversation, str(self.number), *map(",".join, self.turns)])
+        return " | ".join([own, *map(",".join, self.rounds)])
 
     @classmethod
     def read(cls, text: str) -> Self:
-        conversation, number, *turns = text.split()
-        return cls(conversation, int(number), [turn.split(",") for turn in turns])
+        own, *rounds = text.split(" | ")
+        conversation, number, *turns = own.split()
+        tools, kinds = ([each.split(",") for each in listed] for listed in (turns, rounds))
+        return cls(conversation, int(number), tools, kinds)
 
     def calls(self, turn: int) -> list[tuple[str, dict[str, str]]]:
         """Each tool of that turn, with arguments that hold a key that no other call has."""
