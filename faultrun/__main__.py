@@ -24,7 +24,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m faultrun", description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="chooses the work and the faults")
     parser.add_argument("--size", choices=SIZES, default="full")
-    parser.add_argument("--sabotage", choices=SABOTAGES, help="break this, to see the checker fail")
+    parser.add_argument(
+        "--sabotage",
+        choices=SABOTAGES,
+        nargs="+",
+        default=[],
+        help="break these, to see the checker fail",
+    )
     parser.add_argument("--logs", type=Path, help="keep the logs in this folder, whatever happens")
     arguments = parser.parse_args()
 

@@ -36,10 +36,10 @@ select from live_jobs where worker = 'hostage' having count(distinct node) = {NO
 _FIRST_PROBE = 1_000_000
 
 
-async def conduct(size: Size, seed: int, broken: str | None, logs: Path) -> evidence.Evidence:
+async def conduct(size: Size, seed: int, broken: list[str], logs: Path) -> evidence.Evidence:
     async with set_up(logs) as rig, app:
-        if broken is not None:
-            await sabotage(rig.postgres, broken)
+        for name in broken:
+            await sabotage(rig.postgres, name)
         conductor = Conductor(rig, size, seed)
         overrun = None
         try:

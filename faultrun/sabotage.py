@@ -15,6 +15,17 @@ SABOTAGES = {
         ("count_down", "coalesce(remaining, initial, 0) - (p_ended -> id::text)::integer", "0"),
         ("advance_runs", "awaiting = array[transition.step] and calls_left is null", "true"),
     ],
+    "reports": [
+        ("join_results_of", "order by waiter, id", "order by waiter, id desc"),
+        ("usage_of_children", "return total", "return null"),
+        (
+            "describe_run_job",
+            "describe_run(run)",
+            """replace(describe_run(run)::text, '"failed"', '"cancelled"')::json""",
+        ),
+        ("end_run", "|| end_step_of(", "|| end_step_of(run, null) || end_step_of("),
+    ],
+    "orphans": [("stop_calls", "children_of(p_run, p_jobs)", "'{}'")],
 }
 
 

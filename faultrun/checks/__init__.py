@@ -31,7 +31,7 @@ CHECKS: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "A run's job begins one conversation, and ends as its run does": plans.run_jobs,
     "Each run of a plan ends as it should": plans.endings,
     "A then= step reads each of its children, in order": plans.gathered,
-    "A step's children end with their parent, and no sooner": plans.children,
+    "A step's children do not outlive their parent": plans.children,
     "A call that needs approval runs if and only if it has it": people.approvals,
     "Each decision is answered truly": people.decisions,
     "A reader sees each message once, and nothing else": people.events,

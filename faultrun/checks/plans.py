@@ -90,20 +90,17 @@ def gathered(seen: Evidence) -> Iterator[str]:
     """A step writes down what it read, in the transaction that commits its next round."""
     unplanned = {key for key in seen.effects if " step " in key}
     for run, prompt in _planners_runs(seen):
-        before: list[Child] = []
+        steps_due = {"completed": len(prompt.rounds) + 1, "failed": len(prompt.rounds)}
+        entries: list[list[Any]] = []
         for number, children in enumerate([*children_of(prompt), []]):
             unplanned.discard(key := step_key(prompt, number))
             read = [effect.note for effect in seen.effects.get(key, [])]
-            is_due = run.state == "completed" or (run.state, number) == (
-                "failed",
-                len(prompt.rounds) - 1,
-            )
-            if read != [_entries(seen, *(child.key for child in before))] and (read or is_due):
-                yield f"{key} read {read}, not {_entries(seen, *(child.key for child in before))}"
+            if read != [entries] and (read or number < steps_due.get(run.state, 0)):
+                yield f"{key} read {read}, not {entries}"
             for child in children:
                 if (jobs := len(seen.jobs_by_key.get(child.key, []))) != bool(read):
                     yield f"{child.key} has {jobs} jobs, and {key} has {len(read)} writes"
-            before = children
+            entries = _entries(seen, *(child.key for child in children))
     yield from (f"no run should have written {key}" for key in unplanned)
 
     for plan in plans_of(seen):

@@ -3,15 +3,12 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from faultrun.checks import children, isolation, jobs, limits, nodes, people, runs, spells
+from faultrun.checks import children, isolation, jobs, limits, nodes, people, plans, runs, spells
 from faultrun.evidence import ReturnedClaim
 from faultrun.faults import Record
 from faultrun.workload import prompts
-
-
-def change_job(seen, key, **changes):
-    (job,) = seen.jobs_by_key[key]
-    seen.jobs[seen.jobs.index(job)] = seen.jobs_by_key[key][0] = job._replace(**changes)
+from tests.faultrun import plan_forgeries
+from tests.faultrun.plan_forgeries import change_job
 
 
 def key_of(seen, worker):
@@ -94,7 +91,7 @@ def lower_a_level(seen):
 
 def keep_sequences_out_of_transactions(seen):
     for job in seen.jobs:
-        if "sequence" in job.features:
+        if "sequence" in job.features and "key" in job.args:
             effects = seen.effects[job.args["key"]]
             effects[0] = effects[0]._replace(level=None)
 
@@ -176,6 +173,24 @@ def forget_a_childs_tokens(seen):
     parent.usage[1] -= seen.runs[key][0].usage[1]
 
 
+def end_key(seen, state):
+    return next(
+        f"{run.id} ended" for each in seen.runs.values() for run in each if run.state == state
+    )
+
+
+def end_twice(seen):
+    seen.effects[end_key(seen, "completed")] *= 2
+
+
+def skip_an_end_step(seen):
+    del seen.effects[end_key(seen, "cancelled")]
+
+
+def misinform_an_end_step(seen):
+    seen.effects[end_key(seen, "failed")][0].note[0] = "completed"
+
+
 def run_a_denied_call(seen):
     seen.approvals[a_success(seen, "refund")[2]] = ["denied"]
 
@@ -192,7 +207,7 @@ def show_text_twice(seen):
 
 FORGERIES = {
     jobs.nothing_stuck: [leave_a_job_executing],
-    jobs.transactional_enqueue: [keep_a_rolled_back_job],
+    jobs.transactional_enqueue: [keep_a_rolled_back_job, plan_forgeries.lose_a_start_from_sql],
     jobs.exactly_once: [write_twice],
     jobs.results: [garble_a_signal],
     nodes.fence: [
@@ -209,16 +224,22 @@ FORGERIES = {
         keep_sequences_out_of_transactions,
         keep_tools_out_of_transactions,
     ],
-    jobs.unruly_contained: [discard_a_bystander],
+    jobs.unruly_contained: [discard_a_bystander, plan_forgeries.discard_a_sound_runs_job],
     jobs.late_commits_found: [overlook_a_late_commit],
-    jobs.joins: [start_too_soon],
+    jobs.joins: [start_too_soon, plan_forgeries.begin_a_run_too_soon],
     limits.kept: [run_everything_at_once],
     jobs.cron: [fire_a_tick_twice, stop_ticking],
-    runs.endings: [lose_an_answer, forget_a_childs_tokens],
+    runs.endings: [lose_an_answer],
+    runs.usage: [forget_a_childs_tokens, plan_forgeries.count_a_round_twice],
+    runs.end_steps: [end_twice, skip_an_end_step, misinform_an_end_step],
     runs.nothing_replayed: [store_half_a_reply, call_an_answer_partial],
     runs.valid_transcripts: [answer_a_call_twice],
     runs.tool_effects: [lose_a_tools_write],
     children.sub_agents: [begin_a_child_twice, outlive_a_parent, cancel_a_child_alone],
+    plans.run_jobs: plan_forgeries.OF_RUN_JOBS,
+    plans.endings: plan_forgeries.OF_ENDINGS,
+    plans.gathered: plan_forgeries.OF_GATHERING,
+    plans.children: plan_forgeries.OF_CHILDREN,
     people.approvals: [run_a_denied_call],
     people.decisions: [approve_unasked],
     people.events: [show_text_twice],

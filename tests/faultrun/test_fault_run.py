@@ -42,7 +42,7 @@ def test_every_promise_holds_under_one_fault_of_each_kind(tmp_path):
         for forge in FORGERIES[check]:
             seen = pickle.loads((tmp_path / "evidence.pickle").read_bytes())
             forge(seen)
-            assert list(check(seen)), promise
+            assert list(check(seen)), (promise, forge.__name__)
 
 
 @pytest.mark.slow
@@ -50,15 +50,29 @@ def test_every_promise_holds_under_one_fault_of_each_kind(tmp_path):
 @pytest.mark.parametrize(
     ("sabotage", "promises"),
     [
-        ("fence", {"A lost claim changes nothing"}),
         (
-            "join",
-            {"A job starts after those that it waits for", "Each run ends as it should"},
+            "fence reports",
+            {
+                "A lost claim changes nothing",
+                "A then= step reads each of its children, in order",
+                "A run's usage is its own and its children's",
+                "A run's job begins one conversation, and ends as its run does",
+                "Each run has one end step, which is told how it ended",
+            },
+        ),
+        (
+            "join orphans",
+            {
+                "A job starts after those that it waits for",
+                "Each run ends as it should",
+                "A step's children do not outlive their parent",
+            },
         ),
     ],
 )
 def test_the_checker_catches_sabotage(tmp_path, sabotage, promises):
-    status, output = fault_run(tmp_path, "--size", "tiny", "--sabotage", sabotage)
+    """Two sabotages share each run, to save time."""
+    status, output = fault_run(tmp_path, "--size", "tiny", "--sabotage", *sabotage.split())
     assert status == 1
     assert promises <= broken(output)
 
