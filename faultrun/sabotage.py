@@ -16,7 +16,7 @@ SABOTAGES = {
         ("advance_runs", "awaiting = array[transition.step] and calls_left is null", "true"),
     ],
     "reports": [
-        ("join_results_of", "order by waiter, id", "order by waiter, id desc"),
+        ("join_jobs", "id, waiter_id,", "ids[size + 1 - array_position(ids, id)], waiter_id,"),
         ("usage_of_children", "return total", "return null"),
         (
             "describe_run_job",

@@ -107,7 +107,7 @@ def discard_a_bystander(seen):
 
 def overlook_a_late_commit(seen):
     batch = seen.ledger.held[0]
-    key = min(key for key in batch.roots if batch.endings[key] == "completed")
+    key = min(key for key in batch.roots if batch.endings.get(key) == "completed")
     change_job(seen, key, started_at=None)
 
 
