@@ -181,3 +181,25 @@ async def test_calls_that_meet_an_open_send_hold_up_no_other_conversation(app, u
     (result,) = {each.text for each in await agent.messages("c") if each.role == "tool"}
     expected = {"completing": "You said: do", "abandoned": "cancelled on request"}
     assert expected.get(tool, "the user sent a new message") in result
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("level", ["read committed", "repeatable read"])
+async def test_a_tool_whose_transaction_interrupts_its_own_run_fails_once(app, level):
+    agent, calls = Agent(app, "a", model=ScriptedModel(calling(("stop", {})))), []
+
+    @agent.tool
+    async def stop(ctx: Context) -> str:
+        calls.append(ctx.attempt)
+        conn = await ctx.transaction()
+        await conn.execute(f"set transaction isolation level {level}")
+        await agent.send(ctx.conversation_id, "stop", if_busy="interrupt", conn=conn)
+        return "stopped"
+
+    async with app.running():
+        run = await agent.start("go")
+        assert "the tool failed" in (await run.result(30)).output
+
+    (job,) = await app.jobs.list(state="discarded")
+    assert "own transaction cancelled the job" in job.errors[-1].message
+    assert calls == [1]

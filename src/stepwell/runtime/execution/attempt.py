@@ -275,6 +275,8 @@ class Attempt:
         elif finished.verdict(ending) == "recorded":
             # Any outcome makes the exchange apply the record, and this is the smallest.
             self._conclude(Outcome(self.claim.id, self.claim.token, "released"))
+        elif finished.verdict(ending) == "lost":
+            self._conclude(outcomes.ended_by_itself(self.claim))
         else:
             self._take_committed(ending, finished)
 

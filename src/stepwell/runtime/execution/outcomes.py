@@ -130,6 +130,19 @@ def _retry_or_discard(
     return Outcome(claim.id, claim.token, "retry", error=described, delay=delay)
 
 
+def ended_by_itself(claim: Claim) -> Outcome:
+    """For a job whose transaction found the claim gone, and was rolled back.
+
+    This outcome counts only if the claim holds again now, so it was that transaction that took it.
+    """
+    why = (
+        "the job's own transaction cancelled the job, as a message that interrupts its own run "
+        "does, so the transaction was rolled back: make that call outside the transaction"
+    )
+    error = job_error.note(InvalidInput.__name__, why)
+    return Outcome(claim.id, claim.token, "discarded", error=error)
+
+
 def rescued(claim: Claim, reason: str) -> Outcome:
     return Outcome(claim.id, claim.token, "rescued", error=job_error.note("Rescued", reason))
 
