@@ -60,10 +60,13 @@ class EventBuilder:
 
     def _add_messages(self, run: Unread) -> bool:
         messages, changes = run["messages"] or {}, _changes(run, self.cursor.change)
-        while (position := run["first_position"] + self.cursor.message) < run["length"]:
+        while True:
+            position = run["first_position"] + self.cursor.message
             while changes and changes[0][2]["position"] <= position:
                 number, kind, row = changes.pop(0)
                 self._add(self.cursor._replace(change=number), kind, approval=Approval.read(row))
+            if position >= run["length"]:
+                return True
             if (body := messages.get(str(position))) is None:
                 return False
             if position not in run["withheld"]:
@@ -75,7 +78,6 @@ class EventBuilder:
             if is_last and run["summary"]["state"] == "running":
                 return False
             self.cursor = self.cursor.past_message()
-        return True
 
     def _add_message(self, message: Message) -> None:
         if self.cursor.part == 0:

@@ -42,10 +42,21 @@ $$;
 
 -- The position of the first result that the top-level run p_top lacks. Results are never removed,
 -- so the search goes on from where that of the conversation's last approval ended.
+--
+-- Readers wait at an answer that is being checked, so the approvals of that check's children come
+-- before it.
 create or replace function first_gap(p_top runs, out gap integer)
 language plpgsql stable
 as $$
 begin
+    if p_top.awaiting = array[p_top.join_job] then
+        select case when withheld then position end into gap from messages
+        where conversation_id = p_top.conversation_id and position >= p_top.first_position
+          and starts_with(body::text, '{"role":"assistant"')
+        order by position desc limit 1;
+        gap := coalesce(gap, p_top.length);
+        return;
+    end if;
     gap := greatest(p_top.first_position, (
         select position from approvals where conversation_id = p_top.conversation_id
         order by asked_as desc limit 1
