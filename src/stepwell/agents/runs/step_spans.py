@@ -31,7 +31,6 @@ class StepSpans:
 
     def __init__(self, agent: str, database: Database, runs: RunCache) -> None:
         self._agent = agent
-        self._tool_prefix = f"{agent}.tool."
         self._database = database
         self._runs = runs
 
@@ -41,7 +40,7 @@ class StepSpans:
         """Put an attempt at a tool call under the call's span, which its completion records."""
         if claim.worker == f"{self._agent}.start":  # It runs the message step, if there is one.
             return in_run._replace(name=(arguments.get("input") or {}).get("step", in_run.name))
-        if not claim.worker.startswith(self._tool_prefix) or claim.created_at is None:
+        if arguments.get("call") is None or claim.created_at is None:
             return in_run
         began = clock(claim.created_at)
         call = self._call(claim.id, claim.worker, arguments["run"], claim, in_run, began)
@@ -63,7 +62,7 @@ class StepSpans:
         finished, parent = clock(job.finished_at), in_run.parent
         queued = Queued(clock(job.wait_began_at), job.wait_reason, clock(job.due_at), finished)
         call, notes = None, tool_calls.failed(ended.error.type, ended.error.message)
-        if ended.worker.startswith(self._tool_prefix) and "call" in ended.args:
+        if "call" in ended.args:
             began = clock(job.created_at)
             call = self._call(ended.id, ended.worker, ended.args["run"], claim, in_run, began)
             parent = tool_calls.span_of(parent, ended.id) or parent
@@ -84,7 +83,8 @@ class StepSpans:
         self, job_id: int, worker: str, run_id: str, claim: Claim, in_run: Placement, began: int
     ) -> tool_calls.ToolCallSpan:
         return tool_calls.ToolCallSpan(
-            worker.removeprefix(self._tool_prefix),  # Only a tool that was offered has a job.
+            # A name that the model made up is in no worker's name, and shows as "unknown_tool".
+            worker.removeprefix(f"{self._agent}.").removeprefix("tool."),
             self._agent,
             ids.conversation_of(run_id),
             claim.partition,

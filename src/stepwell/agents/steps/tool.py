@@ -108,8 +108,11 @@ class Tool:
 async def answer_unknown(step: StepState, _: object) -> None:
     """Answer a call of a tool that the model was not offered."""
     offered = ", ".join(sorted(step.snapshot.tool_queues)) or "none"
-    name = call_of(step).name[:100]
-    step.answer_call(f"Error: there is no tool {name!r}. The tools are: {offered}.", is_error=True)
+    call = call_of(step)
+    text = f"Error: there is no tool {call.name[:100]!r}. The tools are: {offered}."
+    tool_calls.note_call(call.id, None, call.arguments)
+    tool_calls.note_failure("unknown_tool", text)
+    step.answer_call(text, is_error=True)
 
 
 def call_of(step: StepState) -> ToolCall:
