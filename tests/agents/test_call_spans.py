@@ -94,12 +94,12 @@ async def test_a_sub_agents_run_is_under_its_call(app, sql, spans):
     assert {"invoke_agent helper", "wait child"} <= set(children(spans, call))
 
 
-async def test_the_job_of_a_run_waits_for_that_run(app, sql, spans):
+async def test_the_job_of_a_run_that_fails_shows_its_wait_beside_that_run(app, sql, spans):
     gate = asyncio.Event()
 
     async def slow(messages):
         await gate.wait()
-        return "done"
+        raise ModelError("refused")
 
     agent = Agent(app, "shop", model=ScriptedModel(slow))
     await app.enqueue(agent.new("hi").options(trace="continue"))
@@ -179,6 +179,8 @@ async def test_names_tell_the_step_and_hold_nothing_that_the_model_made_up(app, 
         *("step.guard", "turn", "unknown_tool", "turn")
     ]
     assert not [span.name for span in spans.named() if "invented" in span.name]
+    (call,) = spans.named("execute_tool unknown_tool")
+    assert call.attributes[names.ERROR_TYPE] == "unknown_tool"
 
 
 @pytest.mark.slow

@@ -3,5 +3,5 @@
 from stepwell.testing import drain as draining
 
 
-async def drain(app, *, scheduled=False, raise_errors=True):
-    return await draining.drain(app, None, scheduled, raise_errors, 1000)
+async def drain(app, *, queues=None, scheduled=False, raise_errors=True):
+    return await draining.drain(app, queues, scheduled, raise_errors, 1000)

@@ -121,7 +121,7 @@ async def test_a_wrong_context_is_refused_before_any_run(app):
     for ref in refs:
         job = await app.jobs.get(ref.id)
         assert (job.state, job.attempt, job.run_id) == ("discarded", 1, None)
-        assert "context" in job.errors[0].message
+        assert "echo: wrong context" in job.errors[0].message
     assert await Conversations(app).list() == []
 
 
@@ -207,6 +207,22 @@ async def test_once_its_run_has_begun_it_counts_as_executing(app, rule, is_dupli
         second = await app.enqueue(agent.new("hurry").options(unique=rule))
         assert second.duplicate is is_duplicate
         assert (await app.jobs.get(first)).args == {"text": "a"}
+
+
+async def test_two_tenants_never_share_a_job_for_its_arguments(app):
+    agent = echoing(app)
+    jobs = [agent.new("same", partition=tenant).options(unique=True) for tenant in "aba"]
+    assert [ref.duplicate for ref in await app.enqueue_many(jobs)] == [False, False, True]
+
+
+@slow
+async def test_it_completes_in_the_commit_that_ends_its_run(make_app):
+    agent = asking(app := make_app(queues={"starts": 1}))
+    ref = await app.enqueue(agent.new("a").options(queue="starts"))
+    await drain(app, queues=["starts", "agents"])
+    await approve_all(agent)
+    await drain(app, queues=["agents"])
+    assert (await app.jobs.get(ref.id)).result == "paid"
 
 
 def failing_once(app):

@@ -192,8 +192,8 @@ class Submission:
 
     @contextmanager
     def _sending(self, *, hint: bool) -> Iterator[dict[str, Any]]:
-        root = self._root.options(**self._request.get("options", {}))
-        with self._enqueuer.sending([root], hint=hint) as send:
+        placed = self._root.options(**self._request.get("options", {}))
+        with self._enqueuer.sending([placed], hint=hint) as send:
             (root,) = send.specs
             if self._parent_span is not None:
                 root = {**root, "trace": self._parent_span}

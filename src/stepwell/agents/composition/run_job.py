@@ -14,7 +14,7 @@ from stepwell.agents.models import Attachment, Message
 from stepwell.agents.runs import store
 from stepwell.agents.steps.waiting import LONGEST_WAIT, TRANSIENT_ERRORS, TRY_LATER
 from stepwell.errors import ClaimLost, InvalidInput
-from stepwell.queue import json_text
+from stepwell.queue import checks, json_text
 from stepwell.queue.db.statement import Statement
 from stepwell.queue.jobs.new_job import DEFAULT_PRIORITY, NewJob
 from stepwell.queue.jobs.returns import Cancel, Snooze, Wait
@@ -32,13 +32,14 @@ class RunJobs:
         self._database = sender.database
         self._contexts = sender.agent.config.contexts
 
-        @app.worker(name=f"{sender.agent.name}.run", queue=queue)
+        @app.worker(name=f"{sender.agent.name}.run", queue=queue, partition_by="partition")
         async def run(
             job: Job,
             text: str,
             attachments: Sequence[Attachment] = (),
             context: Any = None,
             budget: Budget | None = None,
+            partition: str | None = None,
         ) -> Any:
             try:
                 return await self._attempt(job, Message.user(text, attachments), context, budget)
@@ -50,7 +51,9 @@ class RunJobs:
 
         self._worker = run
 
-    def new(self, text: str | Message, context: object, budget: Budget | None) -> NewJob:
+    def new(
+        self, text: str | Message, context: object, partition: str | None, budget: Budget | None
+    ) -> NewJob:
         message = from_user(text)
         require_budget(budget)
         args: dict[str, Any] = {"text": message.text}
@@ -58,6 +61,8 @@ class RunJobs:
             args["attachments"] = [attachment.to_json() for attachment in message.attachments]
         if context is not None:
             args["context"] = notes.parsed(self._contexts.write(context))
+        if partition is not None:  # As an argument, it keeps tenants' unique keys apart.
+            args["partition"] = checks.name("partition", partition)
         if budget is not None:
             args["budget"] = {k: limit for k, limit in asdict(budget).items() if limit is not None}
         return self._worker.new_encoded(json_text.encode(args, "the job of a run"))
@@ -112,9 +117,9 @@ class RunJobs:
         if self._sender.agent.config.context_type is None or (given is None and parent is None):
             return self._contexts.write(given)
         stored = parent.context if parent and given is None else json_text.dumps(given)
-        stored = notes.attached(*notes.detached(stored))
-        self._contexts.read(stored)
-        return stored
+        text, found = notes.detached(stored)
+        validated = self._contexts.write_json(text)
+        return notes.attached(text, found) if found else validated
 
     async def _follow(self, job: Job, begun: Mapping[str, Any]) -> Any:
         run_id, left = begun["run"], begun["seconds_left"]

@@ -1,5 +1,6 @@
--- Run jobs, which Agent.new makes. The job's first attempt begins a run and waits for a signal, and
--- a later attempt ends the job as the run ended.
+-- Run jobs, which Agent.new makes. The job's first attempt begins a run and waits for a signal. A
+-- run that completes ends its job in the same commit. Otherwise a later attempt does, so that the
+-- application's hooks see the failure.
 --
 -- The job's checkpoint holds the run's id. So whatever resets a checkpoint, such as a debounce,
 -- makes the job begin a new conversation.
@@ -92,6 +93,12 @@ as $$
 declare
     signal constant text := 'end of run ' || p_run.id;
 begin
+    -- The outcome is lost if the job is executing, and the signal then brings the job back.
+    if p_run.state = 'completed' and finish(jsonb_build_object(p_run.job_id, jsonb_build_object(
+        'kind', 'completed', 'result', nullif(p_run.output::text, 'null')
+    )), p_notify) ->> 'lost' is null then
+        return;
+    end if;
     update runs set job_id = p_run.job_id where id = p_run.continued_by;
     insert into subject_signals (subject, name) values (p_run.id, signal) on conflict do nothing;
     perform send_signal(signal, keep => '1 day', notify => p_notify);
