@@ -33,8 +33,8 @@ from stepwell.agents.maintenance.old_jobs import link_old_jobs
 from stepwell.agents.maintenance.removed_end_step import RemovedEndStep
 from stepwell.agents.maintenance.retention import schedule_pruning
 from stepwell.agents.maintenance.span_export import export_run_spans
-from stepwell.agents.maintenance.steering import register_steering
 from stepwell.agents.maintenance.stranded import end_stranded_runs
+from stepwell.agents.maintenance.waits import register_end_waits
 from stepwell.agents.mcp import MCPServer
 from stepwell.agents.models import Message, Model
 from stepwell.agents.models.descriptions.functions import name_of
@@ -158,7 +158,7 @@ class Agent(AgentClient[C, R]):
         super().__init__(app, self._workers.definition)
         self.turn = Turn(self._definition.jobs.turn)
         self._run_jobs = RunJobs(app, self._sender, queue)
-        register_steering(app, name, queue)
+        register_end_waits(app, name, queue)
         clock = ClockWatch()
         if keep is not None:
             schedule_pruning(app, name, queue, keep, clock)
@@ -185,7 +185,7 @@ class Agent(AgentClient[C, R]):
         The run's output is the job's result. If a step returns the job in `Next`, the run is a
         child, and has its parent's context and partition unless they are given here.
         """
-        return self._run_jobs.new(text, context, budget).options(partition=partition, trace=trace)
+        return self._run_jobs.new(text, context, partition, budget).options(trace=trace)
 
     @overload
     def tool(self, function: Taking[Context[C], P, T], /) -> Callable[P, T]: ...

@@ -1,6 +1,7 @@
 """A step that fans out to runs and plain jobs, which are then its run's children."""
 
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 
@@ -194,6 +195,56 @@ async def test_a_childs_approval_is_asked_at_the_top(team):
     assert (await run.result(0)).output == [["completed", "paid"]]
 
 
+@slow
+@pytest.mark.parametrize("on", ["message", "answer"])
+async def test_readers_learn_of_a_childs_approval_at_once_and_in_one_order(team, on):
+    agent = Agent(team.app, "a", model=ScriptedModel(echo))
+
+    @agent.step(on=on)
+    async def plan(ctx: Context, again: bool = False) -> Next | Finish:
+        if again:
+            return Finish() if on == "answer" else Finish("done")
+        ctx.append(Message.note("asking"))
+        return Next(team.child.new("pay"), then=plan.new(again=True))
+
+    async with team.app.running():
+        run, live = await agent.start("go"), []
+        async for event in run.events():
+            live.append(event.type)
+            if event.type == "approval_requested":
+                await agent.approve(event.approval.id)
+        replayed = [event.type async for event in run.events()]
+
+    asked = ["message", "approval_requested", "approval_decided"]
+    assert live == replayed == [*asked, "text", "message", "run_ended"]
+
+
+@slow
+@pytest.mark.parametrize("late", ["children", "then"])
+async def test_a_budgets_time_ends_the_wait(team, late):
+    team.children = [team.double.new(1)]
+    if late == "children":
+        team.children = [*stuck_children(team), team.double.new(1).options(queue="unserved")]
+    else:
+        team.then = team.then.options(at=datetime(2999, 1, 1, tzinfo=UTC))
+    async with team.app.running(queues=["agents", "default"]):
+        run = await team.lead.start("fan", budget=Budget(time=2))
+        with pytest.raises(RunFailed, match="time is up"):
+            await run.result(30)
+    assert team.merged == []
+
+
+@slow
+@pytest.mark.parametrize("cancel", [False, True])
+async def test_no_job_stays_behind_to_watch_a_budgets_time(team, cancel):
+    child = team.child.new("pay" if cancel else "a")
+    run = await team.start(child, budget=Budget(time=3600))
+    await run.cancel()
+    await drain(team.app)
+    assert (await run.info()).state == ("cancelled" if cancel else "completed")
+    assert await live_jobs(team.app) == []
+
+
 def stuck_children(team, text="x"):
     """A run that waits, a run that has not begun, and a plain job that has not."""
     late = (team.child.new(text), team.double.new(text))
@@ -341,7 +392,7 @@ class TestSteering:
             return "done"
 
         async def looked_after_the_grace():
-            jobs = await team.app.jobs.list(worker="lead.steer")
+            jobs = await team.app.jobs.list(worker="lead.end_waits")
             return any((job.run_at - job.created_at).total_seconds() > 4 for job in jobs)
 
         team.children = [work.new()]
@@ -450,6 +501,14 @@ class TestSteering:
         await agent.send(run.conversation_id, "b", if_busy="steer")
         await drain(team.app, scheduled=30)
         assert (await run.result(0)).output.split() == seen
+
+    @slow
+    async def test_a_message_that_was_queued_before_an_approval_reaches_them_too(self, team):
+        team.children = stuck_children(team)
+        run = await team.lead.start("fan")
+        await team.lead.send(run.conversation_id, "stop")
+        await drain(team.app, scheduled=30)
+        assert (await run.result(0)).output == "You said: stop"
 
     @slow
     async def test_a_message_that_only_queues_ends_no_wait(self, team):

@@ -8,12 +8,14 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from datetime import datetime
 
 from stepwell.agents.budgets.budget import read_accounts
 from stepwell.agents.errors import OverBudget
 from stepwell.agents.models import ModelError
 from stepwell.queue import checks
 from stepwell.queue.db.statement import Statement, scalar
+from stepwell.queue.jobs.new_job import NewJob
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.connections.database import Database
 
@@ -40,6 +42,13 @@ class TimeLimit:
 
     def shorten(self, wait: Snooze) -> Snooze:
         return replace(wait, delay=min(checks.seconds("a wait", wait.delay), self.seconds_left))
+
+    def hasten(self, step: NewJob) -> NewJob:
+        """Make a step due no later than the limit, when it will fail its run."""
+        delay = step.spec.get("delay", 0)
+        if (at := step.spec.get("at")) is not None:
+            delay = datetime.fromisoformat(at).timestamp() - time.time()
+        return step.options(delay=self.seconds_left) if delay > self.seconds_left else step
 
     @asynccontextmanager
     async def cutting_off(self) -> AsyncIterator[None]:

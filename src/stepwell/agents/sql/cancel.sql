@@ -138,7 +138,10 @@ begin
         from unnest(children) child, stop_run(child, 'its parent was cancelled', p_notify) stopped
     ) || plain_children;
     -- Unlike a step, a plain job would not learn that its run has ended if the caller died now.
-    perform cancel_children(p_run, plain_children, p_notify);
+    if plain_children is not null then
+        perform cancel_children(p_run, plain_children, p_notify);
+        perform dismiss_end_waits(p_run, p_notify);
+    end if;
 
     -- The calls will have no results to carry their children's usage, so it is added here, once.
     for child_usage in

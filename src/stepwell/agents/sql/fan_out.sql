@@ -5,12 +5,19 @@
 create or replace function fan_out(p_run text, p_children jsonb, p_then jsonb) returns jsonb[]
 language plpgsql
 as $$
-begin
-    update runs set join_job = (p_then -> 'id')::bigint, waiters = '{}' where id = p_run;
-    return array(select jsonb_array_elements(join_jobs((
+declare
+    time_left double precision;
+    jobs jsonb[] := array(select jsonb_array_elements(join_jobs((
         select jsonb_agg(child || jsonb_build_object('subject', p_run))
         from jsonb_array_elements(p_children) child
     ), p_then)));
+begin
+    update runs set join_job = (p_then -> 'id')::bigint, waiters = '{}' where id = p_run
+    returning seconds_left(budget) into time_left;
+    if time_left is not null then
+        jobs := jobs || end_waits_job(p_run, p_then, greatest(time_left, 0));
+    end if;
+    return jobs;
 end
 $$;
 
@@ -56,9 +63,11 @@ begin
 end
 $$;
 
--- The tokens that the child runs of a `then=` step have used, for that step to add to its run's.
-create or replace function usage_of_children(p_run text, p_job bigint) returns bigint[]
-language plpgsql stable
+-- Called by a `then=` step. Returns the tokens that its child runs have used, for it to add to its
+-- run's.
+create or replace function gather_children(p_run text, p_job bigint, p_notify boolean)
+returns bigint[]
+language plpgsql
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
@@ -67,6 +76,7 @@ declare
     child_usage bigint[];
     total bigint[];
 begin
+    perform dismiss_end_waits(p_run, p_notify);
     for child_usage in
         select usage from runs
         where parent_run = p_run and parent_job = p_job and usage_passed_on is null

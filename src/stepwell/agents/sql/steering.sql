@@ -20,8 +20,12 @@ as $$
 declare
     last_number bigint;
     level text[];
+    root jsonb;
 begin
-    update runs set steers = true where id = p_run and steers is null;
+    update runs set steers = true where id = p_run and steers is null returning root_job into root;
+    if found then
+        perform insert_jobs(jsonb_build_array(end_waits_job(p_run, root, null)), p_notify);
+    end if;
     last_number := (select number from runs where id = p_run);
     update runs set steered = true
     where conversation_id = p_conversation and number < last_number and finished_at is null
@@ -77,58 +81,5 @@ begin
             stop_run(p_conversation.active_run, 'interrupted by a new message', p_notify)
         ).job_ids, p_notify);
     end if;
-
-    -- The job AGENT.steer calls end_waits until this run begins. Doing that here would miss a step
-    -- that is executing now, and goes to sleep afterwards.
-    perform insert_jobs(jsonb_build_array(jsonb_build_object(
-        'worker', regexp_replace(root_job #>> '{follow_up,worker}', 'ended$', 'steer'),
-        'queue', root_job #> '{follow_up,queue}', 'priority', 0, 'subject', id,
-        'args', json_build_object('run', id)::text
-    )), p_notify)
-    from runs where id = p_run and steers and state = 'queued';
-end
-$$;
-
--- Cancels the jobs whose waiting holds up the steering run p_run: steps and tool calls that sleep,
--- and children that are not executing. Their follow-ups and `then=` steps then give way. A wait that
--- ends within p_grace seconds of the message is left to end by itself.
---
--- Returns for how many seconds p_run has been queued, or null if it no longer is.
-create or replace function end_waits(p_run text, p_grace double precision, p_notify boolean)
-returns double precision
-language plpgsql
-set search_path from current
-set enable_seqscan = off set enable_bitmapscan = off
-set jit = off set plan_cache_mode = force_generic_plan
-as $$
-declare
-    steering runs := (select runs from runs where id = p_run);
-    too_late timestamptz := steering.created_at + make_interval(secs => p_grace);
-    family text[] := with_descendants(
-        array(select active_run from conversations where id = steering.conversation_id)
-    );
-    steps bigint[];
-    children bigint[];
-begin
-    if steering.state is distinct from 'queued' then
-        return null;
-    end if;
-    steps := array(select unnest(awaited_jobs(run)) from runs run where id = any(family) and steered);
-    children := array(
-        select unnest(child_jobs(run)) from runs run
-        where id = any(family) and steered and awaiting = array[join_job]
-    );
-    perform cancel_jobs(array(
-        select id from live_jobs
-        where id = any(steps || children) and coalesce(token::text, on_cancel) is null
-          and greatest(run_at, now()) > too_late
-          -- A call that waits for an approval or a sub-agent is woken when that has given way.
-          -- A pause for the database is no sleep, and a call must not lose its result to one.
-          and (id = any(children) or run_at > now() and waiting_for = 0 and not retrying
-               and (awaiting ~ '^(approval|child) of job') is not true
-               and wait_reason is distinct from 'database')
-        for update skip locked
-    ), p_notify, 'the user sent a new message, so the wait was ended. What was begun may go on');
-    return date_part('epoch', now() - steering.created_at);
 end
 $$;

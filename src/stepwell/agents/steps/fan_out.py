@@ -24,7 +24,7 @@ async def gather(step: StepState) -> bool:
 
     It does so only if a child did not complete, because the message may have stopped that child.
     """
-    if usage := await step.database.run(_usage_of_children(step.run.id, step.job.id)):
+    if usage := await step.database.run(_gather_children(step)):
         step.usage.count(store.read_usage(usage))
     if step.steered and any(each.state != "completed" for each in await step.job.upstream()):
         step.give_way()
@@ -57,9 +57,9 @@ def _as_child(step: StepState, job: NewJob) -> NewJob:
     return job.options(**inherited, trace="continue", unique=None)
 
 
-def _usage_of_children(run_id: str, job_id: int) -> Statement[list[int] | None]:
+def _gather_children(step: StepState) -> Statement[list[int] | None]:
     return Statement(
-        "select {schema}.usage_of_children(%(run)s, %(job)s)",
-        {"run": run_id, "job": job_id},
+        "select {schema}.gather_children(%(run)s, %(job)s, %(notify)s)",
+        {"run": step.run.id, "job": step.job.id, "notify": step.database.notify},
         scalar,
     )

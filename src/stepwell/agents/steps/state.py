@@ -244,6 +244,8 @@ class StepState:
             "parent_id": self.job.id,
         }
         placed = NewJob({**job.spec, **self.run.options, **own})
+        if self.time_limit is not None:
+            placed = self.time_limit.hasten(placed)
         spec = self._services.middleware.prepared([placed])[0].spec
         if self._trace is None:
             return spec

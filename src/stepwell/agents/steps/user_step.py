@@ -154,4 +154,5 @@ def _described(result: object) -> str:
         return f"the class {result.__name__}: call it"
     if type(result) is not Next:
         return type(result).__name__
-    return f"Next({', '.join(dict.fromkeys(job.worker for job in result.jobs))})"
+    workers = [job.worker for job in result.jobs]
+    return f"Next({', '.join(workers if len(workers) <= 3 else [*workers[:3], '...'])})"
