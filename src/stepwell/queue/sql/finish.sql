@@ -130,7 +130,7 @@ begin
             waiting_for, priority, rescues, retrying, continue_trace, has_waits, needs_success,
             halts, queue, worker, args, partition, awaiting, sequence, join_ids, trace, follow_up,
             uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress, timed_at,
-            wait_began_at, wait_reason, join_size, unresolved, subject
+            wait_began_at, wait_reason, join_size, unresolved, subject, on_cancel
         )
         select
             expires_at, finished_at, state, result, id, run_at, created_at, started_at, due_at,
@@ -138,7 +138,7 @@ begin
             waiting_for, priority, rescues, retrying, continue_trace, has_waits, needs_success,
             halts, queue, worker, args, partition, awaiting, sequence, join_ids, trace, follow_up,
             uniqueness, tags, meta, errors, enqueued_once, checkpoint, progress, timed_at,
-            wait_began_at, wait_reason, join_size, unresolved, subject
+            wait_began_at, wait_reason, join_size, unresolved, subject, on_cancel
         from gone where expires_at > finished_at or state <> 'completed'
     )
     select array_agg((
