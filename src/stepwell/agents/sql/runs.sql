@@ -21,6 +21,8 @@ begin
               options into root, shared;
     if run.id is null then
         return '[]';
+    elsif run.steers then
+        perform dismiss_end_waits(run.id, false);
     end if;
 
     -- After a hand-off, the new agent defines the root job, but the sender's trace is kept.

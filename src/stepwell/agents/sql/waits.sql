@@ -12,7 +12,7 @@ return jsonb_strip_nulls(jsonb_build_object(
     'args', json_build_object('run', p_run)::text
 ));
 
--- Makes p_run's job due once its children have ended, so that it does not linger until the deadline.
+-- Makes p_run's job due once there is nothing left to wait for, so that it does not linger.
 create or replace function dismiss_end_waits(p_run text, p_notify boolean) returns void
 language plpgsql
 as $$
