@@ -70,12 +70,14 @@ def is_hanging(sql):
     return sql("select from jobs where worker = 'support.tool.hang' and state = 'executing'")
 
 
+@pytest.mark.slow
 def test_the_answer_goes_to_stdout_and_tool_calls_to_stderr(cli, flags):
     ended = cli("chat", "shop:tenants", "whoami", "--context", '{"name": "north"}', *flags)
     assert (ended.code, ended.out) == (0, "north\n")
     assert ended.err.count("whoami()") == 1
 
 
+@pytest.mark.slow
 def test_piped_lines_are_one_conversation_that_can_be_continued(cli, flags):
     first = cli("chat", "shop:support", *flags, input="one\n\ntwo")
     assert (first.code, first.out) == (0, "message 1: one\nmessage 2: two\n")
@@ -93,6 +95,7 @@ def test_without_a_node_a_worker_elsewhere_answers(cli, flags, sql):
     assert cli.finish(chat).out == "message 1: hello\n"
 
 
+@pytest.mark.slow
 def test_a_models_text_stays_text(cli, flags):
     assert cli("chat", "shop:support", "shout", *flags).out == "[bold]\\x1b[31mred\\ud800\n"
 
@@ -107,10 +110,12 @@ def test_a_models_text_stays_text(cli, flags):
         (["shop:support", "hello", "--conversation", "absent"], 3, "no conversation 'absent'"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_gets_one_line(cli, flags, arguments, code, expected):
     assert expected in cli("chat", *arguments, *flags).complaint(code)
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_the_run(cli, flags, sql):
     chat = cli.start("chat", "shop:support", "hang", *flags)
     until_sync(lambda: is_hanging(sql), 60)
@@ -120,6 +125,7 @@ def test_ctrl_c_cancels_the_run(cli, flags, sql):
     assert sql.column("select state from runs") == ["cancelled"]
 
 
+@pytest.mark.slow
 def test_at_a_terminal_ctrl_c_cancels_the_run_and_then_ends_the_prompt(cli, flags, sql):
     keyboard, terminal = pty.openpty()
     try:
@@ -139,6 +145,7 @@ def test_at_a_terminal_ctrl_c_cancels_the_run_and_then_ends_the_prompt(cli, flag
     assert sql.column("select state from runs order by number") == ["cancelled", "completed"]
 
 
+@pytest.mark.slow
 def test_a_streamed_answer_is_printed_as_it_comes_and_only_once(cli, flags):
     chat = cli.start("chat", "shop:with_pause", "hello", "--stream", *flags)
     assert chat.stdout.read(len("One moment")) == "One moment"
@@ -155,12 +162,14 @@ def test_a_streamed_answer_is_printed_as_it_comes_and_only_once(cli, flags):
         ("too much", "Not run: the call was denied: too much"),
     ],
 )
+@pytest.mark.slow
 def test_an_approval_is_asked_for_with_its_arguments(cli, flags, answer, told):
     ended = cli("chat", "shop:support", "refund", *flags, input=answer)
     assert (ended.code, ended.out) == (0, told + "\n")
     assert 'needs approval: refund({"cents": 500})' in ended.err
 
 
+@pytest.mark.slow
 def test_an_approval_that_nobody_answers_stays_open(cli, flags, run):
     ended = cli("chat", "shop:support", "refund", *flags, input="")
     [pending] = run.json("conversations approvals")
@@ -186,6 +195,7 @@ def skip_to(chat, text):
         assert line
 
 
+@pytest.mark.slow
 def test_a_decision_from_elsewhere_ends_the_question_and_drops_its_half_typed_answer(
     asked_at_a_terminal, run
 ):
@@ -207,6 +217,7 @@ def test_ctrl_c_at_an_approval_loses_no_later_line(asked_at_a_terminal):
     assert chat.stdout.readline() == "message 2: one\n"
 
 
+@pytest.mark.slow
 def test_a_model_that_is_named_by_a_string_streams(cli, flags):
     heard = threading.Event()
 
@@ -233,6 +244,7 @@ def test_a_model_that_is_named_by_a_string_streams(cli, flags):
         assert chat.stdout.read() == ", please.\n"
 
 
+@pytest.mark.slow
 def test_what_was_typed_before_a_call_was_shown_does_not_approve_it(cli, flags):
     keyboard, terminal = pty.openpty()
     chat = cli.start("chat", "shop:support", *flags, stdin=terminal)

@@ -53,6 +53,7 @@ def test_a_healthy_database_passes_every_check(cli, flags):
     ]
 
 
+@pytest.mark.slow
 async def test_queues_and_workers_that_no_node_serves_are_listed(app, cli, flags, sql):
     @app.worker(name="known.*")
     async def known(job: Job): ...

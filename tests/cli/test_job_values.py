@@ -2,9 +2,12 @@
 
 import tracemalloc
 
+import pytest
+
 from stepwell import Job, NewJob
 
 
+@pytest.mark.slow
 async def test_a_result_that_was_not_stored_is_shown_with_its_cause(app, cli, flags):
     @app.worker
     async def measure(job: Job):

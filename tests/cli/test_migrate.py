@@ -32,6 +32,7 @@ async def result_of_a_job(url, schema):
         return (await app.jobs.wait((await double.enqueue(21)).id, 60)).result
 
 
+@pytest.mark.slow
 def test_it_says_what_it_applied(cli, url, schema):
     cli.write("shop.py", f"from stepwell import App\napp = App(schema={schema!r})")
     done = f'schema "{schema}" is up to date'
@@ -40,6 +41,7 @@ def test_it_says_what_it_applied(cli, url, schema):
     assert cli("migrate", "shop:app", DATABASE_URL=url).out.splitlines() == [done]
 
 
+@pytest.mark.slow
 async def test_the_printed_script_gives_a_schema_that_a_node_accepts(cli, url, schema, sql):
     printed = cli("migrate", "--sql", "--schema", schema).out
     assert printed.startswith("begin;")

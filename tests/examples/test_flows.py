@@ -12,6 +12,7 @@ OUTPUTS = {
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
+@pytest.mark.slow
 def test_the_example_runs(sql, tmp_path, name):
     output = python("-W", "error", EXAMPLES / name, cwd=tmp_path, DATABASE_URL=sql.url)
     assert output.splitlines() == OUTPUTS[name]

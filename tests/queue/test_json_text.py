@@ -20,6 +20,7 @@ values = st.recursive(
 @example({"controls": "".join(map(chr, range(256))) + "\u2028\U0001f600"})
 @example({"surrogate": "\ud800"})
 @example(["NaN", "-Infinity", "**********"])
+@pytest.mark.slow
 def test_the_quick_way_writes_the_same_value(value):
     quick = json_text.encode_quickly(value, "it")
     assert json.loads(quick.encode()) == json.loads(json_text.encode(value, "it"))

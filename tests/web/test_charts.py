@@ -1,6 +1,8 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from stepwell.web.views import formats
 from stepwell.web.views.chart import Chart, Series
 from tests.support.waiting import until
@@ -8,6 +10,7 @@ from tests.support.waiting import until
 MOMENTS = [datetime(2030, 1, 1, tzinfo=UTC) + timedelta(minutes=number) for number in range(4)]
 
 
+@pytest.mark.slow
 async def test_every_span_counts_each_attempt_once_with_no_history(app, shop, web, node, sql):
     async def totals(**query):
         points = (await web.get("/api/activity", params=query)).json()

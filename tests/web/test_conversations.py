@@ -73,6 +73,7 @@ async def test_no_text_can_forge_an_event(web):
     assert text_of(seen) == f"Heard: {text}"
 
 
+@pytest.mark.slow
 async def test_many_readers_share_one_query_and_leave_nothing(app, shop, web, monkeypatch):
     sizes, look = [], reader._poll_query
     monkeypatch.setattr(reader, "_poll_query", lambda keys: sizes.append(len(keys)) or look(keys))

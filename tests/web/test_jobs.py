@@ -19,6 +19,7 @@ async def every_page(web, **query):
 
 
 @pytest.mark.parametrize("seconds", [0, 60], ids=["out of time", "with time"])
+@pytest.mark.slow
 async def test_paging_finds_what_the_filter_does_once_each(app, shop, web, monkeypatch, seconds):
     monkeypatch.setattr(search, "SECONDS", seconds)
     monkeypatch.setattr(search, "SLICE", 4)

@@ -33,6 +33,7 @@ def shop(served):
     return shop
 
 
+@pytest.mark.slow
 async def test_only_the_approved_call_runs_and_each_caller_learns_the_outcome(app, shop):
     agent, made = shop(app, 1, 2, 3)
     async with app.running():

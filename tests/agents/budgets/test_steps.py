@@ -88,6 +88,7 @@ async def test_calls_made_at_once_take_turns_and_a_step_may_catch_the_refusal(ap
     assert (result.output, bill.tokens) == (3, 930)
 
 
+@pytest.mark.slow
 async def test_a_call_that_a_step_gave_up_on_is_not_waited_for(app):
     timers = []
 

@@ -37,6 +37,7 @@ async def test_time_ends_a_wait_for_the_provider(app, status):
 
 
 @pytest.mark.parametrize("wait", ["approval", "signal", "snooze", "approval of a sub-agent"])
+@pytest.mark.slow
 async def test_time_ends_what_a_tool_waits_for(app, wait):
     agent = clerk = Agent(app, "clerk", model=ScriptedModel(calling(("refund", {}))))
     if "sub-agent" in wait:

@@ -148,6 +148,7 @@ async def test_every_job_of_a_conversation_is_in_its_partition(desk, sql):
 
 
 @pytest.mark.parametrize("tool", ["approved", "helper", "completing", "abandoned"])
+@pytest.mark.slow
 async def test_calls_that_meet_an_open_send_hold_up_no_other_conversation(app, url, sql, tool):
     calls = calling(*[(tool, {"request": "do"})] * 15)  # More than the pool has connections.
     model = ScriptedModel(lambda messages: (calls if messages[-1].text == "go" else echo)(messages))

@@ -119,6 +119,7 @@ async def test_a_call_that_waited_does_not_run_once_its_run_is_cancelled(app, sq
 
 
 @pytest.mark.parametrize("how", ["follow-up cancelled", "skipped by middleware"])
+@pytest.mark.slow
 async def test_a_run_that_lost_its_job_is_ended_and_the_next_begins(make_app, sql, how):
     app = make_app(lease=1)
     agent = Agent(app, "shop", model=ScriptedModel(echo))

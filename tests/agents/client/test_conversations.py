@@ -79,6 +79,7 @@ async def test_delete_leaves_nothing_of_a_busy_conversation(app, sql):
             await call("c")
 
 
+@pytest.mark.slow
 async def test_a_key_that_is_used_again_brings_back_nothing_that_was_deleted(make_app, sql):
     def script(messages):
         return (calling(("look", {})) if messages[0].text == "Old" else echo)(messages)

@@ -45,6 +45,7 @@ def following(run, condition):
     return asyncio.ensure_future(asyncio.wait_for(Screen().follow(run.events, condition), 20))
 
 
+@pytest.mark.slow
 async def test_readers_share_a_listener_that_closes_after_the_last(app, sql):
     agent = Agent(app, "shop", model=ScriptedModel(echo))
     runs = await asyncio.gather(*(agent.start(str(n)) for n in range(200)))

@@ -169,6 +169,7 @@ async def test_many_queued_runs(make_app, sql, if_busy):
     await assert_linear(sql, work, 20, 100)
 
 
+@pytest.mark.slow
 async def test_a_wide_reply_is_cancelled_whole(app, sql):
     agent = Agent(app, "wide", model=ScriptedModel(calling(("quick", {}), *[("pay", {})] * 33)))
     agent.tool(name="quick")(lambda: "done")

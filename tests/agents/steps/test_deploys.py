@@ -101,6 +101,7 @@ async def test_a_removed_step_fails_its_run(make_app, served, sql):
         assert (await queued.result(timeout=30)).output == "You said: again"
 
 
+@pytest.mark.slow
 async def test_a_tool_is_not_given_up_while_a_busy_node_has_it(make_app, served, sql):
     behind = Agent(make_app(queues={"tools": 1}), "shop", model=served(script), deploy_grace=0)
     ahead = Agent(make_app(queues={"tools": 1}), "shop", model=served(script))

@@ -161,6 +161,7 @@ async def test_an_operator_cannot_rerun_a_call_that_has_its_result(app, sql):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.slow
 async def test_odd_characters_and_huge_results_never_fail_a_run(make_app, stream):
     ran = []
 

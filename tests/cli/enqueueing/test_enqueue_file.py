@@ -78,6 +78,7 @@ def test_a_line_past_the_limit_is_refused_before_it_ends(cli, flags):
     assert f"line 1: it is longer than the limit of {MAX_LINE_LENGTH:,}" in cli.finish(process).err
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_jobs(app, sql):
     jobs = (NewJob.named("w", {"text": "x" * 2**19}) for _ in range(128))
     tracemalloc.start()
@@ -90,6 +91,7 @@ def test_memory_does_not_grow_with_the_number_of_jobs(app, sql):
 
 
 @pytest.mark.parametrize("fault", ["interrupted", "lost the connection"])
+@pytest.mark.slow
 def test_a_fault_after_the_first_batch_leaves_nothing(cli, flags, app, sql, fault):
     cli.write("jobs", GOOD.decode() * BATCH_JOBS + '{"worker": "w", "unique": "held"}')
     with sql.connect() as holder:
@@ -107,6 +109,7 @@ def test_a_fault_after_the_first_batch_leaves_nothing(cli, flags, app, sql, faul
     assert sql.states() == {}
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar_on_stderr(flags):
     screen, terminal = os.openpty()
     with subprocess.Popen(

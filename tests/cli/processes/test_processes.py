@@ -171,6 +171,7 @@ def test_a_second_signal_releases_the_childrens_jobs(start, flags, app, sql):
     assert sql.states() == {"available": 1}
 
 
+@pytest.mark.slow
 def test_a_child_shows_no_password_and_drains_when_orphaned(start, url, schema, app, sql):
     url = make_conninfo(url, password="s3cret")
     command = start(

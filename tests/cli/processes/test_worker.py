@@ -1,5 +1,7 @@
 import signal
 
+import pytest
+
 from stepwell import NewJob
 from stepwell.testing.collector import Collector
 from tests.support.waiting import until_sync
@@ -19,6 +21,7 @@ SHOP = """
 """
 
 
+@pytest.mark.slow
 def test_flags_override_the_app_and_narrow_its_queues(cli, flags, app):
     cli.write("shop/jobs.py", SHOP)
     left = app.enqueue_sync(NewJob.named("fail", queue="reports"))
@@ -32,6 +35,7 @@ def test_flags_override_the_app_and_narrow_its_queues(cli, flags, app):
     assert app.jobs.get_sync(left.id).state == "available"
 
 
+@pytest.mark.slow
 def test_sigterm_flushes_the_spans(cli, flags, app):
     cli.write("shop/jobs.py", SHOP)
     job = app.enqueue_sync(NewJob.named("greet", {"name": "you"}, queue="mail"))

@@ -1,5 +1,6 @@
 """The cursor against a model: a plain set of the jobs that wait."""
 
+import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
@@ -52,6 +53,7 @@ class Model:
 @seed(1)
 @settings(max_examples=200, deadline=None, database=None)
 @given(st.lists(exchanges, max_size=12))
+@pytest.mark.slow
 def test_no_job_is_missed_and_nothing_is_left_to_scan_again(steps):
     model = Model()
     for elapsed, early, late, limit in steps:

@@ -49,6 +49,7 @@ async def test_a_finish_and_a_cancel_lock_jobs_in_the_same_order(sql, hand, othe
 
 
 @pytest.mark.parametrize("count", [21, 8000])
+@pytest.mark.slow
 async def test_batches_with_keys_in_opposite_orders_do_not_deadlock(
     sql, hand, other, make_hand, count
 ):

@@ -53,6 +53,7 @@ def test_plans_made_for_a_bloated_table_stay_on_their_indexes(sql, hand, jobs):
 
 
 @pytest.mark.usefixtures("old_snapshot")
+@pytest.mark.slow
 def test_claims_and_finishes_do_not_slow_down_under_an_old_snapshot(hand):
     def churn(rounds):
         for _ in range(rounds):

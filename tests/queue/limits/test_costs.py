@@ -52,6 +52,7 @@ async def test_100000_held_jobs_do_not_stand_in_the_way_of_another_partition(
     assert claimer.buffers < 120
 
 
+@pytest.mark.slow
 async def test_a_claim_reads_few_of_many_partitions(app, sql, pool, make_claimer):
     await app.queues.set_limits("default", global_limit=5)
     claimer = make_claimer()

@@ -41,6 +41,7 @@ async def test_simultaneous_takers_get_exactly_the_amount(make_app):
     assert sum(grant.wait == 0 for grant in grants) == 14
 
 
+@pytest.mark.slow
 def test_the_wait_is_enough_and_a_late_refund_frees_nothing(app):
     take, rate = app.rates.take_sync, Rate(10, per=2)
     heavy = take(tokens(500, rate))

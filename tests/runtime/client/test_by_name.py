@@ -107,6 +107,7 @@ def test_partition_by_reads_an_argument_as_python_does(app, make_app, sql, args,
     assert sql.column("select partition from jobs") == [partition] * 3
 
 
+@pytest.mark.slow
 def test_an_argument_that_cannot_be_a_partition_is_refused(app, make_app, sql):
     declare(app, "bill", partition_by="tenant")
     publish(app)

@@ -71,6 +71,7 @@ def test_no_thread_or_event_loop_is_made(url, sql, monkeypatch):
     assert agent.resume_sync(run.id).info_sync().state in ("queued", "running")
 
 
+@pytest.mark.slow
 def test_a_fork_that_runs_no_hooks_leaves_the_parents_calls_alone(url, schema, sql):
     command = [sys.executable, "-c", FORKING_FROM_C, url, schema]
     done = subprocess.run(command, capture_output=True, text=True, timeout=90)

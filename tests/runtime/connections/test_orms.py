@@ -178,6 +178,7 @@ with transaction_of("django-default", app.url) as tx:
 """
 
 
+@pytest.mark.slow
 def test_django_works_over_psycopg2(url):
     assert run_python(DJANGO_OVER_PSYCOPG2, url) == f"psycopg2 1\n{JOB.args!a}\n"
 

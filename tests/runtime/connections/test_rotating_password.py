@@ -57,6 +57,7 @@ def vault():
         yield vault
 
 
+@pytest.mark.slow
 async def test_every_kind_of_connection_asks_for_the_current_password(vault, caplog):
     caplog.set_level(logging.DEBUG)
     app = App(vault.url, password=lambda: vault.password, listen_url=vault.url, lease=3, poll=0.1)

@@ -1,6 +1,9 @@
+import pytest
+
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 async def test_a_job_that_commits_behind_thousands_starts_without_a_poll(fleet, sql):
     sql("""
         create or replace function sweep(p_queue text, p_cursors jsonb, p_claimant jsonb)

@@ -68,6 +68,7 @@ async def test_a_job_that_was_skipped_while_locked_is_found_again(fleet, sql):
             await until(lambda: sql.states() == {"completed": 2})
 
 
+@pytest.mark.slow
 async def test_a_job_announced_while_the_lease_had_lapsed_starts_once_it_is_renewed(fleet, sql):
     async with fleet.running(polling=False, lease=1) as node:
         await until(lambda: node.is_leader)

@@ -118,6 +118,7 @@ def fake_build(folder: Path, version: str) -> Path:
 
 
 class TestOneProcess:
+    @pytest.mark.slow
     def test_the_server_is_private_and_durable(self, existing):
         with EmbeddedServer(existing) as server:
             assert ask(server.url, "show fsync") == "on"
@@ -168,6 +169,7 @@ class TestSharing:
             user.stdin.close()
         wait_until(lambda: has_stopped(urls[0]))
 
+    @pytest.mark.slow
     def test_the_server_outlives_its_starter_and_stops_with_the_last_user(self, existing, spawn):
         starter = spawn(existing)
         url = line_from(starter)
@@ -307,6 +309,7 @@ class TestPrograms:
 
     @only_as_root
     @needs_the_extra
+    @pytest.mark.slow
     def test_root_copies_the_extra_out_of_a_private_folder(self, fresh, tmp_path, monkeypatch):
         site_packages = bundled.bundled_programs().parents[2]
         shutil.copytree(site_packages / bundled.PACKAGE, tmp_path / bundled.PACKAGE)

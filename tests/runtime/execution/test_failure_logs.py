@@ -127,6 +127,7 @@ TIMES_LOGGED = {
 }
 
 
+@pytest.mark.slow
 def test_any_setup_logs_an_error_once_unless_it_silences_stepwell():
     ended = subprocess.run(
         [sys.executable, "-c", PROGRAM, *TIMES_LOGGED], capture_output=True, text=True, check=True

@@ -21,6 +21,7 @@ def at_once(attempt, error):
     return 0
 
 
+@pytest.mark.slow
 async def test_retries_of_a_hung_job_fail_without_starting(make_app, sql, relent):
     app, started = make_app(queues={"default": 2}, grace=0), []
 

@@ -20,6 +20,7 @@ def all_gone(board):
     return not any(is_running(pid) for pids in board.notes("pids") for pid in pids)
 
 
+@pytest.mark.slow
 async def test_a_timeout_kills_the_job_and_all_its_children(app, run, board):
     async with app.running() as node:
         job = await run(runs_away.new(str(board.folder)).options(timeout=1))

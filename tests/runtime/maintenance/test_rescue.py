@@ -66,6 +66,7 @@ async def test_a_job_that_kills_each_node_is_discarded_and_its_neighbours_are_no
     assert sql("select id, attempt from jobs where state = 'discarded'") == [(killer, 5)]
 
 
+@pytest.mark.slow
 async def test_a_leader_whose_loop_always_lags_still_expires_a_dead_node(fleet, sql):
     async def lag():
         while True:

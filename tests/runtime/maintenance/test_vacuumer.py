@@ -61,6 +61,7 @@ async def tend_until(vacuumer, condition):
     await until(tended)
 
 
+@pytest.mark.slow
 async def test_the_leader_vacuums_and_then_rebuilds_what_stays_bloated(app, sql):
     await churn(app, sql, 20_000)
     bloated = sql.value(KEY_BYTES)

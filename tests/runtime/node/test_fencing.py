@@ -12,6 +12,7 @@ def registered_afresh(node, earlier):
 
 
 @pytest.mark.parametrize("locks", [False, True], ids=["no locks", "holding row locks"])
+@pytest.mark.slow
 async def test_a_thawed_node_changes_nothing_of_a_job_that_another_finished(fleet, sql, locks):
     node = fleet.process(lease=1)
     first = node.registration
@@ -29,6 +30,7 @@ async def test_a_thawed_node_changes_nothing_of_a_job_that_another_finished(flee
     assert sql.column("select checkpoint from finished_jobs where id = %s", job) == [2]
 
 
+@pytest.mark.slow
 async def test_a_node_whose_job_holds_the_gil_loses_its_lease_and_starts_afresh(fleet, sql):
     pipe = fleet.board.folder / "pipe"
     os.mkfifo(pipe)

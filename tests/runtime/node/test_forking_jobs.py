@@ -22,6 +22,7 @@ def node(nodes, board):
     return nodes.start("tests.runtime.node.forking_app:app", env={"BOARD": board.folder})
 
 
+@pytest.mark.slow
 def test_children_come_and_go_and_the_node_carries_on(node, app, sql):
     def result_of(worker, **arguments):
         ref = app.enqueue_sync(NewJob.named(worker, arguments, max_attempts=1))

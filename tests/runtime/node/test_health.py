@@ -21,6 +21,7 @@ async def test_a_node_is_healthy_until_it_drains(fleet):
     assert list(node.health().problems) == ["running"]
 
 
+@pytest.mark.slow
 async def test_stuck_slots_warn_and_fail_only_when_a_queue_has_no_other(fleet, sql):
     jobs = fleet.enqueue("gated_plain", 2)
     async with fleet.running(queues={"default": 2}, lease=30) as node:
@@ -58,6 +59,7 @@ async def test_jobs_that_exhaust_their_pool_leave_the_node_healthy(fleet, sql):
         assert node.health().ok
 
 
+@pytest.mark.slow
 async def test_a_deaf_listener_is_reported_once_and_its_recovery_noticed(
     fleet, proxy, sql, caplog, metrics
 ):

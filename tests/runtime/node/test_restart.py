@@ -29,6 +29,7 @@ async def stop(cluster, sql, mode="fast"):
 
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])
+@pytest.mark.slow
 async def test_outcomes_that_meet_a_restart_are_recorded_once(fleet, cluster, sql, mode):
     jobs = fleet.enqueue("gated", 20)
     async with fleet.running(queues={"default": 20}, polling=False):
