@@ -17,7 +17,7 @@ SABOTAGES = {
     ],
     "reports": [
         ("join_jobs", "id, waiter_id,", "ids[size + 1 - array_position(ids, id)], waiter_id,"),
-        ("usage_of_children", "return total", "return null"),
+        ("gather_children", "return total", "return null"),
         (
             "describe_run_job",
             "describe_run(run)",
