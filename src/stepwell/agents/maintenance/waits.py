@@ -14,8 +14,8 @@ def register_end_waits(app: App, agent: str, queue: str) -> None:
 
     @app.worker(name=f"{agent}.end_waits", queue=queue)
     async def end_waits(job: Job, run: str) -> Snooze | None:
-        unwanted_for = await database.run(_end_waits(run, database.notify))
-        return None if unwanted_for is None else Snooze(min(max(unwanted_for / 2, 0.25), 5))
+        pause = await database.run(_end_waits(run, database.notify))
+        return None if pause is None else Snooze(pause)
 
 
 def _end_waits(run_id: str, notify: bool) -> Statement[float | None]:

@@ -55,9 +55,15 @@ begin
 end
 $$;
 
+-- The pause grows with the time that has passed. Each call reads every child, so it grows with their
+-- number too, or a wide fan-out would be read many times while it stops.
+create or replace function pause_after(p_seconds double precision, p_children integer)
+returns double precision
+language sql immutable
+return greatest(0.25, least(p_seconds / 2, 5), p_children / 100.0);
+
 -- If p_run is queued, it steers, and the waits are those of the runs ahead of it that last for over
--- p_grace seconds after its message. Returns for how many seconds the waits have been unwanted, or
--- null if none is.
+-- p_grace seconds after its message. Returns the seconds until the next call, or null for none.
 create or replace function end_waits(p_run text, p_grace double precision, p_notify boolean)
 returns double precision
 language plpgsql
@@ -79,12 +85,12 @@ begin
             run.created_at + make_interval(secs => p_grace),
             'the user sent a new message, so the wait was ended. What was begun may go on', p_notify
         );
-        return date_part('epoch', now() - run.created_at);
+        return pause_after(date_part('epoch', now() - run.created_at), cardinality(family));
     elsif run.state = 'running' and run.awaiting = array[run.join_job] and overdue >= 0
         and (select waiting_for > 0 from live_jobs where id = run.join_job)
     then
         perform cancel_sleepers(array[run], '-infinity', 'the budget''s time is up', p_notify);
-        return overdue;
+        return pause_after(overdue, cardinality(child_jobs(run)));
     end if;
     return null;
 end
