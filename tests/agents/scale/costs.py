@@ -33,6 +33,7 @@ async def assert_linear(sql, work, few=40, many=200, tables=TABLES):
         before = after
     small, large = costs
     assert small["runs"] > 0
-    assert {
+    grown = {
         table: (small[table], cost) for table, cost in large.items() if cost > 2 * small[table] + 5
-    } == {}
+    }
+    assert grown == {}, grown

@@ -46,7 +46,8 @@ async def test_sub_agents_that_answer(make_app, sql, budget):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["answer", "budget", "steer", "cancel", "delete"])
-async def test_children_of_a_step(make_app, sql, ending):
+async def test_children_of_a_step(make_app, sql, other_leader, ending):
+    """A leader would rebuild bloated indexes every few seconds, which reads whole tables."""
     waits = ending not in ("answer", "budget")
 
     async def work(n):
