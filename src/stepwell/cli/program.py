@@ -7,19 +7,19 @@ from typing import Annotated
 import typer
 
 from stepwell.cli.commands.chat import chat
-from stepwell.cli.commands.conversations import conversations
+from stepwell.cli.commands.control.conversations import conversations
+from stepwell.cli.commands.control.jobs import jobs
+from stepwell.cli.commands.control.queues import queues
+from stepwell.cli.commands.control.sequences import sequences
+from stepwell.cli.commands.control.workflows import workflows
 from stepwell.cli.commands.demo import demo
 from stepwell.cli.commands.doctor import doctor
 from stepwell.cli.commands.enqueue import enqueue
-from stepwell.cli.commands.jobs import jobs
 from stepwell.cli.commands.keys import keys
 from stepwell.cli.commands.migrate import migrate
-from stepwell.cli.commands.queues import queues
-from stepwell.cli.commands.sequences import sequences
 from stepwell.cli.commands.vacuum import vacuum
 from stepwell.cli.commands.web import web
 from stepwell.cli.commands.worker import worker
-from stepwell.cli.commands.workflows import workflows
 from stepwell.cli.failures import reporting
 from stepwell.cli.views import terminal
 from stepwell.cli.word_order import HELP_OPTIONS, commands_first
