@@ -85,3 +85,16 @@ begin
     return found;
 end
 $$;
+
+-- Replaces the job's meta, under the same rules as save_on_job.
+create or replace function save_meta(p_id bigint, p_token bigint, p_meta json) returns boolean
+language plpgsql
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    update live_jobs set meta = p_meta where id = p_id and token = p_token;
+    return found;
+end
+$$;
