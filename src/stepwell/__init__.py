@@ -38,6 +38,7 @@ from stepwell.runtime.client.jobs import Jobs
 from stepwell.runtime.client.middleware import AroundEnqueue
 from stepwell.runtime.client.queues import Queues
 from stepwell.runtime.client.rates import Grant, Rates
+from stepwell.runtime.client.search import JobPage, JobSummary
 from stepwell.runtime.client.sequences import Sequences
 from stepwell.runtime.client.signals import Signals
 from stepwell.runtime.client.workflows import Workflows
@@ -78,7 +79,9 @@ __all__ = [
     "Job",
     "JobError",
     "JobInfo",
+    "JobPage",
     "JobRef",
+    "JobSummary",
     "Jobs",
     "KeyUse",
     "LimitChanges",

@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from stepwell import NewJob, Workflow
-from stepwell.web.reads import search
+from stepwell.runtime.client import search
 from tests.support.waiting import until
 from tests.web.browser import SECRET, button, confirm
 from tests.web.shop import MARKUP

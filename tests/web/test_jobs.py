@@ -4,8 +4,9 @@ import pytest
 
 from stepwell import Job, Rate, Workflow
 from stepwell.queue.encryption.keyring import new_key
+from stepwell.runtime.client import search
 from stepwell.web import dashboard
-from stepwell.web.reads import related_jobs, search
+from stepwell.web.reads import related_jobs
 from tests.support.waiting import until
 
 
@@ -48,6 +49,16 @@ async def test_paging_finds_what_the_filter_does_once_each(app, shop, web, monke
         found = await every_page(web, limit=3, **query)
         assert expected
         assert (found if seconds else sorted(found, reverse=True)) == expected, filter
+
+
+async def test_a_search_by_id_walks_over_no_other_job(app, shop, monkeypatch):
+    monkeypatch.setattr(search, "SECONDS", 0)
+    monkeypatch.setattr(search, "SLICE", 4)
+    refs = await app.enqueue_many(shop.step.new() for _ in range(20))
+    await app.jobs.cancel_many(ids=[ref.id for ref in refs[::2]])
+    found = await app.jobs.search(ids=[refs[0].id, refs[1].id])
+    assert [job.state for job in found.jobs] == ["available", "cancelled"]
+    assert found.next is None
 
 
 async def test_one_job_is_retried_cancelled_and_deleted(app, shop, web):

@@ -15,9 +15,18 @@ SEALED = re.compile(KEY_ID_PATTERN + "[A-Za-z0-9_=-]+")
 
 _OPENING = f'{{"{FIELD}":'
 
+# Matches an encrypted value at any depth, as in a follow-up's arguments, even if a preview has cut
+# it short.
+_ANYWHERE = re.compile(rf'\{{\s*"{re.escape(FIELD)}":\s*"{KEY_ID_PATTERN}[\w=-]*("\s*\}}|"?$)')
+
 
 def wrap(sealed: str) -> str:
     return json_text.dumps({FIELD: sealed})
+
+
+def conceal(text: str) -> str:
+    """Replace each envelope in a JSON text with `HIDDEN`."""
+    return _ANYWHERE.sub(f'"{HIDDEN}"', text)
 
 
 def is_encrypted(value: object) -> TypeGuard[dict[str, Any]]:

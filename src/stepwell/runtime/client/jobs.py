@@ -12,6 +12,7 @@ from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.db.statement import Statement
 from stepwell.queue.jobs.guarded_fields import LeftOut, left_out, put
 from stepwell.runtime.client.blocking import blocking
+from stepwell.runtime.client.search import JobPage, search
 from stepwell.runtime.connections.database import Database
 
 
@@ -93,6 +94,16 @@ class Jobs:
         page = Selection(filter).page(size, None if before is None else checks.job_id(before))
         return [self._fetching_later(info) for info in await self._database.run(page)]
 
+    async def search(
+        self, *, limit: int = 100, cursor: str | None = None, **filter: Unpack[Filter]
+    ) -> JobPage:
+        """Find summaries of matching jobs, newest first, looking for about 80 ms at most.
+
+        Unlike `list`, it stays quick when few of very many jobs match. The page may then be short
+        or empty. Pass its `next` as `cursor` to go on.
+        """
+        return await search(self._database, Selection(filter), checks.page_size(limit), cursor)
+
     async def count(self, **filter: Unpack[Filter]) -> int:
         """Return how many jobs match the filter."""
         return await self._database.run(Selection(filter).count())
@@ -123,6 +134,7 @@ class Jobs:
     retry_sync = blocking(retry)
     delete_sync = blocking(delete)
     list_sync = blocking(list)
+    search_sync = blocking(search)
     count_sync = blocking(count)
     cancel_many_sync = blocking(cancel_many)
     retry_many_sync = blocking(retry_many)

@@ -6,12 +6,12 @@ from typing import Annotated, Any, cast
 from pydantic import BeforeValidator, Field
 
 from stepwell.queue import exact_json
-from stepwell.queue.admin.job_filter import Filter, Selection
+from stepwell.queue.admin.job_filter import Filter
 from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.jobs.states import State
+from stepwell.runtime.client.search import JobPage
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import ById, Id, Limit, Moment, Params
-from stepwell.web.reads.search import Found, search
 from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
@@ -51,9 +51,9 @@ class JobSearch(JobFilter):
 
 
 @endpoints("GET", "/api/jobs")
-async def list_jobs(ctx: RequestContext, params: JobSearch) -> Found:
+async def list_jobs(ctx: RequestContext, params: JobSearch) -> JobPage:
     """Find jobs, the newest first."""
-    return await search(ctx.database, Selection(params.filter()), params.limit, params.cursor)
+    return await ctx.app.jobs.search(limit=params.limit, cursor=params.cursor, **params.filter())
 
 
 @endpoints("GET", "/api/jobs/{id}")

@@ -7,10 +7,11 @@ from starlette.responses import Response
 from stepwell.queue.admin.filter_words import described
 from stepwell.queue.jobs.states import STATES
 from stepwell.queue.storage import backlog
+from stepwell.runtime.client import search
 from stepwell.web.api.jobs import JobFilter, JobSearch, list_jobs
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import ById
-from stepwell.web.reads import queues, related_jobs, search
+from stepwell.web.reads import queues, related_jobs
 from stepwell.web.request_context import RequestContext
 from stepwell.web.views.rendering import render
 

@@ -5,7 +5,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
-from stepwell.web import values
+from stepwell.display import traceback_of
 from stepwell.web.request_context import RequestContext
 from stepwell.web.views import formats
 
@@ -18,7 +18,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters.update(formats.FILTERS, traceback=values.traceback_of)
+_templates.filters.update(formats.FILTERS, traceback=traceback_of)
 
 
 def compile_templates() -> None:

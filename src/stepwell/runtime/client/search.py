@@ -13,9 +13,9 @@ from datetime import datetime
 from stepwell.errors import InvalidInput
 from stepwell.queue.admin.job_filter import Selection
 from stepwell.queue.db.statement import Schema, Statement
+from stepwell.queue.encryption.envelope import conceal
 from stepwell.queue.jobs.states import ENDED, STATES, State
 from stepwell.runtime.connections.database import Database
-from stepwell.web import values
 
 SECONDS = 0.08
 SLICE = 10_000
@@ -23,11 +23,14 @@ _SLICE_OF_ARGS = 1000  # A filter on arguments parses each row's JSON, so its sl
 _PREVIEW = 160
 _TOP = 2**63 - 1
 _CLAIMED = "id = any(array(select id from {schema}.live_jobs where node is not null))"
+_NAMED = "id = any(%(ids)s::bigint[])"
 _NOT_APART = "tableoid <> all(array(select to_regclass(unnest(%(apart)s::text[]))))"
 
 
 @dataclass(frozen=True)
 class JobSummary:
+    """What a list shows of a job. Its size does not depend on the job's values."""
+
     id: int
     worker: str
     queue: str
@@ -43,10 +46,12 @@ class JobSummary:
 
 
 @dataclass(frozen=True)
-class Found:
+class JobPage:
+    """The jobs that one search found, newest first."""
+
     jobs: list[JobSummary]
     next: str | None
-    """Pass this as `cursor` to go on, even if `jobs` is short or empty. Null at the end."""
+    """Pass this as `cursor` to go on, even if `jobs` is short or empty. None at the end."""
 
 
 @dataclass
@@ -60,7 +65,7 @@ class _Walk:
     ids: list[int] = field(default_factory=list)
 
 
-async def search(database: Database, chosen: Selection, limit: int, cursor: str | None) -> Found:
+async def search(database: Database, chosen: Selection, limit: int, cursor: str | None) -> JobPage:
     walks = _walks(chosen, cursor)
     deadline = time.monotonic() + SECONDS
     while open_walks := _worth_going_on(walks, limit):
@@ -72,7 +77,7 @@ async def search(database: Database, chosen: Selection, limit: int, cursor: str 
     page = _newest(walks, limit)
     ends = [max({each + 1 for each in set(walk.ids) - set(page)} | {walk.below}) for walk in walks]
     following = ".".join(map(str, ends)) if any(ends) else None
-    return Found(await database.run(summaries(page)), following)
+    return JobPage(await database.run(summaries(page)), following)
 
 
 def summaries(ids: list[int]) -> Statement[list[JobSummary]]:
@@ -88,7 +93,7 @@ def summaries(ids: list[int]) -> Statement[list[JobSummary]]:
         """,
         {"ids": ids},
         lambda rows: [
-            JobSummary(*row[:6], values.conceal(row[6]), row[7] or None, *row[8:])  # type: ignore[call-arg]
+            JobSummary(*row[:6], conceal(row[6]), row[7] or None, *row[8:])  # type: ignore[call-arg]
             for row in rows
         ],
     )
@@ -101,21 +106,22 @@ def _walks(chosen: Selection, cursor: str | None) -> list[_Walk]:
         live = 0
     if not states & set(ENDED):
         kept = held = recent = 0
+    among = _NAMED if "ids" in chosen.params else "true"
     # Failed jobs are kept for long, so they are in the default partition, or held with their
     # workflow. Walking those partitions separately finds them at once, however many jobs have
     # completed since.
     return [
-        _Walk("live_jobs", live, among=_CLAIMED if states == {"executing"} else "true"),
-        _Walk("finished_jobs_default", kept),
-        _Walk("finished_jobs_held", held),
-        _Walk("finished_jobs", recent, also=_NOT_APART),
+        _Walk("live_jobs", live, _CLAIMED if states == {"executing"} else among),
+        _Walk("finished_jobs_default", kept, among),
+        _Walk("finished_jobs_held", held, among),
+        _Walk("finished_jobs", recent, among, also=_NOT_APART),
     ]
 
 
 def _places(cursor: str | None) -> list[int]:
     if cursor is None:
         return [_TOP] * 4
-    if not re.fullmatch(r"(\d{1,19}\.){3}\d{1,19}", cursor, re.ASCII):
+    if not isinstance(cursor, str) or not re.fullmatch(r"([0-9]{1,19}\.){3}[0-9]{1,19}", cursor):
         raise InvalidInput("cursor must be the `next` of an earlier page")
     return [min(int(place), _TOP) for place in cursor.split(".")]
 
