@@ -85,6 +85,7 @@ class AgentClient(Generic[C, R]):
         `trace="continue"` the run is part of the caller's trace, instead of linking to it.
         """
         submission = Submission(self._sender, self._id(conversation_id, key), text, key, budget)
+        conn = await self._database.joined(conn)
         return await submission.opening(context, partition).traced(trace).submit(conn)
 
     async def send(
@@ -104,6 +105,7 @@ class AgentClient(Generic[C, R]):
         from its next turn, "interrupt" cancels it, and "reject" raises `ConversationBusy`.
         """
         submission = Submission(self._sender, conversation_id, text, key, budget)
+        conn = await self._database.joined(conn)
         return await submission.if_busy(if_busy).traced(trace).submit(conn)
 
     def run(self, run_id: str) -> Run[R]:
@@ -193,6 +195,7 @@ class AgentClient(Generic[C, R]):
     ) -> Run[R]:
         """The blocking form of `start`."""
         submission = Submission(self._sender, self._id(conversation_id, key), text, key, budget)
+        conn = self._database.joined_sync(conn)
         return submission.opening(context, partition).traced(trace).submit_sync(conn)
 
     def send_sync(
@@ -208,6 +211,7 @@ class AgentClient(Generic[C, R]):
     ) -> Run[R]:
         """The blocking form of `send`."""
         submission = Submission(self._sender, conversation_id, text, key, budget)
+        conn = self._database.joined_sync(conn)
         return submission.if_busy(if_busy).traced(trace).submit_sync(conn)
 
     def events_sync(self, conversation_id: str | UUID, after: str | None = None) -> Iterator[Event]:

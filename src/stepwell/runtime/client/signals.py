@@ -36,7 +36,7 @@ class Signals:
         read a payload that is `encrypted`.
         """
         send = signals.send(name, payload, keep, self._notify, self._keyring if encrypted else None)
-        return await self._database.run(send, conn)
+        return await self._database.run(send, await self._database.joined(conn))
 
     def send_sync(
         self,
@@ -49,4 +49,4 @@ class Signals:
     ) -> bool:
         """The blocking form of `send`."""
         send = signals.send(name, payload, keep, self._notify, self._keyring if encrypted else None)
-        return self._database.run_sync(send, conn)
+        return self._database.run_sync(send, self._database.joined_sync(conn))

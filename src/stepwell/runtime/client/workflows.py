@@ -30,6 +30,7 @@ class Workflows:
         With `conn`, the jobs join that connection's transaction instead, which is left open.
         """
         graph = graph_of(workflow)
+        conn = await self._database.joined(conn)
         jobs = await self._enqueuer.resolve(graph.jobs, conn)
         with self._enqueuer.sending(jobs, hint=conn is None) as send:
             insert = workflows.insert(graph, send.specs, self._enqueuer.notify)
@@ -40,6 +41,7 @@ class Workflows:
     def enqueue_sync(self, workflow: Workflow, *, conn: SyncConn | None = None) -> WorkflowRef:
         """The blocking form of `enqueue`."""
         graph = graph_of(workflow)
+        conn = self._database.joined_sync(conn)
         jobs = self._enqueuer.resolve_sync(graph.jobs, conn)
         with self._enqueuer.sending(jobs, hint=conn is None) as send:
             insert = workflows.insert(graph, send.specs, self._enqueuer.notify)

@@ -1,7 +1,9 @@
 """Running statements in the caller's own transaction, which is never committed here."""
 
+import asyncio
+from concurrent.futures import Executor
 from functools import partial
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import psycopg
 
@@ -23,6 +25,13 @@ SyncConn: TypeAlias = (
     | orms.DjangoConnection
 )
 """The `conn=` of a `_sync` call: a psycopg, Django or SQLAlchemy connection, or a `Session`."""
+
+
+class OnThread(NamedTuple):
+    """A caller's connection that only the thread of this executor may use."""
+
+    conn: SyncConn
+    thread: Executor
 
 
 class Caller:
@@ -49,7 +58,10 @@ class Caller:
         return result
 
 
-async def follow(conn: AsyncConn, schema: Schema, routine: Routine[T]) -> T:
+async def follow(conn: AsyncConn | OnThread, schema: Schema, routine: Routine[T]) -> T:
+    if isinstance(conn, OnThread):
+        done = conn.thread.submit(lambda: follow_sync(conn.conn, schema, routine))
+        return await asyncio.wrap_future(done)
     if not isinstance(conn, psycopg.AsyncConnection):
         if not orms.is_async(conn):
             raise _refusal(conn)
@@ -57,7 +69,9 @@ async def follow(conn: AsyncConn, schema: Schema, routine: Routine[T]) -> T:
     return await run_routine(conn, schema, routine)
 
 
-def follow_sync(conn: SyncConn, schema: Schema, routine: Routine[T]) -> T:
+def follow_sync(conn: SyncConn | OnThread, schema: Schema, routine: Routine[T]) -> T:
+    if isinstance(conn, OnThread):
+        return conn.thread.submit(follow_sync, conn.conn, schema, routine).result()
     execute, answer = _join(conn), None
     try:
         while True:

@@ -15,12 +15,13 @@ from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.db.session import Session
 from stepwell.queue.db.statement import Routine, Schema, Statement
 from stepwell.queue.db.url import conninfo_of
-from stepwell.runtime.connections import caller
+from stepwell.runtime.connections import caller, joining
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.batcher import Batcher, BatchQuery, Key, Result
 from stepwell.runtime.connections.hints import Hints, Topic
 from stepwell.runtime.connections.pool import DedicatedConnection, Pool
 from stepwell.runtime.connections.shared import Shared
+from stepwell.runtime.connections.testing_pool import TestingPool
 from stepwell.runtime.connections.watcher import LONGEST_PAUSE, K, PollQuery, V, Watcher
 from stepwell.runtime.settings import NodeSettings
 
@@ -54,6 +55,7 @@ class Database:
         self._password = password
         self._caller = caller.Caller()
         self._checked: Connector | None = None
+        self._source_url: str | None = None
         self._shared: _ByProcess = {}
         self._waits: set[object] = set()
         self.on_redirect: list[Callable[[], None]] = []
@@ -64,6 +66,33 @@ class Database:
     def notify(self) -> bool:
         """Whether statements should send notifications."""
         return self.settings.notify
+
+    @property
+    def is_testing(self) -> bool:
+        return self.address.source is not None and self.address.source.is_testing()
+
+    @property
+    def in_test_transaction(self) -> bool:
+        source = self.address.source
+        return source is not None and source.test_transaction() is not None
+
+    async def joined(self, conn: caller.AsyncConn | None) -> caller.AsyncConn | None:
+        """Return `conn`, or else the transaction that the app's source knows the caller to be in.
+
+        Only a public call that takes `conn=` asks this, so nothing else joins by accident.
+        """
+        if conn is None and self.address.source is not None:
+            conn = await joining.find(self.address.source)
+        return conn
+
+    def joined_sync(self, conn: caller.SyncConn | None) -> caller.SyncConn | None:
+        if conn is None and self.address.source is not None:
+            conn = joining.find_sync(self.address.source)
+        return conn
+
+    def listen_conninfo(self) -> str | None:
+        """The listener's connection string, if that differs from the database's."""
+        return None if self.is_testing else self.settings.listen_conninfo()
 
     async def run(self, statement: Statement[T], conn: caller.AsyncConn | None = None) -> T:
         """Execute a statement in the caller's transaction, or else commit it by itself."""
@@ -100,12 +129,13 @@ class Database:
         connector, settings = await self.checked(), self.settings
         shared, blocking = self._shared_for(connector), waiting.blocking_call() is not None
         callers = shared.blocking if blocking else shared.on_this_loop()
+        only_polls = blocking or self.is_testing
         if query not in callers.watchers:
-            pause = _PAUSE_WITHOUT_HINTS if blocking and topic else LONGEST_PAUSE
+            pause = _PAUSE_WITHOUT_HINTS if only_polls and topic else LONGEST_PAUSE
             callers.watchers.setdefault(query, Watcher(shared.pool, query, pause))
         watcher: Watcher[K, V] = callers.watchers[query]
         with ExitStack() as stack:
-            if topic is not None and not blocking and settings.notify:
+            if topic is not None and not only_polls and settings.notify:
                 if query not in callers.hints:
                     connector = connector.to(settings.listen_conninfo())
                     listener = DedicatedConnection(connector, self.schema, settings.deadline)
@@ -165,6 +195,11 @@ class Database:
 
     async def checked(self) -> Connector:
         """Return the connector, after checking once that the schema fits this release."""
+        if self.address.source is not None and (url := self.address.resolve()) != self._source_url:
+            if self._source_url is not None:
+                self._checked = None
+                _disconnect(self._swap_shared({}))
+            self._source_url = url
         if self._checked is not None:
             return self._checked
         connector = await self.connector()
@@ -194,23 +229,31 @@ class Database:
         self, address: Address, schema: Schema, *, keep_password: bool = True
     ) -> Iterator[None]:
         """Use another database during the block. No connection or cached state carries over."""
-        before = self.address, self.schema, self._checked, self._password
-        self.address, self.schema, self._checked = address, schema, None
+        before = self.address, self.schema, self._checked, self._source_url, self._password
+        self.address, self.schema, self._checked, self._source_url = address, schema, None, None
         if not keep_password:
             self._password = None
         set_aside = self._swap_shared({})
         try:
             yield
         finally:
-            self.address, self.schema, self._checked, self._password = before
+            self.address, self.schema, self._checked, self._source_url, self._password = before
             _disconnect(self._swap_shared(set_aside))
+
+    def clear_caches(self) -> None:
+        for clear in self.on_redirect:
+            clear()
+
+    def new_pool(self, connector: Connector, size: int, purpose: str) -> Pool:
+        if (source := self.address.source) is not None and source.is_testing():
+            return TestingPool(source, connector, self.schema, size)
+        return Pool(connector, self.schema, size, connection.DEADLINE, purpose)
 
     def _swap_shared(self, shared: _ByProcess) -> _ByProcess:
         replaced = dict(self._shared)
         self._shared.clear()  # Changed in place, since the finalizer holds this dict.
         self._shared.update(shared)
-        for clear in self.on_redirect:
-            clear()
+        self.clear_caches()
         return replaced
 
     def _shared_for(self, connector: Connector) -> Shared:
@@ -218,7 +261,7 @@ class Database:
         key = os.getpid(), connector.conninfo, self.schema
         if (shared := self._shared.get(key)) is None:
             purpose = "client calls, whose size App(pool=) sets"
-            pool = Pool(connector, self.schema, self.pool_size, connection.DEADLINE, purpose)
+            pool = self.new_pool(connector, self.pool_size, purpose)
             shared = self._shared.setdefault(key, Shared(pool))
         return shared
 

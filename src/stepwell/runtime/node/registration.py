@@ -64,7 +64,8 @@ class Registration:
         self._publisher = publisher
         settings, schema = config.settings, config.database.schema
         connector = connector.named(nodes.application_name(self.id))
-        listener = connector.to(settings.listen_conninfo()).named(nodes.application_name(self.id))
+        listener = connector.to(config.database.listen_conninfo())
+        listener = listener.named(nodes.application_name(self.id))
         self._connector = connector
         self._services = Tasks()
         self._pool = Pool(connector, schema, _SERVICE_CONNECTIONS, settings.deadline, "maintenance")

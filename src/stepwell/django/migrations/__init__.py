@@ -1,0 +1,1 @@
+"""One migration for each release that changes the SQL."""

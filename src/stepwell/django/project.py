@@ -1,0 +1,14 @@
+"""The project's one app, on the database of its settings."""
+
+from django.core.exceptions import ImproperlyConfigured
+
+from stepwell import App, ConfigError
+from stepwell.django import conf
+from stepwell.django.database import DjangoDatabase
+
+database = DjangoDatabase(conf.alias())
+
+try:
+    app = App(database, **conf.app_options())  # type: ignore[arg-type]
+except ConfigError as error:
+    raise ImproperlyConfigured(f"in STEPWELL, {error}") from None

@@ -1,0 +1,54 @@
+"""The pool for a framework's test database."""
+
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import psycopg
+
+from stepwell.queue.db.connector import Connector
+from stepwell.queue.db.session import Session
+from stepwell.queue.db.statement import Schema, Statement, nothing
+from stepwell.runtime.connections.pool import Pool
+from stepwell.runtime.connections.source import DatabaseSource
+
+T = TypeVar("T")
+
+_one_savepoint_at_a_time = threading.RLock()
+
+
+class TestingPool(Pool):
+    """Runs statements in the test's transaction if it has one, and leaves no connection open."""
+
+    def __init__(
+        self, source: DatabaseSource, connector: Connector, schema: Schema, size: int
+    ) -> None:
+        super().__init__(connector, schema, size)
+        self._source = source
+
+    async def run(self, statement: Statement[T], deadline: float | None = None) -> T:
+        if (conn := self._source.test_transaction()) is None:
+            return await super().run(statement, deadline)
+        # The savepoint keeps an error from aborting the test's transaction.
+        with _one_savepoint_at_a_time, conn.transaction():
+            return _execute(conn, self._schema, statement)
+
+    @asynccontextmanager
+    async def lend(self) -> AsyncIterator[Session]:
+        async with super().lend() as conn:
+            try:
+                yield conn
+            finally:
+                self.empty()
+
+
+def _execute(conn: psycopg.Connection[Any], schema: Schema, statement: Statement[T]) -> T:
+    cursor = psycopg.Cursor(conn, row_factory=psycopg.rows.tuple_row)
+    for name in ("json", "jsonb", "timestamptz"):  # Frameworks read these in ways of their own.
+        oid = psycopg.adapters.types[name].oid
+        if loader := psycopg.adapters.get_loader(oid, psycopg.pq.Format.TEXT):
+            cursor.adapters.register_loader(oid, loader)
+    cursor.execute(schema.render(statement).encode(), statement.params, prepare=False)
+    has_rows = statement.read is not nothing and cursor.description is not None
+    return statement.read(cursor.fetchall() if has_rows else [])

@@ -1,0 +1,15 @@
+from shop.models import Note
+from stepwell import Job
+from stepwell.django import app
+
+
+@app.worker
+def write(job: Job, text: str) -> int:
+    Note.objects.create(text=text)
+    return Note.objects.count()
+
+
+@app.worker
+async def write_async(job: Job, text: str) -> int:
+    await Note.objects.acreate(text=text)
+    return await Note.objects.acount()
