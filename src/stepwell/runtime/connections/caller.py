@@ -71,7 +71,7 @@ async def follow(conn: AsyncConn | OnThread, schema: Schema, routine: Routine[T]
 
 def follow_sync(conn: SyncConn | OnThread, schema: Schema, routine: Routine[T]) -> T:
     if isinstance(conn, OnThread):
-        return conn.thread.submit(follow_sync, conn.conn, schema, routine).result()
+        return conn.thread.submit(lambda: follow_sync(conn.conn, schema, routine)).result()
     execute, answer = _join(conn), None
     try:
         while True:
