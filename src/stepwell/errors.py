@@ -40,3 +40,7 @@ class ResultNotStored(StepwellError):
 
 class ProcessDied(StepwellError):
     """An isolated job's process ended in the middle of the attempt."""
+
+
+class ResourceError(StepwellError):
+    """A resource failed to open, or was asked for where it is not open."""

@@ -10,9 +10,9 @@ from typing import Protocol, runtime_checkable
 import psycopg
 import typer
 
-from stepwell.cli.logs import without_passwords
 from stepwell.cli.views import terminal
 from stepwell.errors import ConfigError, InvalidInput, NotFound, StepwellError
+from stepwell.runtime.wording import without_passwords
 
 FAILED = 1
 BAD_INPUT = 2

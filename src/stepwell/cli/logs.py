@@ -12,8 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from stepwell.cli.views import terminal
+from stepwell.runtime.wording import without_passwords
 
-_PASSWORD = re.compile(r"(?<=://)([^\s:/]*:)\S*(?=@)|(\bpassword=)(?:'[^']*'|[^\s&]+)")
 _FINAL_MODEL_ERROR = re.compile(r"is discarded after attempt \d+: ModelError")
 _IDS = ("job_id", "worker", "queue", "attempt", "trace_id", "span_id")
 
@@ -39,10 +39,6 @@ LogLevelOption = Annotated[
         "--log-level", case_sensitive=False, help="The least that is logged; info by default."
     ),
 ]
-
-
-def without_passwords(text: str) -> str:
-    return _PASSWORD.sub(r"\1\2***", text)
 
 
 def _ids(record: logging.LogRecord) -> dict[str, Any]:

@@ -4,11 +4,18 @@ from collections.abc import (
     AsyncIterator,
     Callable,
     Collection,
+    Coroutine,
     Iterable,
+    Iterator,
     Mapping,
     Sequence,
 )
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import (
+    AsyncExitStack,
+    _AsyncGeneratorContextManager,
+    _GeneratorContextManager,
+    asynccontextmanager,
+)
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
@@ -33,6 +40,7 @@ from stepwell.runtime.client.rates import Rates
 from stepwell.runtime.client.sequences import Sequences
 from stepwell.runtime.client.signals import Signals
 from stepwell.runtime.client.workflows import Workflows
+from stepwell.runtime.concurrency import forks
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn, follow, follow_sync
 from stepwell.runtime.connections.database import Database
@@ -41,6 +49,7 @@ from stepwell.runtime.hooks import AroundRun, OnDiscard
 from stepwell.runtime.job import Job
 from stepwell.runtime.maintenance.cron import entry_of
 from stepwell.runtime.node.node import Node
+from stepwell.runtime.resources.resource import Resource
 from stepwell.runtime.settings import NodeSettings, Queue, queues_from
 from stepwell.runtime.worker import Worker, WorkerOptions
 
@@ -223,6 +232,28 @@ class App:
         # Checked when a node starts: a job that cannot be encrypted would miss every tick.
         self._core.registry.checks.append(lambda: spec_of(job, trace=None))
 
+    @overload
+    def resource(self, function: Callable[[], AsyncIterator[T]], /) -> Resource[T]: ...
+    @overload
+    def resource(self, function: Callable[[], Iterator[T]], /) -> Resource[T]: ...
+    @overload
+    def resource(
+        self, function: Callable[[], _AsyncGeneratorContextManager[T]], /
+    ) -> Resource[T]: ...
+    @overload
+    def resource(self, function: Callable[[], _GeneratorContextManager[T]], /) -> Resource[T]: ...
+    @overload
+    def resource(self, function: Callable[[], Coroutine[Any, Any, T]], /) -> Resource[T]: ...
+    @overload
+    def resource(self, function: Callable[[], T], /) -> Resource[T]: ...
+    def resource(self, function: Callable[[], object], /) -> Resource[Any]:
+        """Register a generator, async or plain, that opens something, yields it and closes it.
+
+        Each process runs it up to the `yield` before its first job, and to the end after its last.
+        A function that has nothing to close may return the value instead.
+        """
+        return self._core.resources.add(function)
+
     def around_enqueue(self, middleware: E) -> E:
         """Register a generator that is given each list of new jobs, and may yield changed ones."""
         self._core.middleware.add(middleware)
@@ -288,16 +319,34 @@ class App:
 
     async def __aenter__(self) -> Self:
         await self._database.open()
+        try:
+            await self._core.resources.enter()
+        except BaseException:
+            await self._database.close()
+            raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._database.close()
+        try:
+            await self._core.resources.leave()
+        finally:
+            await self._database.close()
+
+    def __enter__(self) -> Self:
+        """Keep the resources open during the block, in a program that has no event loop."""
+        self._core.resources.enter_sync()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._core.resources.leave_sync()
 
     @asynccontextmanager
     async def running(self, queues: Collection[str] | None = None) -> AsyncIterator[Node]:
         """Run a node for the length of the block, on every queue or only on `queues`."""
         node = Node(self._core.node_config(queues))
-        async with self, AsyncExitStack() as closing:
+        async with self._core.connected(), AsyncExitStack() as closing:
+            closing.enter_context(forks.guarded())  # A resource may be a pool of processes.
+            await closing.enter_async_context(self._core.resources.held())
             for close in (*self._core.closers, *self._core.flushers):
                 closing.push_async_callback(close)
             await node.start()

@@ -3,7 +3,8 @@
 import importlib
 import os
 import socket
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager
 
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
@@ -16,6 +17,7 @@ from stepwell.runtime.connections.database import Database
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.registry import Registry
+from stepwell.runtime.resources.resources import Resources
 from stepwell.runtime.settings import Queue
 
 
@@ -31,6 +33,7 @@ class AppCore:
         self.middleware = EnqueueMiddleware()
         self.hooks = Hooks(self.middleware)
         self.enqueuer = Enqueuer(database, self.middleware, keyring, self.registry)
+        self.resources = Resources()
         self.cron_entries: dict[str, CronEntry] = {}
         self.services: dict[str, Service] = {}
         """More services for every node to run, under the names that the log gives them."""
@@ -39,6 +42,15 @@ class AppCore:
         self.flushers: list[Callable[[], Awaitable[None]]] = []
         """Functions that end a service's work, once a node or a test's `drain` has stopped."""
         self._imports = imports
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Do as `async with app:` does, but open no resource. For a command that runs no job."""
+        await self.database.open()
+        try:
+            yield
+        finally:
+            await self.database.close()
 
     def load_imports(self) -> None:
         for module in self._imports:
@@ -70,6 +82,7 @@ class AppCore:
             self.database,
             self.enqueuer,
             self.hooks,
+            self.resources,
             self.cron_entries,
             self.services,
             self.declared_queues,

@@ -1,9 +1,12 @@
-"""Formatting counts and times for use in messages."""
+"""Formatting counts, times and other text for use in messages."""
 
+import re
 import signal
 from datetime import UTC, datetime
 
 from stepwell.queue.checks import UNIT_SECONDS
+
+_PASSWORD = re.compile(r"(?<=://)([^\s:/]*:)\S*(?=@)|(\bpassword=)(?:'[^']*'|[^\s&]+)")
 
 
 def counted(number: int, noun: str) -> str:
@@ -18,6 +21,10 @@ def rough(seconds: float) -> str:
 def relative(when: datetime) -> str:
     seconds = (when - datetime.now(UTC)).total_seconds()
     return f"in {rough(seconds)}" if seconds > 0 else f"{rough(-seconds)} ago"
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORD.sub(r"\1\2***", text)
 
 
 def ending(status: int) -> str:

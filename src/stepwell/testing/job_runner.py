@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from stepwell.queue.admin import job_info
@@ -131,14 +131,15 @@ def publication(core: AppCore) -> Statement[int]:
 
 @asynccontextmanager
 async def open_runner(app: App, queues: Collection[str]) -> AsyncIterator[JobRunner]:
-    async with app:
-        core = core_of(app)
+    core = core_of(app)
+    async with core.connected(), AsyncExitStack() as stack:
+        stack.enter_context(forks.guarded())
+        await stack.enter_async_context(core.resources.held())
         runner = JobRunner(core, await core.database.checked(), queues)
         try:
             await runner.pool.run(publication(core))
             await Resolver(runner.pool, core.registry, core.enqueuer, poll=1).catch_up()
-            with forks.guarded():
-                yield runner
+            yield runner
         finally:
             await runner.close()
             for flush in core.flushers:

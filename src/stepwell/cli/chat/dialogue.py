@@ -12,6 +12,7 @@ from stepwell.cli.failures import complain
 from stepwell.cli.views import terminal
 from stepwell.cli.views.conversations import call_text
 from stepwell.errors import StepwellError
+from stepwell.runtime.app import core_of
 
 
 class Dialogue:
@@ -31,7 +32,7 @@ class Dialogue:
         assert task is not None
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, task.cancel)
         try:
-            async with app.running() if node else app:
+            async with app.running() if node else core_of(app).connected():
                 if self._conversation is not None:  # A wrong id is refused before any typing.
                     await self._agent.messages(self._conversation)
                 return await (self._prompt_loop(task) if text is None else self._run_message(text))

@@ -81,7 +81,7 @@ def web(
 
     async def serve() -> None:
         with server.listen(host, port, auth) as listener:
-            async with app:
+            async with core_of(app).connected():
                 await server.DashboardServer(served).serve_until_signalled(listener, announce)
 
     asyncio.run(serve())

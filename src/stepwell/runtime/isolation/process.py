@@ -72,6 +72,7 @@ class Process:
     def __init__(self, keeper: asyncio.subprocess.Process, lifeline: _Line, channel: _Line) -> None:
         self.pid: int | None = None
         """The runner's."""
+        self.is_dismissed = False
         self._keeper = keeper
         self._lifeline = lifeline
         self._channel = channel
@@ -94,20 +95,21 @@ class Process:
             raise message
         return message
 
-    def dismiss(self) -> None:
-        """Let an idle runner exit as a program does, with its exit handlers."""
+    def dismiss(self, seconds_to_close: float) -> None:
+        """Let an idle runner close its resources, and exit as a program does."""
+        self.is_dismissed = True
         self._channel.hang_up()
-        self._unless_ended(self.kill)
+        self._unless_ended(self.kill, seconds_to_close)
 
     def kill(self) -> None:
         self._lifeline.hang_up()
         self._unless_ended(self._kill_both)
 
-    def _unless_ended(self, then: Callable[[], None]) -> None:
+    def _unless_ended(self, then: Callable[[], None], extra: float = 0) -> None:
         if self._killing is not None:
             self._killing.cancel()
         if not self.life.done():
-            self._killing = asyncio.get_running_loop().call_later(_SECONDS_TO_DIE, then)
+            self._killing = asyncio.get_running_loop().call_later(_SECONDS_TO_DIE + extra, then)
 
     def _kill_both(self) -> None:
         self._kill_runners_group()

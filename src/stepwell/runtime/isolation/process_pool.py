@@ -8,10 +8,12 @@ from contextvars import Context
 
 from stepwell.errors import ConfigError, ProcessDied
 from stepwell.runtime.concurrency.tasks import wait_for_tasks
-from stepwell.runtime.isolation import logs, program
+from stepwell.runtime.isolation import logs, overrides, program
 from stepwell.runtime.isolation.messages import Ready, Setup
 from stepwell.runtime.isolation.process import Process
 from stepwell.runtime.isolation.program import AppParts, Program
+from stepwell.runtime.resources.opening import LONGEST_CLOSE
+from stepwell.runtime.resources.source import Override
 from stepwell.telemetry import providers
 
 _IDLE_SECONDS = 60
@@ -23,7 +25,8 @@ class ProcessPool:
         self._app = app
         self._node_name = node_name
         self._program: Program | None = None
-        self._all: set[Process] = set()
+        self._all: dict[Process, dict[int, Override]] = {}
+        """Each runner, with the overrides that it was given."""
         self._idle: dict[Process, asyncio.TimerHandle] = {}
         self._waiting: deque[asyncio.Future[Process]] = deque()
         self._starting: set[asyncio.Task[Process]] = set()
@@ -67,8 +70,8 @@ class ProcessPool:
         for process in self._all:
             if timer := self._idle.pop(process, None):
                 timer.cancel()
-                process.dismiss()
-            else:
+                self._dismiss(process)
+            elif not process.is_dismissed:
                 process.kill()
         await wait_for_tasks([process.life for process in self._all])
 
@@ -77,10 +80,12 @@ class ProcessPool:
         while waiting and self._idle:
             process, timer = self._idle.popitem()
             timer.cancel()
-            if process.is_usable:
-                waiting.popleft().set_result(process)
-            else:
+            if not process.is_usable:
                 process.kill()
+            elif self._all.get(process) != overrides.in_force(self._app.resources):
+                self._dismiss(process)
+            else:
+                waiting.popleft().set_result(process)
         # Starting is all CPU work, so more at once would only delay the first.
         while len(self._starting) < min(len(waiting), os.cpu_count() or 1):
             start = asyncio.create_task(self._start(), context=Context())
@@ -101,16 +106,20 @@ class ProcessPool:
     def _dismiss_spare(self, process: Process) -> None:
         if len(self._idle) > 1:  # The last one stays, so that the next job starts at once.
             del self._idle[process]
-            process.dismiss()
+            self._dismiss(process)
+
+    def _dismiss(self, process: Process) -> None:
+        process.dismiss(len(self._app.resources.sources) * LONGEST_CLOSE)
 
     async def _start(self) -> Process:
-        setup = self._setup()
+        overridden = overrides.in_force(self._app.resources)
+        setup = self._setup(overridden)
         try:
             process = await Process.start(setup)
         except OSError as error:
             raise ConfigError(f"cannot start a process for an isolated job: {error}") from None
-        self._all.add(process)
-        process.life.add_done_callback(lambda _: self._all.discard(process))
+        self._all[process] = overridden
+        process.life.add_done_callback(lambda _: self._all.pop(process))
         try:
             await _wait_until_ready(process, setup.program.workers)
         except BaseException:
@@ -118,7 +127,7 @@ class ProcessPool:
             raise
         return process
 
-    def _setup(self) -> Setup:
+    def _setup(self, overridden: dict[int, Override]) -> Setup:
         self._program = self._program or program.describe(self._app)
         database, keyring = self._app.database, self._app.enqueuer.keyring
         return Setup(
@@ -130,6 +139,7 @@ class ProcessPool:
             {"_keys": keyring._keys, "_unique_secret": keyring._unique_secret},
             logs.levels(),
             providers.enabled(),
+            overrides.copy(overridden),
         )
 
 
@@ -138,10 +148,14 @@ async def _wait_until_ready(process: Process, workers: list[str]) -> None:
         async with asyncio.timeout(_SECONDS_TO_START):
             ready = await process.receive()
     except TimeoutError:
-        problem = f"a child process did not import the app in {_SECONDS_TO_START} s"
+        problem = (
+            f"a child process was still importing or opening resources after {_SECONDS_TO_START} s"
+        )
         raise program.refusal(workers, problem) from None
     except ProcessDied as error:
-        raise program.refusal(workers, f"while it imported the app, {error}") from None
+        raise program.refusal(
+            workers, f"while it imported the app or opened its resources, {error}"
+        ) from None
     assert isinstance(ready, Ready)
     if ready.refusal is not None:
         raise ConfigError(ready.refusal)

@@ -22,6 +22,7 @@ from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.connections.database import Database
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.registry import Registry
+from stepwell.runtime.resources.resources import Resources
 
 _MAIN = "__main__"
 _MAIN_IN_CHILD = "__mp_main__"
@@ -43,6 +44,8 @@ class AppParts(Protocol):
     def enqueuer(self) -> Enqueuer: ...
     @property
     def hooks(self) -> Hooks: ...
+    @property
+    def resources(self) -> Resources: ...
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ class Program:
     uses_django: bool
     argv: list[str]
     workers: list[str]
-    middleware: list[list[str]]
+    chains: list[list[str]]
+    """The names of the middleware and the resources, in the node's order."""
 
 
 def refusal(workers: list[str], problem: str) -> ConfigError:
@@ -76,7 +80,7 @@ def describe(app: AppParts) -> Program:
             "top level of a module, and define the worker when that module is imported",
         )
     functions = [worker.function for worker in workers]
-    functions += [each for chain in app.hooks.middleware() for each in chain]
+    functions += [each for chain in _chains(app) for each in chain]
     home = min(holders, key=lambda name: name == _MAIN)
     needed = [home, *(getattr(function, "__module__", None) or home for function in functions)]
     first = [name for name in entry_modules if name in holders]
@@ -97,7 +101,7 @@ def describe(app: AppParts) -> Program:
         "django.apps" in sys.modules and sys.modules["django.apps"].apps.ready,
         sys.argv,
         names,
-        [[_name_of(each) for each in chain] for chain in app.hooks.middleware()],
+        [[_name_of(each) for each in chain] for chain in _chains(app)],
     )
 
 
@@ -118,12 +122,12 @@ def load(program: Program) -> AppParts:
     )
     if workers := _missing_workers(program, core):
         raise refusal(workers, f"a child process that imports the app does not get it. {advice}")
-    if middleware := _missing_middleware(program, core):
-        problem = (
-            f"a child process that imports the app does not get the middleware {middleware[0]}"
-        )
+    if missing := _missing_from_chains(program, core):
+        is_resource = missing[0] in program.chains[-1]
+        what = f"the {'resource' if is_resource else 'middleware'} {missing[0]}"
+        problem = f"a child process that imports the app does not get {what}"
         raise refusal(program.workers, f"{problem}. {advice}")
-    for chain, names in zip(core.hooks.middleware(), program.middleware, strict=True):
+    for chain, names in zip(_chains(core), program.chains, strict=True):
         # The runner's order of imports may differ from the node's.
         unplaced = list(chain)
         chain[:] = [unplaced.pop([*map(_name_of, unplaced)].index(name)) for name in names]
@@ -170,7 +174,7 @@ def _import_app(program: Program) -> AppParts:
     app._core.load_imports()
     core = cast("AppParts", app._core)
     for name in program.other_modules:
-        if _missing_workers(program, core) or _missing_middleware(program, core):
+        if _missing_workers(program, core) or _missing_from_chains(program, core):
             _import(name, program)
     return core
 
@@ -200,11 +204,14 @@ def _missing_workers(program: Program, core: AppParts) -> list[str]:
     return [name for name in program.workers if name not in found]
 
 
-def _missing_middleware(program: Program, core: AppParts) -> list[str]:
-    wanted = Counter(name for chain in program.middleware for name in chain)
-    return list(
-        wanted - Counter(_name_of(each) for chain in core.hooks.middleware() for each in chain)
-    )
+def _chains(app: AppParts) -> list[list[Any]]:
+    """Return the app's own lists of what a runner must have in the same order as its node."""
+    return [*app.hooks.middleware(), app.resources.sources]
+
+
+def _missing_from_chains(program: Program, core: AppParts) -> list[str]:
+    wanted = Counter(name for chain in program.chains for name in chain)
+    return list(wanted - Counter(_name_of(each) for chain in _chains(core) for each in chain))
 
 
 def _name_of(function: Callable[..., Any]) -> str:

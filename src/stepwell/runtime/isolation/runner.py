@@ -4,10 +4,10 @@ import asyncio
 import copy
 import faulthandler
 import os
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import replace
 
-from stepwell.errors import ConfigError
+from stepwell.errors import ConfigError, ResourceError
 from stepwell.queue.db.connection import Connection
 from stepwell.queue.db.connector import Connector
 from stepwell.queue.db.statement import Schema
@@ -16,7 +16,7 @@ from stepwell.runtime.concurrency import forks
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution import log_records
 from stepwell.runtime.execution.attempt import Attempt
-from stepwell.runtime.isolation import logs, program
+from stepwell.runtime.isolation import logs, overrides, program
 from stepwell.runtime.isolation.channel import Channel
 from stepwell.runtime.isolation.messages import (
     Connected,
@@ -55,17 +55,30 @@ def serve(descriptor: int, lifeline: int) -> None:
         address.given, address.server = setup.url, None
         database.settings = replace(database.settings, listen_url=setup.listen_url)
         stack.enter_context(database.redirected(address, Schema(setup.schema)))
+        overrides.install(app.resources, setup.overrides)
         asyncio.run(_make_attempts(app, channel, setup.node_name))
 
 
 async def _make_attempts(app: AppParts, channel: Channel, node_name: str) -> None:
     owner = _Owner(app, channel, node_name, await app.database.connector())
     app.enqueuer.local_nodes.add(channel)
-    with forks.guarded():
+    breaks: list[ResourceError] = []
+    async with AsyncExitStack() as stack:
+        stack.enter_context(forks.guarded())
+        resources = await stack.enter_async_context(AsyncExitStack())
         channel.listen()
+        try:
+            await resources.enter_async_context(app.resources.held(breaks.append))
+        except ResourceError as error:
+            channel.send(Ready(os.getpid(), f"in an isolated job's process, {error}"))
+            return
         channel.send(Ready(os.getpid(), None))
         while isinstance(order := await channel.orders.get(), Run):
             logs.set_levels(order.log_levels)
+            if breaks:
+                await resources.aclose()
+                breaks.clear()
+                await resources.enter_async_context(app.resources.held(breaks.append))
             await RunnerAttempt(order, app.registry[order.claim.worker], owner, channel).make()
             del order  # Its arguments may be large.
             channel.send(Idle())

@@ -10,6 +10,7 @@ from stepwell.runtime.concurrency.service import Service
 from stepwell.runtime.connections.database import Database
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.registry import Registry
+from stepwell.runtime.resources.resources import Resources
 from stepwell.runtime.settings import NodeSettings
 
 
@@ -24,6 +25,7 @@ class NodeConfig:
     database: Database
     enqueuer: Enqueuer
     hooks: Hooks
+    resources: Resources
     cron_entries: Mapping[str, CronEntry]
     services: Mapping[str, Service]
     declared: Mapping[str, Limits]

@@ -7,7 +7,7 @@ from functools import partial
 
 from tenacity import AsyncRetrying, retry_if_exception, wait_random
 
-from stepwell.errors import SchemaError
+from stepwell.errors import ResourceError, SchemaError
 from stepwell.queue.db.connection import is_transient
 from stepwell.runtime.concurrency import forks
 from stepwell.runtime.concurrency.tasks import first
@@ -42,7 +42,7 @@ class Node:
         self._stopping = asyncio.Event()
         self._grace_ended = asyncio.Event()
         self._lease_lost = asyncio.Event()
-        self._failure: SchemaError | None = None
+        self._failure: SchemaError | ResourceError | None = None
 
     @property
     def is_leader(self) -> bool:
@@ -80,7 +80,8 @@ class Node:
     async def stopped(self) -> None:
         """Wait until the node has stopped.
 
-        Raises `SchemaError` if it stopped because a migration made the schema too new for it.
+        Raises `SchemaError` if it stopped because a migration made the schema too new for it, or
+        `ResourceError` if a resource closed by itself.
         """
         if self._life is not None:
             await asyncio.shield(self._life)
@@ -89,10 +90,18 @@ class Node:
         """Register the node and start its services. `app.running()` calls this for you."""
         async with AsyncExitStack() as stack:
             stack.enter_context(forks.guarded())
+            # The node's jobs can outlast an `app.running()` block that is cancelled twice.
+            await stack.enter_async_context(self._config.resources.held(on_break=self._fail))
             stack.push_async_callback(self._processes.end_all)
             await self._processes.check(self.queues)
             await self._register()
             self._life = asyncio.create_task(self._live(stack.pop_all()), name="stepwell node")
+
+    def _fail(self, failure: SchemaError | ResourceError) -> None:
+        if self._failure is None:
+            logger.error("node %s is stopping: %s", self.name, failure)
+            self._failure = failure
+            self._begin_stop()
 
     def _begin_stop(self) -> None:
         self._stopping.set()
@@ -122,15 +131,14 @@ class Node:
         def on_end(failure: SchemaError | None) -> None:
             if failure is None:
                 lease_lost.set()
-            elif self._failure is None:
-                logger.error("node %s is stopping: %s", self.name, failure)
-                self._failure = failure
-                self._begin_stop()
+            else:
+                self._fail(failure)
 
         connector = await self._config.database.checked()
         registration = Registration(self._config, connector, on_end, self._publisher)
         registration.executor.isolated_attempt = partial(IsolatedAttempt, self._processes)
         registration.executor.admit = self._admits
+        registration.executor.draining = self._failure is not None
         await registration.start()
         self._registration, self._lease_lost = registration, lease_lost
 

@@ -1,0 +1,1 @@
+"""What an app opens once in a process, and shares between its jobs."""
