@@ -16,6 +16,7 @@ from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.admin.queue_admin import QueueInfo
 from stepwell.queue.checks import Duration
 from stepwell.queue.cron.cron_entries import Missed
+from stepwell.queue.cron.schedule_info import ScheduleInfo
 from stepwell.queue.db.migration import Migration
 from stepwell.queue.encryption.keyring import MissingKey
 from stepwell.queue.flows.graph import Batch, Grow, IfFailed, Workflow
@@ -106,6 +107,7 @@ __all__ = [
     "Rates",
     "ResultNotStored",
     "Retention",
+    "ScheduleInfo",
     "SchemaError",
     "Sequences",
     "Signal",

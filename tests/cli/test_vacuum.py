@@ -56,7 +56,7 @@ def test_every_table_churns_unless_it_is_known_to_be_quiet(sql):
         "select tablename from pg_tables where schemaname = current_schema()"
         " except table churning_tables except select name from history_partitions"
     )
-    settings = {"churning_tables", "cron_entries", "migrations", "queues", "retention"}
+    settings = {"churning_tables", "migrations", "queues", "retention"}
     settings |= {"installed_functions", "published_workers", "unlinked_history"}
     written_once = {"finished_jobs", "messages", "setups"}
     assert set(quiet) == settings | written_once

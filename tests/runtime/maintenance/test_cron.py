@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from stepwell import ConfigError, InvalidInput, Job, NewJob
-from stepwell.queue.cron import cron_entries
+from stepwell.queue.cron import ticks
 from stepwell.queue.cron.schedule import Schedule
 from tests.support.waiting import until
 
@@ -159,7 +159,7 @@ async def test_an_entry_that_no_node_has_fired_for_a_month_is_forgotten(app, sql
     names = "select name from cron_entries order by name"
     async with app.running():
         # After an outage, the nodes that declare it may be yet to start.
-        await app._core.database.run(cron_entries.forget_abandoned())
+        await app._core.database.run(ticks.forget_abandoned())
         assert sql.column(names) == ["dropped", "resting"]
     sql(
         "insert into nodes (id, name, queues, workers, lease, started_at, expires_at) values "
@@ -226,9 +226,9 @@ def test_a_daily_tick_comes_once_on_the_days_that_the_clocks_change(expression, 
 
 def test_a_fixed_minute_has_each_of_its_seconds():
     schedule = Schedule("10,40 0 9 * * *", "UTC")
-    ticks = [datetime(2027, 1, day, 9, 0, s, tzinfo=UTC) for day in (1, 2, 3) for s in (10, 40)]
-    assert [schedule.after(tick) for tick in ticks[:-1]] == ticks[1:]
-    assert schedule.latest(3, ticks[0], ticks[4]) == ticks[2:5]
+    times = [datetime(2027, 1, day, 9, 0, s, tzinfo=UTC) for day in (1, 2, 3) for s in (10, 40)]
+    assert [schedule.after(tick) for tick in times[:-1]] == times[1:]
+    assert schedule.latest(3, times[0], times[4]) == times[2:5]
 
 
 def test_firing_looks_back_no_further_than_the_ticks_that_were_missed():

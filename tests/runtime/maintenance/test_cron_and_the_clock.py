@@ -22,7 +22,7 @@ class Ticker:
         self._sql, self._core, self._now = sql, app._core, NOON
         self._cron = Cron(1, self._core.cron_entries, self, self._core.enqueuer, poll=1)
 
-    async def run(self, statement):
+    async def run(self, statement, deadline=None):
         if "clock_timestamp()" in statement.sql:
             made_up = f"cast('{self._now}' as timestamptz)"
             statement = replace(statement, sql=statement.sql.replace("clock_timestamp()", made_up))

@@ -23,7 +23,7 @@ def new() -> None:
 @keys.command()
 @with_option_sets
 def status(*, as_json: JsonOption = False, app_flags: AppFlags) -> None:
-    """Count the jobs and signals that need each key."""
+    """Count the jobs, signals and schedules that need each key."""
     usage = app_flags.app().encryption.usage_sync()
     _report(usage, as_json)
 
@@ -42,12 +42,13 @@ def _report(usage: Sequence[KeyUse], as_json: bool) -> None:
 
 
 def _print_table(usage: Sequence[KeyUse]) -> None:
-    counts = ["LIVE", "ENDED", "SIGNALS"]
-    rows = [
-        [key.id, f"{key.live:,}", f"{key.ended:,}", f"{key.signals:,}", _standing(key)]
-        for key in usage
-    ]
+    counts = ["LIVE", "ENDED", "SIGNALS", "SCHEDULES"]
+    rows = [[key.id, *(f"{count:,}" for count in _counts(key)), _standing(key)] for key in usage]
     layout.print_table(["KEY", *counts, "STATUS"], rows, right=counts, elastic=["STATUS"])
+
+
+def _counts(key: KeyUse) -> list[int]:
+    return [key.live, key.ended, key.signals, key.schedules]
 
 
 def _standing(key: KeyUse) -> str:
@@ -55,5 +56,5 @@ def _standing(key: KeyUse) -> str:
         return "missing here"
     if key.position == 1:
         return "key 1: encrypts"
-    is_needed = key.live or key.ended or key.signals
+    is_needed = any(_counts(key))
     return f"key {key.position}: {'still needed' if is_needed else 'unused'}"

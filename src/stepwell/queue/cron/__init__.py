@@ -1,1 +1,1 @@
-"""Cron schedules, and the entries that are stored for them."""
+"""Cron entries, whether code declares them or they are set at run time, and their ticks."""

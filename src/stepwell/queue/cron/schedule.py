@@ -30,13 +30,16 @@ class Schedule:
     expression: str
     zone: str
 
-    def check(self) -> None:
+    def check_zone(self) -> None:
         try:
             ZoneInfo(self.zone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ConfigError(
                 f'unknown time zone {self.zone!r}: give a name such as "Europe/Paris"'
             ) from None
+
+    def check(self) -> None:
+        self.check_zone()
         try:
             self.after(datetime.now(UTC))
         except CronSimError as error:

@@ -127,7 +127,8 @@ class Keyring:
         sealed = {**spec, "args": self.encrypt(spec["args"])}
         del sealed["keyring"]
         sealed.pop("key_args", None)
-        if rule := spec.get("unique"):
+        # A schedule's job was sealed when it was stored, and so has its fingerprint already.
+        if (rule := spec.get("unique")) and "former_keys" not in rule:
             key, *former = self._fingerprints(spec, rule)
             sealed["unique"] = {**rule, "key": key, "former_keys": former}
             sealed["unique"].pop("args", None)

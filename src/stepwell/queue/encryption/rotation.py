@@ -7,18 +7,19 @@ from typing import Literal, NamedTuple
 from stepwell.queue.db.statement import Statement
 from stepwell.queue.encryption.envelope import KEY_ID_PATTERN
 
-Table = Literal["live_jobs", "finished_jobs", "join_results", "signals"]
+Table = Literal["live_jobs", "finished_jobs", "join_results", "signals", "cron_entries"]
 RowId = int | str
 
 SCANS: list[tuple[list[Table], RowId]] = [
+    (["cron_entries"], ""),
     (["live_jobs", "finished_jobs"], 0),
     (["join_results"], 0),
     (["signals"], ""),
 ]
 """Groups of tables to scan, each with the id to start after.
 
-The tables of a group are read in one snapshot, because rows move between them. A join's results
-are copied from jobs, and so are read after them.
+The tables of a group are read in one snapshot, because rows move between them. Jobs are copied
+from schedules, and a join's results from jobs, so each is read after its source.
 """
 
 _PAGE = 1000
@@ -45,6 +46,7 @@ _LAYOUTS: dict[Table, _Layout] = {
     "finished_jobs": _Layout("id", "bigint", {**_JOB_COLUMNS, "result": "json"}),
     "join_results": _Layout("id", "bigint", {"result": "json", "error": "jsonb"}),
     "signals": _Layout("name", "text", {"payload": "json"}),
+    "cron_entries": _Layout("name", "text", {"args": "text"}),
 }
 
 

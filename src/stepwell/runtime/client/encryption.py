@@ -20,7 +20,7 @@ _BYTES_AT_A_TIME = 4 * 2**20
 
 @dataclass(frozen=True)
 class KeyUse:
-    """How many jobs and signals have a value under one key.
+    """How many jobs, signals and schedules have a value under one key.
 
     Attributes:
         position: The key's place among this process's keys, from 1; None if it is not among them.
@@ -28,6 +28,7 @@ class KeyUse:
         ended: Jobs in history, and results that are kept for `then=` jobs. The key is needed to
             read or retry the jobs, and for other jobs to read their results.
         signals: Signals that are still kept.
+        schedules: Schedules that were set at run time. Their future jobs need the key.
     """
 
     id: str
@@ -35,6 +36,7 @@ class KeyUse:
     live: int
     ended: int
     signals: int
+    schedules: int
 
 
 class Encryption:
@@ -64,7 +66,7 @@ class Encryption:
     async def usage(self) -> list[KeyUse]:
         """Count the uses of each key: first this process's keys, then any other key in use.
 
-        This call reads every job and signal.
+        This call reads every job, signal and schedule.
         """
         positions = {key_id: position for position, key_id in enumerate(self._keyring.ids(), 1)}
         counts: Counter[tuple[str, Table]] = Counter()
@@ -78,6 +80,7 @@ class Encryption:
                 live=counts[key, "live_jobs"],
                 ended=counts[key, "finished_jobs"] + counts[key, "join_results"],
                 signals=counts[key, "signals"],
+                schedules=counts[key, "cron_entries"],
             )
             for key in (*positions, *others)
         ]

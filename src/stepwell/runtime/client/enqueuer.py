@@ -55,9 +55,14 @@ class Enqueuer:
         self._middleware = middleware
         self.local_nodes: set[LocalNode] = set()
 
+    @property
+    def has_middleware(self) -> bool:
+        return bool(self._middleware)
+
     async def enqueue(self, jobs: Iterable[NewJob], conn: AsyncConn | None) -> list[JobRef]:
         if not (batch := _listed(jobs)):
             return []
+        conn = await self.database.joined(conn)
         with self.sending(await self.resolve(batch, conn), hint=conn is None) as send:
             refs = await self.database.run(enqueue.insert(send.specs, self.notify), conn)
             send.inserted([ref.id for ref in refs])
@@ -66,6 +71,7 @@ class Enqueuer:
     def enqueue_sync(self, jobs: Iterable[NewJob], conn: SyncConn | None) -> list[JobRef]:
         if not (batch := _listed(jobs)):
             return []
+        conn = self.database.joined_sync(conn)
         with self.sending(self.resolve_sync(batch, conn), hint=conn is None) as send:
             refs = self.database.run_sync(enqueue.insert(send.specs, self.notify), conn)
             send.inserted([ref.id for ref in refs])
