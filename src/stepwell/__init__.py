@@ -7,6 +7,7 @@ from stepwell.errors import (
     InvalidInput,
     NotFound,
     ProcessDied,
+    ResourceError,
     ResultNotStored,
     SchemaError,
     StepwellError,
@@ -39,6 +40,7 @@ from stepwell.runtime.client.jobs import Jobs
 from stepwell.runtime.client.middleware import AroundEnqueue
 from stepwell.runtime.client.queues import Queues
 from stepwell.runtime.client.rates import Grant, Rates
+from stepwell.runtime.client.schedules import Schedules
 from stepwell.runtime.client.search import JobPage, JobSummary
 from stepwell.runtime.client.sequences import Sequences
 from stepwell.runtime.client.signals import Signals
@@ -49,6 +51,7 @@ from stepwell.runtime.hooks import AroundRun, OnDiscard
 from stepwell.runtime.job import Job
 from stepwell.runtime.node.health import Health
 from stepwell.runtime.node.node import Node
+from stepwell.runtime.resources.resource import Resource
 from stepwell.runtime.settings import Queue
 from stepwell.runtime.worker import Backoff, Worker, WorkerOptions
 
@@ -105,9 +108,12 @@ __all__ = [
     "Queues",
     "Rate",
     "Rates",
+    "Resource",
+    "ResourceError",
     "ResultNotStored",
     "Retention",
     "ScheduleInfo",
+    "Schedules",
     "SchemaError",
     "Sequences",
     "Signal",

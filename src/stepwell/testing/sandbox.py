@@ -20,6 +20,7 @@ from stepwell.testing.expectation import ALL_JOBS, Expectation, Filters
 from stepwell.testing.job_runner import publication
 from stepwell.testing.outcomes import Drained
 from stepwell.testing.perform import perform, perform_chunk
+from stepwell.testing.ticks import declare_entries, tick
 
 __tracebackhide__ = True
 
@@ -48,6 +49,7 @@ class Sandbox:
             stack.enter_context(self._core.keyring.temporary())
             self._core.load_imports()
             database.run_sync(publication(self._core))
+            declare_entries(self._core)
             self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
             stack.callback(self._runner.close)
             self._stack = stack.pop_all()
@@ -86,6 +88,13 @@ class Sandbox:
             limit: Fail the test if jobs are still due after this many attempts.
         """
         return await drain(self.app, queues, scheduled, raise_errors, limit)
+
+    async def tick(self, name: str) -> JobInfo | None:
+        """Enqueue the job of a schedule's or a cron entry's next tick now, and return it.
+
+        Each call fires one more tick. A paused schedule enqueues nothing, and gives None.
+        """
+        return await tick(self.app, name)
 
     async def enqueued(
         self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
@@ -141,6 +150,7 @@ class Sandbox:
     perform_sync = blocking(perform, via=_block_on)
     perform_chunk_sync = blocking(perform_chunk, via=_block_on)
     drain_sync = blocking(drain, via=_block_on)
+    tick_sync = blocking(tick, via=_block_on)
     _jobs_sync = blocking(_jobs)
 
 

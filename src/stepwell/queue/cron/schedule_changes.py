@@ -5,6 +5,7 @@ clock.
 """
 
 import json
+from typing import cast
 
 from pydantic_core import to_json
 
@@ -44,7 +45,6 @@ def pause(name: str) -> Statement[ScheduleInfo | None]:
 
 
 def resume(name: str) -> Routine[ScheduleInfo | None]:
-    found: ScheduleInfo | None
     while True:
         now, found = yield schedule_info.get_with_clock(name)
         if found is None:
@@ -54,10 +54,11 @@ def resume(name: str) -> Routine[ScheduleInfo | None]:
         next_at = first_tick(schedule, now, found.last_at)
         row = {"name": name, **vars(schedule), "next_at": next_at, "timed_at": now}
         sql = "select {schema}.resume_schedule(%(entry)s)"
-        found = yield Statement(sql, {"entry": to_json(row)}, schedule_info.read_schedule)
+        resuming = Statement(sql, {"entry": to_json(row)}, schedule_info.read_schedule)
+        after = cast("ScheduleInfo | None", (yield resuming))
         # Otherwise its expression changed between the two statements.
-        if found is None or not found.paused or Schedule(found.expression, found.zone) == schedule:
-            return found
+        if after is None or not after.paused or Schedule(after.expression, after.zone) == schedule:
+            return after
 
 
 def delete(name: str) -> Routine[bool]:

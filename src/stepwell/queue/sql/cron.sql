@@ -252,7 +252,8 @@ begin
         next_at = case when (entry.expression, entry.zone) = (excluded.expression, excluded.zone)
                        then entry.next_at else excluded.next_at end,
         unfired = case when (entry.expression, entry.zone) = (excluded.expression, excluded.zone)
-                       then entry.unfired else '{}' end;
+                       then entry.unfired else '{}' end
+    where entry.job is null;
 end
 $$;
 

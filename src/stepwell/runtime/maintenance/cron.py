@@ -13,7 +13,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from psycopg.errors import CheckViolation, LockNotAvailable
+from psycopg.errors import LockNotAvailable
 
 from stepwell.errors import ConfigError
 from stepwell.queue.checks import Duration
@@ -24,6 +24,7 @@ from stepwell.queue.cron.timing import Timing, first_tick
 from stepwell.queue.jobs.new_job import NewJob, require_job
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.connections.costly_scan import CostlyScan
+from stepwell.runtime.connections.database import Database
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.maintenance.clock_watch import ClockWatch
 from stepwell.runtime.maintenance.cron_firing import Firing
@@ -61,9 +62,9 @@ async def forget_abandoned(runner: Runner) -> float:
     return _SECONDS_BETWEEN_FORGETTING
 
 
-async def refuse_taken_names(runner: Runner, entries: Mapping[str, CronEntry]) -> None:
+async def refuse_taken_names(database: Database, entries: Mapping[str, CronEntry]) -> None:
     """Keep a node from starting with an entry that could never fire."""
-    if entries and (taken := await runner.run(ticks.with_stored_jobs(list(entries)))):
+    if entries and (taken := await database.run(ticks.with_stored_jobs(list(entries)))):
         raise ConfigError(_clash(taken[0]))
 
 
@@ -191,8 +192,7 @@ class Cron:
             self._declared.add(entry.name)
             return False
         first = first_tick(entry.schedule, now, stored.timing.last_at if stored else None)
-        # Another transaction is changing the row, or has just set a schedule of this name.
-        with suppress(LockNotAvailable, CheckViolation):
+        with suppress(LockNotAvailable):  # An open transaction has paused or resumed it.
             await self._runner.run(ticks.declare(entry, first, self._node_id))
             self._declared.add(entry.name)
             return True

@@ -13,6 +13,7 @@ from stepwell.runtime.concurrency import forks
 from stepwell.runtime.concurrency.tasks import first
 from stepwell.runtime.isolation.isolated_attempt import IsolatedAttempt
 from stepwell.runtime.isolation.process_pool import ProcessPool
+from stepwell.runtime.maintenance.cron import refuse_taken_names
 from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.node.health import Health
 from stepwell.runtime.node.publisher import Publisher
@@ -94,6 +95,7 @@ class Node:
             await stack.enter_async_context(self._config.resources.held(on_break=self._fail))
             stack.push_async_callback(self._processes.end_all)
             await self._processes.check(self.queues)
+            await refuse_taken_names(self._config.database, self._config.cron_entries)
             await self._register()
             self._life = asyncio.create_task(self._live(stack.pop_all()), name="stepwell node")
 
