@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -53,9 +53,29 @@ def stepwell(
     """A PostgreSQL job queue, and on it a runtime for LLM agents."""
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(
+    arguments: Sequence[str] | None = None, *, app: str | None = None, name: str = "stepwell"
+) -> None:
+    """Run the `stepwell` command, which may end by raising `SystemExit`.
+
+    Args:
+        arguments: The words after the command's name; by default those of this process.
+        app: The MODULE:APP of every command that is given none.
+        name: What the help calls the command.
+    """
     # Calling `program` itself would let typer report errors, in its own way.
     group = typer.main.get_command(program)
+    if app is not None:
+        _default_to(app, group)
     words = commands_first(group, sys.argv[1:] if arguments is None else arguments)
-    with reporting(), group.make_context("stepwell", words or ["--help"]) as context:
+    with reporting(), group.make_context(name, words or ["--help"]) as context:
         group.invoke(context)
+
+
+def _default_to(app: str, command: Any) -> None:
+    for parameter in command.params:
+        if "MODULE:APP" in (parameter.metavar or ""):
+            parameter.default, parameter.required, parameter.metavar = app, False, "MODULE:APP"
+            parameter.help, parameter.show_default = "By default the project's app.", False
+    for below in getattr(command, "commands", {}).values():
+        _default_to(app, below)

@@ -37,3 +37,4 @@ def _check_database(**_: Any) -> list[Any]:
 def _on_connection(connection: Any, **_: Any) -> None:
     if connection.alias == database.alias:
         database.note_connection(connection)
+        schema.include_in_flush(connection)

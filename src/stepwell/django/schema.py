@@ -1,4 +1,4 @@
-"""Stepwell's schema under Django's `migrate`."""
+"""Stepwell's schema under Django's `migrate` and `flush`."""
 
 from typing import Any
 
@@ -45,6 +45,26 @@ def migrate_if_migrations_are_off(using: str, **_: Any) -> None:
     if using == database.alias and MigrationLoader.migrations_module("stepwell")[0] is None:
         with transaction.atomic(using):
             _migrate(connections[using])
+
+
+def include_in_flush(connection: Any) -> None:
+    """Have `flush`, which also ends each `TransactionTestCase`, empty stepwell's tables too.
+
+    Django has no signal for this: some flushes send `post_migrate`, and others send nothing.
+    """
+    if problem_with(connection) or "execute_sql_flush" in vars(connection.ops):
+        return
+    flush_djangos_tables = connection.ops.execute_sql_flush
+
+    def flush(statements: list[str]) -> None:
+        # Few processes flush, and the import takes time.
+        from stepwell.testing.clearing import clear
+
+        with transaction.atomic(connection.alias):
+            flush_djangos_tables(statements)
+            clear(app, connection)
+
+    connection.ops.execute_sql_flush = flush
 
 
 def _migrate(connection: Any) -> None:

@@ -44,6 +44,7 @@ from stepwell.runtime.concurrency import forks
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn, follow, follow_sync
 from stepwell.runtime.connections.database import Database
+from stepwell.runtime.connections.source import DatabaseSource
 from stepwell.runtime.core import AppCore
 from stepwell.runtime.hooks import AroundRun, OnDiscard
 from stepwell.runtime.job import Job
@@ -73,7 +74,8 @@ class App:
     Constructing an app opens no connection.
 
     Args:
-        url: PostgreSQL's URL; by default STEPWELL_DATABASE_URL, then DATABASE_URL.
+        url: PostgreSQL's URL; by default STEPWELL_DATABASE_URL, then DATABASE_URL. A framework
+            passes a `DatabaseSource` instead.
         password: A plain function that is called for each new connection, for a password or token
             that rotates. It takes the place of any password in the URL.
         schema: The PostgreSQL schema that holds the tables.
@@ -101,7 +103,7 @@ class App:
 
     def __init__(
         self,
-        url: str | None = None,
+        url: str | DatabaseSource | None = None,
         *,
         password: Callable[[], str] | None = None,
         schema: str = "stepwell",
@@ -301,15 +303,15 @@ class App:
 
         With `conn`, the migrations join that connection's transaction, which is left open.
         """
-        if conn is None:
+        if (conn := await self._database.joined(conn)) is None:
             return await self._database.migrate()
         schema = self._database.schema
         return await follow(conn, schema, migrator.apply(schema, bundled()))
 
     def migrate_sync(self, *, conn: SyncConn | None = None) -> list[Migration]:
         """The blocking form of `migrate`."""
-        if conn is None:
-            return self._database.block_on(self.migrate())
+        if (conn := self._database.joined_sync(conn)) is None:
+            return self._database.block_on(self._database.migrate())
         schema = self._database.schema
         return follow_sync(conn, schema, migrator.apply(schema, bundled()))
 
@@ -343,6 +345,7 @@ class App:
     @asynccontextmanager
     async def running(self, queues: Collection[str] | None = None) -> AsyncIterator[Node]:
         """Run a node for the length of the block, on every queue or only on `queues`."""
+        self._database.refuse_in_test_transaction("a node")
         node = Node(self._core.node_config(queues))
         async with self._core.connected(), AsyncExitStack() as closing:
             closing.enter_context(forks.guarded())  # A resource may be a pool of processes.

@@ -16,7 +16,6 @@ from stepwell.runtime.app import App, core_of
 from stepwell.runtime.concurrency import forks
 from stepwell.runtime.concurrency.service import Waker
 from stepwell.runtime.concurrency.tasks import wait_for_tasks
-from stepwell.runtime.connections.pool import Pool
 from stepwell.runtime.core import AppCore
 from stepwell.runtime.dispatch.claim_reconciler import ClaimReconciler
 from stepwell.runtime.dispatch.finish_retrier import FinishRetrier
@@ -41,7 +40,7 @@ class JobRunner:
         self._settings = settings = core.database.settings
         schema = core.database.schema
         self._node_id = secrets.randbits(63)
-        self.pool = Pool(connector, schema, _CONNECTIONS)
+        self.pool = core.database.new_pool(connector, _CONNECTIONS, "the test's jobs")
         self._waker = Waker()
         self._executor = Executor(
             "test",
@@ -64,6 +63,9 @@ class JobRunner:
 
     async def run(self, jobs: Sequence[Candidate]) -> list[Attempted]:
         """Claims as many of the jobs as it can, runs them together, and commits their outcomes."""
+        for job in jobs:
+            if self._registry[job.worker].isolated:
+                self._database.refuse_in_test_transaction(f'{job.worker}, with isolate="process",')
         claims = [claim for job in jobs for claim in await self._claim(job)]
         self._executor.start(claims)
         results = [(claim, AttemptResult()) for claim in claims]
@@ -116,7 +118,8 @@ class JobRunner:
                 attempt.release_slot()
                 self._finish_retrier.take([attempt])
             await self._waker.wait(self._settings.poll)
-            await self._reconciler.stop_lost()
+            if not self._database.in_test_transaction:  # A worker may be using that connection.
+                await self._reconciler.stop_lost()
         await executor.emptied()
 
     def _on_settled(self, job_id: int) -> None:

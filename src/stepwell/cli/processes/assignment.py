@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -27,8 +28,11 @@ class Assignment:
     quota: Quota | None = None
     predecessor: str | None = None
     """The name of the node that this process replaces, if that was killed for its silence."""
+    import_path: list[str] = field(default_factory=lambda: list(sys.path))
+    """Where the command finds modules. A script that calls the command has its folder there."""
 
     def load(self) -> App:
+        sys.path[:0] = [folder for folder in self.import_path if folder not in sys.path]
         app = DatabaseFlags(self.url, self.schema).app(self.target)
         load_workers(app, self.target)
         require_database(app)

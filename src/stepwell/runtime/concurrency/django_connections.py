@@ -6,10 +6,14 @@ that the server has ended would fail every later job on that thread.
 
 import sys
 from collections.abc import Awaitable, Callable
-from importlib import import_module
+from contextlib import suppress
 from typing import TypeVar
 
+from stepwell.runtime.concurrency import django_lending
+
 T = TypeVar("T")
+
+_async_calls: set[object] = set()
 
 
 def in_use() -> bool:
@@ -21,23 +25,60 @@ def around(call: Callable[[], T]) -> T:
     """Make a plain call, on the thread that it runs on."""
     if not in_use():
         return call()
-    _close_worn()
+    _prepare()
     try:
-        return call()
+        with django_lending.undoing_aborts():
+            return call()
     finally:
-        _close_worn()
+        close_worn()
 
 
-async def after_failure(call: Awaitable[T]) -> T:
-    """Await a call. All async callers share one thread, so only a failure is worth the wait."""
+async def around_async(call: Awaitable[T]) -> T:
+    """Await a call. The ORM runs the queries of all async code on one thread, in order."""
+    _prepare_shared_thread()
+    _async_calls.add(mine := object())
     try:
-        return await call
-    except Exception:
-        await import_module("asgiref.sync").sync_to_async(_close_worn)()
-        raise
+        if not django_lending.lent:
+            return await call
+        with django_lending.undoing_aborts():
+            return await call
+    finally:
+        _async_calls.remove(mine)
+        if not _async_calls:
+            _prepare_shared_thread()
 
 
-def _close_worn() -> None:
+def close_worn(*, by_age: bool = True) -> None:
+    """Close this thread's connections if they are broken or too old, but not in a transaction."""
+    # An open connection would keep the test database from being dropped.
+    in_tests = hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", 0), "saved_data")
     for connection in sys.modules["django.db"].connections.all(initialized_only=True):
-        if not connection.in_atomic_block:  # That of a test case, which must stay open.
+        if connection.in_atomic_block:
+            continue
+        if in_tests and by_age:
+            connection.close()
+            continue
+        expiry = connection.close_at
+        try:
+            connection.close_at = expiry if by_age else None
             connection.close_if_unusable_or_obsolete()
+        finally:
+            connection.close_at = expiry
+
+
+def _prepare(*, by_age: bool = True) -> None:
+    django_lending.adopt()
+    close_worn(by_age=by_age)
+
+
+def _prepare_shared_thread() -> None:
+    """Nothing waits for this, so a slow query of one job delays no job that has none."""
+    asgiref = sys.modules["asgiref.sync"]
+    thread = getattr(asgiref.AsyncToSync.executors, "current", None)
+    if thread is None:
+        thread = asgiref.SyncToAsync.single_thread_executor
+        if not (thread._threads or django_lending.lent):  # No async code has used the ORM yet.
+            return
+    with suppress(RuntimeError):  # The executor has shut down.
+        # Another call may be reading from a cursor, so age alone closes no connection under it.
+        thread.submit(_prepare, by_age=not _async_calls)

@@ -38,7 +38,7 @@ class UserFunction:
             if self._is_async:
                 started = self._function(*args, **kwargs)
                 if django_connections.in_use():
-                    started = django_connections.after_failure(started)
+                    started = django_connections.around_async(started)
             else:
                 started = _call_plain(partial(self._function, *args, **kwargs))
             value = await started
@@ -68,4 +68,6 @@ async def _finish(started: Awaitable[Any], context: Context) -> Any:
     """Await what a plain decorator returned, with the context variables that the decorator set."""
     for variable, value in context.items():
         variable.set(value)
+    if django_connections.in_use():
+        started = django_connections.around_async(started)
     return await started

@@ -21,7 +21,7 @@ from stepwell.runtime.connections.batcher import Batcher, BatchQuery, Key, Resul
 from stepwell.runtime.connections.hints import Hints, Topic
 from stepwell.runtime.connections.pool import DedicatedConnection, Pool
 from stepwell.runtime.connections.shared import Shared
-from stepwell.runtime.connections.testing_pool import TestingPool
+from stepwell.runtime.connections.testing_pool import TestingPool, outside_the_test
 from stepwell.runtime.connections.watcher import LONGEST_PAUSE, K, PollQuery, V, Watcher
 from stepwell.runtime.settings import NodeSettings
 
@@ -75,6 +75,10 @@ class Database:
     def in_test_transaction(self) -> bool:
         source = self.address.source
         return source is not None and source.test_transaction() is not None
+
+    def refuse_in_test_transaction(self, what: str) -> None:
+        if self.in_test_transaction:
+            raise InvalidInput(outside_the_test(what))
 
     async def joined(self, conn: caller.AsyncConn | None) -> caller.AsyncConn | None:
         """Return `conn`, or else the transaction that the app's source knows the caller to be in.

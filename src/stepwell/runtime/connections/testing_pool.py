@@ -43,6 +43,13 @@ class TestingPool(Pool):
                 self.empty()
 
 
+def outside_the_test(what: str) -> str:
+    return (
+        f"{what} has a connection of its own, which cannot see into the transaction that wraps "
+        "this test: use a test that commits, such as Django's TransactionTestCase"
+    )
+
+
 def _execute(conn: psycopg.Connection[Any], schema: Schema, statement: Statement[T]) -> T:
     cursor = psycopg.Cursor(conn, row_factory=psycopg.rows.tuple_row)
     for name in ("json", "jsonb", "timestamptz"):  # Frameworks read these in ways of their own.

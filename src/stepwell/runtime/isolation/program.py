@@ -57,7 +57,8 @@ class Program:
     """They hold the app too, and are imported only while something is missing."""
     files: dict[str, str | None]
     main_package: str | None
-    uses_django: bool
+    django_databases: dict[str, str] | None
+    """If Django is set up, each alias's database. Under test it is not the one in the settings."""
     argv: list[str]
     workers: list[str]
     chains: list[list[str]]
@@ -98,7 +99,7 @@ def describe(app: AppParts) -> Program:
         others,
         {name: getattr(sys.modules[name], "__file__", None) for name in modules + others},
         main.name if main and not main.name.endswith(_MAIN) else None,
-        "django.apps" in sys.modules and sys.modules["django.apps"].apps.ready,
+        _django_databases(),
         sys.argv,
         names,
         [[_name_of(each) for each in chain] for chain in _chains(app)],
@@ -163,9 +164,25 @@ def _why_main_cannot_be_imported() -> str | None:
     return None
 
 
+def _django_databases() -> dict[str, str] | None:
+    if not ("django.apps" in sys.modules and sys.modules["django.apps"].apps.ready):
+        return None
+    databases = importlib.import_module("django.db").connections.settings
+    return {alias: settings["NAME"] for alias, settings in databases.items()}
+
+
+def _set_up_django(databases: dict[str, str]) -> None:
+    importlib.import_module("django").setup()
+    connections = importlib.import_module("django.db").connections
+    for alias, settings in connections.settings.items():
+        if (name := databases.get(alias, settings["NAME"])) != settings["NAME"]:
+            connections[alias].close()
+            settings["NAME"] = name
+
+
 def _import_app(program: Program) -> AppParts:
-    if program.uses_django and "DJANGO_SETTINGS_MODULE" in os.environ:
-        importlib.import_module("django").setup()
+    if program.django_databases is not None and "DJANGO_SETTINGS_MODULE" in os.environ:
+        _set_up_django(program.django_databases)
     for name in program.modules:
         _import(name, program)
     module, variable = program.app
