@@ -9,6 +9,6 @@ from stepwell.django.database import DjangoDatabase
 database = DjangoDatabase(conf.alias())
 
 try:
-    app = App(database, **conf.app_options())  # type: ignore[arg-type]
+    app = App(database, **conf.app_options())
 except ConfigError as error:
     raise ImproperlyConfigured(f"in STEPWELL, {error}") from None
