@@ -1,14 +1,15 @@
+import gc
 import os
-import secrets
 import signal
 
 import psycopg
 import pytest
 
 from stepwell import App
-from stepwell.testing.schemas import temporary_server
+from tests.support.databases import Template
 from tests.support.hand import hand, make_hand, other
 from tests.support.nodes import nodes
+from tests.support.postgres import private_cluster
 from tests.support.proxy import proxy
 from tests.support.sql import Sql
 from tests.support.telemetry import metrics, spans
@@ -16,13 +17,24 @@ from tests.support.telemetry import metrics, spans
 __all__ = ["hand", "make_hand", "metrics", "nodes", "other", "proxy", "spans"]
 
 SCHEMA = "under_test"
+COPY = pytest.StashKey[str]()
+"""The URL of the test's copy of the template."""
 
 
-def pytest_configure(config):
-    # The suite starts hundreds of processes, and each would compile every module again.
-    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
-        os.environ["PYTHONPYCACHEPREFIX"] = str(config.rootpath / ".pytest_cache" / "bytecode")
+def pytest_configure():
     _let_children_hear_signals()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and the tests last to the end, so the garbage collector need not search them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 def _let_children_hear_signals():
@@ -50,8 +62,8 @@ def _no_outside_settings(monkeypatch):
 @pytest.fixture(scope="session")
 def superuser_url():
     """It does not flush. Tests that crash a server have their own."""
-    with temporary_server() as url:
-        yield url
+    with private_cluster(fsync="off", shared_preload_libraries="plpgsql") as cluster:
+        yield cluster.url
 
 
 @pytest.fixture(scope="session")
@@ -60,29 +72,28 @@ def tenant_url(superuser_url):
     with psycopg.connect(superuser_url, autocommit=True) as conn:
         conn.execute("create role tenant login createdb")
         conn.execute("grant create on database postgres to tenant")
-        conn.execute("create database migrated owner tenant")
-    url = superuser_url.replace("user=postgres", "user=tenant")
-    with psycopg.connect(url, dbname="migrated") as conn:
-        App(url, schema=SCHEMA).migrate_sync(conn=conn)
-    return url
+    return superuser_url.replace("user=postgres", "user=tenant")
+
+
+@pytest.fixture(scope="session")
+def _template(superuser_url, tenant_url):
+    with Sql(superuser_url, "public") as superuser:
+        yield Template(superuser, tenant_url, SCHEMA)
 
 
 @pytest.fixture
-def url(request, superuser_url, tenant_url):
-    """A database of this test's own. Copying one is five times as quick as migrating."""
-    name = f"test_{secrets.token_hex(6)}"
+def url(request, superuser_url, tenant_url, _template):
+    """A database of this test's own."""
     server = superuser_url if request.node.get_closest_marker("superuser") else tenant_url
-    with psycopg.connect(superuser_url, autocommit=True) as conn:
-        conn.execute(f"create database {name} template migrated owner tenant")
-    yield server.replace("/postgres?", f"/{name}?")
-    with psycopg.connect(superuser_url, autocommit=True) as conn:
-        conn.execute(f"drop database {name} with (force)")
+    with _template.copy() as name:
+        request.node.stash[COPY] = url = server.replace("/postgres?", f"/{name}?")
+        yield url
 
 
 @pytest.fixture
-def schema(url):
+def schema(request, url):
     """A migrated schema. There is work to do only where a module has a server of its own."""
-    applied = App(url, schema=SCHEMA).migrate_sync()
+    applied = url != request.node.stash.get(COPY, None) and App(url, schema=SCHEMA).migrate_sync()
     yield SCHEMA
     if applied:
         with psycopg.connect(url, autocommit=True) as conn:

@@ -1,6 +1,7 @@
 """A PostgreSQL server that a test may restart and crash."""
 
 import asyncio
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from stepwell.runtime.embedded.lifetime.share import ServerShare
 @contextmanager
 def private_cluster(**settings: object) -> Iterator[Cluster]:
     """A started cluster that is removed afterwards, even if the test run is killed."""
-    directory = Path(tempfile.mkdtemp(prefix="stepwell-test-")).resolve()
+    directory = Path(tempfile.mkdtemp(prefix="stepwell-test-", dir=_memory())).resolve()
     directory.chmod(0o711)
     layout = Layout(directory)
     layout.temporary_marker.touch()
@@ -27,6 +28,12 @@ def private_cluster(**settings: object) -> Iterator[Cluster]:
     finally:
         cluster.stop("immediate")
         share.give_up()
+
+
+def _memory() -> Path | None:
+    """A database is hundreds of files, which are made much faster in memory than on a disk."""
+    folder = Path("/dev/shm")
+    return folder if folder.is_dir() and shutil.disk_usage(folder).free > 8 * 2**30 else None
 
 
 async def stop_under_clients(cluster: Cluster, mode="fast") -> None:
