@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from stepwell.testing.schemas import Schemas
 
 URL_VARIABLE = "STEPWELL_TEST_URL"
+_MARKER = "allow_remote_models"
+_SANDBOX: pytest.StashKey[Sandbox] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,8 +29,29 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("stepwell_app", "the App that the stepwell fixture tests, as MODULE:APP")
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    meaning = "let a test with the stepwell fixture call models that are not on loopback"
+    config.addinivalue_line("markers", f"{_MARKER}: {meaning}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Has a refused model call fail the test itself, and not only its teardown."""
+    __tracebackhide__ = True
+    if (sandbox := item.stash.get(_SANDBOX, None)) is None:
+        return (yield)
+    try:
+        yield
+    except (Exception, pytest.fail.Exception) as failure:
+        sandbox._guard.report(failure)
+        raise
+    sandbox._guard.report()
+
+
 @pytest.fixture
-def stepwell(stepwell_app: App, _stepwell_schemas: Schemas) -> Iterator[Sandbox]:
+def stepwell(
+    stepwell_app: App, _stepwell_schemas: Schemas, request: pytest.FixtureRequest
+) -> Iterator[Sandbox]:
     """Points the app at a schema of this test's own, and runs and inspects its jobs."""
     from stepwell.runtime.app import App
     from stepwell.testing.sandbox import Sandbox
@@ -36,11 +59,14 @@ def stepwell(stepwell_app: App, _stepwell_schemas: Schemas) -> Iterator[Sandbox]
     if not isinstance(stepwell_app, App):
         kind = type(stepwell_app).__name__
         pytest.fail(f"stepwell_app must be a stepwell App, not {kind}", pytrace=False)
+    url, is_allowed = _stepwell_schemas.url, request.node.get_closest_marker(_MARKER) is not None
     with (
         _stepwell_schemas.temporary() as schema,
-        Sandbox(stepwell_app, _stepwell_schemas.url, schema) as sandbox,
+        Sandbox(stepwell_app, url, schema, allow_remote_models=is_allowed) as sandbox,
     ):
+        request.node.stash[_SANDBOX] = sandbox
         yield sandbox
+        del request.node.stash[_SANDBOX]
 
 
 @pytest.fixture

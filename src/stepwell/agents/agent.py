@@ -1,6 +1,7 @@
 """An agent: a model, its tools and steps, and the agents that it works with."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, ParamSpec, Unpack, overload
@@ -28,13 +29,8 @@ from stepwell.agents.decorators import (
     ToolDecorator,
 )
 from stepwell.agents.definition.config import AgentConfig
-from stepwell.agents.maintenance.clock import retime_runs
-from stepwell.agents.maintenance.old_jobs import link_old_jobs
-from stepwell.agents.maintenance.removed_end_step import RemovedEndStep
-from stepwell.agents.maintenance.retention import schedule_pruning
-from stepwell.agents.maintenance.span_export import export_run_spans
+from stepwell.agents.maintenance.registration import register_maintenance
 from stepwell.agents.maintenance.stranded import end_stranded_runs
-from stepwell.agents.maintenance.waits import register_end_waits
 from stepwell.agents.mcp import MCPServer
 from stepwell.agents.models import Message, Model
 from stepwell.agents.models.descriptions.functions import name_of
@@ -47,7 +43,6 @@ from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.app import App, core_of
-from stepwell.runtime.maintenance.clock_watch import ClockWatch
 from stepwell.runtime.settings import Queue
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -158,16 +153,7 @@ class Agent(AgentClient[C, R]):
         super().__init__(app, self._workers.definition)
         self.turn = Turn(self._definition.jobs.turn)
         self._run_jobs = RunJobs(app, self._sender, queue)
-        register_end_waits(app, name, queue)
-        clock = ClockWatch()
-        if keep is not None:
-            schedule_pruning(app, name, queue, keep, clock)
-        core.services[f"the retiming of {name}'s runs"] = partial(retime_runs, core.database, clock)
-        core.services[f"the check of {name}'s runs"] = self._end_stranded_runs
-        removed = RemovedEndStep(core.database, self._definition)
-        core.services[f"the check of {name}'s end step"] = removed.check
-        core.services["the linking of old jobs"] = partial(link_old_jobs, core.database)
-        export_run_spans(core)
+        register_maintenance(app, self._definition, queue, keep, self._end_stranded_runs)
         _AGENTS.setdefault(app, WeakValueDictionary())[name] = self
         core.declared_queues.setdefault(queue, Queue(DEFAULT_LIMIT))
 
@@ -267,6 +253,13 @@ class Agent(AgentClient[C, R]):
             return self._workers.add_step(function, name, on, options)
 
         return register if function is None else register(function)
+
+    def override(self, *, model: Model | str) -> AbstractContextManager[None]:
+        """For tests: while the `with` block lasts, `model` answers all of this agent's model calls.
+
+        That holds on every node and thread of this process. Sub-agents keep their own models.
+        """
+        return self._definition.override.setting(self._config.as_model(model))
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"

@@ -1,5 +1,6 @@
 """Tools for testing programs that use stepwell."""
 
+from stepwell.testing.agents.perform import PerformOptions
 from stepwell.testing.expectation import Filters
 from stepwell.testing.outcomes import Attempted, Drained, Outcome
 from stepwell.testing.sandbox import Sandbox
@@ -11,6 +12,7 @@ __all__ = [
     "Drained",
     "Filters",
     "Outcome",
+    "PerformOptions",
     "Sandbox",
     "Script",
     "ScriptedModel",

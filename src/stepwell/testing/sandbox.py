@@ -2,10 +2,11 @@
 
 import asyncio
 import contextvars
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
 
+from stepwell.agents import Agent, Fail, Finish
 from stepwell.errors import InvalidInput
 from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.checks import Duration
@@ -15,6 +16,8 @@ from stepwell.runtime.app import App, core_of
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.worker import Worker
+from stepwell.testing.agents.guard import ModelGuard
+from stepwell.testing.agents.perform import PerformOptions, perform_step, perform_tool
 from stepwell.testing.drain import drain
 from stepwell.testing.expectation import ALL_JOBS, Expectation, Filters
 from stepwell.testing.job_runner import publication
@@ -24,6 +27,7 @@ from stepwell.testing.ticks import declare_entries, tick
 
 __tracebackhide__ = True
 
+C = TypeVar("C")
 T = TypeVar("T")
 
 DEFAULT_LIMIT = 1000
@@ -32,17 +36,23 @@ DEFAULT_LIMIT = 1000
 class Sandbox:
     """Points `app` at `schema` in the database at `url` while its `with` block lasts.
 
-    Jobs run only when the test asks, with `perform`, `perform_chunk` or `drain`.
+    Jobs run only when the test asks, with `drain` or one of the `perform` methods. A call to a
+    model that is not on loopback is refused, and the block then ends with an `AssertionError`,
+    unless `allow_remote_models` is set.
     """
 
-    def __init__(self, app: App, url: str, schema: str) -> None:
+    def __init__(
+        self, app: App, url: str, schema: str, *, allow_remote_models: bool = False
+    ) -> None:
         self.app = app
         self._core = core_of(app)
         self.url = url
         self.schema = schema
+        self._guard = ModelGuard(allow=allow_remote_models)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            stack.enter_context(self._guard)
             address = Address(self.url, embedded=False)
             database, schema = self._core.database, Schema(self.schema)
             stack.enter_context(database.redirected(address, schema, keep_password=False))
@@ -55,8 +65,8 @@ class Sandbox:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._stack.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._stack.__exit__(*exception)
 
     async def perform(self, job: NewJob, *, attempt: int = 1) -> Any:
         """Run this job now, and no other. Returns the worker's result, or raises its error.
@@ -69,6 +79,59 @@ class Sandbox:
     async def perform_chunk(self, jobs: Sequence[NewJob], *, attempt: int = 1) -> list[Any]:
         """Run these jobs now, as one chunk. Returns each job's result, or its exception."""
         return await perform_chunk(self.app, jobs, attempt)
+
+    @overload
+    async def perform_tool(
+        self,
+        agent: Agent[C, Any],
+        tool: Callable[..., Awaitable[T]],
+        arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[PerformOptions[C]],
+    ) -> T: ...
+    @overload
+    async def perform_tool(
+        self,
+        agent: Agent[C, Any],
+        tool: Callable[..., T],
+        arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[PerformOptions[C]],
+    ) -> T: ...
+    @overload
+    async def perform_tool(
+        self,
+        agent: Agent[C, Any],
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[PerformOptions[C]],
+    ) -> Any: ...
+    async def perform_tool(
+        self,
+        agent: Agent[Any, Any],
+        tool: object,
+        arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[PerformOptions[Any]],
+    ) -> Any:
+        """Run one call of a tool, with no turn. Returns the tool's value, or raises its error.
+
+        `arguments` are validated as a model's are, and the call counts as approved. Its
+        transaction commits as it would on a node.
+        """
+        return await perform_tool(self.app, agent, tool, arguments, options)
+
+    async def perform_step(
+        self,
+        agent: Agent[C, Any],
+        step: NewJob | Callable[..., object],
+        *,
+        ending: Finish | Fail | None = None,
+        **options: Unpack[PerformOptions[C]],
+    ) -> Any:
+        """Run one step, with no turn. Returns what the step returned, or raises its error.
+
+        Give a step that has arguments as `step.new(...)`. For the step with `on="end"`, `ending`
+        says how the run ended; by default with the answer that ends `messages`.
+        """
+        return await perform_step(self.app, agent, step, ending, options)
 
     async def drain(
         self,
@@ -114,6 +177,40 @@ class Sandbox:
         """Fails the test, and lists the matches, if any committed job matches."""
         self._expect(worker, filters).require_none(await self._jobs())
 
+    @overload
+    def perform_tool_sync(
+        self,
+        agent: Agent[C, Any],
+        tool: Callable[..., Awaitable[T]],
+        arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[PerformOptions[C]],
+    ) -> T: ...
+    @overload
+    def perform_tool_sync(
+        self,
+        agent: Agent[C, Any],
+        tool: Callable[..., T],
+        arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[PerformOptions[C]],
+    ) -> T: ...
+    @overload
+    def perform_tool_sync(
+        self,
+        agent: Agent[C, Any],
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[PerformOptions[C]],
+    ) -> Any: ...
+    def perform_tool_sync(
+        self,
+        agent: Agent[Any, Any],
+        tool: object,
+        arguments: Mapping[str, Any] | None = None,
+        **options: Unpack[PerformOptions[Any]],
+    ) -> Any:
+        """The blocking form of `perform_tool`."""
+        return self._block_on(perform_tool(self.app, agent, tool, arguments, options))
+
     def enqueued_sync(
         self, worker: Worker[..., Any] | str | None = None, **filters: Unpack[Filters]
     ) -> list[JobInfo]:
@@ -149,6 +246,7 @@ class Sandbox:
 
     perform_sync = blocking(perform, via=_block_on)
     perform_chunk_sync = blocking(perform_chunk, via=_block_on)
+    perform_step_sync = blocking(perform_step, via=_block_on)
     drain_sync = blocking(drain, via=_block_on)
     tick_sync = blocking(tick, via=_block_on)
     _jobs_sync = blocking(_jobs)

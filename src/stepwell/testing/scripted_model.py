@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from stepwell.agents.models import Identity, Message, Reply, Request, Usage, stream_text
 from stepwell.agents.models.tracing import TracedModel
@@ -78,7 +79,11 @@ def taking_request(script: Callable[..., Answer]) -> Callable[[list[Message], Re
     # In `lambda messages, n=n: ...` the second parameter binds a value, and is not the Request.
     if len(positional) > 1 and positional[1].default in (inspect.Parameter.empty, None):
         return script
-    return lambda messages, request: script(messages)
+    return partial(_without_request, script)  # Unlike a lambda, this can be pickled.
+
+
+def _without_request(script: Callable[..., Answer], messages: list[Message], _: Request) -> Answer:
+    return script(messages)
 
 
 def as_reply(

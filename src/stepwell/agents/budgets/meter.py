@@ -37,6 +37,8 @@ class Meter:
     prices: Prices = None
     measures: bool = False
     """Whether replies are marked with their prompts' sizes even if nothing here needs them."""
+    default_tariff: Tariff | None = None
+    """What a model that has no price is charged."""
     rates: tuple[ModelRate, ...] = ()
     outer: "_Call | None" = None
     """The call that is being made in this context."""
@@ -186,7 +188,7 @@ class _Call:
             tariff = await tariff_for(reply.answered_by, answered, prices)
         if tariff is None and self._outer and self._outer._tariff is not free:
             return self._outer._tariff
-        return tariff
+        return tariff or self._meter.default_tariff
 
     def _unknown_tariff(self) -> Tariff | None:
         if self._ledger is None or not self._ledger.needs_prices:

@@ -72,6 +72,7 @@ class Submission:
         self._run = run_handle(
             self._database, ids.new_run_id(conversation, key), agent.config.read_output
         )
+        self.run_id = self._run.id
         self._root = agent.root_job(self._run.id)
         self._request: dict[str, Any] = {
             "agent": agent.name,
@@ -126,6 +127,11 @@ class Submission:
     def within(self, span: str | None) -> Self:
         """Put the run's span under this span, if there is one, instead of the brief `send` span."""
         self._parent_span = span
+        return self
+
+    def beginning_with(self, job: NewJob) -> Self:
+        """Make this the run's first job, in place of the agent's root job."""
+        self._root = job
         return self
 
     def resuming(self, run_id: str, prompt: Message | None, *, at_turn: bool) -> Self:

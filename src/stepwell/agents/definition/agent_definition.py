@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from stepwell.agents.context_window.hand_off import receipt
 from stepwell.agents.definition.config import AgentConfig
+from stepwell.agents.definition.model_override import ModelOverride
 from stepwell.agents.models import Message, ToolSpec
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot, take_snapshot
 from stepwell.queue import json_text
@@ -37,10 +38,11 @@ class OfferedToolset(NamedTuple):
 
 
 class AgentDefinition:
-    def __init__(self, config: AgentConfig, jobs: BuiltInJobs) -> None:
+    def __init__(self, config: AgentConfig, jobs: BuiltInJobs, override: ModelOverride) -> None:
         self.name = config.name
         self.config = config
         self.jobs = jobs
+        self.override = override
         self.message_step: NewJob | None = None
         self.answer_step: NewJob | None = None
         self.end_worker = f"{self.name}.on_end"

@@ -80,6 +80,11 @@ class AgentConfig:
             return self._ask(self.model, "model", context, self.as_model)
         return self.as_model(self.model)
 
+    @property
+    def fixed_model(self) -> Model | None:
+        """The agent's model, unless a function chooses it."""
+        return None if self._chooses_model else self.as_model(self.model)
+
     def instructions_for(self, context: str) -> str | None:
         if callable(self.instructions):
             return self._ask(self.instructions, "instructions", context, self._as_instructions)

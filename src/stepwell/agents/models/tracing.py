@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stepwell.agents.models.guard.custom_models import watching
 from stepwell.agents.models.identity import Identity, declared_by
 from stepwell.agents.models.message import Message
 from stepwell.agents.models.model import Model, ModelError
@@ -96,7 +97,7 @@ async def traced_complete(
         return reply if reply.answered_by else replace(reply, answered_by=declared_by(model))
 
     async def traced_answer(messages: Sequence[Message], request: Request) -> Reply:
-        with Speaking():
+        with Speaking(), watching(model):
             if not providers.enabled():
                 return await answer(messages, request)
             return await _in_span(declared_by(model), answer, messages, request, adoptable=True)

@@ -32,6 +32,8 @@ async def await_approval(
     step: StepState, policy: ApprovalPolicy, call: ToolCall, arguments: Mapping[str, Any]
 ) -> Snooze | Cancel | Refusal | None:
     """Return None if the call may run. An existing request stands even if the rule has changed."""
+    if step.alone:
+        return None
     verdict = None
     if step.has_waited:
         verdict, reason, seconds_left = await _ask(step, {})

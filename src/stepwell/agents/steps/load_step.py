@@ -11,6 +11,7 @@ from stepwell.agents.models import ModelError
 from stepwell.agents.runs import run_spans
 from stepwell.agents.runs.cache import MAX_TRANSCRIPT_BYTES, RunState
 from stepwell.agents.runs.store import StoredRun
+from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.fan_out import gather
 from stepwell.agents.steps.raw_context import WrongContext, fail_for_context, validate_context
 from stepwell.agents.steps.retries import ungrouped, wait_for_toolset, wait_out
@@ -41,7 +42,7 @@ async def run_step(
     args: StepArgs,
     body: StepBody,
     given: Mapping[str, Any] | None,
-) -> Snooze | Cancel | None:
+) -> Snooze | Cancel | Performed | None:
     """Run one attempt at any job of a run. `given` is the input from the previous step."""
     try:
         step = await load_step(agent, services, job, args)
@@ -66,6 +67,8 @@ async def run_step(
             outcome = await body(step, given)
     except ModelError as error:
         outcome = wait_out(error, services.timetable, step.run.started + agent.config.deadline)
+    if outcome is None:
+        return step.performed
     return limit.shorten(outcome) if limit and isinstance(outcome, Snooze) else outcome
 
 

@@ -15,6 +15,7 @@ from stepwell.agents.models import Attachment, Message, Model, Reply, Request, T
 from stepwell.agents.models.sizes import encode_message
 from stepwell.agents.runs.cache import RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
+from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.asking.model_caller import ModelCaller
 from stepwell.agents.steps.asking.usage_log import UsageLog, step_name
 from stepwell.agents.steps.services import StepServices, after_commit
@@ -39,6 +40,8 @@ class StepArgs(NamedTuple):
     steps: int = 0
     call: int | None = None
     """Which of the last reply's tool calls this step answers."""
+    alone: bool = False
+    """Whether a test performs this step by itself, and wants its function's own value or error."""
 
 
 class StepState:
@@ -70,6 +73,9 @@ class StepState:
         self.turns = args.turns
         self.steps = args.steps
         self.call = args.call
+        self.alone = args.alone
+        self.performed: Performed | None = None
+        """What the job returns if it completes. Only a step that is `alone` sets this."""
         self.appended: list[Message] = []
         self.steered = False
         """Whether a new message waits for this run to give way."""

@@ -1,7 +1,7 @@
 """A tool: a typed function that the model may call. Each call is one job."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, get_origin
@@ -12,11 +12,12 @@ from stepwell.agents.errors import StepMisuse, ToolError
 from stepwell.agents.models import ToolCall, ToolSpec
 from stepwell.agents.models.descriptions.functions import bound_keywords
 from stepwell.agents.models.tool_spec import describe
+from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.approval import Refusal, await_approval
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.results.attempts import before_the_body
 from stepwell.agents.steps.results.result import ToolResult, result_of
-from stepwell.agents.steps.results.unpacking import UnpackingFunction
+from stepwell.agents.steps.results.unpacking import Unpacked, UnpackingFunction
 from stepwell.agents.steps.state import StepState
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import json_text
@@ -38,7 +39,7 @@ class Tool:
     ) -> None:
         self.name = ToolSpec(name).name
         require_return(function, name, "tool")
-        self._function = function
+        self.function = function
         self._approval_policy = approval_policy
         approval_policy.fit_to(function, name)
         self._description = description
@@ -49,15 +50,16 @@ class Tool:
 
     @cached_property
     def spec(self) -> ToolSpec:
-        spec = describe(self._function, skip=self._takes_context, name=self.name)
+        spec = describe(self.function, skip=self._takes_context, name=self.name)
         return replace(spec, description=self._description or spec.description)
 
     async def answer(self, step: StepState, _: object) -> Snooze | Cancel | None:
         call = call_of(step)
         tool_calls.note_call(call.id, self._offered_as(step).description, call.arguments)
+        reported = () if step.alone else ToolError
         try:
             outcome = await self._outcome(step, call)
-        except* ToolError as raised:  # It is in a group if the tool used a TaskGroup.
+        except* reported as raised:  # It is in a group if the tool used a TaskGroup.
             # Cancelling rolls back the tool's writes. The follow-up reports the error.
             outcome = _cancel_for(raised)
         if not isinstance(outcome, ToolResult):
@@ -71,6 +73,8 @@ class Tool:
             try:
                 arguments = self._checked(step, call)
             except InvalidInput as error:
+                if step.alone:
+                    raise
                 tool_calls.note_failure("invalid_arguments", str(error))
                 if step.has_waited:  # The follow-up closes the approval and reports the error.
                     return Cancel(str(error))
@@ -89,6 +93,8 @@ class Tool:
             case Next() | Finish() | Fail():
                 raise StepMisuse(f"a tool returns its result, not {type(value).__name__}")
         result = result_of(call.name, unpacked)
+        if step.alone:
+            step.performed = _performed(unpacked, result)
         tool_calls.note_result(result.text)
         if result.is_error:
             tool_calls.note_failure("tool_error", result.text)
@@ -118,6 +124,14 @@ async def answer_unknown(step: StepState, _: object) -> None:
 def call_of(step: StepState) -> ToolCall:
     assert step.call is not None
     return step.tool_calls()[step.call]
+
+
+def _performed(unpacked: Unpacked, result: ToolResult) -> Performed:
+    is_used_up = isinstance(unpacked.returned, Iterator | AsyncIterator)
+    return Performed(
+        value=unpacked.value if is_used_up else unpacked.returned,
+        problem=None if result.cause is None else str(result.cause),
+    )
 
 
 def _cancel_for(raised: BaseException) -> Cancel:

@@ -7,6 +7,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from stepwell.agents.endings import Fail, Finish
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import Message, Reply
+from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.fan_out import fan_out
 from stepwell.agents.steps.state import StepState
@@ -65,6 +66,8 @@ class UserStep:
         arguments = self.arguments.decode(json_text.dumps(given or {}))
         result = await self._user_function.call(Context(step), **arguments)
         step.steps += 1
+        if step.alone:
+            step.performed = Performed(value=result)
         match result:
             case Snooze():
                 return result

@@ -13,9 +13,11 @@ from stepwell.agents.definition.agent_definition import (
     OfferedToolset,
 )
 from stepwell.agents.definition.config import AgentConfig
+from stepwell.agents.definition.model_override import ModelOverride
 from stepwell.agents.definition.published import published
 from stepwell.agents.runs.cache import RunCache
 from stepwell.agents.runs.step_spans import StepSpans
+from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.compact import compact
 from stepwell.agents.steps.end.step import EndStep
 from stepwell.agents.steps.load_step import StepBody, run_span, run_step
@@ -56,6 +58,8 @@ class StepWorkers:
             core.database, app.rates, core.middleware, RunCache(core.database), Timetable()
         )
         self._spans = StepSpans(config.name, core.database, self._services.runs)
+        self.tools: list[Tool] = []
+        self.end_function: Callable[..., Any] | None = None
         self._roles: set[str] = set()
         self._message_step: UserStep | None = None
         self._follow_up = self._register_follow_up()
@@ -68,13 +72,15 @@ class StepWorkers:
             missing_step=_job_of(self._register("step.*", wait_for_deploy)),
         )
         self._register("tool.*", wait_for_deploy)
-        self.definition = AgentDefinition(config, jobs)
+        overrides = core.resources.other_overrides[f"{config.name}'s model"] = []
+        self.definition = AgentDefinition(config, jobs, ModelOverride(overrides))
         core.registry.checks.append(self.definition.check)
         core.registry.details[self._start.name] = partial(published, self.definition)
 
     def add_tool(self, tool: Tool, options: Mapping[str, Any]) -> None:
         worker = self._register(f"tool.{tool.name}", tool.answer, **_timed(options))
         self.definition.add_tool(tool.name, OfferedTool(lambda: tool.spec, _job_of(worker)))
+        self.tools.append(tool)
 
     def add_toolset(
         self, toolset: Toolset, approval_policy: ApprovalPolicy, options: Mapping[str, Any]
@@ -120,6 +126,7 @@ class StepWorkers:
 
         worker = self._add_worker(name, work, _timed(options))
         worker.trace_parent = partial(run_span, self._name, self._services)
+        self.end_function = function
 
     async def _begin_run(self, step: StepState, given: Mapping[str, Any] | None) -> Snooze | None:
         return await begin_run(step, self._message_step, given)
@@ -139,8 +146,9 @@ class StepWorkers:
             steps: int = 0,
             call: int | None = None,
             input: dict[str, Any] | None = None,
-        ) -> Snooze | Cancel | None:
-            args = StepArgs(run, at, turns, steps, call)
+            alone: bool = False,
+        ) -> Snooze | Cancel | Performed | None:
+            args = StepArgs(run, at, turns, steps, call, alone)
             return await run_step(self.definition, self._services, job, args, body, input)
 
         worker = self._add_worker(f"{self._name}.{role}", work, options, follow_up=self._follow_up)

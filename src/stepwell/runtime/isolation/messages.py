@@ -36,7 +36,7 @@ class Setup:
     secrets: dict[str, Any]
     log_levels: dict[str, int]
     observed: bool
-    overrides: dict[int, bytes | str]
+    overrides: dict[str, bytes | str]
 
 
 @dataclass(frozen=True, repr=False)

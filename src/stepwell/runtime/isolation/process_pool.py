@@ -25,7 +25,7 @@ class ProcessPool:
         self._app = app
         self._node_name = node_name
         self._program: Program | None = None
-        self._all: dict[Process, dict[int, Override]] = {}
+        self._all: dict[Process, dict[str, Override]] = {}
         """Each runner, with the overrides that it was given."""
         self._idle: dict[Process, asyncio.TimerHandle] = {}
         self._waiting: deque[asyncio.Future[Process]] = deque()
@@ -127,7 +127,7 @@ class ProcessPool:
             raise
         return process
 
-    def _setup(self, overridden: dict[int, Override]) -> Setup:
+    def _setup(self, overridden: dict[str, Override]) -> Setup:
         self._program = self._program or program.describe(self._app)
         database, keyring = self._app.database, self._app.enqueuer.keyring
         return Setup(

@@ -19,12 +19,14 @@ from typing import Any
 from stepwell.errors import ConfigError, ResourceError
 from stepwell.runtime.concurrency.tasks import Tasks
 from stepwell.runtime.resources.resource import Resource
-from stepwell.runtime.resources.source import Holder, Source, current_holder
+from stepwell.runtime.resources.source import Holder, Override, Source, current_holder
 
 
 class Resources:
     def __init__(self) -> None:
         self.sources: list[Source] = []
+        self.other_overrides: dict[str, list[Override]] = {}
+        """By name, those of what is no resource, such as a model. Runners are given them too."""
         self._closings = Tasks()
         self._blocks: dict[asyncio.AbstractEventLoop, list[AbstractAsyncContextManager[None]]] = {}
         self._blocking_blocks: list[AbstractContextManager[None]] = []

@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, ClassVar, Literal
 
+from stepwell.agents.models.guard import refusals
 from stepwell.agents.models.http import failures, redaction, settings, transport
 from stepwell.agents.models.http.replay import Origin
 from stepwell.agents.models.http.servers import Convention, find_server
@@ -144,7 +145,7 @@ class HttpModel(TracedModel):
     async def _ask(self, body: Json, request: Request) -> Reply: ...
 
     async def _answer(self, messages: Sequence[Message], request: Request) -> Reply:
-        self._require_key()
+        self._require_server()
         try:
             reply = await self._ask(self.body(messages, request), request)
         except ModelError as error:
@@ -166,12 +167,14 @@ class HttpModel(TracedModel):
     def _given(self, *settings: str) -> Json:
         return {name: self._settings.get(name) for name in settings}
 
-    def _require_key(self) -> None:
+    def _require_server(self) -> None:
         if self._server.missing_key:
             try:
                 self._locate()  # The environment may have been loaded since the model was made.
             except ConfigError as error:
                 raise ModelError(str(error), code="invalid_setting", sent=False) from None
+        # This comes first, so that a test fails alike on machines with and without a key.
+        refusals.require_loopback(self.name, self._server.endpoint.host)
         if variable := self._server.missing_key:
             raise ModelError(
                 f"there is no API key for {self._server.endpoint.host}: "

@@ -44,7 +44,7 @@ class OpenAIResponses(AdaptingModel):
         return self
 
     async def _answer(self, messages: Sequence[Message], request: Request) -> Reply:
-        self._require_key()  # This reads an environment that was loaded after the model was made.
+        self._require_server()  # This reads an environment that was loaded since `__init__`.
         if self._elsewhere and self._server.vendor_name != "openai":
             return await self._elsewhere().complete(list(messages), request)
         return await super()._answer(messages, request)

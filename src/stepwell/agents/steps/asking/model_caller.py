@@ -10,6 +10,7 @@ from typing import Any
 from stepwell.agents.budgets.charge import usage_of
 from stepwell.agents.budgets.ledger import Ledger
 from stepwell.agents.budgets.meter import Meter
+from stepwell.agents.budgets.prices import Tariff, free, tariff_for
 from stepwell.agents.budgets.time_limit import TimeLimit
 from stepwell.agents.context_window.hand_off import as_taken_over
 from stepwell.agents.context_window.window import window
@@ -44,6 +45,7 @@ class ModelCaller:
         self.marks: dict[str, Any] = {}
         """What to store with the last reply. A failed call leaves marks only of attachments."""
         self._config = agent.config
+        self._override = agent.override
         self._may_take_over = agent.may_take_over
         self._job = job
         self._database = database
@@ -65,11 +67,16 @@ class ModelCaller:
         """Call the model with the part of `messages` that it can take. Raises `OverBudget`."""
         config, run = self._config, self._run
         genai.conversation_id.set(run.conversation_id)
-        model = model or config.model_for(run.context)
+        default_tariff = None
+        if (override := self._override.get()) is not None:
+            default_tariff = await self._tariff_in_place_of(model or config.fixed_model)
+            model = override
+        elif model is None:
+            model = config.model_for(run.context)
         if self._may_take_over:
             messages = as_taken_over(messages)
         messages = window(messages, config.max_result_length)
-        call = partial(self._call, model, request, is_turn)
+        call = partial(self._call, model, default_tariff, request, is_turn)
         if not any(each.attachments for each in messages):
             return await call(messages)
         name, compacts = identities(model)[0].name, config.compaction is not None
@@ -89,9 +96,19 @@ class ModelCaller:
         # An earlier attempt that was killed may have left a draft too.
         return reply, draft.written or self._job.attempt > 1
 
+    async def _tariff_in_place_of(self, replaced: Model | None) -> Tariff | None:
+        """What an override with no price of its own is charged, so that a budget lets it answer."""
+        if self._ledger is None:
+            return None
+        for identity in () if replaced is None else identities(replaced):
+            if tariff := await tariff_for(identity, None, self._config.prices):
+                return tariff
+        return free if self._ledger.needs_prices else None
+
     async def _call(
         self,
         model: Model,
+        default_tariff: Tariff | None,
         request: Request,
         is_turn: bool,
         messages: Sequence[Message],
@@ -102,7 +119,8 @@ class ModelCaller:
         if self._ledger is None and config.compaction is None and is_built_in(model):
             meter = None
         else:
-            meter = Meter(self._rates, self._ledger, config.prices, config.compaction is not None)
+            measures = config.compaction is not None
+            meter = Meter(self._rates, self._ledger, config.prices, measures, default_tariff)
         try:
             if meter is None:
                 reply = await traced_complete(model, messages, request)

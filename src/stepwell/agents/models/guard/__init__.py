@@ -1,0 +1,1 @@
+"""Keeping a test from calling a model that is not on loopback."""

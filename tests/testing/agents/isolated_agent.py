@@ -1,0 +1,20 @@
+"""An app whose jobs call models from child processes."""
+
+from contextlib import suppress
+
+from stepwell import App
+from stepwell.agents import Agent, Context, Message, ModelError, OpenAIChat
+
+app = App()
+support = Agent(app, "support", model=OpenAIChat("real", base_url="http://model.invalid/v1"))
+
+
+@support.tool(isolate="process")
+async def ask(ctx: Context) -> tuple[str, int]:
+    with suppress(ModelError):
+        return (await ctx.complete([Message.user("Hi")])).text, 1
+    return "swallowed", 0
+
+
+def script(messages):
+    return "scripted"
