@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import nullcontext
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import psycopg
 
@@ -27,11 +27,15 @@ from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.concurrency import forks
 from stepwell.runtime.connections.encoding_pace import time_to_encode
+from stepwell.runtime.connections.orms import SqlAlchemyAsyncSession, SqlAlchemySession
 from stepwell.runtime.connections.pool import Runner
-from stepwell.runtime.transactions.job_transaction import OwnTransaction
+from stepwell.runtime.transactions.job_transaction import JobTransaction, Method
+from stepwell.runtime.transactions.kinds import new_transaction
 from stepwell.runtime.transactions.pool import TransactionPools
 
 T = TypeVar("T")
+A = TypeVar("A", bound=SqlAlchemyAsyncSession)
+S = TypeVar("S", bound=SqlAlchemySession)
 
 
 class Host(Protocol):
@@ -74,7 +78,7 @@ class Job:
         self._checkpoint: str | None = None
         self._keyring: Keyring | None = None
         """Set if the job is encrypted."""
-        self._transaction: OwnTransaction | None = None
+        self._transaction: JobTransaction | None = None
         self.attachment: AttachedCall | None = None
         self.interrupted = False
         """True once this attempt no longer counts, such as after a cancel or a timeout.
@@ -148,7 +152,7 @@ class Job:
 
     @property
     def meta(self) -> dict[str, Any]:
-        """The JSON object that was given as the job's `meta` option, or an empty dict."""
+        """The JSON object from the job's `meta` option or from `set_meta`, or an empty dict."""
         return dict(json.loads(self._claim.meta or "{}"))
 
     @property
@@ -170,6 +174,13 @@ class Job:
         """Show a small JSON value as the job's `progress`. Each call is a write."""
         await self._save("progress", value)
 
+    async def set_meta(self, meta: dict[str, Any]) -> None:
+        """Replace the job's `meta`, for its readers and its later attempts. It commits at once."""
+        if not isinstance(meta, dict):
+            raise InvalidInput(f"meta must be a dict, not {type(meta).__name__}")
+        saved = await self._save("meta", meta)
+        self._claim = self._claim._replace(meta=saved)
+
     async def correct_weight(self, weight: int) -> None:
         """Replace what this attempt took from its queue's rates with its real cost."""
         correction = queue_limits.correct_weight(self._claim, weight, self._host.enqueuer.notify)
@@ -185,13 +196,41 @@ class Job:
         The first call waits for one of the node's `transaction_pool` connections. It raises if for
         30 s no other job has given one back, or the database cannot be reached.
         """
-        return await self._on_node_loop(self._own_transaction().connection())
+        beginning = self._own_transaction("transaction").handle()
+        return cast("psycopg.AsyncConnection[Any]", await self._on_node_loop(beginning))
 
     def transaction_sync(self) -> psycopg.Connection[Any]:
         """The blocking form of `transaction`, for a plain `def` worker."""
         if self._is_on_node_loop():
             raise _would_block("transaction")
-        return self._own_transaction().connection_sync()
+        conn: psycopg.Connection[Any] = self._own_transaction("transaction_sync").handle_sync()
+        return conn
+
+    async def session(self, maker: Callable[[], A], /) -> A:
+        """Return a SQLAlchemy session whose writes commit with this job's outcome, exactly once.
+
+        `maker` is an `async_sessionmaker` on stepwell's database. Pending objects are flushed when
+        the worker returns, and the session's own `commit()` only releases a savepoint.
+        """
+        if not self._is_on_node_loop() and self._fork_depth == forks.depth:
+            raise InvalidInput(
+                "session() works only on the node's event loop, which ends the transaction: in a "
+                "plain worker, use session_sync()"
+            )
+        return cast("A", await self._own_transaction("session", maker).handle())
+
+    def session_sync(self, maker: Callable[[], S], /) -> S:
+        """The blocking form of `session`, for a plain `def` worker and a `sessionmaker`."""
+        if self._is_on_node_loop():
+            raise _would_block("session")
+        return cast("S", self._own_transaction("session_sync", maker).handle_sync())
+
+    def atomic(self, using: str = "default") -> None:
+        """Have Django's ORM write in this job's transaction, from now until the attempt ends.
+
+        It is for a plain `def` worker. The writes commit with the job's outcome, exactly once.
+        """
+        self._own_transaction("atomic", using).handle_sync()
 
     async def enqueue_once(self, job: NewJob) -> JobRef:
         """Enqueue a job and commit now, unless an earlier attempt already made this call.
@@ -269,6 +308,7 @@ class Job:
 
     save_checkpoint_sync = blocking(save_checkpoint, via=block_on)
     set_progress_sync = blocking(set_progress, via=block_on)
+    set_meta_sync = blocking(set_meta, via=block_on)
     correct_weight_sync = blocking(correct_weight, via=block_on)
     enqueue_once_sync = blocking(enqueue_once, via=block_on)
     signal_sync = blocking(signal, via=block_on)
@@ -305,11 +345,13 @@ class Job:
             raise self._forked()
         return asyncio.run_coroutine_threadsafe(call, self._host.loop)
 
-    def _own_transaction(self) -> OwnTransaction:
+    def _own_transaction(self, method: Method, source: object = None) -> JobTransaction:
         if self._fork_depth != forks.depth:
             raise self._forked()
         if self._transaction is None:
-            self._transaction = OwnTransaction(self._host.transactions)
+            host = self._host
+            self._transaction = new_transaction(method, source, host.transactions, host.job_pool)
+        self._transaction.require_begun_with(method, source)
         # Checked last: an attempt that ends from now on finds the transaction, and ends it too.
         if self.interrupted:
             raise self._lost()

@@ -1,6 +1,6 @@
 """The `Context` that is passed to a step or a tool."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -16,6 +16,7 @@ from stepwell.queue.checks import Duration
 from stepwell.queue.flows.signals import Signal
 from stepwell.queue.flows.upstream import Upstream
 from stepwell.queue.jobs.returns import Wait
+from stepwell.runtime.job import A, S
 
 C = TypeVar("C", default=Any, covariant=True)
 
@@ -147,3 +148,15 @@ class Context(Generic[C]):
     def transaction_sync(self) -> psycopg.Connection[Any]:
         """The blocking form of `transaction`."""
         return self.job.transaction_sync()
+
+    async def session(self, maker: Callable[[], A], /) -> A:
+        """Return a SQLAlchemy session whose writes commit with the step's outcome, exactly once."""
+        return await self.job.session(maker)
+
+    def session_sync(self, maker: Callable[[], S], /) -> S:
+        """The blocking form of `session`, for a `sessionmaker`."""
+        return self.job.session_sync(maker)
+
+    def atomic(self, using: str = "default") -> None:
+        """In a plain `def`, have Django's writes from now on commit with the step's outcome."""
+        self.job.atomic(using)

@@ -25,7 +25,7 @@ class Member(Job, Generic[T]):
     item: T
     """The job's arguments, as an instance of the worker's item type."""
 
-    def _own_transaction(self) -> NoReturn:
+    def _own_transaction(self, method: object, source: object = None) -> NoReturn:
         # Each job would hold a connection until the call ends, so the call could exhaust the pool
         # and then wait for ever.
         raise ConfigError(

@@ -8,32 +8,79 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from stepwell.runtime.concurrency import forks
 
 T = TypeVar("T")
+Ending: TypeAlias = tuple[T] | BaseException
+"""A call's value or its error. A future refuses some exceptions, such as StopIteration."""
 
 _IDLE_SECONDS = 60
 
-_idle: list[SimpleQueue[Callable[[], None]]] = []
+
+class WorkerThread(threading.Thread):
+    """Makes the calls that are put in its inbox. While it is held, no other job is given it."""
+
+    def __init__(self) -> None:
+        super().__init__(name="stepwell worker", daemon=True)
+        self.inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._holds = 0
+
+    def run(self) -> None:
+        while True:
+            try:
+                self.inbox.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                with suppress(ValueError):  # It is held, or a caller has just taken it.
+                    _idle.remove(self)
+                    return
+            else:
+                if not self._holds:
+                    _idle.append(self)
+
+    def hold(self) -> None:
+        """Call this on the thread itself, during a call."""
+        self._holds += 1
+
+    def release(self) -> None:
+        """End a hold, after the calls that are already in the inbox."""
+        self.inbox.put(self._release)
+
+    def serve_until(self, future: Future[T]) -> T:
+        """Wait on this thread, which is held, for work that may need to make calls on it."""
+
+        def stop() -> None: ...
+
+        future.add_done_callback(lambda _: self.inbox.put(stop))
+        while (call := self.inbox.get()) is not stop:
+            call()
+        return future.result()
+
+    def _release(self) -> None:
+        self._holds -= 1
+
+
+_idle: list[WorkerThread] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-async def in_thread(function: Callable[[], T]) -> T:
-    """Call `function` on another thread.
+def current() -> WorkerThread | None:
+    thread = threading.current_thread()
+    return thread if isinstance(thread, WorkerThread) else None
 
-    A thread cannot be cancelled, so a cancellation takes effect only when the call has ended.
-    """
+
+def start(function: Callable[[], T], held: WorkerThread | None = None) -> asyncio.Future[Ending[T]]:
+    """Begin a call of `function` on the thread `held`, or else on any thread that is free."""
     loop = asyncio.get_running_loop()
-    # A future refuses some exceptions, such as StopIteration, so an error is set as its result too.
-    done: asyncio.Future[tuple[T] | BaseException] = loop.create_future()
+    done: asyncio.Future[Ending[T]] = loop.create_future()
     context = contextvars.copy_context()
 
     def work() -> None:
-        ending: tuple[T] | BaseException
+        ending: Ending[T]
         depth = forks.depth
         try:
             ending = (context.run(function),)
@@ -45,12 +92,20 @@ async def in_thread(function: Callable[[], T]) -> T:
             loop.call_soon_threadsafe(done.set_result, ending)
 
     try:
-        _idle.pop().put(work)
+        (held or _idle.pop()).inbox.put(work)
     except IndexError:
-        inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        inbox.put(work)
-        threading.Thread(target=_serve, args=(inbox,), name="stepwell worker", daemon=True).start()
+        thread = WorkerThread()
+        thread.inbox.put(work)
+        thread.start()
+    return done
 
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Call `function` on another thread.
+
+    A thread cannot be cancelled, so a cancellation takes effect only when the call has ended.
+    """
+    done = start(function)
     try:
         ending = await asyncio.shield(done)
     except asyncio.CancelledError:
@@ -59,15 +114,3 @@ async def in_thread(function: Callable[[], T]) -> T:
     if isinstance(ending, BaseException):
         raise ending
     return ending[0]
-
-
-def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
-    while True:
-        try:
-            inbox.get(timeout=_IDLE_SECONDS)()
-        except Empty:
-            with suppress(ValueError):  # A caller has just taken this inbox, and will fill it.
-                _idle.remove(inbox)
-                return
-        else:
-            _idle.append(inbox)

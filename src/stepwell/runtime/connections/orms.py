@@ -60,6 +60,28 @@ def is_engine(conn: object) -> bool:
     return _is_a(conn, "sqlalchemy", "Engine") or _is_a(conn, _ASYNCIO, "AsyncEngine")
 
 
+def require_sessionmaker(maker: object, *, asynchronous: bool) -> None:
+    """Raise unless `maker` is what `job.session`, or else `job.session_sync`, takes."""
+    is_async_maker = _is_a(maker, _ASYNCIO, "async_sessionmaker")
+    is_blocking_maker = _is_a(maker, "sqlalchemy.orm", "sessionmaker")
+    if is_async_maker if asynchronous else is_blocking_maker:
+        return
+    method, wanted = (
+        ("session()", "an async_sessionmaker")
+        if asynchronous
+        else ("session_sync()", "a sessionmaker")
+    )
+    if is_async_maker:
+        advice = "in an async worker, await session()"
+    elif is_blocking_maker:
+        advice = "in a plain worker, use session_sync()"
+    elif hasattr(maker, "session_factory"):
+        advice = "pass its session_factory, and write only through the session that is returned"
+    else:
+        advice = f"pass {wanted.split()[1]}(engine)"
+    raise InvalidInput(f"{method} takes {wanted}, not {type(maker).__name__}: {advice}")
+
+
 async def as_blocking(conn: Any, work: Callable[[Any], T]) -> T:
     """Call `work` with the blocking form of an async SQLAlchemy object. The loop is not blocked."""
     if _is_a(conn, _ASYNCIO, "async_scoped_session"):
@@ -79,9 +101,13 @@ def join_sqlalchemy(conn: Any) -> Execute:
                 'for a model, session.connection(bind_arguments={"mapper": Model})'
             ) from None
     _require_postgresql(conn.dialect.name)
-    if conn.dialect.driver not in _DRIVERS:
-        raise InvalidInput(f"conn uses {conn.dialect.driver}: use one of {', '.join(_DRIVERS)}")
+    require_driver("conn", conn.dialect.driver)
     return partial(_execute_on_sqlalchemy, conn)
+
+
+def require_driver(what: str, driver: str) -> None:
+    if driver not in _DRIVERS:
+        raise InvalidInput(f"{what} uses {driver}: use one of {', '.join(_DRIVERS)}")
 
 
 def join_django(conn: Any) -> Execute:

@@ -12,7 +12,7 @@ from stepwell.errors import ClaimLost
 from stepwell.queue.db.connection import is_transient
 from stepwell.queue.encryption import envelope
 from stepwell.queue.encryption.keyring import MissingKey
-from stepwell.queue.jobs.returns import Next
+from stepwell.queue.jobs.returns import Cancel, Next, Snooze
 from stepwell.queue.lifecycle.claim import Claim, bulky_values
 from stepwell.queue.lifecycle.finish import Finished, Outcome, Verdict
 from stepwell.runtime.chunks.gatherer import Gatherer
@@ -24,7 +24,7 @@ from stepwell.runtime.execution.job_database import job_database
 from stepwell.runtime.execution.log_records import current_claim
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.job import Host
-from stepwell.runtime.transactions.job_transaction import OwnTransaction
+from stepwell.runtime.transactions.job_transaction import JobTransaction
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import jobs as telemetry
 from stepwell.telemetry import providers
@@ -225,6 +225,9 @@ class Attempt:
         value = await self._owner.hooks.running(self.job, self._timed_call(arguments))
         if self.result is not None and self.outcome is None:
             self.result.value = value
+        transaction = self.job._transaction
+        if transaction and self.outcome is None and not isinstance(value, Snooze | Cancel):
+            await transaction.flush()
         if isinstance(value, Next) and self.outcome is None:
             value = await self.job._resolve_successors(value)
         self._cancel_timer()  # The worker has returned, so the wait below is not its time.
@@ -252,7 +255,7 @@ class Attempt:
         self._trace.enter()
 
     async def _end_transaction(
-        self, transaction: OwnTransaction, ending: Outcome | BaseException | None
+        self, transaction: JobTransaction, ending: Outcome | BaseException | None
     ) -> None:
         success = ending if isinstance(ending, Outcome) and ending.kind == "completed" else None
         self._committing = True

@@ -17,7 +17,7 @@ from stepwell.runtime.transactions.pool import TransactionPool
 # Behind a pooler the process id is made up, and matches no session with this node's name.
 _END_BACKEND = """
 select pg_terminate_backend(pid) from pg_stat_activity
-where pid = %(pid)s and usename = session_user and datname = current_database()
+where pid = %(pid)s and datname = current_database()
   and application_name = current_setting('application_name')
 """
 

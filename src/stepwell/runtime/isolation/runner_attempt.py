@@ -10,7 +10,7 @@ from stepwell.runtime.execution.attempt import Attempt, AttemptResult, Owner
 from stepwell.runtime.isolation.channel import Channel
 from stepwell.runtime.isolation.messages import Committing, Concluded, Run, Settled
 from stepwell.runtime.isolation.portable import Portable
-from stepwell.runtime.transactions.job_transaction import OwnTransaction
+from stepwell.runtime.transactions.job_transaction import JobTransaction
 from stepwell.runtime.worker import Worker
 from stepwell.telemetry import attempt_context, propagation, providers
 
@@ -57,7 +57,7 @@ class RunnerAttempt(Attempt):
         """The timeout is the node's."""
 
     async def _end_transaction(
-        self, transaction: OwnTransaction, ending: Outcome | BaseException | None
+        self, transaction: JobTransaction, ending: Outcome | BaseException | None
     ) -> None:
         self._channel.send(Committing())
         await super()._end_transaction(transaction, ending)

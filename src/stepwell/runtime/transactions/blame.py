@@ -18,6 +18,7 @@ Blame = Literal["job", "conflict", "outage", "database"]
 # has one code for all its errors, and does not translate its messages.
 _TOO_SLOW = ("25P03", "25P04")
 _TOO_SLOW_FOR_POOLER = ("idle transaction timeout", "transaction timeout", "query timeout")
+_REFUSALS_OF_ORMS = ("PendingRollbackError", "TransactionManagementError")
 
 
 @dataclass(slots=True)
@@ -26,6 +27,8 @@ class Trouble:
 
     outage: DatabaseUnavailable | None = None
     error: psycopg.Error | None = None
+    raised: BaseException | None = None
+    """The exception that `error` stands for, if an ORM's driver raised it."""
     at_commit: bool = False
     """Whether `error` came from stepwell's statements, after the worker had returned."""
     lost: bool = False
@@ -38,15 +41,27 @@ class Trouble:
         error = self.error
         if error is not None and _was_too_slow(error):
             return "job", error
-        if isinstance(error, CONFLICTS) and _led_to(error, failure):
+        followed = error is not None and _led_to(self.raised or error, failure)
+        if isinstance(error, CONFLICTS) and followed:
             return "conflict", error
         if self.lost and error is not None:
             return "database", error
-        if error is None or not _led_to(error, failure):
+        if error is None or not followed:
             return "job", failure
         if isinstance(error, ReadOnlySqlTransaction):  # It was writable when it began.
             return "job", failure
         return ("database", error) if self.at_commit and is_transient(error) else ("job", failure)
+
+
+def sqlstate_of(error: BaseException) -> str | None:
+    """Return the server's code for an error of psycopg, psycopg2 or asyncpg."""
+    code = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+    return code if isinstance(code, str) else None
+
+
+def follows_an_error(error: BaseException) -> bool:
+    """Whether a statement was refused only because an earlier one had failed."""
+    return sqlstate_of(error) == "25P02" or type(error).__name__ in _REFUSALS_OF_ORMS
 
 
 def _was_too_slow(error: psycopg.Error) -> bool:
@@ -59,7 +74,7 @@ def _led_to(cause: BaseException, failure: BaseException) -> bool:
     unseen, seen = [failure], set()
     while unseen:
         error = unseen.pop()
-        if error is cause or isinstance(error, psycopg.errors.InFailedSqlTransaction):
+        if error is cause or follows_an_error(error):
             return True
         if id(error) not in seen:
             seen.add(id(error))

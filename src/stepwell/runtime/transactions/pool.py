@@ -3,8 +3,12 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
+from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from stepwell.errors import DatabaseUnavailable
@@ -12,12 +16,14 @@ from stepwell.queue.db import connection
 from stepwell.queue.db.connection import Connection, Deadline
 from stepwell.queue.db.connector import Connector
 from stepwell.queue.db.statement import Schema
+from stepwell.runtime.concurrency.tasks import wait_for_tasks
 
 logger = logging.getLogger("stepwell")
 
 SECONDS_TO_WAIT = 30.0
 SECONDS_TO_WARN = 5.0
 _IDLE_SECONDS = 60
+_SECONDS_TO_BREAK = 2
 
 # This is DISCARD ALL, except that the server keeps its plans, which a finish would otherwise make
 # anew for each job. psycopg reads only ISO times.
@@ -36,10 +42,15 @@ class TransactionPool:
         self._free = asyncio.Semaphore(size)
         self._idle: dict[Connection, asyncio.TimerHandle] = {}
         self._lent: set[Connection] = set()
-        self._returned_at = 0.0
+        self.returned_at = 0.0
         self._closed = False
         self.stall: str | None = None
         """Set once a job has waited long for a connection, until a connection is given back."""
+
+    @cached_property
+    def name(self) -> str:
+        """The `application_name` of the node's sessions."""
+        return str(conninfo_to_dict(self.connector.conninfo).get("application_name", ""))
 
     async def borrow(self) -> Connection:
         await self._take_turn()
@@ -62,13 +73,16 @@ class TransactionPool:
             conn.pgconn.finish()
 
     async def take_place(self) -> None:
-        """Make room, until `free_place`, for a connection that another process opens."""
+        """Make room, until `free_place`, for a connection of an ORM or of another process."""
         await self._take_turn()
         if self._idle:
             self._close_idle(next(iter(self._idle)))
 
+    def note_backend(self, pid: int) -> None:
+        """Say which server process has the place. Only a runner's pool needs to know."""
+
     def free_place(self) -> None:
-        self._returned_at, self.stall = time.monotonic(), None
+        self.returned_at, self.stall = time.monotonic(), None
         self._free.release()
 
     def close(self) -> None:
@@ -86,7 +100,7 @@ class TransactionPool:
         began, turn = time.monotonic(), asyncio.ensure_future(self._free.acquire())
         try:
             while not (await asyncio.wait([turn], timeout=min(SECONDS_TO_WARN, 1)))[0]:
-                self._check_progress(time.monotonic() - max(began, self._returned_at))
+                self._check_progress(time.monotonic() - max(began, self.returned_at))
         except BaseException:
             if not turn.cancel():
                 self._free.release()
@@ -140,6 +154,10 @@ class TransactionPools:
         self.for_tasks = TransactionPool(connector, size)
         self.for_threads = TransactionPool(connector, size)
         self.closed = False
+        self.on_close: set[Callable[[], asyncio.Task[None]]] = set()
+        """A function for each open transaction of an ORM, which breaks its connection."""
+        self.finishing_roles: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+        """The ORMs' engines that have been found fit, each with the role that finishes its jobs."""
 
     @property
     def stall(self) -> str | None:
@@ -149,3 +167,4 @@ class TransactionPools:
         self.closed = True
         self.for_tasks.close()
         self.for_threads.close()
+        await wait_for_tasks([close() for close in list(self.on_close)], _SECONDS_TO_BREAK)

@@ -1,0 +1,1 @@
+"""Jobs' transactions on connections that belong to the application's ORM."""

@@ -1,0 +1,83 @@
+"""Whether an ORM's connection can carry a job's transaction. Each engine is examined once."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from stepwell.errors import ConfigError
+from stepwell.queue.db.statement import Rows, Schema, Statement
+from stepwell.runtime.connections.pool import Runner
+
+# A copy or a standby has the same system identifier, but not the same start time.
+_IDENTITY = """
+(select extract(epoch from pg_postmaster_start_time())::text || ' ' || oid::text
+ from pg_database where datname = current_database())
+"""
+
+# An engine may log in as one role and switch to another. Either may finish the job. The schema may
+# hold the application's tables too, so only some of stepwell's own are looked at.
+_ON_ENGINE = f"""
+select {_IDENTITY}, current_database()::text, session_user::text, (
+    select role::text
+    from unnest(array[current_user, session_user]) role, pg_namespace space
+    where space.nspname = %(schema)s::text and has_schema_privilege(role, space.oid, 'usage')
+      and not exists (
+        select from pg_class, unnest(array['select', 'insert', 'update', 'delete']) privilege
+        where relnamespace = space.oid
+          and relname in ('live_jobs', 'finished_jobs', 'recorded_outcomes')
+          and not has_table_privilege(role, pg_class.oid, privilege)
+      )
+    limit 1
+)
+"""
+
+# These are the rules of pg_terminate_backend.
+_ON_NODE = f"""
+select {_IDENTITY}, current_database()::text, current_user::text,
+    (select rolsuper from pg_roles where rolname = current_user) or exists (
+        select from pg_roles where rolname = %(role)s and not rolsuper
+          and (pg_has_role(oid, 'usage') or pg_has_role('pg_signal_backend', 'usage'))
+    )
+"""
+
+
+class _Side(NamedTuple):
+    identity: str
+    database: str
+    role: str
+    answer: Any
+
+
+async def finishing_role(
+    description: str,
+    schema: Schema,
+    on_engine: Callable[[Statement[_Side]], Awaitable[_Side]],
+    node: Runner,
+) -> str:
+    """Return the role under which the engine's connections finish jobs, or raise why none can."""
+    examination = Statement(_ON_ENGINE, {"schema": schema.name}, _read)
+    theirs = await on_engine(examination)
+    ours = await node.run(Statement(_ON_NODE, {"role": theirs.role}, _read))
+    if theirs.identity != ours.identity:
+        await on_engine(examination)  # This fails if the server has restarted in between.
+        where = " on another server" if theirs.database == ours.database else ""
+        raise ConfigError(
+            f'{description} is connected to another database, "{theirs.database}"{where}. Its '
+            f'writes can commit with a job only in the database of the jobs, "{ours.database}"'
+        )
+    if theirs.answer is None:
+        raise ConfigError(
+            f'the role "{theirs.role}" of {description} cannot finish jobs: grant it USAGE on the '
+            f"schema {schema.quoted} and its sequences, and SELECT, INSERT, UPDATE and DELETE on "
+            "its tables"
+        )
+    if not ours.answer:
+        raise ConfigError(
+            f'the nodes\' role "{ours.role}" may not end sessions of "{theirs.role}", the role of '
+            f"{description}, so a frozen node would keep its locks: use one role for both, or "
+            f'grant "{theirs.role}" or pg_signal_backend to "{ours.role}"'
+        )
+    return str(theirs.answer)
+
+
+def _read(rows: Rows) -> _Side:
+    return _Side(*rows[0])
