@@ -119,11 +119,21 @@ class _ReservingPool(TransactionPool):
         self._name: PoolName = name
 
     async def borrow(self) -> Connection:
-        conninfo = await self._channel.ask(lambda number: Reserve(number, self._name))
-        self.connector = self.connector.to(conninfo)
+        await self._reserve()
         conn = await super().borrow()
-        self._channel.send(Connected(conn.info.backend_pid))
+        self.note_backend(conn.info.backend_pid)
         return conn
+
+    async def take_place(self) -> None:
+        await self._reserve()
+        await super().take_place()
+
+    def note_backend(self, pid: int) -> None:
+        self._channel.send(Connected(pid))
 
     def give_back(self, conn: Connection, *, clean: bool) -> None:
         super().give_back(conn, clean=False)
+
+    async def _reserve(self) -> None:
+        conninfo = await self._channel.ask(lambda number: Reserve(number, self._name))
+        self.connector = self.connector.to(conninfo)
