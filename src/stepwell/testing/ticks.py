@@ -40,8 +40,7 @@ async def tick(app: App, name: str) -> JobInfo | None:
     fired = await firing.commit([await firing.plan(in_code or stored.with_stored_job(), stored)])
     if not fired.ids:
         raise AssertionError(f'the schedule "{name}" is locked by a transaction that is still open')
-    job = await app.jobs.get(fired.ids[0])
-    return job and app.encryption.decrypt(job)
+    return app.encryption.decrypt(await app.jobs.get(fired.ids[0]))
 
 
 def _declare(entry: CronEntry) -> Statement[None]:

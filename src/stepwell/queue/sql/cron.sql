@@ -79,7 +79,8 @@ declare
         select name from (
             select name, sum(size) over (order by position) - size as bytes_before
             from unnest(p_due) with ordinality due (name, position), lateral (
-                select octet_length(args) as size from cron_entries where name = due.name offset 0
+                select coalesce(octet_length(args), 0) as size from cron_entries
+                where name = due.name offset 0
             ) entry
         ) sized where bytes_before < p_bytes
     );

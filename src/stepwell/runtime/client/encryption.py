@@ -36,7 +36,7 @@ class KeyUse:
     live: int
     ended: int
     signals: int
-    schedules: int
+    schedules: int = 0
 
 
 class Encryption:

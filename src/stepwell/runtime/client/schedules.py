@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from stepwell.errors import ConfigError, InvalidInput
+from stepwell.errors import ConfigError, InvalidInput, NotFound
 from stepwell.queue import checks
 from stepwell.queue.checks import Duration
 from stepwell.queue.cron import schedule_changes, schedule_info
@@ -74,9 +74,9 @@ class Schedules:
         entry = self._entry(name, expression, job, zone, missed, backfill, tolerance)
         return self._follow_sync(schedule_changes.store(entry), conn)
 
-    async def get(self, name: str) -> ScheduleInfo | None:
-        """Return the schedule or the entry in code that has this name, or None."""
-        return await self._database.run(schedule_info.get(_name(name)))
+    async def get(self, name: str) -> ScheduleInfo:
+        """Return the schedule or the entry in code that has this name, or raise `NotFound`."""
+        return _found(name, await self._database.run(schedule_info.get(_name(name))))
 
     async def list(
         self,
@@ -103,25 +103,25 @@ class Schedules:
         page = schedule_info.page(prefix, paused, in_code, failing, after, checks.page_size(limit))
         return await self._database.run(page)
 
-    async def pause(self, name: str, *, conn: AsyncConn | None = None) -> ScheduleInfo | None:
-        """Stop a schedule or an entry in code from firing. Returns None if there is none."""
+    async def pause(self, name: str, *, conn: AsyncConn | None = None) -> ScheduleInfo:
+        """Stop a schedule or an entry in code from firing. Raises `NotFound` if there is none."""
         conn = await self._database.joined(conn)
-        return await self._database.run(schedule_changes.pause(_name(name)), conn)
+        return _found(name, await self._database.run(schedule_changes.pause(_name(name)), conn))
 
-    def pause_sync(self, name: str, *, conn: SyncConn | None = None) -> ScheduleInfo | None:
+    def pause_sync(self, name: str, *, conn: SyncConn | None = None) -> ScheduleInfo:
         """The blocking form of `pause`."""
         conn = self._database.joined_sync(conn)
-        return self._database.run_sync(schedule_changes.pause(_name(name)), conn)
+        return _found(name, self._database.run_sync(schedule_changes.pause(_name(name)), conn))
 
-    async def resume(self, name: str, *, conn: AsyncConn | None = None) -> ScheduleInfo | None:
-        """Go on from the next tick, with no job for the pause. Returns None if there is none."""
+    async def resume(self, name: str, *, conn: AsyncConn | None = None) -> ScheduleInfo:
+        """Go on from the next tick, with no job for the ticks of the pause. May raise `NotFound`."""
         conn = await self._database.joined(conn)
-        return await self._follow(schedule_changes.resume(_name(name)), conn)
+        return _found(name, await self._follow(schedule_changes.resume(_name(name)), conn))
 
-    def resume_sync(self, name: str, *, conn: SyncConn | None = None) -> ScheduleInfo | None:
+    def resume_sync(self, name: str, *, conn: SyncConn | None = None) -> ScheduleInfo:
         """The blocking form of `resume`."""
         conn = self._database.joined_sync(conn)
-        return self._follow_sync(schedule_changes.resume(_name(name)), conn)
+        return _found(name, self._follow_sync(schedule_changes.resume(_name(name)), conn))
 
     async def delete(self, name: str, *, conn: AsyncConn | None = None) -> bool:
         """Delete a schedule, but no job that it has enqueued. Returns False if there is none.
@@ -180,3 +180,9 @@ class Schedules:
 
 def _name(name: object) -> str:
     return checks.name("a schedule's name", name)
+
+
+def _found(name: str, schedule: ScheduleInfo | None) -> ScheduleInfo:
+    if schedule is None:
+        raise NotFound(f'there is no schedule "{name}"')
+    return schedule
