@@ -37,6 +37,7 @@ from stepwell.runtime.client.jobs import Jobs
 from stepwell.runtime.client.middleware import AroundEnqueue
 from stepwell.runtime.client.queues import Queues
 from stepwell.runtime.client.rates import Rates
+from stepwell.runtime.client.schedules import Schedules
 from stepwell.runtime.client.sequences import Sequences
 from stepwell.runtime.client.signals import Signals
 from stepwell.runtime.client.workflows import Workflows
@@ -150,6 +151,7 @@ class App:
         self.rates = Rates(database)
         self.signals = Signals(database, settings.notify, keyring)
         self.workflows = Workflows(database, core.enqueuer)
+        self.schedules = Schedules(database, core.enqueuer, core.cron_entries)
         self.sequences = Sequences(database, settings.notify)
 
     @property
