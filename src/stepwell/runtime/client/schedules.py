@@ -114,7 +114,7 @@ class Schedules:
         return _found(name, self._database.run_sync(schedule_changes.pause(_name(name)), conn))
 
     async def resume(self, name: str, *, conn: AsyncConn | None = None) -> ScheduleInfo:
-        """Go on from the next tick, with no job for the ticks of the pause. May raise `NotFound`."""
+        """Go on from the next tick, with no job for the pause. May raise `NotFound`."""
         conn = await self._database.joined(conn)
         return _found(name, await self._follow(schedule_changes.resume(_name(name)), conn))
 
