@@ -1,5 +1,6 @@
 """The list of commands, and the entry point."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -63,6 +64,10 @@ def main(
         app: The MODULE:APP of every command that is given none.
         name: What the help calls the command.
     """
+    if arguments is None:
+        # The process is ours. Searching its modules for garbage would take a fifth of a short
+        # command's time, most of that at the exit.
+        gc.freeze()
     # Calling `program` itself would let typer report errors, in its own way.
     group = typer.main.get_command(program)
     if app is not None:

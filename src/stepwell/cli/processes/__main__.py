@@ -1,5 +1,6 @@
 """A child process: one node, with a socket to its supervisor. `child.py` is the other end."""
 
+import gc
 import json
 import pickle
 import signal
@@ -76,5 +77,6 @@ class Supervised:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # As in the command's `main`.
     with reporting():
         Supervised(socket.socket(fileno=int(sys.argv[-1]))).run()
