@@ -8,7 +8,7 @@ import pytest
 
 from stepwell import App
 from stepwell.testing import ScriptedServer
-from tests.manual import agent_scenes, job_scenes
+from tests.manual import agent_scenes, job_scenes, resource_scene
 from tests.manual.pages import PAGES
 from tests.manual.reader import Reader, samples_to_run
 from tests.support.sql import Sql
@@ -18,8 +18,9 @@ PROJECTS = {
     "README.md": "tests/manual/test_walkthroughs.py",
     "tutorial.md": "tests/manual/test_walkthroughs.py",
     "testing.md": "tests/testing/test_plugin.py",
+    "django-tasks.md": "tests/django/test_tasks.py",
 }
-SCENES = vars(job_scenes) | vars(agent_scenes)
+SCENES = vars(job_scenes) | vars(agent_scenes) | vars(resource_scene)
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@ import asyncio
 
 import pytest
 
-from stepwell import Job
-from stepwell.errors import ResourceError
+from stepwell import Job, ResourceError
 
 
 @pytest.fixture

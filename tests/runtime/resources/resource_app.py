@@ -4,8 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from stepwell import App, Job
-from stepwell.errors import ResourceError
+from stepwell import App, Job, ResourceError
 
 app = App(poll=0.1)
 

@@ -6,8 +6,7 @@ import traceback
 
 import pytest
 
-from stepwell import Job
-from stepwell.errors import ResourceError
+from stepwell import Job, ResourceError
 from stepwell.runtime.resources import opening
 from tests.support.waiting import until
 

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 import anyio
 import pytest
 
-from stepwell import ConfigError, Job
+from stepwell import ConfigError, Job, ResourceError
 from stepwell.agents import Agent, Reply, ToolCall
-from stepwell.errors import ResourceError
 from stepwell.testing import ScriptedModel
 from tests.support.waiting import until
 

@@ -8,8 +8,7 @@ from collections import defaultdict
 
 import pytest
 
-from stepwell import ConfigError
-from stepwell.errors import ResourceError
+from stepwell import ConfigError, ResourceError
 from stepwell.testing import Sandbox
 from tests.runtime.resources import resource_app
 from tests.runtime.resources.resource_app import app, breaks, first, forks, isolated
