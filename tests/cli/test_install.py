@@ -34,6 +34,12 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
+def page_files(package):
+    """Templates, styles and scripts, whose absence no import would show."""
+    found = (path for path in package.rglob("*.*") if path.suffix in (".html", ".css", ".js"))
+    return {path.relative_to(package) for path in found}
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_the_demo_runs_when_installed_elsewhere(tmp_path, source):
     requirement = f"stepwell[embedded] @ {source(tmp_path / 'source')}"
@@ -41,3 +47,5 @@ def test_the_demo_runs_when_installed_elsewhere(tmp_path, source):
     run("uv", "pip", "install", "--python", "venv/bin/python", requirement, cwd=tmp_path)
     output = run(tmp_path / "venv/bin/stepwell", "demo", cwd=tmp_path)
     assert "each refund written once: 4 rows for 4 calls" in output
+    [installed] = tmp_path.glob("venv/lib/*/site-packages/stepwell")
+    assert page_files(installed) == page_files(CHECKOUT / "src/stepwell")
