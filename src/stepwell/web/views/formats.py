@@ -1,6 +1,5 @@
 """How the templates write amounts, times and stored values."""
 
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -8,31 +7,18 @@ from typing import Any
 
 from markupsafe import Markup
 
-from stepwell.queue.json_text import clean
+from stepwell.display import as_json, cut, spell_out
 from stepwell.runtime.wording import counted, relative, rough
 from stepwell.web import values
 
 NOTHING = "\N{EN DASH}"
-_LONGEST_TEXT = 20_000
-
-# Control characters, overrides of the writing direction and invisible characters could disguise
-# text. conversation.js has the same list, for a reply that is still streaming.
-_DECEPTIVE = re.compile(
-    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff"
-    r"\U000e0000-\U000e007f]"
-)
 
 
 def finalize(value: object) -> object:
     """Escapes deceptive characters, and shows None as a dash, in all that a template prints."""
     if isinstance(value, str) and not isinstance(value, Markup):
-        return _DECEPTIVE.sub(_spell_out, value)
+        return spell_out(value)
     return NOTHING if value is None else value
-
-
-def _spell_out(found: re.Match[str]) -> str:
-    """Escapes a character as JSON does, so that printed JSON keeps its meaning."""
-    return "\\u" + found[0].encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")
 
 
 def number(value: float | None) -> str:
@@ -83,19 +69,8 @@ def field_time(moment: datetime | None) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f}"[:-3] if moment else ""
 
 
-def cut(text: str) -> str:
-    return clean(text, _LONGEST_TEXT)
-
-
 def json(value: object, indent: int | None = 2) -> str:
-    try:
-        text = values.dumps(value, ensure_ascii=False)
-        # `json` indents in pure Python, which is too slow for long texts.
-        if indent and len(text) < _LONGEST_TEXT:
-            return values.dumps(value, ensure_ascii=False, indent=indent)
-    except RecursionError:
-        return "(too deeply nested to show)"
-    return text
+    return as_json(value, indent, values.plain)
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
