@@ -136,7 +136,7 @@ class Listing(Pages, TestCase):
 
     def test_bad_input_and_an_outage_are_explained(self):
         self.assertIn("Unknown state", said(self.get(status=400, state="done"))[0])
-        self.assertIn("cursor must be", said(self.get(status=400, cursor="x"))[0])
+        self.assertIn("Cursor must be", said(self.get(status=400, cursor="x"))[0])
         self.assertIn("printable", said(self.get(status=400, q="a\0"))[0])
         self.assertIn("there is no job 5", said(self.job(5))[0])
         self.assertIn("job's id", said(self.get(f"{JOBS}{2**70}/change/", status=400))[0])
