@@ -10,7 +10,7 @@ const [scroller, transcript, draft, drafting, composer] =
 let source, following, timer;
 let atEnd = true;
 
-// As in formats.py.
+// As in stepwell/display.py.
 const DECEPTIVE = /[\0-\x08\v\f\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
 const spellOut = (found) =>
   found.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt().toString(16).padStart(4, "0")}`);

@@ -138,12 +138,12 @@ class Listing(Pages, TestCase):
         self.assertIn("Unknown state", said(self.get(status=400, state="done"))[0])
         self.assertIn("Cursor must be", said(self.get(status=400, cursor="x"))[0])
         self.assertIn("printable", said(self.get(status=400, q="a\0"))[0])
-        self.assertIn("there is no job 5", said(self.job(5))[0])
+        self.assertIn("There is no job 5", said(self.job(5))[0])
         self.assertIn("job's id", said(self.get(f"{JOBS}{2**70}/change/", status=400))[0])
-        self.assertIn("reload", self.send({"action": "retry", "_selected_action": "x"})[0])
+        self.assertIn("reload the page", self.send({"action": "retry", "_selected_action": "x"})[0])
         self.assertIn("No job was changed", self.send(self.form("delete_selected", enqueue()))[0])
         with mock.patch.object(app.jobs, "search_sync", side_effect=DatabaseUnavailable("down")):
-            self.assertEqual(said(self.get(status=503)), ["down"])
+            self.assertEqual(said(self.get(status=503)), ["Down"])
 
     def test_another_site_links_to_itself(self):
         job_id = enqueue()
