@@ -59,6 +59,14 @@ def _no_outside_settings(monkeypatch):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _one_mypy_cache(tmp_path_factory):
+    """Most of checking a user's program is reading stepwell and its dependencies."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MYPY_CACHE_DIR", str(tmp_path_factory.mktemp("mypy")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def superuser_url():
     """It does not flush. Tests that crash a server have their own."""
