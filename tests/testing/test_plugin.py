@@ -30,7 +30,7 @@ def manual(pytester):
 def test_the_manual_passes_in_parallel_and_ignores_database_url(pytester, manual, monkeypatch):
     monkeypatch.setenv("DATABASE_URL", "not a URL")
     monkeypatch.setenv("STEPWELL_DATABASE_URL", "not a URL")
-    pytester.runpytest_subprocess("-n2", "-Werror").assert_outcomes(passed=8)
+    pytester.runpytest_subprocess("-n2", "-Werror").assert_outcomes(passed=9)
 
 
 @pytest.mark.slow
