@@ -5,11 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stepwell.django.project import app
+    from stepwell.django.task_backend.backend import Backend as Backend
+    from stepwell.django.task_backend.running import TaskContext as TaskContext
 
-__all__ = ["app"]
+__all__ = ["app"]  # `Backend` and `TaskContext` are public too, but need Django 6.
 
 # Each of these reads Django's settings, which may not be loaded yet when this package is.
-_HOMES = {"app": "project"}
+_HOMES = {
+    "app": "project",
+    "Backend": "task_backend.backend",
+    "TaskContext": "task_backend.running",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ from stepwell.django import schema
 from stepwell.django.database import problem_with
 from stepwell.django.discovery import import_jobs
 from stepwell.django.project import database
+from stepwell.django.task_settings import import_backends
 
 
 class StepwellConfig(AppConfig):
@@ -26,6 +27,7 @@ class StepwellConfig(AppConfig):
         pre_migrate.connect(schema.migrate_if_migrations_are_off, sender=self)
         connection_created.connect(_on_connection)
         _on_connection(connections[database.alias])  # Another app may have connected already.
+        import_backends()
         import_jobs()
 
 

@@ -74,15 +74,15 @@ async def test_an_attempt_that_lost_its_claim_saves_nothing(make_app, sql, other
 
     async def save_late(job):
         sql("update live_jobs set node = 0, token = 1")
-        for save in (job.save_checkpoint, job.set_progress):
+        for save in (job.save_checkpoint, job.set_progress, job.set_meta):
             with pytest.raises(ClaimLost) as error:
-                await save("lost")
+                await save({"lost": True})
             errors.append(error)
 
     async with app.running():
         await copy.enqueue()
-        await until(lambda: len(errors) == 2)
-    assert sql("select checkpoint, progress from live_jobs") == [("held", None)]
+        await until(lambda: len(errors) == 3)
+    assert sql("select checkpoint, progress, meta from live_jobs") == [("held", None, None)]
 
 
 async def test_a_renamed_worker_runs_the_jobs_of_its_old_names(app):
@@ -118,3 +118,20 @@ async def test_log_records_carry_the_job_and_trace_ids(app, caplog, spans):
     assert int(inside.stepwell_trace_id, 16) == span.context.trace_id
     assert int(inside.stepwell_span_id, 16) == span.context.span_id
     assert (outside.stepwell_job_id, outside.stepwell_trace_id) == (None, None)
+
+
+async def test_meta_that_a_job_sets_is_seen_by_readers_and_after_a_replay(app):
+    @app.worker(max_attempts=1, meta={"runs": 0})
+    def count(job: Job) -> float:
+        job.set_meta_sync({"runs": job.meta["runs"] + 1})
+        for wrong in ([1], {"long": "x" * 2**14}):
+            with pytest.raises(InvalidInput, match="meta"):
+                job.set_meta_sync(wrong)
+        return 1 / (job.meta["runs"] - 1)
+
+    async with app.running():
+        ref = await count.enqueue()
+        assert (await app.jobs.wait(ref.id, timeout=30)).meta == {"runs": 1}
+        await app.jobs.retry(ref.id)
+        info = await app.jobs.wait(ref.id, timeout=30)
+    assert (info.result, info.meta) == (1, {"runs": 2})

@@ -13,6 +13,7 @@ from stepwell.queue.db.statement import Statement
 from stepwell.queue.jobs.guarded_fields import LeftOut, left_out, put
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.search import JobPage, search
+from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database
 
 
@@ -30,9 +31,12 @@ class Jobs:
         self._database = database
         self._notify = notify
 
-    async def get(self, job_id: int) -> JobInfo:
-        """Return the job's current state, whether it is live or in history."""
-        found = await self._database.run(job_info.get(checks.job_id(job_id)))
+    async def get(self, job_id: int, *, conn: AsyncConn | None = None) -> JobInfo:
+        """Return the job's current state, whether it is live or in history.
+
+        With `conn`, the job is read in that transaction, which sees its own uncommitted jobs.
+        """
+        found = await self._database.run(job_info.get(checks.job_id(job_id)), conn)
         if not found:
             raise _not_found(job_id)
         return found[0]
@@ -124,12 +128,18 @@ class Jobs:
         """Delete the jobs that match the filter, and return how many were deleted."""
         return await self._change_many("delete", Selection(filter), everything)
 
+    def get_sync(self, job_id: int, *, conn: SyncConn | None = None) -> JobInfo:
+        """The blocking form of `get`."""
+        found = self._database.run_sync(job_info.get(checks.job_id(job_id)), conn)
+        if not found:
+            raise _not_found(job_id)
+        return found[0]
+
     def wait_sync(self, job_id: int, timeout: checks.Duration | None = None) -> JobInfo:
         """The blocking form of `wait`."""
         self._database.refuse_to_block("wait", timeout)
         return self._database.block_on(self.wait(job_id, timeout))
 
-    get_sync = blocking(get)
     cancel_sync = blocking(cancel)
     retry_sync = blocking(retry)
     delete_sync = blocking(delete)
