@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import psycopg
 from fastapi import FastAPI
 from sqlalchemy import create_engine
+from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from stepwell import Job, Snooze
@@ -137,3 +138,22 @@ async def storage(page):
     await page.read()
     await page.serve()
     assert "support.prune" in page.app._core.registry.names
+
+
+async def orm(page):
+    class Base(DeclarativeBase): ...
+
+    class Refund(Base):
+        __tablename__ = "refunds"
+        order: Mapped[int] = mapped_column(primary_key=True)
+        cents: Mapped[int]
+
+    page.sql('create table refunds ("order" int, cents int)')
+    engine = create_async_engine(sqlalchemy_url(page.sql.url, "asyncpg"))
+    page.given(Refund, async_sessionmaker=async_sessionmaker, engine=engine)
+    try:
+        await page.read(stop_at="Django")
+        await page.ending_of(page.refund.new(7, 500))
+    finally:
+        await engine.dispose()
+    assert page.sql("select * from refunds") == [(7, 500)]

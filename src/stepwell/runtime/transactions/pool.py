@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import psycopg
@@ -144,6 +145,14 @@ class TransactionPool:
         conn.pgconn.finish()
 
 
+class FitEngine(NamedTuple):
+    """What is known of an ORM's engine that can carry jobs' transactions."""
+
+    finishing_role: str
+    idle_limit: float
+    """Its `idle_in_transaction_session_timeout`, in seconds."""
+
+
 class TransactionPools:
     """One pool for async workers and one for plain workers. Each pool connects on first use."""
 
@@ -156,8 +165,7 @@ class TransactionPools:
         self.closed = False
         self.on_close: set[Callable[[], asyncio.Task[None]]] = set()
         """A function for each open transaction of an ORM, which breaks its connection."""
-        self.finishing_roles: WeakKeyDictionary[object, str] = WeakKeyDictionary()
-        """The ORMs' engines that have been found fit, each with the role that finishes its jobs."""
+        self.fit_engines: WeakKeyDictionary[object, FitEngine] = WeakKeyDictionary()
 
     @property
     def stall(self) -> str | None:

@@ -9,12 +9,15 @@ from sqlalchemy import text
 from sqlalchemy.util import await_only
 
 from stepwell import Cancel, Job, Next, Snooze
-from tests.runtime.transactions.orm.writers import SQLALCHEMY, Written, run_all, undone
+from tests.runtime.transactions.orm.writers import (
+    LOCKS,
+    SLEEPING,
+    SQLALCHEMY,
+    Written,
+    run_all,
+    undone,
+)
 from tests.support.waiting import until
-
-HERE = "(select oid from pg_database where datname = current_database())"
-LOCKS = f"select from pg_locks where relation = 'public.written'::regclass and database = {HERE}"
-SLEEPING = f"select from pg_stat_activity where datid = {HERE} and wait_event = 'PgSleep'"
 
 
 async def test_writes_outcome_and_successors_are_one_commit(app, orm, sql, written):

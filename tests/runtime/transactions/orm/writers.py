@@ -12,6 +12,11 @@ from tests.support.transactions import configure_django, sqlalchemy_url
 
 SQLALCHEMY = ["async-psycopg", "async-asyncpg", "plain-psycopg", "plain-psycopg2"]
 KINDS = [*SQLALCHEMY, "django"]
+ONE_OF_EACH = ["async-asyncpg", "plain-psycopg2", "django"]
+
+HERE = "(select oid from pg_database where datname = current_database())"
+LOCKS = f"select from pg_locks where relation = 'public.written'::regclass and database = {HERE}"
+SLEEPING = f"select from pg_stat_activity where datid = {HERE} and wait_event = 'PgSleep'"
 
 
 class Base(DeclarativeBase):

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar
 
 from stepwell.queue.db.statement import Schema, Statement
+from stepwell.runtime.transactions.orm.idle_clock import IdleClock
 
 T = TypeVar("T")
 
@@ -19,6 +20,7 @@ class OrmConnection(Protocol):
     """Whatever decides which database and which role the connection has."""
     in_greenlet: Callable[[Callable[[], Any]], Awaitable[Any]] | None
     """Calls a method on the event loop, if the driver is async."""
+    idle: IdleClock
     on_error: Callable[[BaseException], None]
     """Told of each statement's error, even one that the worker catches."""
 

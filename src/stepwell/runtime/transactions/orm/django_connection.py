@@ -9,6 +9,7 @@ from stepwell.errors import InvalidInput
 from stepwell.queue.db.statement import Schema, Statement
 from stepwell.runtime.concurrency import django_connections
 from stepwell.runtime.connections import orms
+from stepwell.runtime.transactions.orm.idle_clock import IdleClock
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ class DjangoConnection:
                 f"{self.description} is {self._conn.vendor}: its writes can commit with a job only "
                 "in the PostgreSQL database of the jobs"
             )
+        self.idle = IdleClock()
         self._is_open = False
         self._last_error: BaseException | None = None
         self._callbacks: list[Any] = []
@@ -103,6 +105,7 @@ class DjangoConnection:
             self._is_open = self._conn.in_atomic_block
 
     def _noting_errors(self, execute: Callable[..., Any], *arguments: Any) -> Any:
+        self.idle.statement_begins()
         try:
             return execute(*arguments)
         except Error as error:
@@ -110,3 +113,5 @@ class DjangoConnection:
                 self._last_error = error
                 self.on_error(error)
             raise
+        finally:
+            self.idle.statement_ends()

@@ -1,11 +1,13 @@
 """Whether an ORM's connection can carry a job's transaction. Each engine is examined once."""
 
+import math
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stepwell.errors import ConfigError
 from stepwell.queue.db.statement import Rows, Schema, Statement
 from stepwell.runtime.connections.pool import Runner
+from stepwell.runtime.transactions.pool import FitEngine
 
 # A copy or a standby has the same system identifier, but not the same start time.
 _IDENTITY = """
@@ -27,6 +29,9 @@ select {_IDENTITY}, current_database()::text, session_user::text, (
           and not has_table_privilege(role, pg_class.oid, privilege)
       )
     limit 1
+), (
+    select setting::float8 / 1000 from pg_settings
+    where name = 'idle_in_transaction_session_timeout'
 )
 """
 
@@ -40,23 +45,31 @@ select {_IDENTITY}, current_database()::text, current_user::text,
 """
 
 
-class _Side(NamedTuple):
+class _Engine(NamedTuple):
     identity: str
     database: str
     role: str
-    answer: Any
+    finishing_role: str | None
+    idle_limit: float
 
 
-async def finishing_role(
+class _Node(NamedTuple):
+    identity: str
+    database: str
+    role: str
+    may_end_sessions: bool
+
+
+async def examine(
     description: str,
     schema: Schema,
-    on_engine: Callable[[Statement[_Side]], Awaitable[_Side]],
+    on_engine: Callable[[Statement[_Engine]], Awaitable[_Engine]],
     node: Runner,
-) -> str:
-    """Return the role under which the engine's connections finish jobs, or raise why none can."""
-    examination = Statement(_ON_ENGINE, {"schema": schema.name}, _read)
+) -> FitEngine:
+    """Raise `ConfigError` if the engine is not fit."""
+    examination = Statement(_ON_ENGINE, {"schema": schema.name}, _read_engine)
     theirs = await on_engine(examination)
-    ours = await node.run(Statement(_ON_NODE, {"role": theirs.role}, _read))
+    ours = await node.run(Statement(_ON_NODE, {"role": theirs.role}, _read_node))
     if theirs.identity != ours.identity:
         await on_engine(examination)  # This fails if the server has restarted in between.
         where = " on another server" if theirs.database == ours.database else ""
@@ -64,20 +77,24 @@ async def finishing_role(
             f'{description} is connected to another database, "{theirs.database}"{where}. Its '
             f'writes can commit with a job only in the database of the jobs, "{ours.database}"'
         )
-    if theirs.answer is None:
+    if theirs.finishing_role is None:
         raise ConfigError(
             f'the role "{theirs.role}" of {description} cannot finish jobs: grant it USAGE on the '
             f"schema {schema.quoted} and its sequences, and SELECT, INSERT, UPDATE and DELETE on "
             "its tables"
         )
-    if not ours.answer:
+    if not ours.may_end_sessions:
         raise ConfigError(
             f'the nodes\' role "{ours.role}" may not end sessions of "{theirs.role}", the role of '
             f"{description}, so a frozen node would keep its locks: use one role for both, or "
             f'grant "{theirs.role}" or pg_signal_backend to "{ours.role}"'
         )
-    return str(theirs.answer)
+    return FitEngine(theirs.finishing_role, theirs.idle_limit or math.inf)
 
 
-def _read(rows: Rows) -> _Side:
-    return _Side(*rows[0])
+def _read_engine(rows: Rows) -> _Engine:
+    return _Engine(*rows[0])
+
+
+def _read_node(rows: Rows) -> _Node:
+    return _Node(*rows[0])

@@ -15,6 +15,7 @@ from stepwell.errors import ClaimLost, InvalidInput
 from stepwell.queue.db.statement import Schema, Statement
 from stepwell.runtime.connections import orms
 from stepwell.runtime.transactions.orm import job_session
+from stepwell.runtime.transactions.orm.idle_clock import IdleClock
 
 T = TypeVar("T")
 
@@ -41,6 +42,7 @@ class SqlAlchemyConnection:
         self._route = self._session.get_bind
         vars(self._session)["get_bind"] = self._bind
         self._after_commit = job_session.HeldListeners(self._session)
+        self.idle = IdleClock()
         self._conn: Connection | None = None
         self._running: set[object] = set()
         self._is_taken_back = self._has_committed = False
@@ -124,6 +126,7 @@ class SqlAlchemyConnection:
         return self._conn
 
     def _before_statement(self, *arguments: Any) -> None:
+        self.idle.statement_begins()
         if _is_stepwell.get():
             return
         if self._is_taken_back:
@@ -134,6 +137,7 @@ class SqlAlchemyConnection:
     def _after_statement(self, *arguments: Any) -> None:
         *_, context, _ = arguments
         self._running.discard(context)
+        self.idle.statement_ends()
 
 
 def _engine_of(session: Session, asynchronous: bool) -> Engine:

@@ -22,7 +22,7 @@ from stepwell.runtime.transactions.job_transaction import JobTransaction, Method
 from stepwell.runtime.transactions.orm import drivers, fitness
 from stepwell.runtime.transactions.orm.checkout import Checkout
 from stepwell.runtime.transactions.orm.connection import OrmConnection
-from stepwell.runtime.transactions.pool import TransactionPools
+from stepwell.runtime.transactions.pool import FitEngine, TransactionPools
 
 T = TypeVar("T")
 
@@ -34,6 +34,8 @@ _REFUSES_WRITES = Statement(
 
 
 class OrmTransaction(JobTransaction):
+    _fit: FitEngine
+
     def __init__(
         self,
         pools: TransactionPools,
@@ -47,7 +49,6 @@ class OrmTransaction(JobTransaction):
         self._node = node
         self._checkout: Checkout | None = None
         self._driver: Any = None
-        self._role = ""
         self._failed_to_connect = False
         self._thread: threads.WorkerThread | None = None
         self._context = contextvars.Context()
@@ -117,11 +118,11 @@ class OrmTransaction(JobTransaction):
             self._checkout.interrupt()
 
     async def _begin(self) -> Any:
-        key, roles = self._conn.engine, self._pools.finishing_roles
-        if key not in roles:
+        engine, fit_engines = self._conn.engine, self._pools.fit_engines
+        if engine not in fit_engines:
             checkout = await self._check_out()
             try:
-                roles[key] = await fitness.finishing_role(
+                fit_engines[engine] = await fitness.examine(
                     self._conn.description,
                     self._pools.schema,
                     partial(self._run_before_work, checkout),
@@ -130,7 +131,7 @@ class OrmTransaction(JobTransaction):
             finally:
                 await checkout.roll_back()
                 await asyncio.wait([checkout.close()])
-        self._role = roles[key]
+        self._fit = fit_engines[engine]
         self._checkout = await self._check_out()
         return self._conn.handle()
 
@@ -163,7 +164,7 @@ class OrmTransaction(JobTransaction):
             raise
         except Exception as error:
             failed_before, self._failed_to_connect = self._failed_to_connect, False
-            (await self._pool.connector.connect(psycopg.AsyncConnection)).pgconn.finish()
+            await (await self._pool.connector.connect(psycopg.AsyncConnection)).close()
             if failed_before:
                 raise
             self._failed_to_connect = True
@@ -193,12 +194,12 @@ class OrmTransaction(JobTransaction):
     def _commit(self, outcome: Outcome) -> tuple[bool, Finished]:
         """Return whether the transaction has committed, and the database's answer."""
         try:
-            if self._execute(control.take_over(self._role)):
+            if self._execute(control.take_over(self._fit.finishing_role)):
                 # The job must be finished before the ORM's callbacks run, or they could run twice.
                 for sql in ("commit and chain", "set transaction read write"):
                     self._execute(Statement(sql, {}, nothing))
                 self._mark()
-                self._execute(control.take_over(self._role))
+                self._execute(control.take_over(self._fit.finishing_role))
             finished = self._execute(finish_in_transaction(outcome, self._pools.notify))
             if finished.verdict(outcome) in ("lost", "cancelled"):
                 return False, finished
@@ -235,6 +236,11 @@ class OrmTransaction(JobTransaction):
         trouble.lost = drivers.is_closed(self._driver)
         if trouble.lost or blame.sqlstate_of(cause):
             trouble.error, trouble.raised = drivers.as_psycopg(cause), cause
+        if trouble.lost and self._conn.idle.seconds >= self._fit.idle_limit:
+            trouble.error = psycopg.errors.IdleInTransactionSessionTimeout(
+                "the job's transaction was idle for longer than "
+                f"idle_in_transaction_session_timeout, {self._fit.idle_limit:g} s"
+            )
 
     def _raise_if_aborted(self, error: Exception) -> None:
         if blame.follows_an_error(drivers.innermost(error)):
