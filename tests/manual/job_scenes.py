@@ -89,7 +89,8 @@ async def cron(page):
     await page.read()
     await page.serve()
     await until(lambda: len(page.sql("table stepwell.cron_entries")) == 2)
-    assert (await page.ending_of(page.report.new("daily"))).state == "completed"
+    for job in page.report.new("daily"), page.digest.new(7):
+        assert (await page.ending_of(job)).state == "completed"
 
 
 async def control(page):

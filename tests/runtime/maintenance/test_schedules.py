@@ -149,6 +149,7 @@ async def test_bad_input_is_refused_and_nothing_is_stored(app, sql):
         ({"expression": "* * *"}, "number of fields"),
         ({"zone": "Mars/Base"}, "unknown time zone"),
         ({"job": JOB.options(at=datetime.now(UTC))}, "cannot have at="),
+        ({"zone": "a/" * 400 + "b"}, "zone must be"),
         ({"job": "digest"}, "expected a job"),
         ({"missed": "backfill"}, "goes with backfill="),
         ({"missed": "backfill", "backfill": 2, "job": JOB.options(unique=True)}, "be unique"),

@@ -59,7 +59,8 @@ def checked_entry(
     backfill: int | None,
     tolerance: checks.Duration,
 ) -> CronEntry:
-    schedule = Schedule(checks.name("a cron expression", expression, 1000).strip(), str(zone))
+    expression = checks.name("a cron expression", expression, 1000).strip()
+    schedule = Schedule(expression, checks.name("zone", str(zone)))
     schedule.check()
     if "at" in require_job(job).spec:
         raise ConfigError("a schedule's job cannot have at=: the expression says when it runs")
