@@ -2,7 +2,7 @@ import html
 import json
 import re
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import jsonschema
 import pytest
@@ -35,6 +35,7 @@ async def full(app, shop, sql):
         await shop.agent.send(MARKUP, f"refund {MARKUP}")
         await until(shop.agent.approvals)
         await app.workflows.wait(flow.id, timeout=30)
+        await until(lambda: app.schedules.list(prefix=MARKUP))
         yield {
             "jobs": flow.job_ids[1],
             "workflows": flow.id,
@@ -68,7 +69,8 @@ async def test_every_page_keeps_text_as_text_under_a_prefix(app, full, serve):
 
     conversation = f"conversations/{quote(MARKUP, safe='')}"
     job, workflow = f"jobs/{full['jobs']}", f"workflows/{full['workflows']}"
-    for path in ("", "jobs", job, "workflows", workflow, conversation, "approvals"):
+    schedules = "schedules", f"schedules/show?{urlencode({'name': MARKUP})}"
+    for path in ("", "jobs", job, "workflows", workflow, *schedules, conversation, "approvals"):
         assert "&lt;img src=x" in pages[root + path], path
     assert "ValueError" in pages[root + job]
     assert "leader" in pages[root]
@@ -116,7 +118,9 @@ async def test_answers_are_as_the_openapi_document_says(full, web):
     for path, operations in document["paths"].items():
         if "get" in operations and path != "/api/conversations/{id}/events":
             key = quote(str(full.get(path.split("/")[2])), safe="")
-            answer = await web.get(path.replace("{id}", key))
+            needed = [each for each in operations["get"]["parameters"] if each["required"]]
+            query = {each["name"]: MARKUP for each in needed if each["in"] == "query"}
+            answer = await web.get(path.replace("{id}", key), params=query)
             [(kind, content)] = operations["get"]["responses"]["200"]["content"].items()
             assert (answer.status_code, answer.headers["content-type"].split(";")[0]) == (200, kind)
             if kind == "application/json":

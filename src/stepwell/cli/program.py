@@ -11,6 +11,7 @@ from stepwell.cli.commands.chat import chat
 from stepwell.cli.commands.control.conversations import conversations
 from stepwell.cli.commands.control.jobs import jobs
 from stepwell.cli.commands.control.queues import queues
+from stepwell.cli.commands.control.schedules import schedules
 from stepwell.cli.commands.control.sequences import sequences
 from stepwell.cli.commands.control.workflows import workflows
 from stepwell.cli.commands.demo import demo
@@ -32,7 +33,7 @@ program = typer.Typer(
 )
 for command in (demo, worker, web, migrate, chat, enqueue, doctor):
     program.command()(command)
-for subcommands in (jobs, queues, workflows, sequences, conversations, keys, vacuum):
+for subcommands in (jobs, queues, schedules, workflows, sequences, conversations, keys, vacuum):
     program.add_typer(subcommands)
 
 

@@ -1,10 +1,13 @@
-"""Formatting counts, times and other text for use in messages."""
+"""Formatting counts, times, schedules and other text for use in messages."""
 
 import re
 import signal
 from datetime import UTC, datetime
+from typing import Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from stepwell.queue.checks import UNIT_SECONDS
+from stepwell.queue.cron.schedule_info import ScheduleInfo
 
 _PASSWORD = re.compile(r"(?<=://)([^\s:/]*:)\S*(?=@)|(\bpassword=)(?:'[^']*'|[^\s&]+)")
 
@@ -33,3 +36,32 @@ def ending(status: int) -> str:
         return f"exited with status {status}"
     name = next((f"{each.name}: " for each in signal.Signals if each == -status), "")
     return f"was ended by signal {-status} ({name}{signal.strsignal(-status)})"
+
+
+def status_of(schedule: ScheduleInfo) -> Literal["active", "paused", "failing", "overdue"]:
+    if schedule.paused:
+        return "paused"
+    if schedule.error is not None:
+        return "failing"
+    return "overdue" if schedule.overdue else "active"
+
+
+def missed_rule(schedule: ScheduleInfo) -> str | None:
+    """Say which missed ticks get a job. It is None if the rule is not stored."""
+    match schedule.missed:
+        case "latest":
+            return "one job, for the latest"
+        case "backfill":
+            return f"one job each, for the last {counted(schedule.backfill or 1, 'tick')}"
+        case "skip":
+            return f"no job, if over {schedule.tolerance:g}s late"
+    return None
+
+
+def in_zone(tick: datetime, zone: str) -> str:
+    """Write a tick as clocks in the zone show it, or in UTC if this machine lacks the zone."""
+    try:
+        local = tick.astimezone(ZoneInfo(zone))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        local = tick.astimezone(UTC)
+    return local.strftime("%a %Y-%m-%d %H:%M:%S %Z" if local.second else "%a %Y-%m-%d %H:%M %Z")

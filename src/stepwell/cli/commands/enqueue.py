@@ -35,6 +35,9 @@ def enqueue(
         str | None,
         typer.Option("--file", "-f", metavar="PATH", help="JSON Lines; - is standard input."),
     ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Start at a time like 2030-01-31T09:00Z.")
+    ] = None,
     flags: JobFlags,
     as_json: JsonOption = False,
     app_flags: AppFlags,
@@ -56,7 +59,7 @@ def enqueue(
         raise InvalidInput("the worker's name comes first: write enqueue WORKER ARGS_JSON")
     app = app_flags.app()
     workers = None if app_flags.target is None else load_workers(app, app_flags.target)
-    records = JobRecords(workers, worker, flags.options())
+    records = JobRecords(workers, worker, flags.options() | {"at": at})
     if file is not None:
         _enqueue_file(app, file, records, as_json)
     elif worker is not None:

@@ -1,4 +1,4 @@
-"""A job's options as flags."""
+"""A job's options as flags. `--at` is not among them, since a schedule's job cannot have it."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -14,9 +14,6 @@ class JobFlags:
     priority: Annotated[int | None, Option(metavar="N", help="0 runs first, 9 last.")] = None
     delay: Annotated[
         str | None, Option(metavar="DURATION", help="Start after 90s, 5m, 2h, 1d...")
-    ] = None
-    at: Annotated[
-        str | None, Option(metavar="TIME", help="Start at a time like 2030-01-31T09:00Z.")
     ] = None
     max_attempts: Annotated[int | None, Option(metavar="N", help="How many may fail.")] = None
     timeout: Annotated[str | None, Option(metavar="DURATION", help="For each attempt.")] = None
@@ -65,7 +62,6 @@ class JobFlags:
             "queue": self.queue,
             "priority": self.priority,
             "delay": self.delay,
-            "at": self.at,
             "max_attempts": self.max_attempts,
             "timeout": self.timeout,
             "tags": self.tags or None,

@@ -15,7 +15,6 @@ from stepwell.queue.jobs.guarded_fields import left_out, peek
 from stepwell.runtime.wording import relative
 
 _LONGEST_VALUE = 2000
-_LABEL_WIDTH = 10
 _STYLES = {
     "executing": "cyan",
     "running": "cyan",
@@ -63,7 +62,7 @@ def _args_or_error(job: JobInfo) -> Cell:
 
 
 def _details(job: JobInfo) -> Iterator[list[Cell]]:
-    yield [Cell(f"job {job.id}".ljust(_LABEL_WIDTH - 1) + " ", "bold"), state_cell(job.state)]
+    yield [Cell(f"job {job.id}".ljust(layout.LABEL_WIDTH - 1) + " ", "bold"), state_cell(job.state)]
     facts = {
         "worker": job.worker,
         "queue": f"{job.queue}, at priority {job.priority}",
@@ -79,15 +78,12 @@ def _details(job: JobInfo) -> Iterator[list[Cell]]:
         "run at": _time(job.run_at),
         "started": _time(job.started_at),
         "finished": _time(job.finished_at),
-        "args": _value(job.args),
-        "meta": job.meta and _value(job.meta),
-        "progress": job.progress is not None and _value(job.progress),
+        "args": value_text(job.args),
+        "meta": job.meta and value_text(job.meta),
+        "progress": job.progress is not None and value_text(job.progress),
         "result": _result(job),
     }
-    for label, fact in facts.items():
-        if fact:
-            text = str(fact).replace("\n", "\n" + " " * _LABEL_WIDTH)
-            yield [Cell(label.ljust(_LABEL_WIDTH), "dim"), Cell(text)]
+    yield from layout.labelled(facts)
     for error in job.errors:
         yield [Cell(f"\nattempt {error.attempt}", "bold"), Cell(f"  {_time(error.at)}", "dim")]
         in_full = error is job.errors[-1] and error.message != envelope.HIDDEN
@@ -99,7 +95,7 @@ def _details(job: JobInfo) -> Iterator[list[Cell]]:
 def _result(job: JobInfo) -> str:
     if job.result_error is not None:
         return f"not stored: {terminal.one_line(job.result_error.message)}"
-    return "" if job.result is None else _value(job.result)
+    return "" if job.result is None else value_text(job.result)
 
 
 def state_cell(state: str) -> Cell:
@@ -110,11 +106,11 @@ def _time(when: datetime | None) -> str:
     return f"{when.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC ({relative(when)})" if when else ""
 
 
-def _value(value: object) -> str:
+def value_text(value: object) -> str:
     text = _json(value)
     if len(text) > _LONGEST_VALUE:
         return f"{text[:_LONGEST_VALUE]}...\n({len(text):,} characters; --json prints them all)"
-    return text if len(text) <= 80 - _LABEL_WIDTH else _json(value, indent=2)
+    return text if len(text) <= 80 - layout.LABEL_WIDTH else _json(value, indent=2)
 
 
 def _json(value: object, indent: int | None = None) -> str:

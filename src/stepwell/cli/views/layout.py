@@ -2,11 +2,12 @@
 
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from stepwell.cli.views import terminal
 
+LABEL_WIDTH = 10
 _GAP = "  "
 _NARROWEST = 10
 _PIPE_WIDTH = 200
@@ -30,6 +31,14 @@ def print_rows(rows: Iterable[Sequence[Cell]]) -> None:
             console.print(line, soft_wrap=True)
         else:
             terminal.out(line.plain)
+
+
+def labelled(facts: Mapping[str, object]) -> Iterator[list[Cell]]:
+    """Makes a row for each fact that is not empty. Its further lines are indented."""
+    for label, fact in facts.items():
+        if fact:
+            text = str(fact).replace("\n", "\n" + " " * LABEL_WIDTH)
+            yield [Cell(label.ljust(LABEL_WIDTH), "dim"), Cell(text)]
 
 
 def print_table(

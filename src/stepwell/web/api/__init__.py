@@ -7,12 +7,23 @@ from stepwell.web.api import (
     job_changes,
     jobs,
     queues,
+    schedules,
     storage,
     workflows,
 )
 
 ALL = [
     endpoint
-    for module in (conversations, approvals, jobs, job_changes, workflows, queues, fleet, storage)
+    for module in (
+        conversations,
+        approvals,
+        jobs,
+        job_changes,
+        workflows,
+        schedules,
+        queues,
+        fleet,
+        storage,
+    )
     for endpoint in module.endpoints
 ]

@@ -1,4 +1,4 @@
-"""The nodes, their cron entries, and what they have been doing."""
+"""The nodes, and what they have been doing."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from stepwell.queue.admin.charts import Activity
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import Name, Params
 from stepwell.web.reads import fleet
-from stepwell.web.reads.fleet import CronInfo, NodeInfo
+from stepwell.web.reads.fleet import NodeInfo
 from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
@@ -25,12 +25,6 @@ class ActivitySpan(Params):
 async def list_nodes(ctx: RequestContext, params: Params) -> list[NodeInfo]:
     """The nodes, and which of them leads."""
     return await ctx.run(fleet.nodes())
-
-
-@endpoints("GET", "/api/cron")
-async def list_cron_entries(ctx: RequestContext, params: Params) -> list[CronInfo]:
-    """The cron entries, the next to fire first."""
-    return await ctx.run(fleet.cron_entries())
 
 
 @endpoints("GET", "/api/activity")

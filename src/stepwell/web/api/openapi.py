@@ -92,7 +92,9 @@ def _request(endpoint: Endpoint, schemas: Json) -> Json:
         _parameter(name, "path", fields.pop(name), required=True) for name in endpoint.in_path
     ]
     if endpoint.method == "GET":
-        parameters += [_parameter(name, "query", field) for name, field in fields.items()]
+        parameters += [
+            _parameter(name, "query", field, name in required) for name, field in fields.items()
+        ]
     if endpoint.gives is EventStream:
         parameters.append(_parameter("Last-Event-ID", "header", {"type": "string"}))
     if endpoint.method == "GET" or not fields:

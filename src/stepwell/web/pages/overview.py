@@ -1,4 +1,4 @@
-"""The charts, the queues, the nodes and the cron entries."""
+"""The charts, the queues and the nodes."""
 
 from starlette.responses import Response
 
@@ -39,5 +39,4 @@ async def overview(ctx: RequestContext, params: fleet.ActivitySpan) -> Response:
         failures=Chart(moments, [retried, discarded], formats.compact, bars=True),
         queues=await queues.list_queues(ctx, params),
         nodes=await fleet.list_nodes(ctx, params),
-        cron=await fleet.list_cron_entries(ctx, params),
     )

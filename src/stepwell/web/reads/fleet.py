@@ -1,4 +1,4 @@
-"""The nodes, and the cron entries that they declare."""
+"""The nodes."""
 
 import json
 from dataclasses import dataclass
@@ -20,17 +20,6 @@ class NodeInfo:
     """Each with the limit that the node was started with."""
 
 
-@dataclass(frozen=True)
-class CronInfo:
-    name: str
-    expression: str
-    zone: str
-    last_at: datetime | None
-    next_at: datetime
-    overdue: bool
-    """No running node declares it."""
-
-
 def nodes() -> Statement[list[NodeInfo]]:
     return Statement(
         """
@@ -42,16 +31,4 @@ def nodes() -> Statement[list[NodeInfo]]:
         """,
         {},
         lambda rows: [NodeInfo(*row[:-1], queues=json.loads(row[-1])) for row in rows],  # type: ignore[misc]
-    )
-
-
-def cron_entries() -> Statement[list[CronInfo]]:
-    return Statement(
-        """
-        select name, expression, zone, last_at, next_at, next_at < now() - interval '1 minute'
-        from {schema}.cron_entries
-        order by next_at, name
-        """,
-        {},
-        lambda rows: [CronInfo(*row) for row in rows],
     )

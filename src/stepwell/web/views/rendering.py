@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
 from stepwell.display import traceback_of
+from stepwell.runtime.wording import in_zone, missed_rule, status_of
 from stepwell.web.request_context import RequestContext
 from stepwell.web.views import formats
 
@@ -19,6 +20,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(formats.FILTERS, traceback=traceback_of)
+_templates.filters.update(in_zone=in_zone, missed_rule=missed_rule, status_of=status_of)
 
 
 def compile_templates() -> None:

@@ -1,4 +1,4 @@
-"""The shop's jobs, workflows and cron entries."""
+"""The shop's jobs, workflows and schedules."""
 
 import asyncio
 import itertools
@@ -19,10 +19,11 @@ class Trade:
         self._charge = app.worker(queue="payments", max_attempts=1)(charge_card)
         self._stage = app.worker(fulfil)
         app.cron("* * * * *", app.worker(count_stock).new())
-        app.cron("0 6 * * *", self._receipt.new(order=0), name="daily_digest", zone="Europe/Paris")
+        self._digest = app.worker(queue="mail")(send_digest)
 
     async def carry_on(self) -> None:
         """Enqueues for ever, in waves."""
+        await self._subscribe()
         for tick in itertools.count():
             orders = range(100 * tick, 100 * tick + round(7 + 4 * math.sin(tick / 17)))
             jobs = [self._receipt.new(order=order) for order in orders]
@@ -32,6 +33,16 @@ class Trade:
             if tick % 20 == 0:
                 await self._app.workflows.enqueue(self._fulfilment(orders[0]))
             await asyncio.sleep(1)
+
+    async def _subscribe(self) -> None:
+        for customer, expression, zone in [
+            ("ann", "0 9 * * MON-FRI", "Europe/Paris"),
+            ("ben", "*/20 * * * * *", "America/New_York"),
+            ("chie", "30 7 * * *", "Asia/Tokyo"),
+        ]:
+            digest = self._digest.new(customer=customer)
+            await self._app.schedules.set(f"digest:{customer}", expression, digest, zone=zone)
+        await self._app.schedules.pause("digest:chie")
 
     def _fulfilment(self, order: int) -> Workflow:
         workflow = Workflow("fulfil order", on_success=self._receipt.new(order=order))
@@ -52,6 +63,10 @@ async def send_receipt(job: Job, order: int) -> str:
     if random.random() < 0.03:
         raise ConnectionError("the mail server hung up")
     return "sent"
+
+
+async def send_digest(job: Job, customer: str) -> None:
+    await asyncio.sleep(random.uniform(0.1, 1.5))
 
 
 async def resize_photo(job: Job, photo: str, width: int) -> None:
