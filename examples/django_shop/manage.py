@@ -1,8 +1,12 @@
-"""A Django project that enqueues in its own transactions. PGDATABASE and the like say where.
+"""A Django shop whose worker and agent write through the ORM, exactly once.
+
+PGDATABASE and the like say where the database is. The model is scripted, so it needs no key.
 
 python manage.py migrate
 python manage.py shell -c "from shop.orders import place; place(1250)"
-stepwell worker shop.worker:app
+python manage.py stepwell worker
+python manage.py stepwell chat shop.jobs:support "Please refund order 1."
+python manage.py test
 """
 
 import os

@@ -53,7 +53,7 @@ async def test_fastapi_runs_a_job_for_each_order_that_commits(sql, use_driver):
 
 
 DJANGO_SETUP = """
-import shop.worker
+import stepwell.django.entry
 from django.core.management import call_command
 from django.db import transaction
 from shop.orders import place
@@ -64,6 +64,7 @@ with transaction.atomic():
     place(99)
     transaction.set_rollback(True)
 place(1250)
+call_command("test", "shop", interactive=False)
 """
 
 
@@ -74,19 +75,21 @@ def test_django_migrates_enqueues_and_works_on_after_losing_its_connection(sql, 
         for name, value in conninfo_to_dict(sql.url).items()
     }
     env["PYTHONPATH"] = os.pathsep.join([str(EXAMPLES / "django_shop"), *sys.path])
+    env["DJANGO_SETTINGS_MODULE"] = "shop.settings"
     subprocess.run([sys.executable, "-W", "error", "-c", DJANGO_SETUP], env=env, check=True)
 
     def receipts():
         until_sync(lambda: set(sql.states()) == {"completed"} or not node.alive, timeout=60)
         return sql.column("select receipt from public.shop_order order by id")
 
-    worker = [sys.executable, "-m", "stepwell", "worker", "shop.worker:app"]
+    env["PGAPPNAME"] = "shop"  # Stepwell's own connections have other names.
+    worker = [sys.executable, "-m", "stepwell", "worker", "stepwell.django.entry:app"]
     node = NodeProcess(worker, env, tmp_path / "node.log", sql)
     try:
         assert receipts() == ["paid $12.50"], node.log
         assert sql.column(
             "select pg_terminate_backend(pid, 30000) from pg_stat_activity"
-            " where datname = current_database() and starts_with(query, 'UPDATE \"shop_order\"')"
+            " where datname = current_database() and application_name = 'shop'"
         ) == [True]
         order = sql.value("insert into public.shop_order values (default, 5, '') returning id")
         sql("select enqueue('write_receipt', %s::text, 'mail')", f'{{"order_id": {order}}}')

@@ -98,7 +98,8 @@ asyncio.run(main())
 """
 
 
-def test_django(release, databases, assert_upgraded, tmp_path):
+@pytest.mark.parametrize("way", ["a migration of its own", "stepwell.django"])
+def test_django(release, databases, assert_upgraded, tmp_path, way):
     url = databases.empty()
     project = shutil.copytree(release.examples / "django_shop", tmp_path / "project")
     variables = {
@@ -111,12 +112,17 @@ def test_django(release, databases, assert_upgraded, tmp_path):
 
     manage(release, "migrate")
     reading = begin_work(release, url)
-    add_another(
-        project / "shop/migrations/0002_stepwell.py",
-        "0003_stepwell.py",
-        {"0001_initial": "0002_stepwell"},
-    )
-    assert "0003_stepwell... OK" in manage(TODAY, "migrate")
+    if way == "stepwell.django":
+        with (project / "shop/settings.py").open("a") as settings:
+            settings.write('INSTALLED_APPS += ["stepwell.django"]\n')
+        assert "stepwell.0001_initial... OK" in manage(TODAY, "migrate")
+    else:
+        add_another(
+            project / "shop/migrations/0002_stepwell.py",
+            "0003_stepwell.py",
+            {"0001_initial": "0002_stepwell"},
+        )
+        assert "0003_stepwell... OK" in manage(TODAY, "migrate")
     assert_upgraded(url, reading)
 
     manage(TODAY, "shell", "-c", ORDER_AND_RUN)

@@ -1,6 +1,5 @@
-from django.db import connection, transaction
+from django.db import transaction
 
-from shop.background import app
 from shop.jobs import write_receipt
 from shop.models import Order
 
@@ -8,5 +7,5 @@ from shop.models import Order
 def place(cents: int) -> Order:
     with transaction.atomic():
         order = Order.objects.create(cents=cents)
-        app.enqueue_sync(write_receipt.new(order.id), conn=connection)
+        write_receipt.enqueue_sync(order.id)
     return order

@@ -1,6 +1,6 @@
 import os
 
-INSTALLED_APPS = ["shop"]
+INSTALLED_APPS = ["stepwell.django", "shop"]
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 DATABASES = {

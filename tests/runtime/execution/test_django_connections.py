@@ -23,7 +23,7 @@ async def awaited(job: Job) -> int:
 @pytest.mark.parametrize("function", [plain, awaited])
 async def test_a_connection_that_the_server_ended_does_not_fail_later_jobs(app, url, sql, function):
     await sync_to_async(configure_django)(url)
-    worker = app.worker(function, max_attempts=2, backoff=lambda attempt, error: 0)
+    worker = app.worker(function, max_attempts=1)
     try:
         async with app.running():
             for _ in range(3):

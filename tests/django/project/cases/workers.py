@@ -1,0 +1,46 @@
+"""More workers for the cases. An isolated worker's process imports this module too."""
+
+from django.db import connection
+
+from shop.models import Note
+from stepwell import Job
+from stepwell.agents import Agent, Context, Reply, ToolCall
+from stepwell.django import app
+from stepwell.testing import ScriptedModel
+
+
+@app.worker
+def insert_null(job: Job) -> None:
+    Note.objects.create(text=None)
+
+
+@app.worker
+async def insert_null_async(job: Job) -> None:
+    await Note.objects.acreate(text=None)
+
+
+@app.worker
+def own_transaction(job: Job) -> None:
+    job.transaction_sync().execute("insert into shop_note (text) values ('own')")
+
+
+@app.worker(isolate="process")
+def isolated(job: Job) -> str:
+    Note.objects.create(text="isolated")
+    return connection.settings_dict["NAME"]
+
+
+def script(messages):
+    if messages[-1].role == "user":
+        return Reply(tool_calls=[ToolCall("take_note", {"text": messages[-1].text})])
+    return Reply(text=messages[-1].text)
+
+
+clerk = Agent(app, "clerk", model=ScriptedModel(script))
+
+
+@clerk.tool
+def take_note(ctx: Context, text: str) -> str:
+    ctx.atomic()
+    Note.objects.create(text=text)
+    return f"{Note.objects.count()} notes"
