@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import pkgutil
+import sys
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 URL_VARIABLE = "STEPWELL_TEST_URL"
 _MARKER = "allow_remote_models"
+_DJANGOS_APP = "stepwell.django.project"
 _SANDBOX: pytest.StashKey[Sandbox] = pytest.StashKey()
 
 
@@ -32,6 +34,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     meaning = "let a test with the stepwell fixture call models that are not on loopback"
     config.addinivalue_line("markers", f"{_MARKER}: {meaning}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    if _DJANGOS_APP in sys.modules:  # By now pytest-django has set Django up.
+        session.config.pluginmanager.import_plugin("pytest_stepwell.django")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -59,20 +67,30 @@ def stepwell(
     if not isinstance(stepwell_app, App):
         kind = type(stepwell_app).__name__
         pytest.fail(f"stepwell_app must be a stepwell App, not {kind}", pytrace=False)
-    url, is_allowed = _stepwell_schemas.url, request.node.get_closest_marker(_MARKER) is not None
+    url, is_allowed = _stepwell_schemas.url, allows_remote_models(request)
     with (
         _stepwell_schemas.temporary() as schema,
         Sandbox(stepwell_app, url, schema, allow_remote_models=is_allowed) as sandbox,
     ):
-        request.node.stash[_SANDBOX] = sandbox
-        yield sandbox
-        del request.node.stash[_SANDBOX]
+        yield from offering(sandbox, request)
+
+
+def allows_remote_models(request: pytest.FixtureRequest) -> bool:
+    return request.node.get_closest_marker(_MARKER) is not None
+
+
+def offering(sandbox: Sandbox, request: pytest.FixtureRequest) -> Iterator[Sandbox]:
+    request.node.stash[_SANDBOX] = sandbox
+    yield sandbox
+    del request.node.stash[_SANDBOX]
 
 
 @pytest.fixture
 def stepwell_app(pytestconfig: pytest.Config) -> object:
     """The App under test: the one that the ini option names, unless you override this."""
     target = pytestconfig.getini("stepwell_app")
+    if not target and _DJANGOS_APP in sys.modules:
+        target = f"{_DJANGOS_APP}:app"
     module, _, name = target.partition(":")
     if not (module and name):
         pytest.fail(

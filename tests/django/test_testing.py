@@ -73,7 +73,7 @@ def test_under_pytest_django(project):
         from cases.sandbox import RolledBack as TestWithDjangosClass
         from shop.jobs import write, write_async
         from shop.models import Note
-        from stepwell import ConfigError
+        from stepwell import App, ConfigError
         from stepwell.django import app
 
         with pytest.raises((RuntimeError, ConfigError)):
@@ -91,11 +91,20 @@ def test_under_pytest_django(project):
         def test_the_fixture_before_db(stepwell, db):
             assert stepwell.perform_sync(write.new("a")) == 1
 
+        class TestAnotherApp:
+            @pytest.fixture
+            def stepwell_app(self):
+                return App()
+
+            def test_it_keeps_a_schema_of_its_own(self, stepwell):
+                assert stepwell.schema.startswith("stepwell_test_")
+
         def test_with_no_mark():
             with pytest.raises(RuntimeError, match="django_db"):
                 write.enqueue_sync("a")
         """,
     )
+    project.env["STEPWELL_TEST_URL"] = project.sql.url
     project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     plugins = ["-p", "pytest_django.plugin", "-p", "pytest_stepwell"]
     project.python("-m", "pytest", *plugins, "--ds", "settings", "test_shop.py")

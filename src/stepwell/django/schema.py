@@ -58,7 +58,7 @@ def include_in_flush(connection: Any) -> None:
 
     def flush(statements: list[str]) -> None:
         # Few processes flush, and the import takes time.
-        from stepwell.testing.clearing import clear
+        from stepwell.testing import clear
 
         with transaction.atomic(connection.alias):
             flush_djangos_tables(statements)

@@ -1,6 +1,7 @@
 """Tools for testing programs that use stepwell."""
 
 from stepwell.testing.agents.perform import PerformOptions
+from stepwell.testing.clearing import clear
 from stepwell.testing.expectation import Filters
 from stepwell.testing.outcomes import Attempted, Drained, Outcome
 from stepwell.testing.sandbox import Sandbox
@@ -17,4 +18,5 @@ __all__ = [
     "Script",
     "ScriptedModel",
     "ScriptedServer",
+    "clear",
 ]

@@ -15,6 +15,7 @@ from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.app import App, core_of
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.address import Address
+from stepwell.runtime.connections.source import DatabaseSource
 from stepwell.runtime.worker import Worker
 from stepwell.testing.agents.guard import ModelGuard
 from stepwell.testing.agents.perform import PerformOptions, perform_step, perform_tool
@@ -42,20 +43,22 @@ class Sandbox:
     """
 
     def __init__(
-        self, app: App, url: str, schema: str, *, allow_remote_models: bool = False
+        self, app: App, url: str | DatabaseSource, schema: str, *, allow_remote_models: bool = False
     ) -> None:
         self.app = app
         self._core = core_of(app)
-        self.url = url
+        self._address = Address(url, embedded=False)
+        self.url = url.url() if isinstance(url, DatabaseSource) else url
         self.schema = schema
         self._guard = ModelGuard(allow=allow_remote_models)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(self._guard)
-            address = Address(self.url, embedded=False)
             database, schema = self._core.database, Schema(self.schema)
-            stack.enter_context(database.redirected(address, schema, keep_password=False))
+            # A framework's test database is on the app's own server.
+            keep = self._address.source is not None
+            stack.enter_context(database.redirected(self._address, schema, keep_password=keep))
             stack.enter_context(self._core.keyring.temporary())
             self._core.load_imports()
             database.run_sync(publication(self._core))

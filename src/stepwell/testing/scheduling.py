@@ -1,4 +1,7 @@
-"""Statements, for tests only, that choose the next job to run and that simulate passing time."""
+"""Statements, for tests only, that choose the next job to run and that simulate passing time.
+
+They may run in a transaction that wraps the test, in which `now()` stands still.
+"""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -12,7 +15,7 @@ from stepwell.runtime.registry import Registry
 
 _COLUMNS = """
     id, queue, worker, partition, priority, {schema}.to_micros(run_at), rescues,
-    date_part('epoch', run_at - now())
+    date_part('epoch', run_at - statement_timestamp())
 """
 
 
@@ -43,7 +46,7 @@ def first(queues: Collection[str], workers: Registry) -> Statement[Candidate | N
           and queue = any(%(queues)s::text[])
           and queue not in (select name from {{schema}}.queues where paused)
           and (worker = any(%(workers)s::text[]) or worker ^@ any(%(prefixes)s::text[]))
-        order by greatest(run_at, now()), priority, run_at, id
+        order by greatest(run_at, statement_timestamp()), priority, run_at, id
         limit 1
         for update skip locked
         """,
@@ -57,7 +60,8 @@ def companions(job: Candidate, most: int) -> Statement[list[Candidate]]:
     return Statement(
         f"""
         select {_COLUMNS} from {{schema}}.live_jobs
-        where token is null and waiting_for = 0 and run_at <= now() and rescues < %(suspect)s
+        where token is null and waiting_for = 0 and run_at <= statement_timestamp()
+          and rescues < %(suspect)s
           and queue = %(queue)s and worker = %(worker)s and id <> %(id)s
         order by priority, run_at, id
         limit %(most)s
@@ -72,7 +76,8 @@ def at_attempt(job_id: int, attempt: int) -> Statement[Candidate | None]:
     """Make a new job due, as if all its attempts before this one had failed."""
     return Statement(
         f"""
-        update {{schema}}.live_jobs set attempt = %(failed)s, failures = %(failed)s, run_at = now()
+        update {{schema}}.live_jobs
+        set attempt = %(failed)s, failures = %(failed)s, run_at = statement_timestamp()
         where id = %(id)s
         returning {_COLUMNS}
         """,
@@ -100,7 +105,7 @@ def pass_time(queues: Collection[str], seconds: float) -> Statement[None]:
         ), held as (
             update {schema}.unique_keys
             set expires_at = expires_at - make_interval(secs => %(seconds)s)
-            where expires_at > now()
+            where expires_at > statement_timestamp()
         ), waited as (
             update {schema}.waits set deadline = deadline - make_interval(secs => %(seconds)s)
             where job_id in (
@@ -111,7 +116,7 @@ def pass_time(queues: Collection[str], seconds: float) -> Statement[None]:
         from make_interval(secs => %(seconds)s) passed
         where id in (
             select id from {schema}.live_jobs
-            where queue = any(%(queues)s::text[]) and run_at > now()
+            where queue = any(%(queues)s::text[]) and run_at > statement_timestamp()
             for update skip locked
         )
         """,

@@ -1,8 +1,8 @@
 """Under Django's own test classes, nothing is left for the next test."""
 
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
-
 from shop.jobs import write
+
 from stepwell.django import app
 
 
@@ -13,7 +13,7 @@ class LeavesNothing:
         self.assertEqual((app.jobs.list_sync(), app.queues.list_sync()), ([], []))
         ref = write.enqueue_sync("a")
         app.queues.pause_sync("default")
-        self.assertEqual(app.jobs.cancel_sync(ref.id).state, "cancelled")
+        self.assertTrue(app.jobs.cancel_sync(ref.id))
 
     async def test_async(self):
         self.assertEqual((await app.jobs.list(), await app.queues.list()), ([], []))

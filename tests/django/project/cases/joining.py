@@ -8,9 +8,9 @@ from django.db import connection, transaction
 from django.http import HttpResponse
 from django.test import TransactionTestCase, override_settings
 from django.urls import path
+from shop.jobs import write
 
 from cases.workers import clerk
-from shop.jobs import write
 from stepwell import Batch, InvalidInput
 from stepwell.django import app
 

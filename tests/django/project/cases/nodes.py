@@ -1,10 +1,10 @@
 """Nodes and child processes under test."""
 
 from django.db import connection
-
-from cases import workers
 from shop.jobs import write
 from shop.models import Note
+
+from cases import workers
 from stepwell.django import app, testing
 
 

@@ -1,10 +1,10 @@
 """Running jobs from Django's test classes."""
 
 from django.db import IntegrityError
-
-from cases import workers
 from shop.jobs import write, write_async, write_atomically
 from shop.models import Note
+
+from cases import workers
 from stepwell import InvalidInput
 from stepwell.django import app, testing
 

@@ -1,8 +1,8 @@
 """More workers for the cases. An isolated worker's process imports this module too."""
 
 from django.db import connection
-
 from shop.models import Note
+
 from stepwell import Job
 from stepwell.agents import Agent, Context, Reply, ToolCall
 from stepwell.django import app
