@@ -49,7 +49,7 @@ def undoing_aborts() -> Iterator[None]:
     marked = [
         (connection, len(connection.atomic_blocks))
         for connection in lent
-        if connection.vendor == "postgresql" and not _is_aborted(connection)
+        if connection.vendor == "postgresql" and not is_aborted(connection)
     ]
     for connection, _ in marked:
         _execute(connection, f"savepoint {name}")
@@ -58,12 +58,12 @@ def undoing_aborts() -> Iterator[None]:
     finally:
         for connection, depth in marked:
             # A block that is still open is the job's transaction, which has its own savepoint.
-            if len(connection.atomic_blocks) == depth and _is_aborted(connection):
+            if len(connection.atomic_blocks) == depth and is_aborted(connection):
                 _execute(connection, f"rollback to savepoint {name}")
                 connection.needs_rollback = False
 
 
-def _is_aborted(connection: Any) -> bool:
+def is_aborted(connection: Any) -> bool:
     status = connection.connection.info.transaction_status
     return bool(connection.needs_rollback or status == TransactionStatus.INERROR)
 

@@ -1,9 +1,10 @@
 """Which kind of transaction each of a job's methods begins."""
 
 from stepwell.errors import InvalidInput
-from stepwell.runtime.concurrency import django_connections, threads
+from stepwell.runtime.concurrency import django_connections, django_lending, threads
 from stepwell.runtime.connections import orms
 from stepwell.runtime.connections.pool import Runner
+from stepwell.runtime.connections.testing_pool import outside_the_test
 from stepwell.runtime.transactions.job_transaction import JobTransaction, Method
 from stepwell.runtime.transactions.orm.connection import OrmConnection
 from stepwell.runtime.transactions.orm.transaction import OrmTransaction
@@ -16,6 +17,8 @@ def new_transaction(
 ) -> JobTransaction:
     """An ORM is imported only here, once the worker has shown that the program uses it."""
     conn: OrmConnection
+    if django_lending.lent and method != "atomic":
+        raise InvalidInput(outside_the_test(f"{method}()"))
     if method in ("transaction", "transaction_sync"):
         return PooledTransaction(pools, method)
     if method == "atomic":
@@ -27,6 +30,11 @@ def new_transaction(
                 "Django has no async transactions, and other jobs share sync_to_async's thread"
             )
         from stepwell.runtime.transactions.orm.django_connection import DjangoConnection
+        from stepwell.runtime.transactions.orm.django_savepoint import SavepointTransaction
+
+        for tests_own in django_lending.lent:
+            if tests_own.alias == source:
+                return SavepointTransaction(pools, tests_own, node)
 
         conn = DjangoConnection(source)
     else:
