@@ -86,7 +86,7 @@ def test_under_pytest_django(project):
             Note.objects.create(text="first")
             write.enqueue_sync("a"), write_async.enqueue_sync("b")
             assert [each.value for each in stepwell.drain_sync().attempts] == [2, 3]
-            assert len(app.jobs.list_sync()) == 2
+            assert [job.args["text"] for job in app.jobs.list_sync()] == ["b", "a"]
 
         def test_the_fixture_before_db(stepwell, db):
             assert stepwell.perform_sync(write.new("a")) == 1

@@ -30,9 +30,17 @@ class TestingPool(Pool):
     async def run(self, statement: Statement[T], deadline: float | None = None) -> T:
         if (conn := self._source.test_transaction()) is None:
             return await super().run(statement, deadline)
-        # The savepoint keeps an error from aborting the test's transaction.
-        with _one_savepoint_at_a_time, conn.transaction():
-            return _execute(conn, self._schema, statement)
+        # The savepoint keeps an error from aborting the test's transaction. `conn.transaction()`
+        # would commit instead, if the test has not yet sent its BEGIN.
+        with _one_savepoint_at_a_time:
+            conn.execute("savepoint stepwell")
+            try:
+                result = _execute(conn, self._schema, statement)
+            except Exception:
+                conn.execute("rollback to savepoint stepwell; release savepoint stepwell")
+                raise
+            conn.execute("release savepoint stepwell")
+            return result
 
     @asynccontextmanager
     async def lend(self) -> AsyncIterator[Session]:

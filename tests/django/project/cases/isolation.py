@@ -1,5 +1,6 @@
 """Under Django's own test classes, nothing is left for the next test."""
 
+import psycopg
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
 from shop.jobs import write
 
@@ -25,6 +26,19 @@ class LeavesNothing:
 
 class RolledBack(LeavesNothing, TestCase):
     pass
+
+
+class RolledBackBeforeAnyQuery(TestCase):
+    """The driver sends its BEGIN only with the first statement, which is stepwell's here."""
+
+    @classmethod
+    def setUpTestData(cls):
+        app.queues.pause_sync("default")
+
+    def test_nothing_is_committed(self):
+        with psycopg.connect(app.url) as other:
+            self.assertEqual(other.execute("select * from stepwell.queues").fetchall(), [])
+        self.assertTrue(app.queues.list_sync()[0].paused)
 
 
 class Flushed(LeavesNothing, TransactionTestCase):
