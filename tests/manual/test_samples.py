@@ -18,6 +18,7 @@ PROJECTS = {
     "README.md": "tests/manual/test_walkthroughs.py",
     "tutorial.md": "tests/manual/test_walkthroughs.py",
     "testing.md": "tests/testing/test_plugin.py",
+    "django.md": "tests/django/test_page.py",
     "django-tasks.md": "tests/django/test_tasks.py",
 }
 SCENES = vars(job_scenes) | vars(agent_scenes) | vars(resource_scene)
