@@ -1,3 +1,5 @@
+# ruff: noqa: PT009
+
 from shop.jobs import support
 from shop.orders import place
 from stepwell.django.testing import TestCase

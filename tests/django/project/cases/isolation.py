@@ -1,5 +1,7 @@
 """Under Django's own test classes, nothing is left for the next test."""
 
+# ruff: noqa: PT009, PT027
+
 import psycopg
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
 from shop.jobs import write

@@ -1,5 +1,7 @@
 """Which calls join `atomic()`."""
 
+# ruff: noqa: PT009, PT027
+
 import asyncio
 from contextlib import contextmanager
 

@@ -1,5 +1,7 @@
 """Nodes and child processes under test."""
 
+# ruff: noqa: PT009
+
 from django.db import connection
 from shop.jobs import write
 from shop.models import Note

@@ -1,5 +1,7 @@
 """Running jobs from Django's test classes."""
 
+# ruff: noqa: PT009, PT027
+
 from django.db import IntegrityError
 from shop.jobs import write, write_async, write_atomically
 from shop.models import Note
