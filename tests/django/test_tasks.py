@@ -59,8 +59,8 @@ def test_the_command_runs_the_manuals_tasks_and_one_whose_node_died(project):
     )
     project.add("in_no_app.py", "from django.tasks import task\n@task\ndef far(): return 'found'")
     enqueue = (
-        "import in_no_app, shop.credits\n"
-        "others = [shop.credits.add_team.enqueue('red'), in_no_app.far.enqueue()]\n"
+        "import in_no_app, shop.teams\n"
+        "others = [shop.teams.add_team.enqueue('red'), in_no_app.far.enqueue()]\n"
         "others.append(shop.tasks.kill_the_first_node.enqueue())\n"
         "print([each.id for each in (result, *others)])"
     )
@@ -85,3 +85,4 @@ def test_the_command_runs_the_manuals_tasks_and_one_whose_node_died(project):
     (team,) = project.sql("select id from public.auth_group")
     assert values == ["ann@example.com", team[0], "found", second.pid]
     assert (nodes, errors) == ([first.pid, second.pid], ["ClaimLost"])
+    assert "Ran 1 test" in project.manage("test", "shop.test_tasks")
