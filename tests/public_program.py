@@ -3,13 +3,17 @@
 It is type-checked, and never run. Strict mypy reports an `ignore` that has nothing to ignore.
 """
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal, assert_type
 
+import httpx
 import psycopg
+from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
+from sqlalchemy.orm import Session, sessionmaker
 
-from stepwell import App, Cancel, Job, JobInfo, JobRef, Next, Queue, Rate, Snooze
+from stepwell import App, Cancel, Job, JobInfo, JobPage, JobRef, Next, Queue, Rate, Snooze
 from stepwell.agents import (
     Agent,
     Anthropic,
@@ -31,7 +35,7 @@ from stepwell.agents import (
     RunStatus,
     ToolCall,
 )
-from stepwell.testing import ScriptedModel
+from stepwell.testing import Sandbox, ScriptedModel
 
 Connection = psycopg.AsyncConnection[Any]
 Decision = Literal["applied", "already_decided", "superseded", "expired"]
@@ -58,6 +62,9 @@ async def welcome(job: Job, user_id: int) -> Snooze | Cancel | Next:
 @app.worker
 def plain(job: Job) -> None:
     assert_type(job.transaction_sync(), psycopg.Connection[Any])
+    assert_type(job.session_sync(sessionmaker()), Session)
+    job.atomic(using="default")
+    job.set_meta_sync({"seen": 1})
     assert_type(job.enqueue_once_sync(welcome.new(7)), JobRef)
 
 
@@ -119,6 +126,7 @@ async def lookup(ctx: Context, order: str) -> str:
 @support.tool(approval=True, max_attempts=3)
 async def refund(ctx: Context[Tenant], order: str, cents: int) -> str:
     assert_type(await ctx.transaction(), Connection)
+    assert_type(await ctx.session(async_sessionmaker()), AsyncSession)
     return ctx.idempotency_key
 
 
@@ -267,3 +275,27 @@ async def call_tools_as_functions(ctx: Context[Tenant]) -> None:
     assert_type(with_nothing() + with_arguments(orders=None), int)
     with_keywords(order="7")
     with_arguments(orders=7)  # type: ignore[arg-type]
+
+
+@app.resource
+async def http() -> AsyncIterator[httpx.AsyncClient]:
+    async with httpx.AsyncClient() as client:
+        yield client
+
+
+async def in_a_test(sandbox: Sandbox, conn: Connection) -> None:
+    assert_type(http.get(), httpx.AsyncClient)
+    with http.override([1]) as fake, support.override(model=scripted), app:
+        assert_type(fake, list[int])
+        assert_type(await sandbox.perform_tool(support, lookup, {"order": "7"}, attempt=2), str)
+        await sandbox.perform_step(support, guard, context=Tenant(1), messages=[Message.user("Hi")])
+    assert_type(await app.jobs.search(state="discarded", limit=10, cursor=None), JobPage)
+    await app.jobs.get(1, conn=conn)
+
+
+async def schedule(conn: Connection) -> None:
+    await app.schedules.set("digest:ann", "0 9 * * *", plain.new(), zone="Europe/Paris", conn=conn)
+    assert_type([each.name for each in await app.schedules.list()], list[str])
+    await app.schedules.pause("digest:ann")
+    await app.schedules.resume("digest:ann")
+    await app.schedules.delete("digest:ann")

@@ -35,8 +35,9 @@ PUBLIC = {
         ToolsetOptions Trace Turn Usage resolve_model stream_text
     """,
     "stepwell.testing": """
-        Attempted Drained Filters Outcome Sandbox Script ScriptedModel ScriptedServer
+        Attempted Drained Filters Outcome PerformOptions Sandbox Script ScriptedModel ScriptedServer
     """,
+    "stepwell.display": "show_json show_text show_traceback",
     "stepwell.web": "Auth Token Viewer dashboard",
 }
 
