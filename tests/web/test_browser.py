@@ -177,10 +177,12 @@ async def test_long_names_push_nothing_out_of_sight_at_any_width(app, shop, page
     run = await shop.agent.start("refund " + "x" * 500)
     await until(shop.agent.approvals)
 
+    schedule = await app.schedules.set("w" * 128, "1 0 0 1 1 *", shop.send.new(), zone="Asia/Dili")
     for path in (
-        *("", "jobs", "workflows", "conversations", "approvals", "storage"),
+        *("", "jobs", "workflows", "schedules", "conversations", "approvals", "storage"),
         f"jobs/{flow.job_ids[0]}",
         f"workflows/{flow.id}",
+        f"schedules/show?name={schedule.name}",
         f"conversations/{run.conversation_id}",
     ):
         assert (await page.goto(f"./{path}")).ok

@@ -100,9 +100,7 @@ async def test_a_reader_sees_no_button_and_no_encrypted_value(make_app, serve, m
 @pytest.mark.slow
 async def test_a_browser_finds_pauses_resumes_and_deletes_a_schedule(app, shop, page):
     await set_all(app, shop, ODD)
-    await page.set_viewport_size({"width": 360, "height": 700})
     await page.goto("schedules")
-    assert await page.evaluate("document.documentElement.scrollWidth") == 360
     await page.get_by_label("Name begins with").fill("..")
     await button(page, "Search").click()
     await expect(page.locator("tbody tr")).to_have_count(1)
