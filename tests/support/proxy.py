@@ -23,6 +23,15 @@ class Trap:
         self._released.set()
 
 
+class Stall:
+    """Silences the link that has sent `after`, at its next request with `at`."""
+
+    def __init__(self, after, at, arrives):
+        self.after, self.at = after.encode(), at.encode()
+        self.arrives = arrives
+        self.sprung = False
+
+
 class Link:
     """One client's connection, and the proxy's own to the server."""
 
@@ -66,7 +75,12 @@ class Link:
             self.drop()
 
     def _on_request(self, data):
+        stall = self._proxy._stall_for(self.sent, data)
         self.sent += data
+        if stall is not None:
+            self.silent = stall.sprung = True
+            if not stall.arrives:
+                return
         trap = self._trap = self._trap or self._proxy._trap_for(data)
         if trap is not None and trap.holds_request:
             _shut(self._client)
@@ -95,6 +109,7 @@ class Proxy:
         )
         self.links = []
         self._traps = []
+        self._stalls = []
         self._lock = threading.Lock()
         self._silent = self._refusing = False
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
@@ -128,6 +143,11 @@ class Proxy:
         """Drop the client at the next request with these marks, and keep that until `deliver`."""
         return self._set(Trap(marks, holds_request=True))
 
+    def stall(self, *, after, at, arrives=False):
+        """Leave one client unanswered. The server gets its request only if it `arrives`."""
+        self._stalls.append(stall := Stall(after, at, arrives))
+        return stall
+
     def __enter__(self):
         return self
 
@@ -150,6 +170,12 @@ class Proxy:
                 if not trap.sprung and all(mark in request for mark in trap.marks):
                     trap.sprung = True
                     return trap
+        return None
+
+    def _stall_for(self, earlier, request):
+        for stall in self._stalls:
+            if not stall.sprung and stall.at in request and stall.after in earlier:
+                return stall
         return None
 
     def _accept(self):

@@ -8,7 +8,14 @@ import pytest
 from stepwell.agents import Agent, Context
 from stepwell.testing import ScriptedModel
 from tests.agents.scripts import calling
-from tests.runtime.transactions.orm.writers import LOCKS, ONE_OF_EACH, OnDjango, Written, run_all
+from tests.runtime.transactions.orm.writers import (
+    BEHIND_POOLER,
+    LOCKS,
+    ONE_OF_EACH,
+    OnDjango,
+    Written,
+    run_all,
+)
 from tests.support.waiting import until, until_sync
 
 
@@ -71,16 +78,7 @@ async def test_behind_a_pooler_the_session_has_the_nodes_name_only_for_the_job(
     app, orm, sql, written, pgbouncer
 ):
     url = pgbouncer(default_pool_size=1).url
-    # The settings that each driver needs behind any transaction pooler.
-    options = {
-        "async-asyncpg": {
-            "statement_cache_size": 0,
-            "prepared_statement_cache_size": 0,
-            "prepared_statement_name_func": lambda: "",
-        },
-        "plain-psycopg2": {},
-    }.get(orm.kind, {"prepare_threshold": None})
-    await asyncio.to_thread(orm.connect_to, url, connect_args=options)
+    await asyncio.to_thread(orm.connect_to, url, connect_args=BEHIND_POOLER.get(orm.kind))
 
     def writes(db):
         db.write()

@@ -14,6 +14,18 @@ SQLALCHEMY = ["async-psycopg", "async-asyncpg", "plain-psycopg", "plain-psycopg2
 KINDS = [*SQLALCHEMY, "django"]
 ONE_OF_EACH = ["async-asyncpg", "plain-psycopg2", "django"]
 
+# The settings that each driver needs behind any transaction pooler.
+BEHIND_POOLER = {
+    "async-psycopg": {"prepare_threshold": None},
+    "async-asyncpg": {
+        "statement_cache_size": 0,
+        "prepared_statement_cache_size": 0,
+        "prepared_statement_name_func": lambda: "",
+    },
+    "plain-psycopg": {"prepare_threshold": None},
+    "plain-psycopg2": {},
+}
+
 HERE = "(select oid from pg_database where datname = current_database())"
 LOCKS = f"select from pg_locks where relation = 'public.written'::regclass and database = {HERE}"
 SLEEPING = f"select from pg_stat_activity where datid = {HERE} and wait_event = 'PgSleep'"
