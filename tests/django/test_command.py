@@ -35,7 +35,7 @@ def test_commands_use_the_projects_app_and_keep_their_help_and_exit_codes(projec
         except CommandError as error:
             print("call_command failed with", error.returncode)
     """)
-    assert "has not been set up" in shown
+    assert 'has not been set up: run "manage.py migrate"' in shown
     assert "Usage: manage.py stepwell [OPTIONS] COMMAND" in shown
     assert "Usage: manage.py stepwell worker [OPTIONS] [MODULE:APP]" in shown
     assert 'see "manage.py stepwell jobs list --help"' in shown

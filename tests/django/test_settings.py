@@ -1,5 +1,8 @@
 """What the project's settings and apps give the app."""
 
+from contextlib import closing
+
+import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
@@ -78,9 +81,10 @@ def test_a_service_and_an_assumed_role_over_psycopg2(project):
         import asyncio
         from django.core.management import call_command
         from django.db import connection, transaction
+        from shop.jobs import write_atomically
         from stepwell.django import app
 
-        @app.worker
+        @app.worker(max_attempts=1)
         def role(job) -> str:
             return job.transaction_sync().execute("select current_user").fetchone()[0]
 
@@ -89,6 +93,8 @@ def test_a_service_and_an_assumed_role_over_psycopg2(project):
                 for _ in range(2):  # The second has a connection that has been reset.
                     ended = await app.jobs.wait((await role.enqueue()).id, timeout=60)
                     assert ended.result == "{owner}", ended
+                ended = await app.jobs.wait((await write_atomically.enqueue("a")).id, timeout=60)
+                assert ended.state == "completed", ended
 
         assert connection.Database.__name__ == "psycopg2" and "sslmode=disable" in app.url
         call_command("migrate")
@@ -97,4 +103,21 @@ def test_a_service_and_an_assumed_role_over_psycopg2(project):
             transaction.set_rollback(True)
         asyncio.run(work())
     """)
-    assert project.sql.states() == {"completed": 2}
+    assert project.sql.value("select count(*) from jobs where worker = 'role'") == 2
+
+    # The rescuer can still end a frozen node's sessions, which belong to the role that logged in.
+    as_node = place | {"user": login, "options": "-c role=" + owner.replace(" ", "\\ ")}
+    project.sql("""
+        insert into nodes (id, name, queues, workers, lease, expires_at, steady_since) values
+            (1, 'frozen', '{}', '{}', '0', now() - interval '1 s', now()),
+            (2, 'leader', '{}', '{}', '1 hour', now() + interval '1 hour', now() - interval '1 s')
+    """)
+    with (
+        closing(psycopg.connect(**as_node, application_name="stepwell node 1")) as frozen,
+        psycopg.connect(**as_node) as leader,
+    ):
+        frozen.execute("select 1")
+        assert leader.execute("select stepwell.expire_nodes(2)").fetchall() == [("frozen",)]
+        assert leader.execute("select current_user").fetchall() == [(owner,)]
+        with pytest.raises(psycopg.OperationalError):
+            frozen.execute("select pg_sleep(60)")

@@ -20,6 +20,8 @@ _LIBPQ_KEYWORDS = {option.keyword.decode() for option in psycopg.pq.Conninfo.get
 class DjangoDatabase(DatabaseSource):
     def __init__(self, alias: str) -> None:
         self.alias = alias
+        option = "" if alias == "default" else f" --database {alias}"
+        self.migrate_command = f"manage.py migrate{option}"
         # Django makes a connection for each thread, and they all share this dict.
         self._settings = connections.settings[alias]
         self._real_name = self._settings["NAME"]
@@ -66,7 +68,7 @@ class DjangoDatabase(DatabaseSource):
         return caller
 
     def is_testing(self) -> bool:
-        return self._is_test_database() or runs_of_tests.in_progress()
+        return self._settings["NAME"] != self._real_name or runs_of_tests.in_progress()
 
     def test_transaction(self) -> psycopg.Connection[Any] | None:
         if not self._is_in_test_case():

@@ -7,6 +7,7 @@ from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.db.statement import Routine, Schema, Statement
 
 OLDEST_POSTGRESQL = 14
+MIGRATE_COMMAND = "stepwell migrate"
 
 UNFIT = f"""\
 case
@@ -69,18 +70,18 @@ def pending(schema: Schema, steps: Sequence[Migration]) -> Routine[list[Migratio
     return [step for step in steps if step.version > reached.get(step.layer, 0)]
 
 
-def check(schema: Schema) -> Routine[None]:
+def check(schema: Schema, command: str = MIGRATE_COMMAND) -> Routine[None]:
     """Raises `SchemaError` unless this release can use the schema."""
     missing = yield from pending(schema, bundled())
     if len(missing) == len(bundled()):
-        raise SchemaError(f'schema {schema.quoted} has not been set up: run "stepwell migrate"')
+        raise SchemaError(f'schema {schema.quoted} has not been set up: run "{command}"')
     if missing:
         layer = missing[0].layer
         version = versions((yield applied())).get(layer, 0)
         needed = max(step.version for step in missing if step.layer == layer)
         raise SchemaError(
             f"schema {schema.quoted} is at {layer} version {version}, this release needs "
-            f'{needed}: run "stepwell migrate"'
+            f'{needed}: run "{command}"'
         )
 
 

@@ -78,6 +78,8 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
     expired nodes;
+    assumed constant text := current_setting('role');
+    acting text;
 begin
     -- Times in the future were written while the clock was ahead. They count from now instead.
     update nodes
@@ -95,16 +97,25 @@ begin
           and now() - pg_postmaster_start_time() not between '0' and lease
         returning *
     loop
-        begin
-            -- A frozen node keeps its locks, so end its sessions. Idle backends are spared: they
-            -- hold no locks, and may belong to a pooler.
-            perform pg_terminate_backend(pid) from pg_stat_activity
-            where application_name = 'stepwell node ' || expired.id
-              and state is distinct from 'idle';
-        exception when insufficient_privilege then
-            raise warning 'stepwell: cannot end the sessions of node %: nodes must share a role',
-                expired.name;
-        end;
+        -- A frozen node keeps its locks, so end its sessions. Idle backends are spared: they hold
+        -- no locks, and may belong to a pooler. A session belongs to the role that logged in, so a
+        -- node that has assumed another role may have to act as that one.
+        foreach acting in array array[assumed, 'none'] loop
+            begin
+                perform set_config('role', acting, true);
+                perform pg_terminate_backend(pid) from pg_stat_activity
+                where application_name = 'stepwell node ' || expired.id
+                  and state is distinct from 'idle';
+                perform set_config('role', assumed, true);
+                exit;
+            exception when insufficient_privilege then
+                continue when acting <> 'none';
+                raise warning
+                    'stepwell: cannot end the sessions of node %: nodes must share a role',
+                    expired.name;
+                exit;
+            end;
+        end loop;
         return next expired.name;
     end loop;
     if found then

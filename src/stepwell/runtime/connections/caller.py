@@ -41,7 +41,8 @@ class Caller:
     transaction.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, migrate_command: str) -> None:
+        self._migrate_command = migrate_command
         self._fitting: Schema | None = None
 
     async def run(self, conn: AsyncConn, schema: Schema, statement: Statement[T]) -> T:
@@ -52,7 +53,7 @@ class Caller:
 
     def _checked(self, schema: Schema, statement: Statement[T]) -> Routine[T]:
         if self._fitting is not schema:
-            yield from ledger.check(schema)
+            yield from ledger.check(schema, self._migrate_command)
             self._fitting = schema
         result: T = yield statement
         return result

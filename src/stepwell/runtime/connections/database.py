@@ -21,6 +21,7 @@ from stepwell.runtime.connections.batcher import Batcher, BatchQuery, Key, Resul
 from stepwell.runtime.connections.hints import Hints, Topic
 from stepwell.runtime.connections.pool import DedicatedConnection, Pool
 from stepwell.runtime.connections.shared import Shared
+from stepwell.runtime.connections.source import DatabaseSource
 from stepwell.runtime.connections.testing_pool import TestingPool, outside_the_test
 from stepwell.runtime.connections.watcher import LONGEST_PAUSE, K, PollQuery, V, Watcher
 from stepwell.runtime.settings import NodeSettings
@@ -53,7 +54,8 @@ class Database:
         self.pool_size = pool_size
         self.settings = settings
         self._password = password
-        self._caller = caller.Caller()
+        self._migrate_command = (address.source or DatabaseSource).migrate_command
+        self._caller = caller.Caller(self._migrate_command)
         self._checked: Connector | None = None
         self._source_url: str | None = None
         self._shared: _ByProcess = {}
@@ -212,7 +214,8 @@ class Database:
             if self._checked is not None:
                 return self._checked
             if self.address.server is None:
-                await self._follow(conn, ledger.check(self.schema), connection.DEADLINE)
+                check = ledger.check(self.schema, self._migrate_command)
+                await self._follow(conn, check, connection.DEADLINE)
             else:
                 await self._follow(conn, self._migration(), _SECONDS_TO_MIGRATE)
             self._checked = connector

@@ -6,6 +6,7 @@ from typing import Any
 
 import psycopg
 
+from stepwell.queue.db.ledger import MIGRATE_COMMAND
 from stepwell.runtime.connections.caller import SyncConn
 
 
@@ -14,6 +15,9 @@ class DatabaseSource(ABC):
 
     The methods are called for every call of the app, on any thread, so they must be quick.
     """
+
+    migrate_command: str = MIGRATE_COMMAND
+    """What an error tells the user to run if the schema is missing or old."""
 
     @abstractmethod
     def url(self) -> str:

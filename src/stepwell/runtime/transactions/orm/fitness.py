@@ -35,12 +35,16 @@ select {_IDENTITY}, current_database()::text, session_user::text, (
 )
 """
 
-# These are the rules of pg_terminate_backend.
+# These are the rules of pg_terminate_backend, for the two roles that the rescuer tries.
 _ON_NODE = f"""
 select {_IDENTITY}, current_database()::text, current_user::text,
-    (select rolsuper from pg_roles where rolname = current_user) or exists (
-        select from pg_roles where rolname = %(role)s and not rolsuper
-          and (pg_has_role(oid, 'usage') or pg_has_role('pg_signal_backend', 'usage'))
+    exists (
+        select from pg_roles ours, pg_roles theirs
+        where ours.rolname in (current_user, session_user) and theirs.rolname = %(role)s
+          and (ours.rolsuper or not theirs.rolsuper and (
+            pg_has_role(ours.oid, theirs.oid, 'usage')
+            or pg_has_role(ours.oid, 'pg_signal_backend', 'usage')
+          ))
     )
 """
 
