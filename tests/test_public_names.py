@@ -55,7 +55,7 @@ def parameters(function):
 
 def test_every_client_call_has_a_blocking_twin_with_its_parameters():
     app = App()
-    clients = "encryption jobs queues rates sequences signals workflows"
+    clients = "encryption jobs queues rates schedules sequences signals workflows"
     for owner in (App, Job, *(type(getattr(app, name)) for name in clients.split())):
         for name, method in inspect.getmembers(owner, inspect.iscoroutinefunction):
             if not name.startswith("_"):

@@ -36,6 +36,8 @@ MADE_BY_STEPWELL = [
     "Node",
     "Queues",
     "Rates",
+    "Resource",
+    "Schedules",
     "Sequences",
     "Signals",
     "Step",

@@ -38,6 +38,17 @@ async def list_schedules(ctx: RequestContext, params: SchedulePage) -> list[Sche
     )
 
 
+@endpoints("GET", "/api/cron")
+async def list_cron_entries(ctx: RequestContext, params: Params) -> list[ScheduleInfo]:
+    """All the cron entries in code, the next to fire first."""
+    entries: list[ScheduleInfo] = []
+    after = None
+    while page := await ctx.app.schedules.list(in_code=True, after=after):
+        entries += page
+        after = page[-1].name
+    return sorted(entries, key=lambda entry: (entry.paused, entry.next_at))
+
+
 @endpoints("GET", "/api/schedules/show")
 async def get_schedule(ctx: RequestContext, params: OneSchedule) -> ScheduleInfo:
     """A schedule, with its job's arguments."""
