@@ -13,14 +13,14 @@ from stepwell import App, Job
 PUBLIC = {
     "stepwell": """
         App AroundEnqueue AroundRun AsyncConn Backoff Batch Cancel ChunkDecorator ChunkWorker
-        ClaimLost CommonOptions ConfigError Cost DatabaseUnavailable Duration Encryption Ended
-        Filter FollowUp Grant Grow HaltedSequence Health IfFailed InvalidInput Job JobError JobInfo
-        JobRef Jobs KeyUse LimitChanges Limits Member Migration Missed MissingKey NewJob Next Node
-        NotFound OnDiscard Options ProcessDied Queue QueueInfo Queues Rate Rates ResultNotStored
-        Retention SchemaError Sequences
-        Signal Signals Snooze State StepwellError SyncConn Unique Upstream Wait Worker
-        WorkerDecorator WorkerOptions Workflow WorkflowInfo WorkflowJob WorkflowRef WorkflowState
-        Workflows
+        ClaimLost CommonOptions ConfigError Cost DatabaseSource DatabaseUnavailable Duration
+        Encryption Ended Filter FollowUp Grant Grow HaltedSequence Health IfFailed InvalidInput Job
+        JobError JobInfo JobPage JobRef JobSummary Jobs KeyUse LimitChanges Limits Member Migration
+        Missed MissingKey NewJob Next Node NotFound OnDiscard Options ProcessDied Queue QueueInfo
+        Queues Rate Rates Resource ResourceError ResultNotStored Retention ScheduleInfo Schedules
+        SchemaError Sequences Signal Signals Snooze State StepwellError SyncConn Unique Upstream
+        Wait Worker WorkerDecorator WorkerOptions Workflow WorkflowInfo WorkflowJob WorkflowRef
+        WorkflowState Workflows
     """,
     "stepwell.agents": """
         Agent AgentOptions Anthropic AnthropicOptions Approval ApprovalDecidedEvent
@@ -36,6 +36,7 @@ PUBLIC = {
     """,
     "stepwell.testing": """
         Attempted Drained Filters Outcome PerformOptions Sandbox Script ScriptedModel ScriptedServer
+        clear
     """,
     "stepwell.display": "show_json show_text show_traceback",
     "stepwell.web": "Auth Token Viewer dashboard",

@@ -120,9 +120,9 @@ def test_every_type_in_a_public_signature_is_exported(name):
 
 def test_an_app_shows_only_clients_whose_types_are_exported():
     shown = {name: value for name, value in vars(App()).items() if not name.startswith("_")}
+    clients = "encryption jobs queues rates schedules sequences signals workflows"
     assert {name: type(value) for name, value in shown.items()} == {
-        name: EXPORTED[name.title()]
-        for name in ["encryption", "jobs", "queues", "rates", "sequences", "signals", "workflows"]
+        name: EXPORTED[name.title()] for name in clients.split()
     }
 
 

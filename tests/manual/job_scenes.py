@@ -153,7 +153,7 @@ async def orm(page):
     engine = create_async_engine(sqlalchemy_url(page.sql.url, "asyncpg"))
     page.given(Refund, async_sessionmaker=async_sessionmaker, engine=engine)
     try:
-        await page.read(stop_at="Django")
+        await page.read()
         await page.ending_of(page.refund.new(7, 500))
     finally:
         await engine.dispose()

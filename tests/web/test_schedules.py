@@ -66,6 +66,7 @@ async def test_the_pages_show_ticks_jobs_errors_and_entries_in_code(app, shop, w
     page = (await web.get("/schedules")).text
     assert re.search(rf'href="/jobs/{last}"[^>]*><span class="state discarded">', page)
     assert "-01-01 09:30 JST" in page
+    assert [each["name"] for each in (await web.get("/api/cron")).json()] == ["report"]
     assert page.count("<button disabled>Delete") == 1
     assert (await web.post("/api/schedules/delete", json={"name": "report"})).status_code == 400
 

@@ -10,12 +10,13 @@ _DJANGOS_PROGRAMS = ("manage.py", "django-admin", "django/__main__.py")
 def in_progress() -> bool:
     """Whether this process runs tests, from the moment when it begins to look for them."""
     state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
+    main = getattr(sys.modules.get("__main__"), "__spec__", None)  # pdb removes it.
     return (
         hasattr(state, "saved_data")
         # A test's child processes inherit the variable, but do not import pytest.
         or ("PYTEST_VERSION" in os.environ and "_pytest.config" in sys.modules)
         or (sys.argv[1:2] == ["test"] and sys.argv[0].endswith(_DJANGOS_PROGRAMS))
-        or getattr(sys.modules["__main__"].__spec__, "name", None) == "unittest.__main__"
+        or getattr(main, "name", None) == "unittest.__main__"
     )
 
 
