@@ -38,18 +38,38 @@ def use_driver(sql, monkeypatch):
     return lambda driver: monkeypatch.setenv("DATABASE_URL", str(sqlalchemy_url(sql.url, driver)))
 
 
-async def test_fastapi_runs_a_job_for_each_order_that_commits(sql, use_driver):
+async def test_fastapi_books_each_sale_and_refund_once_although_they_are_retried(sql, use_driver):
     use_driver("asyncpg")
     main = runpy.run_path(str(EXAMPLES / "fastapi_shop/main.py"))
     api, app = main["api"], main["app"]
     client = httpx.AsyncClient(transport=httpx.ASGITransport(api), base_url="http://shop")
+    failed = []
+
+    @app.around_run
+    async def fail_after_the_first_write(job, call_next):
+        value = await call_next()
+        if job.worker in ("book_sale", "shop_support.tool.refund") and job.worker not in failed:
+            failed.append(job.worker)
+            await (await job.session(main["new_session"])).commit()
+            raise ConnectionError
+        return value
+
+    async def ask(text):
+        return (await client.post("/support", params={"text": text})).json()["answer"]
+
     async with api.router.lifespan_context(api), client:
         placed = await client.post("/orders/a?cents=1250")
         repeated = await client.post("/orders/a?cents=99")
-        info = await app.jobs.wait(placed.json()["receipt_job"], timeout=60)
+        await app.jobs.wait(placed.json()["booking_job"], timeout=60)
+        assert await ask("Refund a 1000") == "Refunded 1000 cents."
+        assert "250 cents left" in await ask("Refund a 1000")
     assert (placed.status_code, repeated.status_code) == (201, 409)
-    assert info.result == "receipt for $12.50"
-    assert sql.states() == {"completed": 1}
+    assert sql.column("select attempt from jobs where worker = any(%s) order by id", failed) == [
+        2,
+        2,
+        1,
+    ]
+    assert sql.column("select cents from public.example_entries order by id") == [1250, -1000]
 
 
 DJANGO_SETUP = """
