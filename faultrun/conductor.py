@@ -13,7 +13,7 @@ from faultrun.rig.fleet import url_through
 from faultrun.rig.whole import Rig, set_up
 from faultrun.sabotage import sabotage
 from faultrun.sizes import NODES, RECOVER_WITHIN, Size
-from faultrun.workload import batches
+from faultrun.workload import batches, schedules
 from faultrun.workload.app import app
 from faultrun.workload.client import Client
 from faultrun.workload.ledger import Ledger
@@ -117,6 +117,7 @@ class Conductor:
             pace = asyncio.create_task(asyncio.sleep(SECONDS_PER_BATCH))
             if batch.number % 10 == 0:
                 plan = range(batch.number // 10, batch.number // 10 + 1)
+                await schedules.set_all()
                 await self._client.roll_back(batches.draw(-10 - batch.number, 20, 1, plan, random))
             await self._client.commit(batch)
             await pace

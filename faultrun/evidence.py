@@ -44,6 +44,8 @@ class Effect(NamedTuple):
     """The isolation level, if the write was in the job's own transaction."""
     note: Any
     """What a step was given to read. It is None for the writes of jobs and tools."""
+    writer: str | None
+    """The ORM and the driver, if the write went through one."""
 
 
 class RunRow(NamedTuple):

@@ -28,6 +28,9 @@ def describe(seen: Evidence) -> Iterable[str]:
     yield _tally("rescues", (claim.reason for claim in seen.returned_claims if claim.reason))
     levels = (effect.level for effects in seen.effects.values() for effect in effects)
     yield _tally("writes in jobs' own transactions", filter(None, levels))
+    writers = (effect.writer for effects in seen.effects.values() for effect in effects)
+    yield _tally("writes through ORMs", filter(None, writers))
+    yield _tally("ticks", (job.args["schedule"] for job in seen.jobs if job.due_at))
     yield "Peaks: " + ", ".join(
         f"{what} {peak} of {most}" for what, (peak, most) in peaks(seen).items()
     )

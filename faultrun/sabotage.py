@@ -25,6 +25,16 @@ SABOTAGES = {
         ),
         ("end_run", "|| end_step_of(", "|| end_step_of(run, null) || end_step_of("),
     ],
+    "record": [
+        (
+            "finish_in_transaction",
+            "values (job_id, p_outcomes, p_attached, applied.replies, applied.jobs)",
+            """select job_id, p_outcomes, p_attached, applied.replies, applied.jobs
+            where 1 <> (
+                select count(writer) from faults.effects where p_outcomes ? effects.job_id::text
+            )""",
+        ),
+    ],
     "orphans": [("stop_calls", "children_of(p_run, p_jobs)", "'{}'")],
 }
 

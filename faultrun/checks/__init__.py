@@ -2,13 +2,25 @@
 
 from collections.abc import Callable, Iterator
 
-from faultrun.checks import children, isolation, jobs, limits, nodes, people, plans, runs, spells
+from faultrun.checks import (
+    children,
+    isolation,
+    jobs,
+    limits,
+    nodes,
+    orms,
+    people,
+    plans,
+    runs,
+    spells,
+)
 from faultrun.evidence import Evidence
 
 CHECKS: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "Nothing is stuck, and no node exits unasked": jobs.nothing_stuck,
     "A job exists if and only if its transaction commits": jobs.transactional_enqueue,
     "Outcomes, successors and writes commit exactly once": jobs.exactly_once,
+    "Jobs and tools have written through each ORM and driver": orms.all_wrote,
     "Results and signals arrive unchanged": jobs.results,
     "A lost claim changes nothing": nodes.fence,
     "A dead node's jobs come back in time": nodes.prompt_rescue,
@@ -20,7 +32,7 @@ CHECKS: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "Jobs that commit late are found": jobs.late_commits_found,
     "A job starts after those that it waits for": jobs.joins,
     "Limits hold across the nodes": limits.kept,
-    "Each cron tick has one job": jobs.cron,
+    "Each tick of each schedule has one job": jobs.cron,
     "Each run ends as it should": runs.endings,
     "A run's usage is its own and its children's": runs.usage,
     "Each run has one end step, which is told how it ended": runs.end_steps,

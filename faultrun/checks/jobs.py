@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 from faultrun.checks.plans import plans_of
-from faultrun.evidence import Evidence
+from faultrun.evidence import Evidence, JobRow
 from faultrun.workload.plans import FAIL, descendants_of
 from faultrun.workload.prompts import Prompt
+from faultrun.workload.schedules import PERIODS
 
 # Ticks go on to the end, so the last ones may not have been fired or run.
 _TICKS_LAG = timedelta(seconds=20)
@@ -100,15 +101,21 @@ def joins(seen: Evidence) -> Iterator[str]:
 
 
 def cron(seen: Evidence) -> Iterator[str]:
-    ticks = Counter(job.due_at for job in seen.jobs if job.due_at is not None)
+    end = max((job.finished_at for job in seen.jobs if job.finished_at), default=None)
+    for name, seconds in PERIODS.items():
+        jobs = [job for job in seen.jobs if job.due_at and job.args["schedule"] == name]
+        yield from (f"{name}: {line}" for line in _ticks(jobs, timedelta(seconds=seconds), end))
+
+
+def _ticks(jobs: list[JobRow], period: timedelta, end: datetime | None) -> Iterator[str]:
+    ticks = Counter(job.due_at for job in jobs if job.due_at)
     if not ticks:
         yield "no tick has a job"
-    end = max((job.finished_at for job in seen.jobs if job.finished_at), default=None)
     if ticks and end:
-        waiting = [job.due_at for job in seen.jobs if job.due_at and not job.finished_at]
+        waiting = [job.due_at for job in jobs if job.due_at and not job.finished_at]
         if (reached := min([max(ticks), *waiting])) < end - _TICKS_LAG:
             yield f"ticks were fired and run only until {reached}, and other jobs until {end}"
     yield from (f"the tick at {at} has {count} jobs" for at, count in ticks.items() if count > 1)
     for before, after in pairwise(sorted(ticks)):
-        if after - before != timedelta(seconds=1):
+        if after - before != period:
             yield f"the ticks between {before} and {after} have no job"

@@ -11,7 +11,7 @@ create table faults.batches (number integer primary key, tries integer not null 
 -- began and ended are read off the machine's clock, which the nodes and the servers share.
 create table faults.effects (
     key text not null, job_id bigint not null, token bigint not null, began float8, ended float8,
-    level text, note json
+    level text default current_setting('transaction_isolation'), note json, writer text
 );
 
 create function stepwell.record_effects(p_effects jsonb) returns jsonb

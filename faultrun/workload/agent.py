@@ -22,7 +22,7 @@ from stepwell.agents import (
 PROVIDER_VARIABLE = "FAULTRUN_PROVIDER"
 FORMATS = {"chat": OpenAIChat, "responses": OpenAIResponses, "anthropic": Anthropic}
 GATED_TOOLS = ("refund", "urgent", "disputed")
-WRITING_TOOLS = ("charge", "declined", *GATED_TOOLS)
+WRITING_TOOLS = ("charge", "declined", *GATED_TOOLS, *effects.ORM_WRITERS)
 FAILING_TOOLS = ("declined", "no_such_tool")
 
 

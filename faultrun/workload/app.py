@@ -12,5 +12,8 @@ app = App(
     poll=0.5,
     grace=0.5,
     queues={"default": 100, "agents": 40, "limited": LIMITED, "metered": METERED, "hostages": 1},
-    imports=["faultrun.workload.workers", "faultrun.workload.agent", "faultrun.workload.planner"],
+    imports=[
+        f"faultrun.workload.{module}"
+        for module in ("workers", "schedules", "agent", "planner", "orm_writers")
+    ],
 )

@@ -1,13 +1,14 @@
 """The work of a run, drawn from its seed, and what must come of it."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 from random import Random
 
 from faultrun.sizes import NODES
 from faultrun.workload import conversations, plans, workers
 from faultrun.workload.conversations import Conversation
+from faultrun.workload.effects import LEVELS, ORM_WRITERS, level_for
 from faultrun.workload.planner import planner, reviewing
 from faultrun.workload.plans import Plan
 from stepwell import NewJob, Workflow
@@ -98,7 +99,7 @@ def _sequence(batch: Batch, key: str, random: Random) -> None:
     for each in keys:
         worker = workers.flaky if random.random() < 0.1 else workers.part
         batch.add(each, worker.new(each).options(sequence=key))
-    batch.waits_for |= {later: [earlier] for earlier, later in pairwise(keys)}
+    batch.waits_for |= {later: [earlier] for earlier, later in itertools.pairwise(keys)}
 
 
 def _scheduling(batch: Batch, key: str, random: Random) -> None:
@@ -122,6 +123,20 @@ def _resuming(batch: Batch, key: str, random: Random) -> None:
 def _chunked(batch: Batch, key: str, random: Random) -> None:
     batch.add(key, workers.chunked.new(key))
     batch.results[key] = key
+
+
+def _through_orm(batch: Batch, key: str, random: Random, writer: str | None = None) -> None:
+    """By name, since only nodes import these workers."""
+    args = {"key": key, "is_flaky": random.random() < 0.2}
+    batch.add(key, NewJob.named(writer or random.choice(ORM_WRITERS), args), f"{key}/next")
+
+
+def _sample_orm(batch: Batch, random: Random) -> None:
+    """The first batches take turns, so that even a tiny run has each writer at each level."""
+    writer = ORM_WRITERS[batch.number % len(ORM_WRITERS)]
+    level = LEVELS[batch.number // len(ORM_WRITERS) % len(LEVELS)]
+    keys = (f"o{batch.number}.{index}" for index in itertools.count())
+    _through_orm(batch, next(key for key in keys if level_for(key) == level), random, writer)
 
 
 def _rivals(batch: Batch, key: str, random: Random) -> None:
@@ -155,9 +170,10 @@ def _unruly(batch: Batch, key: str, random: Random) -> None:
 MIX = {
     _single(workers.quick.new): 900,
     _scheduled: 100,
-    _single(workers.transactional.new): 50,
+    _single(workers.transactional.new): 35,
     _single(lambda key: workers.transactional.new(key, hold=0.2)): 10,
     _single(workers.threaded.new): 10,
+    _through_orm: 25,
     _single(workers.slow.new): 30,
     _single(workers.lengthy.new): 2,
     _single(workers.flaky.new): 5,
@@ -229,9 +245,13 @@ def draw(number: int, jobs: int, runs: int, planned: range, random: Random) -> B
     if 0 <= number < _SAMPLERS:
         for add in (_fan_out, _workflow, _sequence, _signal, _resuming):
             add(batch, f"j{number}.{len(batch.endings)}", random)
+        _sample_orm(batch, random)
     while sum(not key.startswith("unique") for key in batch.endings) < jobs:
         (add,) = random.choices(list(MIX), list(MIX.values()))
         add(batch, f"j{number}.{len(batch.endings)}", random)
+    if number == 1 and runs:  # In a tiny run, this is the first batch that has a run.
+        batch.conversations.append(conversations.through_every_orm(f"c{number}.{runs}"))
+        runs -= 1
     while runs:
         conversation = conversations.draw(f"c{number}.{runs}", runs, random)
         batch.conversations.append(conversation)

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from random import Random
 
 from faultrun.workload.agent import FORMATS
+from faultrun.workload.effects import ORM_WRITERS
 from faultrun.workload.prompts import DELEGATE, Prompt
 
 TOOLS = {
     "look_up": 45,
     "ponder": 15,
-    "charge": 20,
+    "charge": 14,
+    **dict.fromkeys(ORM_WRITERS, 1),
     "refund": 8,
     "urgent": 2,
     "declined": 5,
@@ -39,6 +41,11 @@ class Conversation:
     @property
     def delegates_at_once(self) -> bool:
         return any(DELEGATE in turn for turn in self.prompts[0].turns[:1])
+
+
+def through_every_orm(name: str) -> Conversation:
+    """Nobody intrudes, so even a tiny run has a write by each of these tools."""
+    return Conversation(name, "chat", [Prompt(name, 0, [list(ORM_WRITERS)])], None, 0, False)
 
 
 def draw(name: str, most_runs: int, random: Random) -> Conversation:

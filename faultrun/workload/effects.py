@@ -10,12 +10,16 @@ from stepwell import Job
 DEFAULT_LEVEL = "repeatable read"
 """The database's default. A job's transaction has it without asking."""
 _LOWER_LEVEL = "read committed"
-_LOWER = f"set transaction isolation level {_LOWER_LEVEL}"
-_INSERT = """
-insert into faults.effects values (
-    %(key)s, %(job_id)s, %(token)s, %(began)s, %(ended)s, current_setting('transaction_isolation'),
-    %(note)s
+LEVELS = (DEFAULT_LEVEL, _LOWER_LEVEL)
+ORM_WRITERS = (
+    *("async_psycopg", "async_asyncpg", "plain_psycopg", "plain_psycopg2"),
+    *("django_psycopg", "django_psycopg2"),
 )
+"""SQLAlchemy's sessions and Django, on each driver. Each is the name of a worker and of a tool."""
+LOWER = f"set transaction isolation level {_LOWER_LEVEL}"
+_INSERT = """
+insert into faults.effects (key, job_id, token, began, ended, note)
+values (%(key)s, %(job_id)s, %(token)s, %(began)s, %(ended)s, %(note)s)
 """
 
 
@@ -26,7 +30,7 @@ def level_for(key: str) -> str:
 
 def attach(job: Job, key: str, began: float | None = None) -> None:
     """Write it in the group's commit."""
-    job.attach("record_effects", _row(job, key, began))
+    job.attach("record_effects", row(job, key, began))
 
 
 async def write(job: Job, key: str, note: object = None) -> None:
@@ -36,16 +40,16 @@ async def write(job: Job, key: str, note: object = None) -> None:
     """
     conn = await job.transaction()
     if level_for(key) != DEFAULT_LEVEL:
-        await conn.execute(_LOWER)
+        await conn.execute(LOWER)
     stored = None if note is None else json.dumps(note)
-    await conn.execute(_INSERT, _row(job, key, None) | {"note": stored})
+    await conn.execute(_INSERT, row(job, key) | {"note": stored})
 
 
 def write_sync(job: Job, key: str) -> None:
     conn = job.transaction_sync()
     if level_for(key) != DEFAULT_LEVEL:
-        conn.execute(_LOWER)
-    conn.execute(_INSERT, _row(job, key, None) | {"note": None})
+        conn.execute(LOWER)
+    conn.execute(_INSERT, row(job, key) | {"note": None})
 
 
 async def write_or_attach(job: Job, key: str) -> None:
@@ -56,7 +60,7 @@ async def write_or_attach(job: Job, key: str) -> None:
         attach(job, key)
 
 
-def _row(job: Job, key: str, began: float | None) -> dict[str, Any]:
+def row(job: Job, key: str, began: float | None = None) -> dict[str, Any]:
     # The token is no public name, but only it tells one claim of a job from another.
     token = job._claim.token
     return {"key": key, "job_id": job.id, "token": token, "began": began, "ended": time.time()}

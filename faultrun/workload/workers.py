@@ -188,8 +188,5 @@ async def unruly(job: Job, key: str, how: str, text: str = ODD_TEXT) -> Any:
 
 
 @app.worker
-async def tick(job: Job) -> None:
+async def tick(job: Job, schedule: str) -> None:
     pass
-
-
-app.cron("* * * * * *", tick.new(), missed="backfill", backfill=1000)

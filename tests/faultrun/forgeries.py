@@ -3,7 +3,18 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from faultrun.checks import children, isolation, jobs, limits, nodes, people, plans, runs, spells
+from faultrun.checks import (
+    children,
+    isolation,
+    jobs,
+    limits,
+    nodes,
+    orms,
+    people,
+    plans,
+    runs,
+    spells,
+)
 from faultrun.evidence import ReturnedClaim
 from faultrun.faults import Record
 from faultrun.workload import prompts
@@ -36,6 +47,28 @@ def keep_a_rolled_back_job(seen):
 
 def write_twice(seen):
     seen.effects[key_of(seen, "transactional")] *= 2
+
+
+def write_twice_through_an_orm(seen):
+    seen.effects[key_of(seen, "async_asyncpg")] *= 2
+
+
+def change_writes(seen, worker, **fields):
+    ids = {job.id for job in seen.jobs if job.worker == worker}
+    for effects in seen.effects.values():
+        effects[:] = [each._replace(**fields) if each.job_id in ids else each for each in effects]
+
+
+def give_django_the_other_driver(seen):
+    change_writes(seen, "django_psycopg2", writer="django_psycopg")
+
+
+def keep_an_orm_at_one_level(seen):
+    change_writes(seen, "plain_psycopg", level="read committed")
+
+
+def keep_a_tool_from_its_orm(seen):
+    change_writes(seen, "clerk.tool.async_psycopg", writer=None)
 
 
 def garble_a_signal(seen):
@@ -125,6 +158,15 @@ def fire_a_tick_twice(seen):
     seen.jobs.append(next(job for job in seen.jobs if job.due_at))
 
 
+def lose_a_tick_of_a_users_schedule(seen):
+    ticks = [job for job in seen.jobs if job.args.get("schedule") == "user:2"]
+    seen.jobs.remove(sorted(ticks, key=lambda job: job.due_at)[1])
+
+
+def never_fire_a_users_schedule(seen):
+    seen.jobs[:] = [job for job in seen.jobs if job.args.get("schedule") != "user:3"]
+
+
 def stop_ticking(seen):
     key = key_of(seen, "quick")
     change_job(seen, key, finished_at=seen.jobs_by_key[key][0].finished_at + timedelta(hours=1))
@@ -152,6 +194,10 @@ def answer_a_call_twice(seen):
 
 def lose_a_tools_write(seen):
     del seen.effects[a_success(seen, "charge")[2]]
+
+
+def have_a_tool_write_twice_through_an_orm(seen):
+    seen.effects[a_success(seen, "django_psycopg")[2]] *= 2
 
 
 def begin_a_child_twice(seen):
@@ -208,7 +254,12 @@ def show_text_twice(seen):
 FORGERIES = {
     jobs.nothing_stuck: [leave_a_job_executing],
     jobs.transactional_enqueue: [keep_a_rolled_back_job, plan_forgeries.lose_a_start_from_sql],
-    jobs.exactly_once: [write_twice],
+    jobs.exactly_once: [write_twice, write_twice_through_an_orm],
+    orms.all_wrote: [
+        give_django_the_other_driver,
+        keep_an_orm_at_one_level,
+        keep_a_tool_from_its_orm,
+    ],
     jobs.results: [garble_a_signal],
     nodes.fence: [
         write_under_another_claim,
@@ -228,13 +279,18 @@ FORGERIES = {
     jobs.late_commits_found: [overlook_a_late_commit],
     jobs.joins: [start_too_soon, plan_forgeries.begin_a_run_too_soon],
     limits.kept: [run_everything_at_once],
-    jobs.cron: [fire_a_tick_twice, stop_ticking],
+    jobs.cron: [
+        fire_a_tick_twice,
+        stop_ticking,
+        lose_a_tick_of_a_users_schedule,
+        never_fire_a_users_schedule,
+    ],
     runs.endings: [lose_an_answer],
     runs.usage: [forget_a_childs_tokens, plan_forgeries.count_a_round_twice],
     runs.end_steps: [end_twice, skip_an_end_step, misinform_an_end_step],
     runs.nothing_replayed: [store_half_a_reply, call_an_answer_partial],
     runs.valid_transcripts: [answer_a_call_twice],
-    runs.tool_effects: [lose_a_tools_write],
+    runs.tool_effects: [lose_a_tools_write, have_a_tool_write_twice_through_an_orm],
     children.sub_agents: [begin_a_child_twice, outlive_a_parent, cancel_a_child_alone],
     plans.run_jobs: plan_forgeries.OF_RUN_JOBS,
     plans.endings: plan_forgeries.OF_ENDINGS,

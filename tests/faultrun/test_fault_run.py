@@ -12,8 +12,9 @@ from random import Random
 import pytest
 
 from faultrun import waves
-from faultrun.checks import CHECKS
+from faultrun.checks import CHECKS, jobs, runs
 from faultrun.sizes import FULL, NODES, SHORT
+from faultrun.workload.effects import ORM_WRITERS
 from tests.faultrun.forgeries import FORGERIES
 from tests.support.waiting import until_sync
 
@@ -61,8 +62,9 @@ def test_every_promise_holds_under_one_fault_of_each_kind(tmp_path):
             },
         ),
         (
-            "join orphans",
+            "join orphans record",
             {
+                "Outcomes, successors and writes commit exactly once",
                 "A job starts after those that it waits for",
                 "Each run ends as it should",
                 "A step's children do not outlive their parent",
@@ -71,10 +73,15 @@ def test_every_promise_holds_under_one_fault_of_each_kind(tmp_path):
     ],
 )
 def test_the_checker_catches_sabotage(tmp_path, sabotage, promises):
-    """Two sabotages share each run, to save time."""
+    """Several sabotages share each run, to save time."""
     status, output = fault_run(tmp_path, "--size", "tiny", "--sabotage", *sabotage.split())
     assert status == 1
     assert promises <= broken(output)
+    if "record" in sabotage:  # The others could break these promises too, but not for each writer.
+        seen = pickle.loads((tmp_path / "evidence.pickle").read_bytes())
+        lines = [*jobs.exactly_once(seen), *runs.tool_effects(seen)]
+        doubled = (re.match(r"(?:call )?(\S+) .*has 2 writes", line) for line in lines)
+        assert {seen.effects[each[1]][0].writer for each in doubled if each} >= set(ORM_WRITERS)
 
 
 @pytest.mark.slow
