@@ -74,6 +74,8 @@ def hold_all(enqueue, board, sql):
     """Has the node hold transactions of each kind, some idle and some in a statement."""
 
     def hold_all():
+        sql("select pg_advisory_lock(-1)")
+        (board.folder / "gate").unlink(missing_ok=True)
         before = len(board.notes("written"))
         ids = [enqueue(kind, wait) for kind, wait in product(KINDS, WAITS)]
         until_sync(lambda: len(board.notes("written")) == before + len(ids))
@@ -105,6 +107,14 @@ def wait_until_nothing_is_held(app, sql):
 
     until_sync(lambda: census() == [0, 0, 0])
     until_sync(lambda: not sql(JOBS_LOCKS))
+
+
+def stop(node, sql, ids):
+    """The jobs would run for ever, so the node exits only if it gives up on them."""
+    node.terminate()
+    assert node.wait() == 0
+    assert set(sql("select state, attempt from jobs where id = any(%s)", ids)) == {("available", 0)}
+    assert "Traceback" not in node.log
 
 
 def test_a_kill_at_each_boundary_leaves_one_row_on_each_driver(start, enqueue, board, sql, url):
@@ -141,7 +151,7 @@ def test_a_kill_at_each_boundary_leaves_one_row_on_each_driver(start, enqueue, b
 
 
 @pytest.mark.parametrize("pooled", [False, True], ids=["direct", "behind PgBouncer"])
-def test_a_frozen_node_loses_its_locks_and_then_commits_nothing(
+def test_a_frozen_node_loses_its_locks_and_commits_nothing_and_a_stop_frees_them_too(
     app, start, enqueue, hold_all, board, sql, request, pooled
 ):
     way = {}
@@ -158,19 +168,23 @@ def test_a_frozen_node_loses_its_locks_and_then_commits_nothing(
     assert spare.wait() == 0
 
     board.open()
-    sql("select pg_advisory_unlock(-1)")
+    sql("select pg_advisory_unlock_all()")
     victim.thaw()
     later = [enqueue(kind) for kind in KINDS * 2]
     assert set(writers_of(sql, later).values()) == {victim.pid}
     wait_until_nothing_is_held(app, sql)
     assert set(writers_of(sql, ids).values()) == {spare.pid}
+
+    stop(victim, sql, hold_all())
+    until_sync(lambda: not sql(JOBS_LOCKS))
+    assert sql.column("select job from public.rows order by job") == ids + later
     assert sorted(board.notes("committed")) == ids + later
 
 
-def test_a_node_that_loses_its_lease_or_stops_lets_go_of_every_transaction(
-    app, start, enqueue, hold_all, board, sql
+def test_a_node_that_loses_its_lease_lets_go_and_a_silent_network_cannot_keep_it_from_stopping(
+    app, start, enqueue, hold_all, board, sql, proxy
 ):
-    node = start()
+    node = start(ORM_URL=proxy.url)
     hold_all()
     # No rescuer ends these sessions, and the plain workers that are idle do not return yet.
     sql("update live_jobs set queue = 'unserved'; delete from nodes")
@@ -178,14 +192,12 @@ def test_a_node_that_loses_its_lease_or_stops_lets_go_of_every_transaction(
     board.open()
     wait_until_nothing_is_held(app, sql)
 
-    (board.folder / "gate").unlink()
     ids = hold_all()
-    node.terminate()
-    assert node.wait() == 0
-    until_sync(lambda: not sql(JOBS_LOCKS))
-    assert set(sql("select state, attempt from jobs where id = any(%s)", ids)) == {("available", 0)}
+    proxy.go_silent()  # No request to cancel a statement gets an answer, nor any new connection.
+    ids += [enqueue(kind) for kind in KINDS]
+    until_sync(lambda: sql.states().get("executing") == len(ids))
+    stop(node, sql, ids)
     assert (sql("table public.rows"), board.notes("committed")) == ([], [])
-    assert "Traceback" not in node.log
 
 
 def test_an_isolated_job_commits_and_a_kill_frees_its_locks(app, start, enqueue, board, sql):

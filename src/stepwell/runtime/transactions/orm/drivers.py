@@ -1,7 +1,6 @@
 """What psycopg, psycopg2 and asyncpg each do in their own way."""
 
 import asyncio
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,6 +12,7 @@ from psycopg.pq import TransactionStatus
 from stepwell.queue.db import connection
 from stepwell.runtime.concurrency import threads
 from stepwell.runtime.transactions.blame import sqlstate_of
+from stepwell.runtime.transactions.orm import psycopg2_cancel
 
 _SECONDS_TO_CANCEL = 2
 
@@ -71,10 +71,12 @@ async def interrupt(held: Callable[[], Any]) -> None:
 
 
 async def _cancel(driver: Any) -> None:
-    cancel = driver.cancel  # psycopg2 has no other.
-    if hasattr(driver, "cancel_safe"):
-        cancel = partial(driver.cancel_safe, timeout=_SECONDS_TO_CANCEL)
-    if inspect.iscoroutinefunction(cancel):
-        await cancel()
-    else:
-        await asyncio.wait([threads.start(cancel)], timeout=_SECONDS_TO_CANCEL)
+    """Raise `TimeoutError` if the server does not answer the request."""
+    async with asyncio.timeout(_SECONDS_TO_CANCEL):
+        if isinstance(driver, psycopg.AsyncConnection):
+            await driver.cancel_safe()
+        elif isinstance(driver, psycopg.Connection):
+            cancel = partial(driver.cancel_safe, timeout=_SECONDS_TO_CANCEL)
+            await asyncio.shield(threads.start(cancel))
+        else:
+            await asyncio.shield(threads.start(psycopg2_cancel.request(driver)))
