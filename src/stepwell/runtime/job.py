@@ -5,7 +5,7 @@ import dataclasses
 import json
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -26,16 +26,16 @@ from stepwell.queue.limits import queue_limits
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.concurrency import forks
+from stepwell.runtime.connections import orms
 from stepwell.runtime.connections.encoding_pace import time_to_encode
-from stepwell.runtime.connections.orms import SqlAlchemyAsyncSession, SqlAlchemySession
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.transactions.job_transaction import JobTransaction, Method
 from stepwell.runtime.transactions.kinds import new_transaction
 from stepwell.runtime.transactions.pool import TransactionPools
 
 T = TypeVar("T")
-A = TypeVar("A", bound=SqlAlchemyAsyncSession)
-S = TypeVar("S", bound=SqlAlchemySession)
+A = TypeVar("A", bound=orms.SqlAlchemyAsyncSession)
+S = TypeVar("S", bound=orms.SqlAlchemySession)
 
 
 class Host(Protocol):
@@ -225,12 +225,14 @@ class Job:
             raise _would_block("session")
         return cast("S", self._own_transaction("session_sync", maker).handle_sync())
 
-    def atomic(self, using: str = "default") -> None:
+    def atomic(self, using: str = "default") -> AbstractContextManager[None]:
         """Have Django's ORM write in this job's transaction, from now until the attempt ends.
 
         It is for a plain `def` worker. The writes commit with the job's outcome, exactly once.
+        The result need not be used. A `with` block on it is a savepoint in that transaction.
         """
         self._own_transaction("atomic", using).handle_sync()
+        return orms.django_savepoint(using)
 
     async def enqueue_once(self, job: NewJob) -> JobRef:
         """Enqueue a job and commit now, unless an earlier attempt already made this call.

@@ -1,6 +1,7 @@
 """The `Context` that is passed to a step or a tool."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -157,6 +158,6 @@ class Context(Generic[C]):
         """The blocking form of `session`, for a `sessionmaker`."""
         return self.job.session_sync(maker)
 
-    def atomic(self, using: str = "default") -> None:
+    def atomic(self, using: str = "default") -> AbstractContextManager[None]:
         """In a plain `def`, have Django's writes from now on commit with the step's outcome."""
-        self.job.atomic(using)
+        return self.job.atomic(using)

@@ -5,6 +5,7 @@ Neither library is imported here: a caller that holds one of their objects has a
 
 import sys
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -108,6 +109,11 @@ def join_sqlalchemy(conn: Any) -> Execute:
 def require_driver(what: str, driver: str) -> None:
     if driver not in _DRIVERS:
         raise InvalidInput(f"{what} uses {driver}: use one of {', '.join(_DRIVERS)}")
+
+
+def django_savepoint(alias: str) -> AbstractContextManager[None]:
+    block: AbstractContextManager[None] = sys.modules["django.db.transaction"].atomic(alias)
+    return block
 
 
 def join_django(conn: Any) -> Execute:

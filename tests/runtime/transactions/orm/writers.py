@@ -65,7 +65,6 @@ class OnSession:
 
 
 class OnDjango:
-    savepoint = staticmethod(transaction.atomic)
     on_commit = staticmethod(transaction.on_commit)
 
     def __init__(self, job):
@@ -78,6 +77,9 @@ class OnDjango:
         with connection.cursor() as cursor:
             cursor.execute(sql)
             return cursor.fetchone()[0] if cursor.description else None
+
+    def savepoint(self):
+        return self.job.atomic()
 
     def close_connection(self):
         connection.close()
