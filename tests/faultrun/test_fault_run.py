@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 import re
@@ -28,6 +29,14 @@ def fault_run(tmp_path, *arguments):
     return ended.returncode, ended.stdout
 
 
+def evidence_in(logs):
+    gc.disable()  # Or searching the new objects takes half of the time.
+    try:
+        return pickle.loads((logs / "evidence.pickle").read_bytes())
+    finally:
+        gc.enable()
+
+
 def broken(output):
     return set(re.findall(r"^BROKEN  (.*) \(", output, re.MULTILINE))
 
@@ -41,7 +50,7 @@ def test_every_promise_holds_under_one_fault_of_each_kind(tmp_path):
 
     for promise, check in CHECKS.items():  # And none of them held because it cannot fail.
         for forge in FORGERIES[check]:
-            seen = pickle.loads((tmp_path / "evidence.pickle").read_bytes())
+            seen = evidence_in(tmp_path)
             forge(seen)
             assert list(check(seen)), (promise, forge.__name__)
 
@@ -78,7 +87,7 @@ def test_the_checker_catches_sabotage(tmp_path, sabotage, promises):
     assert status == 1
     assert promises <= broken(output)
     if "record" in sabotage:  # The others could break these promises too, but not for each writer.
-        seen = pickle.loads((tmp_path / "evidence.pickle").read_bytes())
+        seen = evidence_in(tmp_path)
         lines = [*jobs.exactly_once(seen), *runs.tool_effects(seen)]
         doubled = (re.match(r"(?:call )?(\S+) .*has 2 writes", line) for line in lines)
         assert {seen.effects[each[1]][0].writer for each in doubled if each} >= set(ORM_WRITERS)
