@@ -29,6 +29,8 @@ class Trouble:
     error: psycopg.Error | None = None
     raised: BaseException | None = None
     """The exception that `error` stands for, if an ORM's driver raised it."""
+    misuse: Exception | None = None
+    """What the worker did to the transaction, if a later error has shown that."""
     at_commit: bool = False
     """Whether `error` came from stepwell's statements, after the worker had returned."""
     lost: bool = False
@@ -38,6 +40,8 @@ class Trouble:
         """Return who caused `failure`, and the error that says most about it."""
         if self.outage is not None and _led_to(self.outage, failure):
             return "outage", self.outage
+        if self.misuse is not None:
+            return "job", self.misuse
         error = self.error
         if error is not None and _was_too_slow(error):
             return "job", error

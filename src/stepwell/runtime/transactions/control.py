@@ -50,10 +50,7 @@ def take_over(role: str | None = None, encoding: str | None = None) -> Statement
 def _only_reads(rows: Rows) -> bool:
     [(only_reads, marked, *_)] = rows
     if not marked:
-        raise InvalidInput(
-            "the worker ended the job's transaction itself, or reset all its settings: "
-            "leave that to stepwell"
-        )
+        raise ended_by_worker()
     return bool(only_reads)
 
 
@@ -64,8 +61,20 @@ def aborted(savepoint: str) -> InvalidInput:
     )
 
 
+def ended_by_worker() -> InvalidInput:
+    error = InvalidInput(
+        "the worker ended the job's transaction itself, or reset all its settings: leave that to "
+        "stepwell. The job is not tried again, since its writes may have committed"
+    )
+    error.retryable = False
+    return error
+
+
 def closed_by_worker() -> InvalidInput:
-    return InvalidInput("the worker closed the connection of the job's transaction")
+    return InvalidInput(
+        "the worker closed the connection of the job's transaction, or an ORM did so because a "
+        "statement was cancelled: to limit a statement's time, set local statement_timeout"
+    )
 
 
 def still_running() -> InvalidInput:

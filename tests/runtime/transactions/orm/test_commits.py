@@ -5,10 +5,13 @@ import threading
 from contextlib import suppress
 
 import pytest
-from sqlalchemy import text
+from sqlalchemy import event, text
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import async_sessionmaker
+from sqlalchemy.orm import sessionmaker
 from sqlalchemy.util import await_only
 
-from stepwell import Cancel, Job, Next, Snooze
+from stepwell import Cancel, InvalidInput, Job, Next, Snooze
 from tests.runtime.transactions.orm.writers import (
     LOCKS,
     SLEEPING,
@@ -56,6 +59,9 @@ async def test_every_other_ending_rolls_back_and_runs_no_callback(app, orm, sql,
         with suppress(Exception):
             db.run("select 1 / 0")
 
+    def rolls_back(db):
+        db.run("rollback and chain")
+
     complaints = {
         ending_with("raises", lambda db: 1 / 0): "division by zero",
         ending_with("cancels", lambda db: Cancel("not wanted")): "not wanted",
@@ -63,9 +69,7 @@ async def test_every_other_ending_rolls_back_and_runs_no_callback(app, orm, sql,
         ending_with(
             "defers", lambda db: db.run("insert into public.written table public.written")
         ): "duplicate key",
-        ending_with(
-            "rolls back", lambda db: db.run("rollback and chain")
-        ): "ended the job's transaction itself" if orm.kind == "django" else "does not exist",
+        ending_with("rolls back", rolls_back, max_attempts=5): "ended the job's transaction itself",
         ending_with("closes", lambda db: db.close_connection()): "closed the connection",
     }
     snoozes = ending_with("snoozes", lambda db: Snooze(60))
@@ -78,7 +82,7 @@ async def test_every_other_ending_rolls_back_and_runs_no_callback(app, orm, sql,
         await until(lambda: not sql(LOCKS))
 
     for job, complaint in zip(failed, complaints.values(), strict=True):
-        assert complaint in job.errors[-1].message, job.worker
+        assert (job.attempt, complaint in job.errors[-1].message) == (1, True), job.errors
     assert (cancelled.state, written(), called) == ("cancelled", [], [])
 
 
@@ -210,6 +214,19 @@ async def test_the_sessions_own_commit_only_releases_a_savepoint(app, orm, writt
 
 @pytest.mark.parametrize("orm", ["async-asyncpg", "plain-psycopg2"], indirect=True)
 async def test_a_with_block_keeps_its_writes_unless_it_fails(app, orm, written):
+    def ends_in_ways(session):
+        with session:
+            session.add(Written(job=4))
+        with session, suppress(DBAPIError):
+            session.add(Written(job=5))
+            session.execute(text("select 1 / 0"))
+        session.add(Written(job=6))
+        session.flush()
+        with pytest.raises(InvalidInput, match="had not committed"):
+            session.close()
+        session.commit()
+        session.close()
+
     async def in_task(job: Job):
         async with await job.session(orm.maker) as session, session.begin():
             session.add(Written(job=1))
@@ -219,8 +236,8 @@ async def test_a_with_block_keeps_its_writes_unless_it_fails(app, orm, written):
             async with session:
                 session.add(Written(job=kept.job + 1))
                 raise LookupError
-        session.add(Written(job=4))
         await session.close()
+        await session.run_sync(ends_in_ways)
 
     def in_thread(job: Job):
         with job.session_sync(orm.maker) as session, session.begin():
@@ -230,12 +247,11 @@ async def test_a_with_block_keeps_its_writes_unless_it_fails(app, orm, written):
         with suppress(LookupError), session:
             session.add(Written(job=kept.job + 1))
             raise LookupError
-        session.add(Written(job=4))
-        session.close()
+        ends_in_ways(session)
 
     await run_all(app, app.worker(max_attempts=1)(in_task if orm.is_async else in_thread))
 
-    assert written() == [1, 2, 4]
+    assert written() == [1, 2, 4, 6]
 
 
 @pytest.mark.parametrize("orm", SQLALCHEMY[:2], indirect=True)
@@ -274,3 +290,36 @@ async def test_more_jobs_than_places_take_turns(app, orm, sql, written):
 
     assert written() == [ref.id for ref in refs]
     assert max(at_once) <= 2
+
+
+@pytest.mark.parametrize("orm", ["async-asyncpg", "plain-psycopg"], indirect=True)
+async def test_the_makers_listeners_send_what_has_committed(app, orm, written):
+    blocking, sent, dropped = sessionmaker(orm.engine, autobegin=False), [], []
+    event.listen(blocking, "after_commit", lambda session: sent.extend(session.info["outbox"]))
+    event.listen(blocking, "after_rollback", lambda each: dropped.extend(each.info.pop("outbox")))
+    if orm.is_async:
+        orm.maker = async_sessionmaker(orm.engine, sync_session_class=blocking)
+    else:
+        orm.maker = blocking
+
+    def write(db, number):
+        db.session.begin()
+        db.write(number)
+        db.session.flush()
+        db.session.info.setdefault("outbox", []).append(number)
+
+    def keeps_one(db):
+        write(db, 1)
+        db.session.commit()
+        write(db, 2)
+        db.session.rollback()
+
+    def fails(db):
+        write(db, 3)
+        db.session.commit()
+        raise LookupError
+
+    await run_all(app, orm.worker(keeps_one), orm.worker(fails))
+
+    assert sent == written() == [1]
+    assert 3 in dropped

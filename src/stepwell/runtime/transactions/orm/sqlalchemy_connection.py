@@ -14,8 +14,9 @@ from sqlalchemy.util import greenlet_spawn
 from stepwell.errors import ClaimLost, InvalidInput
 from stepwell.queue.db.statement import Schema, Statement
 from stepwell.runtime.connections import orms
-from stepwell.runtime.transactions.orm import job_session
+from stepwell.runtime.transactions.orm.commit_listeners import CommitListeners
 from stepwell.runtime.transactions.orm.idle_clock import IdleClock
+from stepwell.runtime.transactions.orm.job_session import JobSession
 
 T = TypeVar("T")
 
@@ -35,13 +36,13 @@ class SqlAlchemyConnection:
         self.in_greenlet: Callable[[Callable[[], Any]], Awaitable[Any]] | None = (
             greenlet_spawn if asynchronous else None
         )
-        self._given = job_session.new_session(maker, asynchronous=asynchronous)
-        self._session: Session = self._given.sync_session if asynchronous else self._given
+        self._job_session = JobSession(maker, asynchronous=asynchronous)
+        self._session = self._job_session.blocking
         self._engine = _engine_of(self._session, asynchronous)
         self.engine: object = self._engine.pool
         self._route = self._session.get_bind
         vars(self._session)["get_bind"] = self._bind
-        self._after_commit = job_session.HeldListeners(self._session)
+        self._listeners = CommitListeners(self._session)
         self.idle = IdleClock()
         self._conn: Connection | None = None
         self._running: set[object] = set()
@@ -55,7 +56,7 @@ class SqlAlchemyConnection:
         return conn.connection.driver_connection
 
     def handle(self) -> Any:
-        return self._given
+        return self._job_session.given
 
     def take_back(self) -> bool:
         self._is_taken_back = True
@@ -81,7 +82,7 @@ class SqlAlchemyConnection:
 
     def flush(self) -> None:
         self._own()
-        job_session.keep_writes(self._session)
+        self._job_session.keep_writes()
 
     def commit(self) -> None:
         self._own().commit()
@@ -98,14 +99,15 @@ class SqlAlchemyConnection:
         with ExitStack() as stack:
             if self._is_taken_back:  # Or else the worker has yet to be given the session.
                 stack.callback(Session.close, self._session)
-            if self._has_committed:
-                stack.callback(self._after_commit.run, self._session)
+                stack.callback(self._listeners.tell_end, committed=self._has_committed)
             stack.callback(conn.close)
             if broken and not conn.closed:
                 conn.invalidate()
 
     def note_failure(self, context: ExceptionContext) -> None:
         self._running.discard(context.execution_context)
+        if context.execution_context is not None and context.sqlalchemy_exception is not None:
+            self._job_session.note_failure()
         self.on_error(context.original_exception)
 
     def _own(self) -> Connection:
@@ -135,8 +137,9 @@ class SqlAlchemyConnection:
         self._running.add(context)
 
     def _after_statement(self, *arguments: Any) -> None:
-        *_, context, _ = arguments
+        _, _, sql, _, context, _ = arguments
         self._running.discard(context)
+        self._job_session.note_statement(sql)
         self.idle.statement_ends()
 
 
