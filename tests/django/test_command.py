@@ -27,7 +27,9 @@ def test_commands_use_the_projects_app_and_keep_their_help_and_exit_codes(projec
         assert manage("stepwell", "enqueue", "write", '{"txt": "a"}', "--settings=settings") == 2
         assert manage("stepwell", "jobs", "show", "404") == 3
         assert manage("stepwell", "jobs", "--wrong") == 2
-        assert not manage("stepwell", "migrate")
+        assert not manage("stepwell", "-v0", "migrate", "--traceback", "--skip-checks", "-v", "2")
+        call_command("stepwell", "--skip-checks", "jobs", "--no-color", verbosity=0)
+        call_command("stepwell", "jobs", skip_checks=True, traceback=True)
         with open("jobs.json", "w") as file:
             call_command("stepwell", "jobs", "list", "--json", stdout=file)
         try:

@@ -28,7 +28,7 @@ def run_cases(project, *words):
 
 
 def test_joining_isolation_and_the_sandbox(project):
-    run_cases(project, "cases.joining", "cases.isolation", "cases.sandbox")
+    run_cases(project, "cases.joining", "cases.own_transaction", "cases.isolation", "cases.sandbox")
 
 
 @pytest.mark.slow
@@ -69,8 +69,10 @@ def test_under_pytest_django(project):
     project.add(
         "test_shop.py",
         """
+        import atexit
         import pytest
         from cases.sandbox import RolledBack as TestWithDjangosClass
+        from django.db import connection
         from shop.jobs import write, write_async
         from shop.models import Note
         from stepwell import App, ConfigError
@@ -78,6 +80,13 @@ def test_under_pytest_django(project):
 
         with pytest.raises((RuntimeError, ConfigError)):
             write.enqueue_sync("while tests are collected")
+
+        @atexit.register
+        def after_the_tests():
+            for conn in (None, connection):
+                with pytest.raises((RuntimeError, ConfigError)):
+                    app.enqueue_sync(write.new("too late"), conn=conn)
+            print("refused at the exit")
 
         BOTH = [pytest.mark.django_db, pytest.mark.django_db(transaction=True)]
 
@@ -107,4 +116,5 @@ def test_under_pytest_django(project):
     project.env["STEPWELL_TEST_URL"] = project.sql.url
     project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     plugins = ["-p", "pytest_django.plugin", "-p", "pytest_stepwell"]
-    project.python("-m", "pytest", *plugins, "--ds", "settings", "test_shop.py")
+    shown = project.python("-m", "pytest", *plugins, "--ds", "settings", "test_shop.py")
+    assert "refused at the exit" in shown

@@ -38,6 +38,7 @@ class Run(Generic[R]):
         `timeout`, and the run then goes on.
         """
         seconds = None if timeout is None else checks.seconds("timeout", timeout)
+        await self._require_committed()
         began, run_id, parts = time.monotonic(), self.id, []
         while True:
             left = None if seconds is None else max(seconds - (time.monotonic() - began), 0)
@@ -48,7 +49,7 @@ class Run(Generic[R]):
                 reason = await explain_wait(self._database, run_id)
                 raise TimeoutError(f"{late}: {reason}" if reason else late) from None
             if ended is None:
-                raise self._not_found()
+                raise await self._not_found()
             summary, output = ended
             parts.append(summary)
             if summary.continued_by is None:
@@ -65,8 +66,9 @@ class Run(Generic[R]):
 
     async def info(self) -> RunInfo:
         """Return the run's state, usage and steps so far."""
+        await self._require_committed()
         if (info := await self._database.run(show_run(self.id))) is None:
-            raise self._not_found()
+            raise await self._not_found()
         return info
 
     async def spent(self) -> Spending | None:
@@ -79,8 +81,10 @@ class Run(Generic[R]):
     async def cancel(self, detail: str = "") -> bool:
         """End the run now, and interrupt its steps. Returns False if the run had already ended."""
         detail = json_text.clean(str(detail), MAX_MESSAGE_LENGTH)
+        await self._require_committed()
+        self._database.uncommitted.require_unlocked(self.conversation_id)
         if (was := await cancel_run(self._database, self.id, detail)) is None:
-            raise self._not_found()
+            raise await self._not_found()
         return was in ("queued", "running")
 
     def events_sync(self, after: str | None = None) -> Iterator[Event]:
@@ -96,8 +100,14 @@ class Run(Generic[R]):
     spent_sync = blocking(spent)
     cancel_sync = blocking(cancel)
 
-    def _not_found(self) -> NotFound:
-        return NotFound(f"there is no run {self.id}: was the transaction that began it committed?")
+    async def _require_committed(self) -> None:
+        if self.id in self._database.uncommitted:
+            raise await self._not_found()
+
+    async def _not_found(self) -> NotFound:
+        return await self._database.explained(
+            NotFound(f"there is no run {self.id}: was the transaction that began it committed?")
+        )
 
 
 def run_handle(

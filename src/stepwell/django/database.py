@@ -32,17 +32,19 @@ class DjangoDatabase(DatabaseSource):
     def note_main_thread(self) -> None:
         """Call this on the thread that sets Django up, since that one also runs the tests."""
         self._main = connections[self.alias]
+        runs_of_tests.have_begun()  # It must be asked at least once while the tests run.
 
     def note_connection(self, connection: Any) -> None:
         """Remember a thread's connection, which Django hides while an event loop runs there."""
         self._this_thread.connection = connection
+        runs_of_tests.have_begun()
 
     def url(self) -> str:
-        if runs_of_tests.in_progress():
-            self._require_test_database()
+        self._require_test_database()
         place = tuple(self._settings[key] for key in ("NAME", "HOST", "PORT"))
         if place not in self._urls:
             self._urls[place] = _url_of(connections[self.alias])
+        self._require_test_database()  # The tests may have ended meanwhile, on another thread.
         return self._urls[place]
 
     def transaction(self) -> SyncConn | None:
@@ -52,13 +54,21 @@ class DjangoDatabase(DatabaseSource):
                 return None
             self.url()  # It refuses a database that is not PostgreSQL, or not a test's.
             return connection
-        hidden = getattr(self._this_thread, "connection", None)
-        if hidden is not None and hidden.in_atomic_block and not self._is_in_test_case():
+        hidden: Any = self.held_transaction()
+        if hidden is not None and hidden.in_atomic_block:
             raise InvalidInput(
                 "this event loop was started inside transaction.atomic(), which Django lets no "
                 "call on it join: run the coroutine with async_to_sync, not with asyncio.run"
             )
         return None
+
+    def held_transaction(self) -> SyncConn | None:
+        hidden = getattr(self._this_thread, "connection", None)
+        connection = hidden if _is_on_event_loop() else connections[self.alias]
+        if connection is None or not _is_in_transaction(connection) or self._is_in_test_case():
+            return None
+        held: SyncConn = connection
+        return held
 
     def transaction_thread(self) -> Executor | None:
         if not _is_on_event_loop() or self._is_in_test_case():
@@ -68,16 +78,24 @@ class DjangoDatabase(DatabaseSource):
         return caller
 
     def is_testing(self) -> bool:
-        return self._settings["NAME"] != self._real_name or runs_of_tests.in_progress()
+        return self._settings["NAME"] != self._real_name or runs_of_tests.have_begun()
 
     def test_transaction(self) -> psycopg.Connection[Any] | None:
         if not self._is_in_test_case():
             return None
         if not isinstance(connection := self._main.connection, psycopg.Connection):
             raise ConfigError(
-                "with psycopg2, stepwell can only enqueue in a TestCase: use a TransactionTestCase"
+                "this database's backend uses psycopg2, with which stepwell can only enqueue in a "
+                "TestCase: use Django's own backend, or a TransactionTestCase"
             )
         return connection
+
+    def test_savepoint(self) -> str | None:
+        if not self._is_in_test_case():
+            return None
+        # The outermost block is the transaction itself, and each of the others has an entry.
+        inner = zip(self._main.atomic_blocks[1:], self._main.savepoint_ids, strict=False)
+        return next((name for block, name in inner if name and not block._from_testcase), None)
 
     def _is_in_test_case(self) -> bool:
         return self._main is not None and runs_of_tests.wraps_test(self._main)
@@ -88,13 +106,16 @@ class DjangoDatabase(DatabaseSource):
         return bool(name != self._real_name or (name and name == self._settings["TEST"]["NAME"]))
 
     def _require_test_database(self) -> None:
+        if not runs_of_tests.have_begun():
+            return
         if self._main is not None:
             runs_of_tests.require_access(self._main)
         if not self._is_test_database():
             raise ConfigError(
-                f'tests are running, and "{self.alias}" has no test database, so stepwell will not '
-                "use it: call stepwell only inside a TestCase or a TransactionTestCase whose "
-                "`databases` has that alias, or in a test that has pytest-django's mark django_db"
+                f'this process runs tests, and "{self.alias}" has no test database now, so '
+                "stepwell will not use it: call stepwell only during a TestCase or a "
+                "TransactionTestCase whose `databases` has that alias, or a test that has "
+                "pytest-django's mark django_db"
             )
 
 

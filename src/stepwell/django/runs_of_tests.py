@@ -6,15 +6,27 @@ from typing import Any
 
 _DJANGOS_PROGRAMS = ("manage.py", "django-admin", "django/__main__.py")
 
+_have_begun = False
 
-def in_progress() -> bool:
-    """Whether this process runs tests, from the moment when it begins to look for them."""
+
+def have_begun() -> bool:
+    """Whether this process has begun to look for tests.
+
+    It stays true when they end, since their threads and exit handlers may still enqueue.
+    """
+    global _have_begun
+    _have_begun = _have_begun or _are_running()
+    return _have_begun
+
+
+def _are_running() -> bool:
     state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
     main = getattr(sys.modules.get("__main__"), "__spec__", None)  # pdb removes it.
     return (
         hasattr(state, "saved_data")
         # A test's child processes inherit the variable, but do not import pytest.
         or ("PYTEST_VERSION" in os.environ and "_pytest.config" in sys.modules)
+        or "pytest_django.plugin" in sys.modules
         or (sys.argv[1:2] == ["test"] and sys.argv[0].endswith(_DJANGOS_PROGRAMS))
         or getattr(main, "name", None) == "unittest.__main__"
     )

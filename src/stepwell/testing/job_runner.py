@@ -115,6 +115,9 @@ class JobRunner:
         while executor.held:
             while executor.ready:
                 attempt = executor.ready.popleft()
+                if attempt.job._transaction is not None and self._database.in_test_transaction:
+                    # After a timeout its savepoint is still open, and would undo the outcome.
+                    await asyncio.wait([attempt.task])
                 attempt.release_slot()
                 self._finish_retrier.take([attempt])
             await self._waker.wait(self._settings.poll)

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from stepwell import App, Job
+from stepwell import App, DatabaseSource, InvalidInput, Job
 from stepwell.agents import Agent
 from stepwell.testing import ScriptedModel
 from tests.agents.scripts import calling
@@ -195,3 +195,24 @@ async def test_a_timeout_cancels_a_jobs_statement_through_the_pooler(pgbouncer, 
         assert (await app.jobs.wait(ref.id, timeout=30)).state == "discarded"
         await until(lambda: not sql(sleeping))
         assert (await app.jobs.get(ref.id)).attempt == 1
+
+
+def test_a_call_that_waits_for_its_callers_lock_is_refused(pgbouncer, schema):
+    pooled = pgbouncer(**IN_TURN).url
+
+    class Framework(DatabaseSource):
+        def url(self):
+            return pooled
+
+        def transaction(self):
+            return conn
+
+    with psycopg.connect(pooled, prepare_threshold=None) as conn:
+        conn.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        app = App(Framework(), schema=schema)
+        app.migrate_sync()
+        conn.commit()
+        conn.execute("select from pg_stat_activity")
+        conn.execute(f"lock {schema}.queues")
+        with pytest.raises(InvalidInput, match="a lock that the transaction holds"):
+            app.queues.pause_sync("default")

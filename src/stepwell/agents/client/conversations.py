@@ -45,7 +45,7 @@ class Conversations:
         """
         known_as = ids.conversation_id(conversation_id)
         if (conversation := await self._database.run(records.show(known_as, whole=whole))) is None:
-            raise _not_found(known_as)
+            raise await self._database.explained(_not_found(known_as))
         return conversation
 
     async def export(self, conversation_id: str | UUID, *, whole: bool = False) -> dict[str, Any]:
@@ -115,12 +115,13 @@ class Conversations:
 
     async def _end(self, call: str, conversation_id: str | UUID) -> int:
         known_as = ids.conversation_id(conversation_id)
+        self._database.uncommitted.require_unlocked(known_as)
         parameters = {"id": known_as, "notify": self._database.notify}
         cancelled, job_ids = await self._database.run(
             Statement(f"select * from {{schema}}.{call}", parameters, lambda rows: rows[0])
         )
         if cancelled is None:
-            raise _not_found(known_as)
+            raise await self._database.explained(_not_found(known_as))
         await cancel_jobs(self._database, job_ids or [])
         return int(cancelled)
 

@@ -155,6 +155,7 @@ class Submission:
                     break
             else:
                 self._raise_if_refused(admission)
+                self._database.uncommitted.add_run(self._run.id, self._run.conversation_id)
         return self._run
 
     def submit_sync(self, conn: SyncConn | None) -> Run[Any]:
@@ -165,6 +166,7 @@ class Submission:
                     break
             else:
                 self._raise_if_refused(admission)
+                self._database.uncommitted.add_run(self._run.id, self._run.conversation_id)
         return self._run
 
     async def _offer(

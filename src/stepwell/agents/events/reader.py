@@ -58,7 +58,7 @@ class EventReader:
     async def _next_events(self) -> list[Event]:
         reader = self._reader
         if (news := await self._database.watch(_poll_query, reader, None, self._topic)) is None:
-            raise _not_found(reader)
+            raise await self._database.explained(_not_found(reader))
         self._reader, self._is_over = reader._replace(cursor=news.cursor), news.is_over
         return news.events
 

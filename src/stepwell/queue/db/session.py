@@ -6,6 +6,7 @@ one they are made only inside a transaction.
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
@@ -14,13 +15,15 @@ from psycopg import sql
 from psycopg.abc import PQGen
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus, TransactionStatus
-from psycopg.waiting import Wait
+from psycopg.waiting import Ready, Wait
 
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db import waiting
 from stepwell.queue.db.connector import shake_hands
 
 T = TypeVar("T")
+
+SECONDS_UNTIL_SLOW = 0.2
 
 _NODE_NAME = "stepwell node "
 
@@ -66,6 +69,8 @@ class Session(psycopg.AsyncConnection[Any]):
     timeouts: tuple[str, ...] = ()
     """The names of the role's timeouts that apply outside `begin`."""
     read_only = False
+    while_slow: Callable[[], None] | None = None
+    """A blocking call calls this while it gets no answer. If it raises, the statement is ended."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -142,7 +147,7 @@ class Session(psycopg.AsyncConnection[Any]):
         try:
             wanted = next(gen)
             while True:
-                ready = waiting.block_until_ready(self.fileno(), wanted, call.until)
+                ready = self._block(wanted, call.until)
                 if self.inherited:  # A forked child inherits every greenlet, even in mid-call.
                     raise DatabaseUnavailable("the process forked during this call")
                 wanted = gen.send(ready)
@@ -152,6 +157,13 @@ class Session(psycopg.AsyncConnection[Any]):
             if self.pgconn.transaction_status == TransactionStatus.ACTIVE and not self.inherited:
                 self._cancel_and_close()
             raise
+
+    def _block(self, wanted: int, until: float) -> Ready:
+        while self.while_slow and time.monotonic() + SECONDS_UNTIL_SLOW < until:
+            if ready := waiting.poll(self.fileno(), wanted, SECONDS_UNTIL_SLOW):
+                return ready
+            self.while_slow()
+        return waiting.block_until_ready(self.fileno(), wanted, until)
 
     def _cancel_and_close(self) -> None:
         until = time.monotonic() + self.seconds_to_cancel

@@ -66,6 +66,7 @@ class Enqueuer:
         with self.sending(await self.resolve(batch, conn), hint=conn is None) as send:
             refs = await self.database.run(enqueue.insert(send.specs, self.notify), conn)
             send.inserted([ref.id for ref in refs])
+        self.database.uncommitted.add(ref.id for ref in refs if not ref.duplicate)
         return refs
 
     def enqueue_sync(self, jobs: Iterable[NewJob], conn: SyncConn | None) -> list[JobRef]:
@@ -75,6 +76,7 @@ class Enqueuer:
         with self.sending(self.resolve_sync(batch, conn), hint=conn is None) as send:
             refs = self.database.run_sync(enqueue.insert(send.specs, self.notify), conn)
             send.inserted([ref.id for ref in refs])
+        self.database.uncommitted.add(ref.id for ref in refs if not ref.duplicate)
         return refs
 
     async def resolve(self, jobs: list[NewJob], conn: AsyncConn | None) -> list[NewJob]:

@@ -37,8 +37,8 @@ class Jobs:
         With `conn`, the job is read in that transaction, which sees its own uncommitted jobs.
         """
         found = await self._database.run(job_info.get(checks.job_id(job_id)), conn)
-        if not found:
-            raise _not_found(job_id)
+        if not found or (conn is None and job_id in self._database.uncommitted):
+            raise await self._missing(job_id) if conn is None else _not_found(job_id)
         return found[0]
 
     async def wait(self, job_id: int, timeout: checks.Duration | None = None) -> JobInfo:
@@ -48,12 +48,14 @@ class Jobs:
         they are first read, as with `list`.
         """
         seconds = None if timeout is None else checks.seconds("timeout", timeout)
+        if checks.job_id(job_id) in self._database.uncommitted:
+            raise await self._missing(job_id)
         try:
             info = await self._database.watch(job_info.ended, checks.job_id(job_id), seconds)
         except TimeoutError:
             raise TimeoutError(f"job {job_id} has not ended after {seconds:g} s") from None
         if info is None:
-            raise _not_found(job_id)
+            raise await self._missing(job_id)
         if "result" in left_out(info):
             if not (found := await self._database.run(job_info.large_value(info, "result"))):
                 return await self.wait(job_id, timeout)  # It has just been retried or deleted.
@@ -130,6 +132,8 @@ class Jobs:
 
     def get_sync(self, job_id: int, *, conn: SyncConn | None = None) -> JobInfo:
         """The blocking form of `get`."""
+        if conn is None:
+            return self._database.block_on(self.get(job_id))
         found = self._database.run_sync(job_info.get(checks.job_id(job_id)), conn)
         if not found:
             raise _not_found(job_id)
@@ -165,12 +169,17 @@ class Jobs:
         )
 
     async def _change(self, how: job_admin.Change, job_id: int) -> bool:
+        if checks.job_id(job_id) in self._database.uncommitted:
+            raise await self._missing(job_id)
         changed = await self._database.run(
             job_admin.change(how, [checks.job_id(job_id)], self._notify)
         )
         if not changed and not await self.count(ids=[job_id]):
-            raise _not_found(job_id)
+            raise await self._missing(job_id)
         return bool(changed)
+
+    async def _missing(self, job_id: int) -> NotFound:
+        return await self._database.explained(_not_found(job_id))
 
     async def _change_many(self, how: job_admin.Change, chosen: Selection, everything: bool) -> int:
         if chosen.is_everything and everything is not True:

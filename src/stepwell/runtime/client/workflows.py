@@ -53,7 +53,9 @@ class Workflows:
         """Return the workflow's current state."""
         for info in await self._database.run(workflows.get(_id(workflow_id))):
             return info
-        raise NotFound(f"there is no workflow {workflow_id}: it was never committed, or is pruned")
+        raise await self._database.explained(
+            NotFound(f"there is no workflow {workflow_id}: it was never committed, or is pruned")
+        )
 
     async def wait(self, workflow_id: int, timeout: checks.Duration | None = None) -> WorkflowInfo:
         """Wait until all of the workflow's jobs and callbacks have ended, and return the workflow.

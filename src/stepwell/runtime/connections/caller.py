@@ -46,22 +46,30 @@ class Caller:
         self._fitting: Schema | None = None
 
     async def run(self, conn: AsyncConn, schema: Schema, statement: Statement[T]) -> T:
-        return await follow(conn, schema, self._checked(schema, statement))
+        if self._fitting is not schema:
+            await follow(conn, schema, self._check(schema), logged=False)
+        return await follow(conn, schema, _only(statement))
 
     def run_sync(self, conn: SyncConn, schema: Schema, statement: Statement[T]) -> T:
-        return follow_sync(conn, schema, self._checked(schema, statement))
-
-    def _checked(self, schema: Schema, statement: Statement[T]) -> Routine[T]:
         if self._fitting is not schema:
-            yield from ledger.check(schema, self._migrate_command)
-            self._fitting = schema
-        result: T = yield statement
-        return result
+            follow_sync(conn, schema, self._check(schema), logged=False)
+        return follow_sync(conn, schema, _only(statement))
+
+    def _check(self, schema: Schema) -> Routine[None]:
+        yield from ledger.check(schema, self._migrate_command)
+        self._fitting = schema
 
 
-async def follow(conn: AsyncConn | OnThread, schema: Schema, routine: Routine[T]) -> T:
+def _only(statement: Statement[T]) -> Routine[T]:
+    result: T = yield statement
+    return result
+
+
+async def follow(
+    conn: AsyncConn | OnThread, schema: Schema, routine: Routine[T], *, logged: bool = True
+) -> T:
     if isinstance(conn, OnThread):
-        done = conn.thread.submit(lambda: follow_sync(conn.conn, schema, routine))
+        done = conn.thread.submit(lambda: follow_sync(conn.conn, schema, routine, logged=logged))
         return await asyncio.wrap_future(done)
     if not isinstance(conn, psycopg.AsyncConnection):
         if not orms.is_async(conn):
@@ -70,10 +78,14 @@ async def follow(conn: AsyncConn | OnThread, schema: Schema, routine: Routine[T]
     return await run_routine(conn, schema, routine)
 
 
-def follow_sync(conn: SyncConn | OnThread, schema: Schema, routine: Routine[T]) -> T:
+def follow_sync(
+    conn: SyncConn | OnThread, schema: Schema, routine: Routine[T], *, logged: bool = True
+) -> T:
+    """Unless `logged`, Django does not count the statements, which only some calls need."""
     if isinstance(conn, OnThread):
-        return conn.thread.submit(lambda: follow_sync(conn.conn, schema, routine)).result()
-    execute, answer = _join(conn), None
+        done = conn.thread.submit(lambda: follow_sync(conn.conn, schema, routine, logged=logged))
+        return done.result()
+    execute, answer = _join(conn, logged), None
     try:
         while True:
             answer = execute(schema, routine.send(answer))
@@ -81,13 +93,13 @@ def follow_sync(conn: SyncConn | OnThread, schema: Schema, routine: Routine[T]) 
         return cast("T", end.value)
 
 
-def _join(conn: SyncConn) -> orms.Execute:
+def _join(conn: SyncConn, logged: bool) -> orms.Execute:
     if isinstance(conn, psycopg.Connection):
         return partial(execute_on_sync, conn)
     if orms.is_blocking_sqlalchemy(conn):
         return orms.join_sqlalchemy(conn)
     if orms.is_django(conn):
-        return orms.join_django(conn)
+        return orms.join_django(conn, logged=logged)
     raise _refusal(conn)
 
 

@@ -6,23 +6,23 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from stepwell.errors import InvalidInput
+from stepwell.errors import InvalidInput, NotFound
 from stepwell.queue.db import connection, ledger, migrator, waiting
 from stepwell.queue.db.connector import Connector
 from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.db.session import Session
 from stepwell.queue.db.statement import Routine, Schema, Statement
 from stepwell.queue.db.url import conninfo_of
-from stepwell.runtime.connections import caller, joining
+from stepwell.runtime.connections import caller, joining, own_locks
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.batcher import Batcher, BatchQuery, Key, Result
 from stepwell.runtime.connections.hints import Hints, Topic
 from stepwell.runtime.connections.pool import DedicatedConnection, Pool
 from stepwell.runtime.connections.shared import Shared
 from stepwell.runtime.connections.source import DatabaseSource
-from stepwell.runtime.connections.testing_pool import TestingPool, outside_the_test
+from stepwell.runtime.connections.testing_pool import TestingPool, Uncommitted, outside_the_test
 from stepwell.runtime.connections.watcher import LONGEST_PAUSE, K, PollQuery, V, Watcher
 from stepwell.runtime.settings import NodeSettings
 
@@ -56,6 +56,7 @@ class Database:
         self._password = password
         self._migrate_command = (address.source or DatabaseSource).migrate_command
         self._caller = caller.Caller(self._migrate_command)
+        self.uncommitted = Uncommitted(address.source)
         self._checked: Connector | None = None
         self._source_url: str | None = None
         self._shared: _ByProcess = {}
@@ -87,14 +88,36 @@ class Database:
 
         Only a public call that takes `conn=` asks this, so nothing else joins by accident.
         """
-        if conn is None and self.address.source is not None:
-            conn = await joining.find(self.address.source)
+        if (source := self.address.source) is not None:
+            if conn is None:
+                return cast(
+                    "caller.AsyncConn | None", await joining.find(source, source.transaction)
+                )
+            _refuse_outside_tests_database(source)
         return conn
 
     def joined_sync(self, conn: caller.SyncConn | None) -> caller.SyncConn | None:
-        if conn is None and self.address.source is not None:
-            conn = joining.find_sync(self.address.source)
+        if (source := self.address.source) is not None:
+            if conn is None:
+                return cast("caller.SyncConn | None", joining.find_sync(source, source.transaction))
+            _refuse_outside_tests_database(source)
         return conn
+
+    async def explained(self, error: NotFound) -> NotFound:
+        """Add to the error that the caller's open transaction may be the cause, if it has one."""
+        if (source := self.address.source) is None:
+            return error
+        if source.test_transaction() is not None:
+            held = source.test_savepoint()
+        elif waiting.blocking_call():
+            held = joining.find_sync(source, source.held_transaction)
+        else:
+            held = await joining.find(source, source.held_transaction)
+        if held is None:
+            return error
+        return NotFound(
+            f"{error} (this call cannot see what your open transaction wrote: {own_locks.ADVICE})"
+        )
 
     def listen_conninfo(self) -> str | None:
         """The listener's connection string, if that differs from the database's."""
@@ -104,7 +127,10 @@ class Database:
         """Execute a statement in the caller's transaction, or else commit it by itself."""
         if conn is not None:
             return await self._caller.run(conn, self.schema, statement)
-        return await self._shared_for(await self.checked()).pool.run(statement)
+        pool = self._shared_for(await self.checked()).pool
+        if (source := self.address.source) is None:
+            return await pool.run(statement)
+        return await pool.run(statement, execute=own_locks.execute_for(source))
 
     def run_sync(self, statement: Statement[T], conn: caller.SyncConn | None = None) -> T:
         if conn is not None:
@@ -279,6 +305,12 @@ class Database:
         with connection.Deadline(conn, seconds):
             async with connection.transaction(conn, close_if_read_only=True):
                 return await connection.run_routine(conn, self.schema, routine)
+
+
+def _refuse_outside_tests_database(source: DatabaseSource) -> None:
+    """After the tests, the framework's own connection leads to the real database again."""
+    if source.is_testing():
+        source.url()
 
 
 def _disconnect(by_process: _ByProcess) -> None:

@@ -116,9 +116,9 @@ def django_savepoint(alias: str) -> AbstractContextManager[None]:
     return block
 
 
-def join_django(conn: Any) -> Execute:
+def join_django(conn: Any, *, logged: bool = True) -> Execute:
     _require_postgresql(conn.vendor)
-    return partial(_execute_on_django, conn)
+    return partial(_execute_on_django if logged else _execute_past_django, conn)
 
 
 def _execute_on_sqlalchemy(conn: Any, schema: Schema, statement: Statement[T]) -> T:
@@ -131,8 +131,19 @@ def _execute_on_sqlalchemy(conn: Any, schema: Schema, statement: Statement[T]) -
 
 def _execute_on_django(conn: Any, schema: Schema, statement: Statement[T]) -> T:
     with conn.cursor() as cursor:
-        cursor.execute(*_for_driver(schema, statement, numbered=False))
-        return statement.read([] if cursor.description is None else cursor.fetchall())
+        return _execute_on_cursor(cursor, schema, statement)
+
+
+def _execute_past_django(conn: Any, schema: Schema, statement: Statement[T]) -> T:
+    if conn.connection is None:
+        conn.ensure_connection()
+    with conn.wrap_database_errors, conn.connection.cursor() as cursor:
+        return _execute_on_cursor(cursor, schema, statement)
+
+
+def _execute_on_cursor(cursor: Any, schema: Schema, statement: Statement[T]) -> T:
+    cursor.execute(*_for_driver(schema, statement, numbered=False))
+    return statement.read([] if cursor.description is None else cursor.fetchall())
 
 
 def _for_driver(schema: Schema, statement: Statement[Any], *, numbered: bool) -> tuple[str, Any]:

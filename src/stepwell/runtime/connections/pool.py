@@ -30,6 +30,12 @@ _LONGEST_IDLE = 60
 _LONGEST_READ_ONLY = 5
 
 
+class Execute(Protocol):
+    async def __call__(
+        self, conn: Session, schema: Schema, statement: Statement[T], seconds: float
+    ) -> T: ...
+
+
 class Runner(Protocol):
     async def run(self, statement: Statement[T], deadline: float | None = None) -> T: ...
 
@@ -81,18 +87,20 @@ class Pool:
         self._closed = False
         self._large = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, LargeStatements]()
 
-    async def run(self, statement: Statement[T], deadline: float | None = None) -> T:
+    async def run(
+        self, statement: Statement[T], deadline: float | None = None, execute: Execute | None = None
+    ) -> T:
         """Run a statement in its own transaction."""
         seconds = deadline or self._deadline
         if not statement.size or waiting.blocking_call():
-            return await self._run(statement, seconds)
+            return await self._run(statement, seconds, execute)
         loop, since = asyncio.get_running_loop(), time.monotonic()
         if loop not in self._large:
             self._large[loop] = LargeStatements(self._size)
         async with self._large[loop].admit(statement.size):
             if self._patience(since) <= 0:
                 raise self._exhausted()
-            return await self._run(statement, seconds)
+            return await self._run(statement, seconds, execute)
 
     @asynccontextmanager
     async def lend(self) -> AsyncIterator[Session]:
@@ -131,17 +139,17 @@ class Pool:
             if loan.conn is not None:
                 connection.interrupt(loan.conn)
 
-    async def _run(self, statement: Statement[T], seconds: float) -> T:
+    async def _run(self, statement: Statement[T], seconds: float, execute: Execute | None) -> T:
         """Run a statement, and repeat it if that may help at once.
 
         It is tried again if it is a deadlock's victim, or if it meets a read-only session that is
         older than this call, since a new session may be able to write.
         """
-        began, deadlocks = time.monotonic(), 0
+        began, deadlocks, execute = time.monotonic(), 0, execute or connection.execute
         while True:
             async with self.lend() as conn:
                 try:
-                    return await connection.execute(conn, self._schema, statement, seconds)
+                    return await execute(conn, self._schema, statement, seconds)
                 except DeadlockDetected:
                     if (deadlocks := deadlocks + 1) > _DEADLOCK_RETRIES:
                         raise

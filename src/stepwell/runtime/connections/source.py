@@ -33,6 +33,13 @@ class DatabaseSource(ABC):
         """
         return None
 
+    def held_transaction(self) -> SyncConn | None:
+        """Like `transaction`, but also return one that no call can join.
+
+        A call that waits for a lock of this transaction is refused.
+        """
+        return self.transaction()
+
     def transaction_thread(self) -> Executor | None:
         """Return an executor for the thread that has the caller's transaction, if that is another.
 
@@ -52,4 +59,8 @@ class DatabaseSource(ABC):
 
         Every call of the app then runs in that transaction, even a read or a wait.
         """
+        return None
+
+    def test_savepoint(self) -> str | None:
+        """Name the open savepoint that would be a transaction if none wrapped the test."""
         return None

@@ -1,7 +1,7 @@
 """The pool for a framework's test database."""
 
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -10,7 +10,8 @@ import psycopg
 from stepwell.queue.db.connector import Connector
 from stepwell.queue.db.session import Session
 from stepwell.queue.db.statement import Schema, Statement, nothing
-from stepwell.runtime.connections.pool import Pool
+from stepwell.runtime.connections import own_locks
+from stepwell.runtime.connections.pool import Execute, Pool
 from stepwell.runtime.connections.source import DatabaseSource
 
 T = TypeVar("T")
@@ -27,9 +28,11 @@ class TestingPool(Pool):
         super().__init__(connector, schema, size)
         self._source = source
 
-    async def run(self, statement: Statement[T], deadline: float | None = None) -> T:
+    async def run(
+        self, statement: Statement[T], deadline: float | None = None, execute: Execute | None = None
+    ) -> T:
         if (conn := self._source.test_transaction()) is None:
-            return await super().run(statement, deadline)
+            return await super().run(statement, deadline, execute)
         # The savepoint keeps an error from aborting the test's transaction. `conn.transaction()`
         # would commit instead, if the test has not yet sent its BEGIN.
         with _one_savepoint_at_a_time:
@@ -49,6 +52,38 @@ class TestingPool(Pool):
                 yield conn
             finally:
                 self.empty()
+
+
+class Uncommitted:
+    """What a test's open savepoint has written, which outside a test only it could see or change.
+
+    It holds the ids of new jobs and runs, so that a test fails where production would.
+    """
+
+    def __init__(self, source: DatabaseSource | None) -> None:
+        self._source = source
+        self._savepoint: str | None = None
+        self._keys: set[object] = set()
+
+    def add(self, keys: Iterable[object]) -> None:
+        if self._source is not None and (savepoint := self._source.test_savepoint()) is not None:
+            if savepoint != self._savepoint:
+                self._savepoint, self._keys = savepoint, set()
+            self._keys.update(keys)
+
+    def add_run(self, run_id: str, conversation_id: str) -> None:
+        self.add([run_id, ("conversation", conversation_id)])
+
+    def require_unlocked(self, conversation_id: str) -> None:
+        if ("conversation", conversation_id) in self:
+            raise own_locks.refusal()
+
+    def __contains__(self, key: object) -> bool:
+        return (
+            self._source is not None
+            and key in self._keys
+            and self._source.test_savepoint() == self._savepoint
+        )
 
 
 def outside_the_test(what: str) -> str:

@@ -3,6 +3,7 @@
 # ruff: noqa: PT009, PT027
 
 from django.db import IntegrityError
+from psycopg.errors import ForeignKeyViolation
 from shop.jobs import write, write_async, write_atomically
 from shop.models import Note
 
@@ -47,6 +48,17 @@ class RunsJobs:
             self.stepwell.assert_enqueued_sync(worker, state="retryable")
         self.assertEqual(notes(), ["first"])
 
+    def test_a_deferred_constraint_fails_its_job(self):
+        with self.assertRaises(ForeignKeyViolation):
+            self.stepwell.perform_sync(workers.break_at_commit.new())
+        self.stepwell.assert_enqueued_sync(workers.break_at_commit, state="retryable")
+
+    def test_a_timeout_undoes_the_jobs_writes_and_not_its_failure(self):
+        with self.assertRaises(TimeoutError):
+            self.stepwell.perform_sync(workers.overrun.new())
+        self.stepwell.assert_enqueued_sync(workers.overrun, state="retryable")
+        self.assertEqual(notes(), ["first"])
+
     def test_an_agents_tool_writes_through_the_orm(self):
         run = workers.clerk.start_sync("second", conversation_id="the same in each test", key="k")
         self.stepwell.drain_sync()
@@ -59,6 +71,10 @@ class RolledBack(RunsJobs, testing.TestCase):
         for worker in (workers.own_transaction, workers.isolated):
             with self.assertRaisesRegex(InvalidInput, "TransactionTestCase"):
                 self.stepwell.perform_sync(worker.new())
+
+    def test_the_first_enqueue_is_one_query(self):
+        with self.assertNumQueries(1):  # Each sandbox has the schema checked again.
+            write.enqueue_sync("a")
 
     async def test_a_node_is_refused(self):
         with self.assertRaisesRegex(InvalidInput, "TransactionTestCase"):

@@ -1,5 +1,7 @@
 """More workers for the cases. An isolated worker's process imports this module too."""
 
+import time
+
 from django.db import connection
 from shop.models import Note
 
@@ -22,6 +24,25 @@ async def insert_null_async(job: Job) -> None:
 @app.worker
 def own_transaction(job: Job) -> None:
     job.transaction_sync().execute("insert into shop_note (text) values ('own')")
+
+
+@app.worker
+def break_at_commit(job: Job) -> None:
+    job.atomic()
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "create table child (id int primary key, up int references child initially deferred)"
+        )
+        cursor.execute("insert into child values (1, 2)")
+
+
+@app.worker(timeout=0.2)
+def overrun(job: Job) -> None:
+    job.atomic()
+    Note.objects.create(text="late")
+    while not job.interrupted:
+        time.sleep(0.01)
+    time.sleep(0.05)  # Time for the outcome to be stored too early.
 
 
 @app.worker(isolate="process")

@@ -1,6 +1,7 @@
 """`manage.py stepwell`: the `stepwell` command, on the project's app."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
@@ -12,8 +13,11 @@ from django.core.management.base import BaseCommand, CommandError
 from stepwell.cli import main
 
 _APP = "stepwell.django.entry:app"
-# `manage.py` has applied these before it loads a command.
-_DJANGOS_OPTIONS = ("--settings", "--pythonpath")
+# Scripts pass these to every command. `manage.py` has applied the first two, and the rest are idle.
+_WITH_A_VALUE = ("--settings", "--pythonpath", "--verbosity", "-v")
+_IN_ONE_WORD = re.compile(
+    r"--(settings|pythonpath|verbosity)=.*|-v=?[0-3]|--(traceback|skip-checks|(no|force)-color)"
+)
 
 
 class Command(BaseCommand):
@@ -29,6 +33,7 @@ class Command(BaseCommand):
             self.run_from_argv([prog_name, subcommand, "--help"])
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--skip-checks", action="store_true")
         parser.add_argument("args", nargs=argparse.REMAINDER)
 
     def handle(self, *words: str, **options: Any) -> None:
@@ -36,7 +41,7 @@ class Command(BaseCommand):
         out, err = options.get("stdout") or sys.stdout, options.get("stderr") or sys.stderr
         try:
             with redirect_stdout(out), redirect_stderr(err):
-                main(words, app=_APP, name="manage.py stepwell")
+                main(_without_djangos_options(words), app=_APP, name="manage.py stepwell")
         except SystemExit as end:
             if end.code:
                 message = f"stepwell exited with status {end.code}"
@@ -44,10 +49,13 @@ class Command(BaseCommand):
 
 
 def _without_djangos_options(words: Sequence[str]) -> list[str]:
-    kept, rest = [], iter(words)
+    kept: list[str] = []
+    rest = iter(words)
     for word in rest:
-        if word in _DJANGOS_OPTIONS:
+        if word == "--":
+            kept += [word, *rest]
+        elif word in _WITH_A_VALUE:
             next(rest, None)
-        elif word.partition("=")[0] not in _DJANGOS_OPTIONS:
+        elif not _IN_ONE_WORD.fullmatch(word):
             kept.append(word)
     return kept

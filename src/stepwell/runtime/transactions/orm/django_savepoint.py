@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from django.db import transaction
+from django.db import Error, transaction
 
 from stepwell.errors import InvalidInput
 from stepwell.queue.lifecycle.finish import Finished, Outcome, finish_in_transaction
@@ -13,6 +13,7 @@ from stepwell.runtime.concurrency import django_lending, threads
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.transactions import control
 from stepwell.runtime.transactions.job_transaction import JobTransaction
+from stepwell.runtime.transactions.orm import drivers
 from stepwell.runtime.transactions.pool import TransactionPools
 
 logger = logging.getLogger("stepwell")
@@ -43,6 +44,7 @@ class SavepointTransaction(JobTransaction):
         self._over, finished, keep = True, None, False
         try:
             if outcome is not None:
+                await _on_a_thread(self._check_deferred_constraints)
                 finished = await self._node.run(finish_in_transaction(outcome, self._pools.notify))
                 keep = finished.verdict(outcome) not in ("lost", "cancelled")
         finally:
@@ -55,6 +57,15 @@ class SavepointTransaction(JobTransaction):
     async def _begin(self) -> Any:
         await _on_a_thread(transaction.atomic(self._conn.alias).__enter__)
         return self._conn
+
+    def _check_deferred_constraints(self) -> None:
+        """Fail as a commit would. The rollback leaves the constraints deferred for the test."""
+        with transaction.atomic(self._conn.alias), self._conn.cursor() as cursor:
+            try:
+                cursor.execute("set constraints all immediate")
+            except Error as error:
+                raise drivers.innermost(error) from None
+            self._conn.set_rollback(True)
 
     def _leave(self, *, keep: bool) -> None:
         conn = self._conn
