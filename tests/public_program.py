@@ -3,10 +3,11 @@
 It is type-checked, and never run. Strict mypy reports an `ignore` that has nothing to ignore.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Literal, assert_type
+from itertools import count
+from typing import Any, Literal, TextIO, assert_type
 
 import httpx
 import psycopg
@@ -281,6 +282,12 @@ async def call_tools_as_functions(ctx: Context[Tenant]) -> None:
 async def http() -> AsyncIterator[httpx.AsyncClient]:
     async with httpx.AsyncClient() as client:
         yield client
+
+
+def iterators(file: TextIO, numbers: Iterator[int], ids: "count[int]") -> None:
+    assert_type(app.resource(lambda: file).get(), TextIO)
+    assert_type(app.resource(lambda: ids).get(), "count[int]")
+    assert_type(app.resource(lambda: numbers).get(), int)
 
 
 async def in_a_test(sandbox: Sandbox, conn: Connection) -> None:

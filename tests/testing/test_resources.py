@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -64,3 +65,20 @@ async def test_an_override_replaces_one_that_is_open_and_what_was_built_on_it(
         with client.override("fake"):
             assert (await stepwell.perform(work.new()))[0] == "around fake"
         assert await stepwell.perform(work.new()) == ("around real", True)
+
+
+async def test_what_was_built_before_an_override_began_or_ended_is_refused(app, client):
+    near = app.resource(lambda: client.get())
+    far = app.resource(lambda: near.get())
+    async with app:
+        with client.override("fake"), pytest.raises(ResourceError, match='of "client" began'):
+            far.get()
+        assert far.get() == "real"
+    async with AsyncExitStack() as stack:
+        with client.override("fake"):
+            await stack.enter_async_context(app)
+            assert far.get() == "fake"
+        with pytest.raises(ResourceError, match='override of "client" that has ended'):
+            far.get()
+        with pytest.raises(ResourceError, match="override that stood in for it has ended"):
+            client.get()

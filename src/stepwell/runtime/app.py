@@ -16,7 +16,9 @@ from contextlib import (
     _GeneratorContextManager,
     asynccontextmanager,
 )
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from io import IOBase
+from itertools import count, cycle
+from typing import IO, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from stepwell.errors import ConfigError
@@ -58,6 +60,8 @@ from stepwell.runtime.worker import Worker, WorkerOptions
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
+# Iterators that no generator function is declared to return, so they are a resource's value.
+V = TypeVar("V", bound="IO[Any] | IOBase | count[Any] | cycle[Any]")
 E = TypeVar("E", bound=AroundEnqueue)
 M = TypeVar("M", bound=AroundRun)
 H = TypeVar("H", bound=OnDiscard)
@@ -236,6 +240,8 @@ class App:
         # Checked when a node starts: a job that cannot be encrypted would miss every tick.
         self._core.registry.checks.append(lambda: spec_of(job, trace=None))
 
+    @overload
+    def resource(self, function: Callable[[], V], /) -> Resource[V]: ...
     @overload
     def resource(self, function: Callable[[], AsyncIterator[T]], /) -> Resource[T]: ...
     @overload

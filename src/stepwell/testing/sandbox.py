@@ -124,15 +124,16 @@ class Sandbox:
     async def perform_step(
         self,
         agent: Agent[C, Any],
-        step: NewJob | Callable[..., object],
+        step: str | NewJob | Callable[..., object],
         *,
         ending: Finish | Fail | None = None,
         **options: Unpack[PerformOptions[C]],
     ) -> Any:
         """Run one step, with no turn. Returns what the step returned, or raises its error.
 
-        Give a step that has arguments as `step.new(...)`. For the step with `on="end"`, `ending`
-        says how the run ended; by default with the answer that ends `messages`.
+        Give a step as its function, by its name, or with arguments as `step.new(...)`. For the step
+        with `on="end"`, `ending` says how the run ended; by default with the answer that ends
+        `messages`.
         """
         return await perform_step(self.app, agent, step, ending, options)
 

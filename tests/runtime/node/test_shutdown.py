@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from stepwell import SchemaError
 from tests.runtime.fleet import holding_up_claims
 from tests.support.waiting import until
 
@@ -106,6 +107,24 @@ async def test_a_start_that_is_cancelled_at_any_point_leaves_nothing_running(fle
         await until(lambda: asyncio.all_tasks() <= before)
         assert sql("select state, attempt from jobs") == [("available", 0)]
         assert has_left(sql)
+
+
+async def test_a_stop_that_the_node_began_is_not_a_first_request(fleet, sql):
+    fleet.enqueue("gated")
+    block = fleet.running(grace=60)
+    node = await block.__aenter__()
+    await until(lambda: fleet.board.notes("started"))
+    sql("update migrations set version = 9999, breaking = true where version = 1")
+    await until(lambda: "draining" in node.health().problems)
+
+    node.request_stop()
+    [(beat,)] = sql("select nodes::text from nodes")
+    await until(lambda: sql("select nodes::text from nodes") != [(beat,)])
+    fleet.board.open()
+
+    with pytest.raises(SchemaError):
+        await block.__aexit__(None, None, None)
+    assert sql("select state, attempt from jobs where worker = 'gated'") == [("completed", 1)]
 
 
 async def test_a_claim_that_is_under_way_at_the_stop_is_given_back(fleet, sql):

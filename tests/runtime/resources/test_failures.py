@@ -7,7 +7,7 @@ import traceback
 import pytest
 
 from stepwell import Job, ResourceError
-from stepwell.runtime.resources import opening
+from stepwell.runtime.resources import opening, reopening
 from tests.support.waiting import until
 
 either_kind = pytest.mark.parametrize("plain", [False, True], ids=["async", "plain"])
@@ -111,31 +111,83 @@ async def test_a_slow_open_can_be_cancelled(app, define, events, plain, monkeypa
         await until(lambda: events[3:] == ["open slow", "close slow"])
 
 
-async def test_a_node_stops_when_a_resource_closes_by_itself(app, define, events):
-    define("first")
-    crash = asyncio.Event()
+class Feed:
+    """A resource that closes by itself on `crash`, and fails to open until `is_up` is set again."""
 
-    @app.resource
-    async def feed():
+    def __init__(self):
+        self.is_up, self._crashes = True, asyncio.Queue()
+
+    def crash(self):
+        self.is_up = False
+        self._crashes.put_nowait(OSError("the peer hung up"))
+
+    async def feed(self):
         async def read():
-            await crash.wait()
-            raise OSError("the peer hung up")
+            raise await self._crashes.get()
 
+        if not self.is_up:
+            raise OSError("no route")
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(read())
-            yield
+            reading = tasks.create_task(read())
+            yield "fed"
+            reading.cancel()
 
-    @app.worker
-    async def work(job: Job): ...
 
-    block = app.running()
-    node = await block.__aenter__()
-    crash.set()
-    message = '"feed" closed by itself: OSError: the peer hung up'
-    with pytest.raises(ResourceError, match=message):
-        await node.stopped()
-    with pytest.raises(ResourceError, match=message):
-        feed.get()
-    with pytest.raises(ResourceError, match=message):
-        await block.__aexit__(None, None, None)
-    assert events == ["open first", "close first"]
+@pytest.fixture
+def peer(monkeypatch):
+    monkeypatch.setattr(reopening, "_FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(reopening, "_LONGEST_PAUSE", 0.05)
+    return Feed()
+
+
+async def test_a_node_takes_no_jobs_until_it_has_reopened_what_closed_by_itself(
+    app, define, events, peer, caplog
+):
+    feed, go = app.resource(peer.feed), asyncio.Event()
+    user = define("user", plain=True, opening=feed.get)
+    define("other")
+
+    @app.worker(max_attempts=1)
+    async def work(job: Job):
+        await go.wait()
+        return user.get()
+
+    async def state(ref):
+        return (await app.jobs.get(ref.id)).state
+
+    async def is_running():
+        return await state(running) == "executing"
+
+    async with app.running() as node:
+        running = await work.enqueue()
+        await until(is_running)
+        events.clear()
+        peer.crash()
+        await until(lambda: not node.health().ok)
+        waiting = await work.enqueue()
+        await until(lambda: caplog.text.count('"feed" failed to open: OSError: no route') > 8)
+        assert '"feed" closed by itself: OSError: the peer hung up' in caplog.text
+        assert '"feed" failed to open' in node.health().problems["resources"]
+        with pytest.raises(ResourceError, match='"user" is not open, since the resource "feed"'):
+            user.get()
+        assert await state(waiting) == "available"
+        peer.is_up = True
+        await until(lambda: node.health().ok)
+        go.set()
+        for ref in (running, waiting):
+            assert (await app.jobs.wait(ref.id, timeout=30)).result == ["user"]
+        assert events == ["close user", "open user"]
+    assert sorted(events[2:]) == ["close other", "close user"]
+
+
+async def test_a_block_with_no_node_reopens_it_too_and_can_end_meanwhile(app, define, events, peer):
+    feed = app.resource(peer.feed)
+    define("user", opening=lambda: feed.get() and None)
+    async with app:
+        peer.crash()
+        peer.is_up = True
+        await until(lambda: events == ["open user", "close user", "open user"])
+        assert feed.get() == "fed"
+        peer.crash()
+        await until(lambda: events[3:] == ["close user"])
+    assert not [task for task in asyncio.all_tasks() if "stepwell resource" in task.get_name()]

@@ -2,7 +2,10 @@ import asyncio
 import os
 import socket
 import tempfile
-from contextlib import contextmanager, suppress
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from unittest import mock
 
 import httpx
@@ -138,6 +141,35 @@ async def test_a_users_class_is_refused_where_it_sends(refusing):
             with agent.override(model=Own(send)):
                 await agent.start("Hi")
                 await sandbox.drain()
+
+
+async def test_a_users_class_is_followed_into_threads_and_open_connections(refusing, proxy):
+    def post():
+        with suppress(ModelError):
+            httpx.post(REMOTE, verify=False)
+
+    async def in_a_pool():
+        await asyncio.get_running_loop().run_in_executor(pool, post)
+
+    async def in_a_thread():
+        (thread := threading.Thread(target=post)).start()
+        await asyncio.to_thread(thread.join)
+
+    async def kept_alive():
+        kept.request("POST", "/")
+        kept.getresponse()
+
+    kept = HTTPConnection("kept.invalid")
+    kept.sock = socket.create_connection(("127.0.0.1", httpx.URL(os.environ["http_proxy"]).port))
+    agent = Agent(App(), "agent", model="openai:NAME")
+    words = r"'model.invalid' \(2 times\).*'kept.invalid'"
+    with ThreadPoolExecutor(1) as pool, closing(kept), refusing(agent.app, words) as sandbox:
+        for send in (in_a_pool, in_a_thread, kept_alive):
+            with agent.override(model=Own(send)):
+                await agent.start("Hi")
+                await sandbox.drain()
+        await in_a_pool()  # The pool's thread, which the model started, is free for others.
+        assert proxy.pop() == REMOTE
 
 
 async def test_a_unix_socket_and_a_tools_requests_are_left_alone(url, schema, proxy):

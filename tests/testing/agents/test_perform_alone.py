@@ -134,7 +134,7 @@ def test_a_step_commits_and_what_it_asks_for_does_not_run(stepwell, app, shop, r
     def split(ctx: Context):
         return Next(child.new(), shop.new("Part"), then=shop.turn.new())
 
-    value = stepwell.perform_step_sync(shop, screen, context=ACME, conversation_id="c")
+    value = stepwell.perform_step_sync(shop, "screen", context=ACME, conversation_id="c")
     assert [job.worker for job in value.jobs] == ["shop.turn"]
     assert [each.text for each in shop.messages_sync("c")] == ["Hello", "acme"]
     assert rows() == ["seen"]
@@ -159,7 +159,7 @@ async def test_the_answer_step_and_the_end_step(stepwell, shop):
         await stepwell.perform_step(shop, check, context=ACME)
     await stepwell.perform_step(shop, after, **answered)
     await stepwell.perform_step(shop, after, context=ACME, ending=Finish("given"))
-    await stepwell.perform_step(shop, after, context=ACME, ending=Fail("why"))
+    await stepwell.perform_step(shop, "after", context=ACME, ending=Fail("why"))
     with pytest.raises(InvalidInput, match="say how the run ended"):
         await stepwell.perform_step(shop, after, context=ACME)
     assert await stepwell.drain(scheduled=True) == Drained()
@@ -193,7 +193,12 @@ async def test_mistakes_are_named(stepwell, shop):
     ]:
         with pytest.raises(InvalidInput, match=words):
             await stepwell.perform_tool(*arguments, **{"context": ACME, **options})
-    for step in (refund, shop.turn.new()):
-        with pytest.raises(InvalidInput, match="not one of the steps"):
+    for step in (refund, shop.turn.new(), shop.turn, "turn", object()):
+        with pytest.raises(InvalidInput, match=r"^[\w. ]+ is not one of the steps"):
             await stepwell.perform_step(shop, step, context=ACME)
+    with pytest.raises(InvalidInput, match="has defined no steps"):
+        await stepwell.perform_step(shop, "missing", context=ACME)
+    shop.step(name="known")(lambda ctx: None)
+    with pytest.raises(InvalidInput, match=r"unknown step of shop.*known"):
+        await stepwell.perform_step(shop, "missing", context=ACME)
     assert await stepwell.drain(scheduled=True) == Drained()

@@ -59,6 +59,7 @@ class StepWorkers:
         )
         self._spans = StepSpans(config.name, core.database, self._services.runs)
         self.tools: list[Tool] = []
+        self.steps: dict[str, Step[Any]] = {}
         self.end_function: Callable[..., Any] | None = None
         self._roles: set[str] = set()
         self._message_step: UserStep | None = None
@@ -112,7 +113,8 @@ class StepWorkers:
             self._start.backoff, self._start.extra_attempts = worker.backoff, worker.extra_attempts
         elif on == "answer":
             definition.set_answer_step(_job_of(worker))
-        return Step(function, step.arguments, worker)
+        self.steps[name] = Step(function, step.arguments, worker)
+        return self.steps[name]
 
     def add_end_step(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         name, step = self.definition.end_worker, EndStep(function, self.definition, self._services)

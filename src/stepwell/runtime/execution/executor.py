@@ -74,6 +74,8 @@ class Executor:
         self.in_slots: set[Attempt] = set()
         self.suspect: Attempt | None = None
         self.draining = False
+        self.is_paused: Callable[[], bool] = lambda: False
+        """Whether the node takes no job for now. Unlike draining, a pause ends."""
         self.admit: Callable[[], bool] = lambda: True
         """Asked before each job starts. A job that it refuses is released."""
         self._alone_until = 0.0
@@ -95,9 +97,11 @@ class Executor:
         A suspect that one more rescue would discard gets the node to itself, so that it is not
         discarded for what a newer job does.
         """
+        if self.draining or self.is_paused():
+            return False
         if self.suspect is None or self.suspect.outcome is not None:
-            return not self.draining
-        return not self.draining and self.loop.time() > self._alone_until
+            return True
+        return self.loop.time() > self._alone_until
 
     def start(self, claims: Sequence[Claim]) -> None:
         observers = providers.look_up()
@@ -121,7 +125,8 @@ class Executor:
             attempt.task = self.loop.create_task(attempt.run(observers))
             if gatherer is not None:
                 gatherer.expect(attempt.job, attempt.task)
-            if self.draining or (alone is not None and claim is not alone) or not self.admit():
+            takes_none = self.draining or self.is_paused()
+            if takes_none or (alone is not None and claim is not alone) or not self.admit():
                 attempt.release()
 
     def runs_on(self, job_id: int, call: asyncio.Task[None]) -> None:

@@ -62,23 +62,21 @@ def serve(descriptor: int, lifeline: int) -> None:
 async def _make_attempts(app: AppParts, channel: Channel, node_name: str) -> None:
     owner = _Owner(app, channel, node_name, await app.database.connector())
     app.enqueuer.local_nodes.add(channel)
-    breaks: list[ResourceError] = []
     async with AsyncExitStack() as stack:
         stack.enter_context(forks.guarded())
         resources = await stack.enter_async_context(AsyncExitStack())
         channel.listen()
         try:
-            await resources.enter_async_context(app.resources.held(breaks.append))
+            holder = await resources.enter_async_context(app.resources.held(reopens=False))
         except ResourceError as error:
             channel.send(Ready(os.getpid(), f"in an isolated job's process, {error}"))
             return
         channel.send(Ready(os.getpid(), None))
         while isinstance(order := await channel.orders.get(), Run):
             logs.set_levels(order.log_levels)
-            if breaks:
+            if holder.failure is not None:
                 await resources.aclose()
-                breaks.clear()
-                await resources.enter_async_context(app.resources.held(breaks.append))
+                holder = await resources.enter_async_context(app.resources.held(reopens=False))
             await RunnerAttempt(order, app.registry[order.claim.worker], owner, channel).make()
             del order  # Its arguments may be large.
             channel.send(Idle())

@@ -16,7 +16,7 @@ class Health:
 
     Attributes:
         problems: What keeps the node from taking jobs: `running`, `lease`, `exchange`,
-            `draining` or `slots`.
+            `draining`, `resources` or `slots`.
         warnings: What slows the node down, or holds up some of its jobs: `listener`, `slots`,
             `transactions` or `progress`.
     """

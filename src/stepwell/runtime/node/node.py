@@ -7,7 +7,7 @@ from functools import partial
 
 from tenacity import AsyncRetrying, retry_if_exception, wait_random
 
-from stepwell.errors import ResourceError, SchemaError
+from stepwell.errors import SchemaError
 from stepwell.queue.db.connection import is_transient
 from stepwell.runtime.concurrency import forks
 from stepwell.runtime.concurrency.tasks import first
@@ -19,6 +19,7 @@ from stepwell.runtime.node.health import Health
 from stepwell.runtime.node.publisher import Publisher
 from stepwell.runtime.node.quota import Quota
 from stepwell.runtime.node.registration import Registration
+from stepwell.runtime.resources.source import Holder
 
 logger = logging.getLogger("stepwell")
 
@@ -43,7 +44,9 @@ class Node:
         self._stopping = asyncio.Event()
         self._grace_ended = asyncio.Event()
         self._lease_lost = asyncio.Event()
-        self._failure: SchemaError | ResourceError | None = None
+        self._failure: SchemaError | None = None
+        self._holder: Holder | None = None
+        self._was_asked_to_stop = False
 
     @property
     def is_leader(self) -> bool:
@@ -53,7 +56,10 @@ class Node:
     def health(self) -> Health:
         """Report whether the node is doing its work. Safe in any thread, and never blocks."""
         if (registration := self._registration) is not None:
-            return registration.health()
+            health = registration.health()
+            if self._holder is not None and (failure := self._holder.failure) is not None:
+                health.problems["resources"] = f"the node takes no jobs, since {failure}"
+            return health
         if self._life is None or self._life.done():
             problem = {"running": "the node is not running"}
         elif self._stopping.is_set():
@@ -64,12 +70,14 @@ class Node:
 
     def request_stop(self) -> None:
         """Begin a graceful stop. A second request ends the grace period."""
-        if self._stopping.is_set():
+        if self._was_asked_to_stop:  # A stop that the node began by itself is no first request.
             self._grace_ended.set()
+        self._was_asked_to_stop = True
         self._begin_stop()
 
     async def stop(self) -> None:
         """Stop gracefully, and wait until stopped. Cancelling the wait ends the grace period."""
+        self._was_asked_to_stop = True
         self._begin_stop()
         try:
             await self.stopped()
@@ -81,8 +89,7 @@ class Node:
     async def stopped(self) -> None:
         """Wait until the node has stopped.
 
-        Raises `SchemaError` if it stopped because a migration made the schema too new for it, or
-        `ResourceError` if a resource closed by itself.
+        Raises `SchemaError` if it stopped because a migration made the schema too new for it.
         """
         if self._life is not None:
             await asyncio.shield(self._life)
@@ -92,14 +99,22 @@ class Node:
         async with AsyncExitStack() as stack:
             stack.enter_context(forks.guarded())
             # The node's jobs can outlast an `app.running()` block that is cancelled twice.
-            await stack.enter_async_context(self._config.resources.held(on_break=self._fail))
+            held = self._config.resources.held(on_reopen=self._look_for_jobs)
+            self._holder = await stack.enter_async_context(held)
             stack.push_async_callback(self._processes.end_all)
             await self._processes.check(self.queues)
             await refuse_taken_names(self._config.database, self._config.cron_entries)
             await self._register()
             self._life = asyncio.create_task(self._live(stack.pop_all()), name="stepwell node")
 
-    def _fail(self, failure: SchemaError | ResourceError) -> None:
+    def _lacks_a_resource(self) -> bool:
+        return self._holder is not None and self._holder.failure is not None
+
+    def _look_for_jobs(self) -> None:
+        if self._registration is not None:
+            self._registration.hint(self.queues)
+
+    def _fail(self, failure: SchemaError) -> None:
         if self._failure is None:
             logger.error("node %s is stopping: %s", self.name, failure)
             self._failure = failure
@@ -140,6 +155,7 @@ class Node:
         registration = Registration(self._config, connector, on_end, self._publisher)
         registration.executor.isolated_attempt = partial(IsolatedAttempt, self._processes)
         registration.executor.admit = self._admits
+        registration.executor.is_paused = self._lacks_a_resource
         registration.executor.draining = self._failure is not None
         await registration.start()
         self._registration, self._lease_lost = registration, lease_lost

@@ -16,8 +16,9 @@ from contextlib import (
 from contextvars import copy_context
 from typing import Any
 
-from stepwell.errors import ConfigError, ResourceError
+from stepwell.errors import ConfigError
 from stepwell.runtime.concurrency.tasks import Tasks
+from stepwell.runtime.resources.reopening import keep_open
 from stepwell.runtime.resources.resource import Resource
 from stepwell.runtime.resources.source import Holder, Override, Source, current_holder
 
@@ -28,7 +29,7 @@ class Resources:
         self.other_overrides: dict[str, list[Override]] = {}
         """By name, those of what is no resource, such as a model. Runners are given them too."""
         self._closings = Tasks()
-        self._blocks: dict[asyncio.AbstractEventLoop, list[AbstractAsyncContextManager[None]]] = {}
+        self._blocks: dict[asyncio.AbstractEventLoop, list[AbstractAsyncContextManager[Any]]] = {}
         self._blocking_blocks: list[AbstractContextManager[None]] = []
 
     def add(self, function: Callable[[], object]) -> Resource[Any]:
@@ -49,23 +50,26 @@ class Resources:
 
     @asynccontextmanager
     async def held(
-        self, on_break: Callable[[ResourceError], None] = lambda _: None
-    ) -> AsyncIterator[None]:
-        """Keep every resource open during the block. `on_break` hears if one closes by itself."""
-        sources = self.sources.copy()
+        self, *, reopens: bool = True, on_reopen: Callable[[], None] = lambda: None
+    ) -> AsyncIterator[Holder]:
+        """Keep every resource open during the block, and reopen any that closes by itself."""
+        sources, holder = self.sources.copy(), Holder(asyncio.get_running_loop())
         # A resource that enters the app would wait for itself, and keep itself open.
         if not sources or any(source.is_caller for source in sources):
-            yield
+            yield holder
             return
-        holder = Holder(asyncio.get_running_loop(), on_break)
         current_holder.set(holder)  # Never reset, since a block may end in another context.
+        reopening = None
         try:
             for source in sources:
-                if not source.overrides:
-                    await source.take(holder)
-            yield
+                await source.take(holder)
+            if reopens:
+                reopening = asyncio.create_task(
+                    keep_open(sources, holder, on_reopen), name="stepwell resources"
+                )
+            yield holder
         finally:
-            await self._release(sources, holder)
+            await self._release(sources, holder, reopening)
 
     async def enter(self) -> None:
         """Begin an `async with app:` block."""
@@ -89,10 +93,15 @@ class Resources:
     def leave_sync(self) -> None:
         self._blocking_blocks.pop().__exit__(None, None, None)
 
-    async def _release(self, sources: list[Source], holder: Holder) -> None:
+    async def _release(
+        self, sources: list[Source], holder: Holder, reopening: asyncio.Task[None] | None
+    ) -> None:
         async def in_reverse() -> None:
+            if reopening is not None:
+                reopening.cancel()
+                await asyncio.wait([reopening])
             for source in reversed(sources):
-                await source.release(holder)
+                await source.leave(holder)
 
         # In a task, so that a cancellation of the caller leaves nothing open.
         self._closings.add(closing := asyncio.create_task(in_reverse(), name="stepwell resources"))

@@ -76,11 +76,18 @@ async def perform_step(
 ) -> Any:
     options, definition = _read(app, agent, given), agent._definition
     run = _run_of(agent, options)
+    if isinstance(step, str):
+        step = _step_named(agent, step)
+    if step is agent.turn:
+        raise InvalidInput(
+            f"{agent.name}.turn is not one of the steps that @{agent.name}.step has defined: to "
+            "test a turn, start a run and drain"
+        )
     if step is not None and step is agent._workers.end_function:
         return await _perform_end_step(app, agent, run, _ending(agent, ending, options), options)
     job = step.new() if isinstance(step, Step) else step
     if not (isinstance(job, NewJob) and job.worker.startswith(f"{agent.name}.step.")):
-        what = job.worker if isinstance(job, NewJob) else getattr(job, "__name__", repr(job))
+        what = job.worker if isinstance(job, NewJob) else _described(job)
         raise InvalidInput(f"{what} is not one of the steps that @{agent.name}.step has defined")
     if ending is not None:
         raise InvalidInput('ending= is only for the step with on="end"')
@@ -172,11 +179,25 @@ def _run_of(agent: Agent[Any, Any], options: _Options) -> StagedRun:
     return StagedRun(agent._sender, options.conversation_id, options.context, options.messages)
 
 
+def _step_named(agent: Agent[Any, Any], name: str) -> object:
+    steps: dict[str, object] = dict(agent._workers.steps)
+    if (end := agent._workers.end_function) is not None:
+        steps.setdefault(getattr(end, "__name__", "end"), end)
+    if name == "turn" and name not in steps:
+        return agent.turn
+    if not steps:
+        raise InvalidInput(f"@{agent.name}.step has defined no steps")
+    return steps[checks.one_of(f"step of {agent.name}", name, steps)]
+
+
+def _described(given: object) -> str:
+    return getattr(given, "__name__", f"a value of the type {type(given).__name__}")
+
+
 def _name_of_tool(agent: Agent[Any, Any], function: object) -> str:
     names = [tool.name for tool in agent._workers.tools if tool.function == function]
     if not names:
-        what = getattr(function, "__name__", repr(function))
-        raise InvalidInput(f"{what} is not a tool of {agent.name}")
+        raise InvalidInput(f"{_described(function)} is not a tool of {agent.name}")
     if len(names) > 1:
         raise InvalidInput(f"that function is the tools {' and '.join(names)}: give one's name")
     return names[0]
