@@ -41,6 +41,56 @@ async def test_retries_of_a_hung_job_fail_without_starting(make_app, sql, relent
     assert ["not started" in error.message for error in hung.errors] == [False, True, True]
 
 
+@pytest.mark.slow
+async def test_a_retry_by_hand_waits_for_the_earlier_call(make_app, sql, relent, caplog):
+    app, started = make_app(grace=0), []
+
+    @app.worker(max_attempts=1, backoff=lambda attempt, error: 3600)
+    def nap(job: Job):
+        started.append(job.id)
+        relent.wait(60)
+
+    hasty = nap.new().options(timeout=1)
+    refs = await app.enqueue_many([nap.new(), hasty, hasty.options(max_attempts=2)])
+    cancelled, *_ = ids = [ref.id for ref in refs]
+    async with app.running():
+        await until(lambda: sql.value("select count(*) from jobs where errors <> '[]'") == 2)
+        await app.jobs.cancel(cancelled)
+        for job_id in ids:
+            assert await app.jobs.retry(job_id)
+        await until(lambda: caplog.text.count("waits for its earlier attempt") == 3)
+        assert sorted(started) == ids
+        relent.set()
+        jobs = [await app.jobs.wait(job_id, timeout=30) for job_id in ids]
+
+    assert [(job.state, job.attempt) for job in jobs] == [("completed", 2)] * 3
+
+
+@pytest.mark.slow
+async def test_a_rescue_is_not_taken_for_a_retry_by_hand(make_app, sql, relent):
+    app = make_app(grace=0)
+
+    @app.worker(timeout=0.1, max_attempts=3, backoff=at_once)
+    def fetch(job: Job):
+        relent.wait(60)
+
+    ref = await fetch.enqueue()
+    # After the timeout, this leaves the job as a rescue from another node would.
+    sql(
+        "create function rescue() returns trigger language plpgsql as"
+        " 'begin new.attempt := 2; new.rescues := 1; return new; end'"
+    )
+    sql(
+        "create trigger rescue before update on live_jobs for each row"
+        " when (old.failures = 0 and new.failures = 1) execute function rescue()"
+    )
+    async with app.running():
+        job = await app.jobs.wait(ref.id, timeout=30)
+        relent.set()
+
+    assert (job.state, job.attempt) == ("discarded", 4)
+
+
 async def test_a_retry_starts_once_the_earlier_call_has_unwound(app):
     steps = []
 

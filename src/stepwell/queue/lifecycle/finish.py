@@ -27,7 +27,7 @@ class Outcome:
     `attached` is an SQL function's name and its payload.
     """
 
-    __slots__ = ("encoded", "error", "function", "job_id", "kind", "payload", "token")
+    __slots__ = ("delay", "encoded", "error", "function", "job_id", "kind", "payload", "token")
 
     def __init__(
         self,
@@ -41,6 +41,7 @@ class Outcome:
         self.token = token
         self.kind = kind
         self.error: Mapping[str, str] | None = details.get("error")
+        self.delay: float | None = details.get("delay")
         self.encoded = b'"%d":%b' % (job_id, to_json({"token": token, "kind": kind, **details}))
         self.function = to_json(attached[0]) if attached else b""
         self.payload = b'"%d":%b' % (job_id, to_json(attached[1])) if attached else b""

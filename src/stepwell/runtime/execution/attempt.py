@@ -21,6 +21,7 @@ from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution import decryption, outcomes, repeats
 from stepwell.runtime.execution.attempt_span import placement_of
 from stepwell.runtime.execution.job_database import job_database
+from stepwell.runtime.execution.lingering import SECONDS_TO_UNWIND, LingeringCall
 from stepwell.runtime.execution.log_records import current_claim
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.job import Host
@@ -31,8 +32,6 @@ from stepwell.telemetry import providers
 from stepwell.telemetry.waits import DatabaseClock
 
 logger = logging.getLogger("stepwell")
-
-_SECONDS_TO_UNWIND = 1
 
 
 class Owner(Host, Protocol):
@@ -52,8 +51,8 @@ class Owner(Host, Protocol):
     def hint(self) -> None:
         """Note that jobs may have been enqueued outside an exchange."""
 
-    def runs_on(self, job_id: int, call: asyncio.Task[None]) -> None:
-        """Note the task in which a job's worker is still running after an interruption."""
+    def runs_on(self, job_id: int, call: LingeringCall) -> None:
+        """Note that a job's worker is still running after an interruption."""
 
 
 @dataclass(slots=True)
@@ -98,9 +97,9 @@ class Attempt:
         worker: Worker[..., Any],
         owner: Owner,
         gatherer: Gatherer | None = None,
-        earlier: asyncio.Task[None] | None = None,
+        earlier: LingeringCall | None = None,
     ) -> None:
-        """`earlier` is the task of an interrupted call for the same job, if it has yet to end."""
+        """`earlier` is an interrupted call for the same job, if it has yet to end."""
         self.claim = claim
         self.job = worker.job_type(claim, owner)
         self.outcome: Outcome | None = None
@@ -176,8 +175,8 @@ class Attempt:
         current_claim.set(claim)
         try:
             clock = DatabaseClock(claim.started_at, time.time_ns()) if traced else None
-            if self._earlier is not None:
-                await _require_ended(self._earlier)
+            if self._earlier is not None and (put_back := await self._earlier.hold_back(claim)):
+                return put_back
             arguments = self._decode(await self._read_arguments())
             if clock is not None:
                 await self._begin_trace(arguments, clock)
@@ -329,9 +328,11 @@ class Attempt:
             if self._trace is not None:
                 self._trace.leave()
             chunk = self._gatherer and self._gatherer.call_of(self.job)
-            self._owner.runs_on(self.claim.id, chunk or self.task)
+            deadline = None if self._timer is None else self._timer.when()
+            call = LingeringCall(chunk or self.task, self.claim, outcome, deadline)
+            self._owner.runs_on(self.claim.id, call)
             self.task.cancel()
-            self._owner.loop.call_later(_SECONDS_TO_UNWIND, self._check_stuck)
+            self._owner.loop.call_later(SECONDS_TO_UNWIND, self._check_stuck)
 
     def _check_stuck(self) -> None:
         if self._running:
@@ -344,13 +345,3 @@ class Attempt:
             )
             if self.job._transaction is not None:
                 self.job._transaction.abandon()
-
-
-async def _require_ended(earlier: asyncio.Task[None]) -> None:
-    """Raise unless the call ends soon. Otherwise a job that hangs would take every slot in turn."""
-    await asyncio.wait([earlier], timeout=_SECONDS_TO_UNWIND)
-    if not earlier.done():
-        raise TimeoutError(
-            "an earlier attempt was told to stop but still runs on this node, so this one was "
-            'not started: to have such a job killed, give its worker isolate="process"'
-        )

@@ -17,6 +17,7 @@ from stepwell.runtime.execution import log_records
 from stepwell.runtime.execution.attempt import Attempt, Owner
 from stepwell.runtime.execution.dead_letters import DeadLetters
 from stepwell.runtime.execution.job_database import job_database
+from stepwell.runtime.execution.lingering import LingeringCall
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.metrics.chart_recorder import ChartRecorder
 from stepwell.runtime.registry import Registry
@@ -40,7 +41,7 @@ class Slots(Protocol):
 
 
 class Executor:
-    isolated_attempt: Callable[[Claim, Worker[..., Any], Owner, asyncio.Task[None] | None], Attempt]
+    isolated_attempt: Callable[[Claim, Worker[..., Any], Owner, LingeringCall | None], Attempt]
     """Makes an attempt in a child process. The executor's creator sets this before any start."""
 
     def __init__(
@@ -85,7 +86,7 @@ class Executor:
         self._context = contextvars.copy_context()
         self._context.run(job_database.set, enqueuer.database)
         self._gatherers: dict[Worker[..., Any], Gatherer] = {}
-        self._running_on: dict[int, asyncio.Task[None]] = {}
+        self._running_on: dict[int, LingeringCall] = {}
         self._on_settled = on_settled
         self._emptied = Waker()
         log_records.install()
@@ -129,10 +130,10 @@ class Executor:
             if takes_none or (alone is not None and claim is not alone) or not self.admit():
                 attempt.release()
 
-    def runs_on(self, job_id: int, call: asyncio.Task[None]) -> None:
+    def runs_on(self, job_id: int, call: LingeringCall) -> None:
         # A retry that is interrupted while it waits for the earlier call must not hide that call.
         if self._running_on.setdefault(job_id, call) is call:
-            call.add_done_callback(lambda _: self._running_on.pop(job_id, None))
+            call.task.add_done_callback(lambda _: self._running_on.pop(job_id, None))
 
     def report(self, attempt: Attempt) -> None:
         self.ready.append(attempt)

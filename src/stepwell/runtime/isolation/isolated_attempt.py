@@ -9,6 +9,7 @@ from stepwell.queue.jobs import job_error
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.finish import Finished, Outcome
 from stepwell.runtime.execution.attempt import Attempt, Owner
+from stepwell.runtime.execution.lingering import LingeringCall
 from stepwell.runtime.isolation import logs, messages
 from stepwell.runtime.isolation.process import Process
 from stepwell.runtime.isolation.process_pool import ProcessPool
@@ -28,7 +29,7 @@ class IsolatedAttempt(Attempt):
         claim: Claim,
         worker: Worker[..., Any],
         owner: Owner,
-        earlier: asyncio.Task[None] | None,
+        earlier: LingeringCall | None,
     ) -> None:
         super().__init__(claim, worker, owner, earlier=earlier)
         self._processes = processes

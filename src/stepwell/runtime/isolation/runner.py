@@ -16,6 +16,7 @@ from stepwell.runtime.concurrency import forks
 from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.execution import log_records
 from stepwell.runtime.execution.attempt import Attempt
+from stepwell.runtime.execution.lingering import LingeringCall
 from stepwell.runtime.isolation import logs, overrides, program
 from stepwell.runtime.isolation.channel import Channel
 from stepwell.runtime.isolation.messages import (
@@ -105,7 +106,7 @@ class _Owner:
 
     def hint(self) -> None: ...
 
-    def runs_on(self, job_id: int, call: asyncio.Task[None]) -> None: ...
+    def runs_on(self, job_id: int, call: LingeringCall) -> None: ...
 
 
 class _ReservingPool(TransactionPool):
