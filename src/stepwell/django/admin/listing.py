@@ -12,6 +12,8 @@ from stepwell import Filter, JobPage, Jobs, JobSummary, State
 from stepwell.display import show_text
 from stepwell.django import conf
 from stepwell.django.admin.changes import ShownJob
+from stepwell.django.task_names import PREFIX, RESULT_ID
+from stepwell.queue.checks import MAX_NAME_LENGTH
 
 FILTERS = ("state", "queue", "worker")
 SECONDS = 0.5
@@ -60,12 +62,15 @@ def context(
 def _filter(query: QueryDict) -> Filter:
     filter: dict[str, Any] = {name: query[name] for name in FILTERS if query.get(name)}
     if text := query.get("q", "").strip():
-        if re.fullmatch(r"[0-9#,\s]+", text):
+        if result_id := RESULT_ID.fullmatch(text):
+            filter["ids"] = [int(result_id[1])]
+        elif re.fullmatch(r"[0-9#,\s]+", text):
             # No id has 20 digits, so the rest of a longer number changes nothing.
             ids = (int(each[:20]) for each in re.findall("[0-9]+", text))
             filter["ids"] = [each for each in ids if each < 2**63]
         else:
-            filter["worker"] = [text] if filter.get("worker", text) == text else []
+            names = [text, PREFIX + text] if len(PREFIX + text) <= MAX_NAME_LENGTH else [text]
+            filter["worker"] = [name for name in names if filter.get("worker", name) == name]
     return cast(Filter, filter)
 
 

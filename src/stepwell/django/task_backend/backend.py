@@ -1,6 +1,5 @@
 """The backend that the setting `TASKS` names."""
 
-import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,15 +17,15 @@ from django.utils import timezone
 from stepwell import InvalidInput, JobInfo, NewJob, NotFound, Options
 from stepwell.django.project import app, database
 from stepwell.django.task_backend.lookup import find_task, import_permit
-from stepwell.django.task_backend.record import PREFIX, TaskRecord
+from stepwell.django.task_backend.record import TaskRecord
 from stepwell.django.task_backend.results import as_enqueued, result_of
 from stepwell.django.task_backend.running import TaskRunner, through_json
+from stepwell.django.task_names import PREFIX, RESULT_ID
 from stepwell.django.task_settings import declared_queues
 
 _OPTIONS = ("max_attempts", "timeout", "tags", "trace")
 _BANDS = (100, 50, 10, 5, 1, 0, -9, -49, -99, -100)
 """For each priority of a job, the lowest of Django's that has it. Most programs use small ones."""
-_RESULT_ID = re.compile(r"([0-9]{1,18})(?:-[0-9a-f]{32})?")
 
 TaskRunner(app).register()
 
@@ -99,8 +98,8 @@ class Backend(BaseTaskBackend):
             f'backend "{self.alias}" has no result {result_id!r}: it was never committed, '
             "or has been pruned"
         )
-        if not (match := _RESULT_ID.fullmatch(str(result_id))):
-            raise missing
+        if not (match := RESULT_ID.fullmatch(str(result_id))):
+            raise TaskResultDoesNotExist(f"{result_id!r:.80} is not the id of a task's result")
         try:
             info = _read_job(int(match[1]))
         except NotFound:
@@ -114,7 +113,10 @@ class Backend(BaseTaskBackend):
         except InvalidTask as error:
             raise TaskResultDoesNotExist(f"result {result_id} cannot be read: {error}") from error
         if result.backend != self.alias:
-            raise missing
+            raise TaskResultDoesNotExist(
+                f'result {result_id} is of the backend "{result.backend}", not "{self.alias}": '
+                f'read it with task_backends["{result.backend}"].get_result'
+            )
         return result
 
     def check(self, **kwargs: Any) -> list[Any]:

@@ -1,13 +1,11 @@
 """What Django knows of a task and a job has no column for. It is kept in the job's `meta`."""
 
+import hmac
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
-
-PREFIX = "task:"
-"""A task's job has this and the task's `module_path` as the name of its worker."""
 
 _KEY = "django_task"
 _ATTEMPTS_KEPT = 20  # As many as a job keeps errors.
@@ -27,7 +25,7 @@ class TaskRecord(BaseModel):
     priority: int | None = None
     run_after: datetime | timedelta | None = None
     nonce: str | None = None
-    """The part of the result's id that cannot be guessed."""
+    """The key for the part of the result's id that cannot be guessed."""
     import_permit: str | None = None
     started_at: datetime | None = None
     attempts: dict[int, TaskAttempt] = {}
@@ -50,4 +48,8 @@ class TaskRecord(BaseModel):
         self.attempts[number] = attempt
 
     def result_id(self, job_id: int) -> str:
-        return f"{job_id}-{self.nonce}" if self.nonce else str(job_id)
+        if not self.nonce:
+            return str(job_id)
+        # All the jobs of one schedule have the same nonce, so no id may reveal it.
+        digest = hmac.digest(self.nonce.encode(), b"%d" % job_id, "sha256")
+        return f"{job_id}-{digest[:16].hex()}"

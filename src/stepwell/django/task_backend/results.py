@@ -14,7 +14,8 @@ from django.utils import timezone
 
 from stepwell import JobError, JobInfo, errors
 from stepwell.django.task_backend.lookup import find_task
-from stepwell.django.task_backend.record import PREFIX, TaskRecord
+from stepwell.django.task_backend.record import TaskRecord
+from stepwell.django.task_names import PREFIX
 
 _STATUSES = {
     "executing": TaskResultStatus.RUNNING,

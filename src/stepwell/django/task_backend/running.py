@@ -20,8 +20,9 @@ from django.utils.json import normalize_json
 from opentelemetry import trace
 
 from stepwell import App, DatabaseUnavailable, Job, JobInfo, Snooze, StepwellError
-from stepwell.django.task_backend.record import PREFIX, TaskAttempt, TaskRecord
+from stepwell.django.task_backend.record import TaskAttempt, TaskRecord
 from stepwell.django.task_backend.results import class_path, mark_successful, result_of
+from stepwell.django.task_names import PREFIX
 
 _UNREACHABLE = (DatabaseUnavailable, psycopg.OperationalError)
 _MOST_ERRORS_HELD = 100

@@ -11,7 +11,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.test import Client, TestCase, TransactionTestCase
 
-from stepwell import DatabaseUnavailable, Job, Workflow
+from stepwell import DatabaseUnavailable, Job, NewJob, Workflow
 from stepwell.django import app
 from stepwell.django.admin import JobAdmin, changes, listing
 from stepwell.runtime.client import search
@@ -115,6 +115,10 @@ class Listing(Pages, TestCase):
         self.assertEqual(listed(self.get(q=f"#{plain}, {ended} {'9' * 5000}")), [ended, plain])
         self.assertEqual(listed(self.get(q=echo.name, state="available")), [mail, plain])
         self.assertEqual(listed(self.get(q=echo.name, worker=secret.name)), [])
+        task = app.enqueue_sync(NewJob.named("task:shop.tasks.mail")).id
+        for text in (f"{task}-{'0a' * 16}", "shop.tasks.mail", "task:shop.tasks.mail"):
+            self.assertEqual(listed(self.get(q=text)), [task])
+        self.assertEqual(listed(self.get(q="x" * 128)), [])
 
     def test_pages_keep_the_filter_and_a_search_that_runs_out_of_time_goes_on(self):
         wanted = [enqueue(queue="mail") for _ in range(3)]

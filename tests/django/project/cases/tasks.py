@@ -34,6 +34,7 @@ from shop.models import Note
 
 from stepwell import ClaimLost, NewJob, ResultNotStored
 from stepwell.django import Backend, app
+from stepwell.django.task_backend.record import TaskRecord
 
 READY, RUNNING, FAILED, SUCCESSFUL = TaskResultStatus
 THIS_NODE = f"{socket.gethostname()}:{os.getpid()}"
@@ -172,6 +173,17 @@ class Results(TestCase):
             self.assertRaises(TaskResultDoesNotExist, default_task_backend.get_result, wrong)
         self.assertRaises(TaskResultDoesNotExist, pruned.refresh)
         self.assertRaises(TaskResultMismatch, tasks.hold.get_result, result.id)
+
+    def test_the_id_of_another_alias_is_said_to_be_so(self):
+        with self.assertRaisesRegex(TaskResultDoesNotExist, 'is of the backend "patient"'):
+            tasks.echo.get_result(tasks.echo.using(backend="patient").enqueue().id)
+
+    def test_the_id_of_one_tick_does_not_open_another(self):
+        ticks = app.enqueue_many_sync([default_task_backend.new(tasks.echo)] * 2)
+        record = TaskRecord.read(app.jobs.get_sync(ticks[0].id).meta)
+        known = tasks.echo.get_result(record.result_id(ticks[0].id)).id
+        guess = f"{ticks[1].id}-{known.partition('-')[2]}"
+        self.assertRaises(TaskResultDoesNotExist, tasks.echo.get_result, guess)
 
     def test_without_time_zones_the_times_are_local(self):
         with override_settings(USE_TZ=False, TIME_ZONE="Asia/Tokyo"):
