@@ -155,7 +155,9 @@ class App:
         self.rates = Rates(database)
         self.signals = Signals(database, settings.notify, keyring)
         self.workflows = Workflows(database, core.enqueuer)
-        self.schedules = Schedules(database, core.enqueuer, core.cron_entries)
+        self.schedules = Schedules(
+            database, core.enqueuer, core.registry.check_scheduled, core.cron_entries
+        )
         self.sequences = Sequences(database, settings.notify)
 
     @property

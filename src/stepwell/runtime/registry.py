@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from stepwell.errors import ConfigError
+from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.chunks.worker import ChunkWorker
 from stepwell.runtime.worker import Worker
 
@@ -36,6 +37,10 @@ class Registry:
         for worker in self:
             if isinstance(worker, ChunkWorker):
                 worker.require_slots(limits)
+
+    def check_scheduled(self, job: NewJob) -> None:
+        if worker := self.get(job.worker):
+            worker.check_scheduled(job)
 
     def definitions(self, names: Iterable[str]) -> dict[str, Mapping[str, Any]]:
         """Return what a node publishes under each of these names."""

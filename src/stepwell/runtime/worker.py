@@ -112,6 +112,8 @@ class Worker(Generic[P, R]):
         self.place_span: PlaceSpan | None = None
         self.extra_attempts: Callable[[BaseException], int] = lambda error: 0
         """How many attempts past `max_attempts` a job gets while it fails with such an error."""
+        self.check_scheduled: Callable[[NewJob], None] = lambda job: None
+        """Raises for a job that could run only as another's child, and so never from a schedule."""
         self._parameters = None if self.arguments.takes_any else self.arguments.names
         self._partition_by: str | None = given.pop("partition_by", None)
         self._check_partition_by()

@@ -68,6 +68,9 @@ async def test_any_text_and_any_schema_name_pass_through(url, kind):
         with transaction_of(kind, url) as tx:
             tx.call(app, "migrate")
             submitted = tx.call(app, "enqueue", JOB), tx.call(agent, "start", TEXT)
+            schedule = tx.call(app.schedules, "set", "%s é😀", "@yearly", JOB)
+            assert tx.call(app.schedules, "get", schedule.name) == schedule
+            assert [each.name for each in tx.call(app.schedules, "list")] == [schedule.name]
             tx.commit()
         return submitted
 

@@ -120,6 +120,33 @@ async def test_changes_commit_with_the_callers_transaction(app, sql):
     assert await schedules.delete("晴") is False
 
 
+async def test_reads_see_the_callers_own_changes(app, sql):
+    with sql.connect() as conn:
+        conn.execute("set client_encoding = 'LATIN1'")
+        info = app.schedules.set_sync("晴", "@DAILY", JOB, conn=conn)
+        assert info.expression == "@daily"
+        assert app.schedules.get_sync("晴", conn=conn) == info
+        assert [each.name for each in app.schedules.list_sync(prefix="晴", conn=conn)] == ["晴"]
+        assert await app.schedules.list() == []
+
+
+async def test_no_tolerance_skips_only_the_ticks_that_a_node_was_away_for(app, ticker, clock):
+    await app.schedules.set("ann", MINUTELY, JOB, missed="skip", tolerance=0)
+    # The clock shows a second more than these, so the node sees the first tick half a second late.
+    assert await ticker.at(58.5 / 60, 59.5 / 60) == [1]
+    assert await ticker.at(2) == []
+
+
+async def test_a_run_that_lacks_its_context_is_not_scheduled(app):
+    agent = Agent(app, "digest", model=ScriptedModel(lambda messages: "ok"), context=int)
+    with pytest.raises(InvalidInput, match="it needs one"):
+        await app.schedules.set("ann", MINUTELY, agent.new("news"))
+    with pytest.raises(InvalidInput, match="it needs one"):
+        app.cron(MINUTELY, agent.new("news"))
+    assert await app.schedules.list() == []
+    await app.schedules.set("ann", MINUTELY, agent.new("news", context=0))
+
+
 async def test_listing_pages_and_filters(app, ticker, sql):
     app.cron(MINUTELY, JOB)
     await ticker.settle(0)

@@ -49,6 +49,7 @@ class RunJobs:
                 error.retryable = False
                 raise
 
+        run.check_scheduled = self._require_context
         self._worker = run
 
     def new(
@@ -66,6 +67,11 @@ class RunJobs:
         if budget is not None:
             args["budget"] = {k: limit for k, limit in asdict(budget).items() if limit is not None}
         return self._worker.new_encoded(json_text.encode(args, "the job of a run"))
+
+    def _require_context(self, job: NewJob) -> None:
+        """`new` cannot do this, since a child may leave the context to its parent."""
+        if job.args.get("context") is None:
+            self._contexts.write(None)
 
     async def _attempt(
         self, job: Job, message: Message, context: object, budget: Budget | None

@@ -60,6 +60,8 @@ def checked_entry(
     tolerance: checks.Duration,
 ) -> CronEntry:
     expression = checks.name("a cron expression", expression, 1000).strip()
+    if expression.startswith("@"):
+        expression = expression.lower()
     schedule = Schedule(expression, checks.name("zone", str(zone)))
     schedule.check()
     if "at" in require_job(job).spec:

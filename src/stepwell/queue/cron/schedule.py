@@ -1,5 +1,6 @@
 """When a cron expression falls due."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,21 @@ _NICKNAMES = {
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
+}
+_DAYS = "SUN MON TUE WED THU FRI SAT"
+_MONTHS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"
+_NUMBERS = {
+    **{name: number for number, name in enumerate(_DAYS.split())},
+    **{name: number for number, name in enumerate(_MONTHS.split(), 1)},
+    **{f"{number:0{width}}": number for number in range(60) for width in (1, 2)},
+}
+_FIELDS = {
+    "second": "0 to 59",
+    "minute": "0 to 59",
+    "hour": "0 to 23",
+    "day-of-month": "the days that its months have, from 1 to 31",
+    "month": "1 to 12, or JAN to DEC",
+    "day-of-week": "0 to 7, or SUN to SAT, where Sunday is both 0 and 7",
 }
 
 
@@ -43,7 +59,8 @@ class Schedule:
         try:
             self.after(datetime.now(UTC))
         except CronSimError as error:
-            raise ConfigError(f"wrong cron expression {self.expression!r}: {error}") from None
+            cause = _explain(self.expression, str(error))
+            raise ConfigError(f"wrong cron expression {self.expression!r}: {cause}") from None
         except StopIteration:
             raise ConfigError(f"the cron expression {self.expression!r} never falls due") from None
 
@@ -80,3 +97,21 @@ class Schedule:
             for minute in CronSim(" ".join(fields[1:]), start, reverse)
             for second in sorted(ticks.seconds, reverse=reverse)
         )
+
+
+def _explain(expression: str, error: str) -> str:
+    """Say what to write instead, since cronsim only names the field."""
+    if expression.startswith("@"):
+        return f"after @ comes one of {', '.join(name[1:] for name in _NICKNAMES)}"
+    fields = expression.upper().split()
+    if len(fields) not in (5, 6):
+        return f"the number of fields must be 5, or 6 with seconds first, not {len(fields)}"
+    if (name := error.removeprefix("Bad ")) not in _FIELDS:
+        return error
+    field = fields[list(_FIELDS).index(name) - len(_FIELDS)]
+    for start, end in re.findall(r"(\w+)-(\w+)", field):
+        if {start, end} <= _NUMBERS.keys() and _NUMBERS[start] > _NUMBERS[end]:
+            to_sunday = name == "day-of-week" and _NUMBERS[end] == 0
+            advice = f"write {start}-7" if to_sunday else "write it as two parts, with a comma"
+            return f"{error}: the range {start}-{end} runs backwards, so {advice}"
+    return f"{error}: that field takes {_FIELDS[name]}"

@@ -78,14 +78,18 @@ def page(
         for condition, value in wanted.items()
         if value is not None
     )
+    # Text goes both ways as bytes, because the caller's connection may have any encoding.
+    bounds = {"after": after or "", "first": prefix, "last": prefix + "\U0010ffff"}
     return Statement(
         f"""
-        select {{schema}}.describe_schedule(entry, false)::text from {{schema}}.cron_entries entry
-        where name collate "C" > %(after)s and name collate "C" between %(first)s and %(last)s
+        select convert_to({{schema}}.describe_schedule(entry, false)::text, 'UTF8')
+        from {{schema}}.cron_entries entry
+        where name collate "C" > convert_from(%(after)s, 'UTF8') and name collate "C"
+            between convert_from(%(first)s, 'UTF8') and convert_from(%(last)s, 'UTF8')
         {filters} order by name collate "C" limit %(limit)s
         """,
-        {"after": after or "", "first": prefix, "last": prefix + "\U0010ffff", "limit": limit},
-        lambda rows: [from_json(json.loads(row[0])) for row in rows],
+        {**{key: text.encode() for key, text in bounds.items()}, "limit": limit},
+        lambda rows: [from_json(json.loads(bytes(row[0]))) for row in rows],
     )
 
 

@@ -1,7 +1,7 @@
 """`app.schedules`: schedules that are set at run time, and steering the cron entries in code."""
 
 import builtins
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -11,9 +11,8 @@ from stepwell.queue.checks import Duration
 from stepwell.queue.cron import schedule_changes, schedule_info
 from stepwell.queue.cron.cron_entries import CronEntry, Missed, checked_entry
 from stepwell.queue.cron.schedule_info import ScheduleInfo
-from stepwell.queue.db.statement import Routine
+from stepwell.queue.db.statement import Routine, Statement
 from stepwell.queue.jobs.new_job import NewJob, require_job
-from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
 from stepwell.runtime.connections.database import Database
@@ -24,14 +23,19 @@ T = TypeVar("T")
 class Schedules:
     """`app.schedules`: sets, lists, pauses, resumes and deletes schedules.
 
-    With `conn`, a change joins that connection's transaction, which is left open.
+    With `conn`, a call joins that connection's transaction, which is left open.
     """
 
     def __init__(
-        self, database: Database, enqueuer: Enqueuer, in_code: Mapping[str, CronEntry]
+        self,
+        database: Database,
+        enqueuer: Enqueuer,
+        check_job: Callable[[NewJob], None],
+        in_code: Mapping[str, CronEntry],
     ) -> None:
         self._database = database
         self._enqueuer = enqueuer
+        self._check_job = check_job
         self._in_code = in_code
 
     async def set(
@@ -74,9 +78,15 @@ class Schedules:
         entry = self._entry(name, expression, job, zone, missed, backfill, tolerance)
         return self._follow_sync(schedule_changes.store(entry), conn)
 
-    async def get(self, name: str) -> ScheduleInfo:
+    async def get(self, name: str, *, conn: AsyncConn | None = None) -> ScheduleInfo:
         """Return the schedule or the entry in code that has this name, or raise `NotFound`."""
-        return _found(name, await self._database.run(schedule_info.get(_name(name))))
+        conn = await self._database.joined(conn)
+        return _found(name, await self._database.run(schedule_info.get(_name(name)), conn))
+
+    def get_sync(self, name: str, *, conn: SyncConn | None = None) -> ScheduleInfo:
+        """The blocking form of `get`."""
+        conn = self._database.joined_sync(conn)
+        return _found(name, self._database.run_sync(schedule_info.get(_name(name)), conn))
 
     async def list(
         self,
@@ -87,6 +97,7 @@ class Schedules:
         failing: bool | None = None,
         after: str | None = None,
         limit: int = 100,
+        conn: AsyncConn | None = None,
     ) -> builtins.list[ScheduleInfo]:
         """List schedules and entries in code, in the order of their names and without arguments.
 
@@ -95,13 +106,23 @@ class Schedules:
             failing: Whether they have an `error`.
             after: The last name of the previous page.
         """
-        for what, value in {"paused": paused, "in_code": in_code, "failing": failing}.items():
-            if not isinstance(value, bool | None):
-                raise InvalidInput(f"{what} must be True, False or None, not {value!r:.60}")
-        prefix = prefix if prefix == "" else checks.name("prefix", prefix)
-        after = None if after is None else checks.name("after", after)
-        page = schedule_info.page(prefix, paused, in_code, failing, after, checks.page_size(limit))
-        return await self._database.run(page)
+        page = _page(prefix, paused, in_code, failing, after, limit)
+        return await self._database.run(page, await self._database.joined(conn))
+
+    def list_sync(
+        self,
+        *,
+        prefix: str = "",
+        paused: bool | None = None,
+        in_code: bool | None = None,
+        failing: bool | None = None,
+        after: str | None = None,
+        limit: int = 100,
+        conn: SyncConn | None = None,
+    ) -> builtins.list[ScheduleInfo]:
+        """The blocking form of `list`."""
+        page = _page(prefix, paused, in_code, failing, after, limit)
+        return self._database.run_sync(page, self._database.joined_sync(conn))
 
     async def pause(self, name: str, *, conn: AsyncConn | None = None) -> ScheduleInfo:
         """Stop a schedule or an entry in code from firing. Raises `NotFound` if there is none."""
@@ -136,9 +157,6 @@ class Schedules:
         conn = self._database.joined_sync(conn)
         return self._follow_sync(schedule_changes.delete(_name(name)), conn)
 
-    get_sync = blocking(get)
-    list_sync = blocking(list)
-
     def _entry(
         self,
         name: str,
@@ -153,6 +171,7 @@ class Schedules:
             entry = checked_entry(name, expression, job, zone, missed, backfill, tolerance)
         except ConfigError as error:  # Here these values are data, and often an end user's.
             raise InvalidInput(str(error)) from None
+        self._check_job(job)
         if name in self._in_code:
             raise schedule_changes.taken_by_code(name)
         return entry
@@ -176,6 +195,22 @@ class Schedules:
                 returned: T = end.value
                 return returned
             result = self._database.run_sync(statement, conn)
+
+
+def _page(
+    prefix: str,
+    paused: bool | None,
+    in_code: bool | None,
+    failing: bool | None,
+    after: str | None,
+    limit: int,
+) -> Statement[list[ScheduleInfo]]:
+    for what, value in {"paused": paused, "in_code": in_code, "failing": failing}.items():
+        if not isinstance(value, bool | None):
+            raise InvalidInput(f"{what} must be True, False or None, not {value!r:.60}")
+    prefix = prefix if prefix == "" else checks.name("prefix", prefix)
+    after = None if after is None else checks.name("after", after)
+    return schedule_info.page(prefix, paused, in_code, failing, after, checks.page_size(limit))
 
 
 def _name(name: object) -> str:

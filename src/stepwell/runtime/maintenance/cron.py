@@ -35,6 +35,7 @@ logger = logging.getLogger("stepwell")
 _SECONDS_BETWEEN_FORGETTING = 600
 _SECONDS_BETWEEN_WARNINGS = 60
 _RECENT = timedelta(seconds=2)
+_USUAL_DELAY = timedelta(seconds=2)
 _LONGEST_GAP = timedelta(seconds=15)
 
 
@@ -52,6 +53,7 @@ def entry_of(
     worker = require_job(job).worker
     named = worker if name is None else name
     entry = checked_entry(named, expression, job, zone, missed, backfill, tolerance)
+    workers.check_scheduled(job)
     if name is None and worker in workers:
         return replace(entry, former_names=workers[worker].aliases)
     return entry
@@ -90,10 +92,17 @@ class Cron:
         self._since: datetime | None = None
         self._backlog: tuple[datetime, datetime] | None = None
         """While more is due than one round fires: when that began, and the latest round's time."""
+        self._pause: tuple[datetime, datetime] | None = None
+        """The latest round's time, and when the next round was to begin."""
 
     async def fire_due(self) -> float:
         """Do one round, and return the seconds until the next."""
         reading = await self._read()
+        seconds = await self._act_on(reading)
+        self._pause = reading.now, reading.now + timedelta(seconds=max(seconds, 0))
+        return seconds
+
+    async def _act_on(self, reading: Reading) -> float:
         now, in_code = reading.now, self._in_code(reading.named)
         due, waiting = [], []
         for entry, stored in in_code:
@@ -152,6 +161,9 @@ class Cron:
 
     async def _fire(self, due: Sequence[tuple[CronEntry, StoredEntry]], reading: Reading) -> Firing:
         now = seen_at = reading.now
+        # No node fires on the dot, so a round that is on time has missed nothing since the last.
+        if self._pause and self._pause[0] <= now <= self._pause[1] + _USUAL_DELAY:
+            seen_at = self._pause[0]
         # A tick that only waited for its turn behind others was not missed.
         if self._backlog and timedelta() <= now - self._backlog[1] < _LONGEST_GAP:
             seen_at = self._backlog[0]

@@ -48,6 +48,7 @@ def call_each():
     app.workflows.enqueue_sync(Batch([write.new("f")]))
     app.signals.send_sync("g")
     app.schedules.set_sync("h", "0 9 * * *", write.new("h"))
+    assert app.schedules.get_sync("h").name == app.schedules.list_sync()[0].name
 
 
 async def await_each():
@@ -58,6 +59,7 @@ async def await_each():
     await app.workflows.enqueue(Batch([write.new("f")]))
     await app.signals.send("g")
     await app.schedules.set("h", "0 9 * * *", write.new("h"))
+    assert (await app.schedules.get("h")).name == (await app.schedules.list())[0].name
 
 
 async def block_on_each():
