@@ -294,7 +294,7 @@ async def in_a_test(sandbox: Sandbox, conn: Connection) -> None:
     assert_type(http.get(), httpx.AsyncClient)
     with http.override([1]) as fake, support.override(model=scripted), app:
         assert_type(fake, list[int])
-        assert_type(await sandbox.perform_tool(support, lookup, {"order": "7"}, attempt=2), str)
+        assert_type(await sandbox.perform_tool(support, refund, {"order": "7"}, attempt=2), str)
         await sandbox.perform_step(support, guard, context=Tenant(1), messages=[Message.user("Hi")])
     assert_type(await app.jobs.search(state="discarded", limit=10, cursor=None), JobPage)
     await app.jobs.get(1, conn=conn)
