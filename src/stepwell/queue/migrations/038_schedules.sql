@@ -32,9 +32,19 @@ create index cron_entries_failing on cron_entries (name collate "C") where error
 
 insert into churning_tables (name) values ('cron_entries');
 
-alter table cron_entries set (
-    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
-    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
-    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
-    vacuum_truncate = false, toast.vacuum_truncate = false
-);
+-- The table is not new, so its owner may have tuned it, or have chosen another profile for all.
+do $$
+begin
+    if (select reloptions is null from pg_class where oid = 'cron_entries'::regclass) and (
+        select 'autovacuum_vacuum_threshold=100' = any(reloptions) from pg_class
+        where oid = 'live_jobs'::regclass
+    ) then
+        alter table cron_entries set (
+            autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+            autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+            autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+            vacuum_truncate = false, toast.vacuum_truncate = false
+        );
+    end if;
+end
+$$;
