@@ -18,6 +18,8 @@ async def rows_read(sql, tables=TABLES):
     """The rows read from each table so far. Every app must have been closed."""
     # A session reports its counts as it ends. Before PostgreSQL 15, they then take a moment.
     await until(lambda: not sql(_OTHERS))
+    # If autovacuum analyzed a table of a few pages, the planner would rightly begin to scan it.
+    sql(";".join(f"alter table {table} set (autovacuum_enabled = off)" for table in tables))
     if int(sql.value("show server_version_num")) < 150000:
         sql("select pg_sleep(0.6)")
     return dict(sql(_ROWS_READ, tables))
