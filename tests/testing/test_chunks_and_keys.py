@@ -56,6 +56,6 @@ def test_a_test_needs_no_key_and_sees_plain_values(stepwell, app):
     assert stepwell.assert_enqueued_sync(charge, state="completed").result == "VISA"
     assert stepwell.perform_chunk_sync([refuse.new(1)]) == [Cancel("no")]
 
-    stepwell.__exit__()
+    stepwell.__exit__(None, None, None)
     with pytest.raises(MissingKey):
         app._core.keyring.current()

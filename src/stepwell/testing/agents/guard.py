@@ -30,8 +30,11 @@ class ModelGuard:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        with self._stack:
+        try:
             self.report(error)
+        finally:
+            self._record = None
+            self._stack.close()
 
     def report(self, failure: BaseException | None = None) -> None:
         """Raise for the calls not yet reported, or add them to the `failure` that the test has."""
