@@ -87,8 +87,12 @@ async def test_every_other_ending_rolls_back_and_runs_no_callback(app, orm, sql,
 
 
 @pytest.mark.parametrize("level", ["repeatable read", "serializable"])
-async def test_a_conflict_runs_the_job_again_for_free(app, orm, sql, written, configure, level):
+async def test_a_conflict_runs_the_job_again_for_free(
+    app, orm, url, sql, written, configure, level
+):
     configure("default_transaction_isolation", level)
+    if orm.kind == "async-asyncpg":  # There, SQLAlchemy 2.0 ignores the database's default.
+        orm.connect_to(url, isolation_level=level.upper())
     sql("create table public.counter as select 0 as n")
     calls, commits = [], []
 

@@ -31,14 +31,14 @@ class SqlAlchemyConnection:
     savepoint = "session.begin_nested()"
     on_error: Callable[[BaseException], None]
 
-    def __init__(self, maker: object) -> None:
+    def __init__(self, maker: Any) -> None:
         asynchronous = not isinstance(maker, sessionmaker)
         self.in_greenlet: Callable[[Callable[[], Any]], Awaitable[Any]] | None = (
             greenlet_spawn if asynchronous else None
         )
         self._job_session = JobSession(maker, asynchronous=asynchronous)
         self._session = self._job_session.blocking
-        self._engine = _engine_of(self._session, asynchronous)
+        self._engine = _engine_of(self._session, maker.kw.get("binds") or {}, asynchronous)
         self.engine: object = self._engine.pool
         self._route = self._session.get_bind
         vars(self._session)["get_bind"] = self._bind
@@ -143,11 +143,11 @@ class SqlAlchemyConnection:
         self.idle.statement_ends()
 
 
-def _engine_of(session: Session, asynchronous: bool) -> Engine:
+def _engine_of(session: Session, binds: dict[Any, Any], asynchronous: bool) -> Engine:
     try:
         engine = session.get_bind()
     except UnboundExecutionError:
-        engines = set(session.binds.values())
+        engines = {getattr(each, "sync_engine", each) for each in binds.values()}
         if len(engines) != 1:
             raise InvalidInput(
                 f"the sessionmaker has {len(engines) or 'no'} engines: pass one that is bound to "
