@@ -264,6 +264,12 @@ class Attempt:
         except (Exception, asyncio.CancelledError) as error:  # A worker can cancel its own task.
             if success is not None:
                 ending = error
+        if (failed := transaction.callback_error) is not None:
+            logger.error(
+                "a callback failed after the transaction of job %d (%s), with a %s",
+                *(self.claim.id, self.claim.worker, type(failed).__name__),
+                exc_info=None if self.job._keyring else failed,  # It may quote encrypted values.
+            )
         if ending is None:
             return
         if isinstance(ending, BaseException):

@@ -33,6 +33,8 @@ class JobTransaction(ABC):
         self._beginning = asyncio.Lock()
         self._over = False
         self.trouble = blame.Trouble()
+        self.callback_error: BaseException | None = None
+        """What an ORM's callback raised once the transaction had ended."""
 
     @property
     @abstractmethod

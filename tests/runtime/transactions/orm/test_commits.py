@@ -12,6 +12,7 @@ from sqlalchemy.orm import sessionmaker
 from sqlalchemy.util import await_only
 
 from stepwell import Cancel, InvalidInput, Job, Next, Snooze
+from stepwell.runtime.app import core_of
 from tests.runtime.transactions.orm.writers import (
     LOCKS,
     SLEEPING,
@@ -327,3 +328,14 @@ async def test_the_makers_listeners_send_what_has_committed(app, orm, written):
 
     assert sent == written() == [1]
     assert 3 in dropped
+
+
+@pytest.mark.parametrize("orm", ["django"], indirect=True)
+async def test_an_encrypted_jobs_callback_leaks_nothing(app, orm, caplog):
+    with core_of(app).keyring.temporary():
+        await run_all(
+            app, orm.worker(lambda db: db.on_commit(lambda: int("4242 x")), "pays", encrypted=True)
+        )
+
+    assert "(pays), with a ValueError" in caplog.text
+    assert "4242 x" not in caplog.text

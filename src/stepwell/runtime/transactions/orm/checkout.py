@@ -1,7 +1,6 @@
 """A job's use of an ORM's connection, which takes one place in the node's transaction pool."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
@@ -13,8 +12,6 @@ from stepwell.runtime.transactions import control
 from stepwell.runtime.transactions.orm import drivers
 from stepwell.runtime.transactions.orm.connection import OrmConnection
 from stepwell.runtime.transactions.pool import TransactionPool, TransactionPools
-
-logger = logging.getLogger("stepwell")
 
 T = TypeVar("T")
 
@@ -39,6 +36,7 @@ class Checkout:
         self._start_blocking = start_blocking
         self._call: asyncio.Future[Ending[object]] | None = None
         self.closing: asyncio.Task[None] | None = None
+        self.callback_error: BaseException | None = None
         pools.on_close.add(self.interrupt)
 
     async def call(self, function: Callable[[], T], seconds: float | None = None) -> T:
@@ -82,7 +80,7 @@ class Checkout:
                 await asyncio.wait([self._call])
             await asyncio.wait([closed := self._start(partial(self._conn.close, broken=broken))])
         if isinstance(error := closed.result(), BaseException) and not broken:
-            logger.error("a callback failed after a job's transaction", exc_info=error)
+            self.callback_error = error
 
     def _start(self, function: Callable[[], object]) -> asyncio.Future[Ending[object]]:
         if self._conn.in_greenlet is None:

@@ -220,6 +220,7 @@ class OrmTransaction(JobTransaction):
             if (thread := self._thread) is not None:
                 closing.add_done_callback(lambda _: thread.release())
         await wait_for_tasks([closing], seconds)
+        self.callback_error = checkout.callback_error
 
     def _execute(self, statement: Statement[T]) -> T:
         return self._conn.execute(self._pools.schema, statement)
