@@ -46,7 +46,7 @@ from stepwell.runtime.client.sequences import Sequences
 from stepwell.runtime.client.signals import Signals
 from stepwell.runtime.client.workflows import Workflows
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
-from stepwell.runtime.connections.source import DatabaseSource
+from stepwell.runtime.connections.framework.source import DatabaseSource
 from stepwell.runtime.hooks import AroundRun, OnDiscard
 from stepwell.runtime.job import Job
 from stepwell.runtime.node.health import Health

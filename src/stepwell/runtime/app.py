@@ -47,7 +47,7 @@ from stepwell.runtime.concurrency import forks
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn, follow, follow_sync
 from stepwell.runtime.connections.database import Database
-from stepwell.runtime.connections.source import DatabaseSource
+from stepwell.runtime.connections.framework.source import DatabaseSource
 from stepwell.runtime.core import AppCore
 from stepwell.runtime.hooks import AroundRun, OnDiscard
 from stepwell.runtime.job import Job

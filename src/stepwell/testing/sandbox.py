@@ -15,7 +15,7 @@ from stepwell.queue.jobs.new_job import NewJob
 from stepwell.runtime.app import App, core_of
 from stepwell.runtime.client.blocking import blocking
 from stepwell.runtime.connections.address import Address
-from stepwell.runtime.connections.source import DatabaseSource
+from stepwell.runtime.connections.framework.source import DatabaseSource
 from stepwell.runtime.worker import Worker
 from stepwell.testing.agents.guard import ModelGuard
 from stepwell.testing.agents.perform import PerformOptions, perform_step, perform_tool

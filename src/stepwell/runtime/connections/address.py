@@ -3,7 +3,7 @@
 import os
 
 from stepwell.errors import ConfigError
-from stepwell.runtime.connections.source import DatabaseSource
+from stepwell.runtime.connections.framework.source import DatabaseSource
 from stepwell.runtime.embedded import EmbeddedServer
 
 URL_VARIABLES = ("STEPWELL_DATABASE_URL", "DATABASE_URL")

@@ -15,14 +15,19 @@ from stepwell.queue.db.migration import Migration, bundled
 from stepwell.queue.db.session import Session
 from stepwell.queue.db.statement import Routine, Schema, Statement
 from stepwell.queue.db.url import conninfo_of
-from stepwell.runtime.connections import caller, joining, own_locks
+from stepwell.runtime.connections import caller
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.batcher import Batcher, BatchQuery, Key, Result
+from stepwell.runtime.connections.framework import joining, own_locks
+from stepwell.runtime.connections.framework.source import DatabaseSource
+from stepwell.runtime.connections.framework.testing_pool import (
+    TestingPool,
+    Uncommitted,
+    outside_the_test,
+)
 from stepwell.runtime.connections.hints import Hints, Topic
 from stepwell.runtime.connections.pool import DedicatedConnection, Pool
 from stepwell.runtime.connections.shared import Shared
-from stepwell.runtime.connections.source import DatabaseSource
-from stepwell.runtime.connections.testing_pool import TestingPool, Uncommitted, outside_the_test
 from stepwell.runtime.connections.watcher import LONGEST_PAUSE, K, PollQuery, V, Watcher
 from stepwell.runtime.settings import NodeSettings
 

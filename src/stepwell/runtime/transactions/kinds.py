@@ -3,8 +3,8 @@
 from stepwell.errors import InvalidInput
 from stepwell.runtime.concurrency import django_connections, django_lending, threads
 from stepwell.runtime.connections import orms
+from stepwell.runtime.connections.framework.testing_pool import outside_the_test
 from stepwell.runtime.connections.pool import Runner
-from stepwell.runtime.connections.testing_pool import outside_the_test
 from stepwell.runtime.transactions.job_transaction import JobTransaction, Method
 from stepwell.runtime.transactions.orm.connection import OrmConnection
 from stepwell.runtime.transactions.orm.transaction import OrmTransaction

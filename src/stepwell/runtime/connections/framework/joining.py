@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future
 from typing import Any
 
 from stepwell.runtime.connections.caller import OnThread, SyncConn
-from stepwell.runtime.connections.source import DatabaseSource
+from stepwell.runtime.connections.framework.source import DatabaseSource
 
 Lookup = Callable[[], SyncConn | None]
 """One of the source's methods, which is called on the thread that has the transaction."""

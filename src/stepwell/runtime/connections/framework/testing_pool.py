@@ -10,9 +10,9 @@ import psycopg
 from stepwell.queue.db.connector import Connector
 from stepwell.queue.db.session import Session
 from stepwell.queue.db.statement import Schema, Statement, nothing
-from stepwell.runtime.connections import own_locks
+from stepwell.runtime.connections.framework import own_locks
+from stepwell.runtime.connections.framework.source import DatabaseSource
 from stepwell.runtime.connections.pool import Execute, Pool
-from stepwell.runtime.connections.source import DatabaseSource
 
 T = TypeVar("T")
 

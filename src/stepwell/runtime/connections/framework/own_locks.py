@@ -15,9 +15,10 @@ from stepwell.errors import InvalidInput
 from stepwell.queue.db import connection, waiting
 from stepwell.queue.db.session import SECONDS_UNTIL_SLOW, Session
 from stepwell.queue.db.statement import Routine, Schema, Statement, nothing, scalar
-from stepwell.runtime.connections import caller, joining
+from stepwell.runtime.connections import caller
+from stepwell.runtime.connections.framework import joining
+from stepwell.runtime.connections.framework.source import DatabaseSource
 from stepwell.runtime.connections.pool import Execute
-from stepwell.runtime.connections.source import DatabaseSource
 
 T = TypeVar("T")
 

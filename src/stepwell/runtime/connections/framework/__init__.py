@@ -1,0 +1,1 @@
+"""An app whose database and open transactions a framework knows."""
