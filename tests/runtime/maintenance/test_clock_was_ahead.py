@@ -5,8 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from stepwell import Cost, Job, Queue, Rate, Wait
+from stepwell import Cost, Job, NewJob, Queue, Rate, Wait
 from stepwell.queue.storage import prune
+from stepwell.queue.storage.clock import retime_jobs
+from stepwell.runtime.app import core_of
 from stepwell.runtime.maintenance import clock_watch
 from stepwell.runtime.maintenance.clock_watch import ClockWatch
 from tests.support.hand import work
@@ -157,3 +159,12 @@ def test_a_jump_is_suspect_until_it_is_undone_or_has_lasted(monkeypatch):
 
 def test_a_node_whose_own_clock_is_wrong_suspects_nothing():
     assert list(verdicts(ClockWatch(), 1, 1)) == ["unknown", "unknown"]
+
+
+async def test_nothing_moves_if_the_clock_has_stepped_back_since_it_was_trusted(app, sql):
+    await app.enqueue(NewJob.named("later").options(delay=600))
+    sql("update live_jobs set timed_at = timed_at + '1 day', run_at = run_at + '1 day'")
+    now, run = sql.value("select now()"), core_of(app).database.run
+
+    assert await run(retime_jobs(now + timedelta(days=1), 10, notify=False)) == 0
+    assert await run(retime_jobs(now, 10, notify=False)) == 1

@@ -7,7 +7,9 @@ from stepwell.runtime.maintenance.clock_watch import ClockWatch
 
 
 async def retime_runs(database: Database, watch: ClockWatch) -> float:
-    watch.observe(await database.run(clock.read()))
+    watch.observe(reading := await database.run(clock.read()))
     if watch.is_trusted:
-        await database.run(Statement("select {schema}.retime_runs()", {}, nothing))
+        # The clock may have stepped back since that reading.
+        sql = "select {schema}.retime_runs() where clock_timestamp() >= %(trusted)s"
+        await database.run(Statement(sql, {"trusted": reading}, nothing))
     return 2 * database.settings.lease

@@ -9,17 +9,19 @@ def read() -> Statement[datetime]:
     return Statement("select clock_timestamp()", {}, scalar)
 
 
-def retime_jobs(limit: int, notify: bool) -> Statement[int]:
-    return Statement(
-        "select {schema}.retime_jobs(%(n)s, %(notify)s)", {"n": limit, "notify": notify}, scalar
-    )
+def retime_jobs(trusted: datetime, limit: int, notify: bool) -> Statement[int]:
+    return _retime("retime_jobs(%(n)s, %(notify)s)", trusted, n=limit, notify=notify)
 
 
-def retime_waits(limit: int, notify: bool) -> Statement[int]:
-    return Statement(
-        "select {schema}.retime_waits(%(n)s, %(notify)s)", {"n": limit, "notify": notify}, scalar
-    )
+def retime_waits(trusted: datetime, limit: int, notify: bool) -> Statement[int]:
+    return _retime("retime_waits(%(n)s, %(notify)s)", trusted, n=limit, notify=notify)
 
 
-def retime_expiries(limit: int) -> Statement[int]:
-    return Statement("select {schema}.retime_expiries(%(n)s)", {"n": limit}, scalar)
+def retime_expiries(trusted: datetime, limit: int) -> Statement[int]:
+    return _retime("retime_expiries(%(n)s)", trusted, n=limit)
+
+
+def _retime(call: str, trusted: datetime, **params: object) -> Statement[int]:
+    """Moves nothing if the clock has stepped back since the `trusted` reading."""
+    sql = f"select case when clock_timestamp() >= %(trusted)s then {{schema}}.{call} else 0 end"
+    return Statement(sql, {"trusted": trusted, **params}, scalar)

@@ -2,7 +2,11 @@
 
 import logging
 import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
 
+from stepwell.queue.db.statement import Statement
 from stepwell.queue.storage import clock
 from stepwell.runtime.connections.costly_scan import CostlyScan
 from stepwell.runtime.connections.pool import Runner
@@ -22,11 +26,11 @@ class Retimer:
         self._runner = runner
         self._settings = settings
         self._watch = watch
-        statements = (
-            clock.retime_jobs(_BATCH, settings.notify),
-            clock.retime_waits(_BATCH, settings.notify),
-            clock.retime_expiries(_BATCH),
-        )
+        statements: list[Callable[[datetime], Statement[int]]] = [
+            partial(clock.retime_jobs, limit=_BATCH, notify=settings.notify),
+            partial(clock.retime_waits, limit=_BATCH, notify=settings.notify),
+            partial(clock.retime_expiries, limit=_BATCH),
+        ]
         self._scans = [(CostlyScan(runner, settings.deadline), each) for each in statements]
         self._scanned_at = self._next_scan = 0.0
 
@@ -34,10 +38,10 @@ class Retimer:
         began = time.monotonic()
         if began < self._next_scan and self._watch.stepped_back_at < self._scanned_at:
             return self._settings.tick
-        await self._watch.read(self._runner)
+        self._watch.observe(reading := await self._runner.run(clock.read()))
         if not self._watch.is_trusted:
             return self._settings.tick
-        if moved := sum([await scan.run(statement) for scan, statement in self._scans]):
+        if moved := sum([await scan.run(build(reading)) for scan, build in self._scans]):
             logger.warning(
                 "the database's clock has been ahead, so the times of %s were moved back",
                 counted(moved, "row"),
