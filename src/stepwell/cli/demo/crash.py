@@ -106,6 +106,10 @@ class Crash:
     async def _spans_have_arrived(self) -> bool:
         attempts = [span for span in self._collector.spans if names.OUTCOME in span.attributes]
         arrived = {span.attributes[names.MESSAGE_ID] for span in attempts}
+        # A real model can end a run before the kill, and the victim may hold that run's span.
+        exported = sum(span.name.startswith("invoke_agent") for span in self._collector.spans)
+        if exported < len(self._runs) - len(await self._evidence.open_runs()):
+            return False
         return arrived.issuperset(map(str, await self._evidence.completed_jobs()))
 
     async def _runs_have_ended(self) -> bool:
