@@ -27,6 +27,8 @@ def around(call: Callable[[], T]) -> T:
         return call()
     _prepare()
     try:
+        if not django_lending.lent:
+            return call()
         with django_lending.undoing_aborts():
             return call()
     finally:
