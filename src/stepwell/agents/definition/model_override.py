@@ -1,11 +1,10 @@
 """The model that a test has put in place of all of an agent's models."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import Model
-from stepwell.runtime.resources.source import Override
+from stepwell.runtime.resources.source import Override, overriding
 
 
 class ModelOverride:
@@ -14,13 +13,8 @@ class ModelOverride:
     def __init__(self, overrides: list[Override]) -> None:
         self._overrides = overrides
 
-    @contextmanager
-    def setting(self, model: Model) -> Iterator[None]:
-        self._overrides.append(override := Override(model))
-        try:
-            yield
-        finally:
-            self._overrides.remove(override)
+    def setting(self, model: Model) -> AbstractContextManager[None]:
+        return overriding(self._overrides, model)
 
     def get(self) -> Model | None:
         if not (latest := self._overrides[-1:]):  # Another thread may end a block at any time.

@@ -5,7 +5,8 @@ import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self, TypeVar, cast
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import psycopg
 from psycopg.errors import FeatureNotSupported, QueryCanceled, ReadOnlySqlTransaction
@@ -16,7 +17,7 @@ from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db import waiting
 from stepwell.queue.db.connector import Connector, summary
 from stepwell.queue.db.session import Session
-from stepwell.queue.db.statement import Routine, Schema, Statement, nothing
+from stepwell.queue.db.statement import Routine, Schema, Statement, drive, nothing
 
 T = TypeVar("T")
 Connection = psycopg.AsyncConnection[Any]
@@ -108,12 +109,7 @@ async def execute_on(conn: Connection, schema: Schema, statement: Statement[T]) 
 
 
 async def run_routine(conn: Connection, schema: Schema, routine: Routine[T]) -> T:
-    answer = None
-    try:
-        while True:
-            answer = await execute_on(conn, schema, routine.send(answer))
-    except StopIteration as end:
-        return cast("T", end.value)
+    return await drive(routine, partial(execute_on, conn, schema))
 
 
 def execute_on_sync(conn: psycopg.Connection[Any], schema: Schema, statement: Statement[T]) -> T:
@@ -217,6 +213,12 @@ def has_input(conn: psycopg.BaseConnection[Any]) -> bool:
     On an idle connection, input means that the server is closing the connection.
     """
     return conn.closed or bool(waiting.poll(conn.fileno(), Wait.R, 0))
+
+
+def sqlstate_of(error: BaseException) -> str | None:
+    """Return the server's code for an error of psycopg, psycopg2 or asyncpg."""
+    code = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+    return code if isinstance(code, str) else None
 
 
 def is_read_only(error: BaseException) -> bool:

@@ -1,8 +1,8 @@
 """A statement is built once, and any runner, sync or async, can execute it."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from stepwell.errors import ConfigError
 
@@ -23,6 +23,25 @@ class Statement(Generic[T]):
 
 Routine = Generator[Statement[Any], Any, T]
 """A generator of statements that depend on each other. It is sent each statement's result."""
+
+
+async def drive(routine: Routine[T], execute: Callable[[Statement[Any]], Awaitable[Any]]) -> T:
+    """Execute a routine's statements in turn, and return its result."""
+    answer = None
+    try:
+        while True:
+            answer = await execute(routine.send(answer))
+    except StopIteration as end:
+        return cast("T", end.value)
+
+
+def drive_sync(routine: Routine[T], execute: Callable[[Statement[Any]], Any]) -> T:
+    answer = None
+    try:
+        while True:
+            answer = execute(routine.send(answer))
+    except StopIteration as end:
+        return cast("T", end.value)
 
 
 def scalar(rows: Rows) -> Any:

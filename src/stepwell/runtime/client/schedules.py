@@ -2,7 +2,8 @@
 
 import builtins
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 from stepwell.errors import ConfigError, InvalidInput, NotFound
@@ -11,7 +12,7 @@ from stepwell.queue.checks import Duration
 from stepwell.queue.cron import schedule_changes, schedule_info
 from stepwell.queue.cron.cron_entries import CronEntry, Missed, checked_entry
 from stepwell.queue.cron.schedule_info import ScheduleInfo
-from stepwell.queue.db.statement import Routine, Statement
+from stepwell.queue.db.statement import Routine, Statement, drive, drive_sync
 from stepwell.queue.jobs.new_job import NewJob, require_job
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn
@@ -177,24 +178,10 @@ class Schedules:
         return entry
 
     async def _follow(self, routine: Routine[T], conn: AsyncConn | None) -> T:
-        result: Any = None
-        while True:
-            try:
-                statement = routine.send(result)
-            except StopIteration as end:
-                returned: T = end.value
-                return returned
-            result = await self._database.run(statement, conn)
+        return await drive(routine, partial(self._database.run, conn=conn))
 
     def _follow_sync(self, routine: Routine[T], conn: SyncConn | None) -> T:
-        result: Any = None
-        while True:
-            try:
-                statement = routine.send(result)
-            except StopIteration as end:
-                returned: T = end.value
-                return returned
-            result = self._database.run_sync(statement, conn)
+        return drive_sync(routine, partial(self._database.run_sync, conn=conn))
 
 
 def _page(

@@ -3,14 +3,14 @@
 import asyncio
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import psycopg
 
 from stepwell.errors import InvalidInput
 from stepwell.queue.db import ledger
 from stepwell.queue.db.connection import execute_on_sync, run_routine
-from stepwell.queue.db.statement import Routine, Schema, Statement
+from stepwell.queue.db.statement import Routine, Schema, Statement, drive_sync
 from stepwell.runtime.connections import orms
 
 T = TypeVar("T")
@@ -85,12 +85,7 @@ def follow_sync(
     if isinstance(conn, OnThread):
         done = conn.thread.submit(lambda: follow_sync(conn.conn, schema, routine, logged=logged))
         return done.result()
-    execute, answer = _join(conn, logged), None
-    try:
-        while True:
-            answer = execute(schema, routine.send(answer))
-    except StopIteration as end:
-        return cast("T", end.value)
+    return drive_sync(routine, partial(_join(conn, logged), schema))
 
 
 def _join(conn: SyncConn, logged: bool) -> orms.Execute:

@@ -50,8 +50,9 @@ class ClockWatch:
         if now - self._steady_since >= SECONDS_TO_SETTLE:
             self._trusted_offsets[1:] = [self._offset]
 
-    async def read(self, runner: Runner) -> None:
-        self.observe(await runner.run(clock.read()))
+    async def read(self, runner: Runner) -> datetime:
+        self.observe(reading := await runner.run(clock.read()))
+        return reading
 
     def unless_suspect(self, runner: Runner, service: Service) -> Service:
         """Hold back a service that deletes what has expired, while the clock may be wrong."""

@@ -38,7 +38,7 @@ class Retimer:
         began = time.monotonic()
         if began < self._next_scan and self._watch.stepped_back_at < self._scanned_at:
             return self._settings.tick
-        self._watch.observe(reading := await self._runner.run(clock.read()))
+        reading = await self._watch.read(self._runner)
         if not self._watch.is_trusted:
             return self._settings.tick
         if moved := sum([await scan.run(build(reading)) for scan, build in self._scans]):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar, cast
 
-from stepwell.runtime.resources.source import Override, Source
+from stepwell.runtime.resources.source import Source, overriding
 
 T = TypeVar("T")
 V = TypeVar("V")
@@ -30,5 +30,5 @@ class Resource(Generic[T]):
 
         Meanwhile the resource is not opened. An isolated worker gets a pickled copy of the value.
         """
-        with self._source.overridden(Override(value)):
+        with overriding(self._source.overrides, value):
             yield value

@@ -38,6 +38,15 @@ class Override:
     """Why there is no value, in a runner that could not be given a copy."""
 
 
+@contextmanager
+def overriding(overrides: list[Override], value: object) -> Iterator[None]:
+    overrides.append(override := Override(value))
+    try:
+        yield
+    finally:
+        overrides.remove(override)
+
+
 @dataclass(eq=False)
 class _Shared:
     opening: Opening
@@ -111,14 +120,6 @@ class Source:
         if found.problem is not None:
             raise ResourceError(found.problem)
         return found.value
-
-    @contextmanager
-    def overridden(self, override: Override) -> Iterator[None]:
-        self.overrides.append(override)
-        try:
-            yield
-        finally:
-            self.overrides.remove(override)
 
     async def take(self, holder: Holder) -> None:
         """Share an opening that suits the holder, or make one. Call `leave` even on failure."""

@@ -7,7 +7,7 @@ import psycopg
 from psycopg.errors import DeadlockDetected, ReadOnlySqlTransaction, SerializationFailure
 
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue.db.connection import is_transient
+from stepwell.queue.db.connection import is_transient, sqlstate_of
 
 CONFLICTS = (SerializationFailure, DeadlockDetected)
 
@@ -55,12 +55,6 @@ class Trouble:
         if isinstance(error, ReadOnlySqlTransaction):  # It was writable when it began.
             return "job", failure
         return ("database", error) if self.at_commit and is_transient(error) else ("job", failure)
-
-
-def sqlstate_of(error: BaseException) -> str | None:
-    """Return the server's code for an error of psycopg, psycopg2 or asyncpg."""
-    code = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
-    return code if isinstance(code, str) else None
 
 
 def follows_an_error(error: BaseException) -> bool:

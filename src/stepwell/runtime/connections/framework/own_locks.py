@@ -115,6 +115,5 @@ def _unless_aborted() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = error.__cause__ or error
-        if getattr(cause, "sqlstate", getattr(cause, "pgcode", None)) != _IN_FAILED_TRANSACTION:
+        if connection.sqlstate_of(error.__cause__ or error) != _IN_FAILED_TRANSACTION:
             raise

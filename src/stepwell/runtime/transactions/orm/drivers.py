@@ -11,7 +11,6 @@ from psycopg.pq import TransactionStatus
 
 from stepwell.queue.db import connection
 from stepwell.runtime.concurrency import threads
-from stepwell.runtime.transactions.blame import sqlstate_of
 from stepwell.runtime.transactions.orm import psycopg2_cancel
 
 _SECONDS_TO_CANCEL = 2
@@ -44,7 +43,7 @@ def as_psycopg(error: BaseException) -> psycopg.Error:
         return error
     kind: type[psycopg.Error] = psycopg.OperationalError
     with suppress(KeyError):
-        kind = psycopg.errors.lookup(sqlstate_of(error) or "")
+        kind = psycopg.errors.lookup(connection.sqlstate_of(error) or "")
     return kind(str(error).strip().partition("\n")[0].removeprefix("FATAL:  "))
 
 

@@ -234,10 +234,10 @@ class OrmTransaction(JobTransaction):
         ended = self._checkout is None or self._checkout.closing is not None
         if ended or trouble.lost or blame.follows_an_error(cause):
             return
-        if blame.sqlstate_of(cause) == "3B001" and "sa_savepoint_" in str(cause):
+        if connection.sqlstate_of(cause) == "3B001" and "sa_savepoint_" in str(cause):
             trouble.misuse = control.ended_by_worker()  # The session's own savepoint is gone.
         trouble.lost = drivers.is_closed(self._driver)
-        if trouble.lost or blame.sqlstate_of(cause):
+        if trouble.lost or connection.sqlstate_of(cause):
             trouble.error, trouble.raised = drivers.as_psycopg(cause), cause
         if trouble.lost and self._conn.idle.seconds >= self._fit.idle_limit:
             trouble.error = psycopg.errors.IdleInTransactionSessionTimeout(
