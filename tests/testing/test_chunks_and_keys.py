@@ -47,13 +47,13 @@ def test_a_test_needs_no_key_and_sees_plain_values(stepwell, app):
     def refuse(jobs):
         return Cancel("no")
 
-    ref = charge.enqueue_sync("visa")
-    assert "visa" not in str(app.jobs.get_sync(ref.id).args)
-    stepwell.assert_enqueued_sync(charge, args={"card": "visa"})
-    with pytest.raises(AssertionError, match="'card': 'visa'"):
-        stepwell.assert_not_enqueued_sync(charge, args={"card": "visa"})
+    ref = charge.enqueue_sync("a visa")
+    assert "a visa" not in str(app.jobs.get_sync(ref.id).args)
+    stepwell.assert_enqueued_sync(charge, args={"card": "a visa"})
+    with pytest.raises(AssertionError, match="'card': 'a visa'"):
+        stepwell.assert_not_enqueued_sync(charge, args={"card": "a visa"})
     stepwell.drain_sync()
-    assert stepwell.assert_enqueued_sync(charge, state="completed").result == "VISA"
+    assert stepwell.assert_enqueued_sync(charge, state="completed").result == "A VISA"
     assert stepwell.perform_chunk_sync([refuse.new(1)]) == [Cancel("no")]
 
     stepwell.__exit__(None, None, None)

@@ -195,12 +195,12 @@ async def test_what_is_encrypted_stays_hidden_though_the_server_has_the_key(make
         return passport
 
     async with app.running():
-        refs = await app.enqueue_many(verify.new(passport="X123" * 99, fail=f) for f in (0, 1))
+        refs = await app.enqueue_many(verify.new(passport="X 123" * 99, fail=f) for f in (0, 1))
         for ref in refs:
             await app.jobs.wait(ref.id, timeout=30)
         web = await serve(dashboard(app, auth="loopback"))
         for path in ("/jobs", *(f"/jobs/{ref.id}" for ref in refs)):
             for text in ((await web.get(path)).text, (await web.get(f"/api{path}")).text):
                 assert "(encrypted)" in text
-                assert "X123" not in text
+                assert "X 123" not in text
                 assert "gAAAAA" not in text

@@ -10,7 +10,7 @@ from tests.support.waiting import until
 from tests.support.workers import declare, publish
 
 SECRETS = {"encryption_keys": [new_key()], "unique_secret": new_key()}
-CARD = {"card": "4111-plain"}
+CARD = {"card": "in the clear"}
 NAMED = NewJob.named("verify", CARD)
 
 
@@ -24,7 +24,7 @@ def holds_plain_text(sql):
     return (
         sql(
             "select from (select live_jobs::text from live_jobs union all"
-            " select finished_jobs::text from finished_jobs) rows (row) where row ~ '4111-plain'"
+            " select finished_jobs::text from finished_jobs) rows (row) where row ~ 'in the clear'"
         )
         != []
     )
@@ -61,13 +61,13 @@ def test_a_caller_with_no_key_is_refused_and_sends_nothing(owner, app, sql, tmp_
         conn.pgconn.untrace()
         assert conn.execute("select count(*) from jobs").fetchall() == [(0,)]
     sent = (tmp_path / "wire").read_text()
-    assert ("look_up_workers" in sent, "4111" in sent) == (True, False)
+    assert ("look_up_workers" in sent, "in the clear" in sent) == (True, False)
 
     with pytest.raises(
         psycopg.errors.InvalidParameterValue, match='"verify" is encrypted'
     ) as error:
         sql("select enqueue('verify', %s::json)", NAMED.spec["args"])
-    assert "4111" not in str(error.value)
+    assert "in the clear" not in str(error.value)
     assert sql.states() == {}
 
 
@@ -97,14 +97,14 @@ async def test_a_job_with_no_key_fails_and_its_writes_roll_back(
     assert '"verify" is encrypted' in ended.errors[0].message
     assert (sql.states(), sql("select from written")) == ({"discarded": 1}, [])
     assert not holds_plain_text(sql)
-    assert "4111-plain" not in caplog.text
+    assert "in the clear" not in caplog.text
 
 
 async def test_a_job_that_came_first_is_encrypted_by_a_node_with_the_key(
     app, make_app, sql, caplog
 ):
     first, twin = [(await app.enqueue(NAMED)).id for _ in range(2)]
-    keyed = (await app.enqueue(NAMED.options(unique="4111-plain"))).id
+    keyed = (await app.enqueue(NAMED.options(unique="in the clear"))).id
     declare(app, "verify", encrypted=True, unique=True)
     async with app.running():
         await until(lambda: "jobs of verify wait for a node with a key" in caplog.text)
@@ -114,7 +114,7 @@ async def test_a_job_that_came_first_is_encrypted_by_a_node_with_the_key(
     async with owner.running(queues=[]):
         await until(lambda: not holds_plain_text(sql))
     assert (await verify.enqueue(**CARD)).id == first
-    assert (await owner.enqueue(verify.new().options(unique="4111-plain"))).id == keyed
+    assert (await owner.enqueue(verify.new().options(unique="in the clear"))).id == keyed
     assert (await owner.jobs.get(twin)).state == "cancelled"
     async with owner.running():
         assert owner.encryption.decrypt(await owner.jobs.wait(first, 30)).result == CARD
