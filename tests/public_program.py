@@ -146,7 +146,7 @@ async def retrieve(ctx: Context[Tenant], query: str) -> Next:
     return Next(support.turn.new())
 
 
-@support.step(on="answer", timeout=5)
+@support.step(on="answer", timeout=5, isolate="process")
 async def review(ctx: Context[Tenant]) -> Finish | Fail | Snooze:
     return Finish() if ctx.context.id else Fail("why")
 
@@ -256,7 +256,7 @@ def with_nothing() -> int:
     return 1
 
 
-@support.tool(name="by_keyword")
+@support.tool(name="by_keyword", isolate="process")
 def with_keywords(*, order: str) -> int:
     return 1
 

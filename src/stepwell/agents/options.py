@@ -1,7 +1,7 @@
 """The keywords that an agent, its tools and its steps take. A type checker refuses any other."""
 
 from collections.abc import Collection, Mapping
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from stepwell.agents.approvals.policy import ApprovalRule
 from stepwell.agents.budgets.budget import Budget
@@ -35,11 +35,13 @@ class StepOptions(CommonOptions, total=False):
         name: The step's name; by default the function's.
         aliases: The step's former names, whose jobs it also runs.
         backoff: Decides how long to wait after a failed attempt.
+        isolate: With `"process"`, each attempt runs in a child process, as a worker's can.
     """
 
     name: str
     aliases: Collection[str]
     backoff: Backoff
+    isolate: Literal["process"]
 
 
 class ToolsetOptions(CommonOptions, total=False):
@@ -63,8 +65,10 @@ class ToolOptions(ToolsetOptions, total=False):
         name: What the model calls the tool; by default the function's name.
         aliases: The tool's former names, whose jobs it also runs.
         description: What the model is told of the tool, in place of the docstring.
+        isolate: With `"process"`, each attempt runs in a child process, as a worker's can.
     """
 
     name: str
     aliases: Collection[str]
     description: str | None
+    isolate: Literal["process"]
