@@ -15,6 +15,7 @@ from stepwell.testing import ScriptedModel
 from tests.runtime.client import secrets_kept as kept
 from tests.runtime.maintenance.ticker import Ticker, clock, minute, ticker
 from tests.support.waiting import until
+from tests.support.workers import declare, publish
 
 __all__ = ["clock", "ticker"]
 
@@ -246,6 +247,24 @@ async def test_encrypted_arguments_stay_so_and_are_rotated(make_app, sql, clock)
     ref = await new.enqueue(kept.echoing(new).new(kept.CARD).options(unique=True))
     assert ref.duplicate
     assert new.encryption.decrypt(await new.jobs.get(ref.id)).args["card"] == kept.CARD
+
+
+async def test_the_ticks_of_a_worker_that_becomes_encrypted_are_encrypted(
+    app, make_app, sql, clock
+):
+    job = declare(app, "verify", unique=True).new(card=kept.CARD)
+    await app.schedules.set("ann", MINUTELY, job)
+    secrets = {"encryption_keys": [kept.NEW], "unique_secret": kept.SECRET}
+    verify = declare(deployed := make_app(**secrets), "verify", unique=True, encrypted=True)
+    publish(deployed)
+
+    await Ticker(app, sql, clock).settle(1)
+    assert (await app.schedules.get("ann")).error.startswith("MissingKey")
+    await Ticker(make_app(**secrets), sql, clock, node=2).settle(1)
+    assert kept.TELLTALE not in sql.value("select live_jobs::text from live_jobs")
+    ref = await verify.enqueue(card=kept.CARD)
+    assert ref.duplicate
+    assert deployed.encryption.decrypt(await app.jobs.get(ref.id)).args == {"card": kept.CARD}
 
 
 async def test_middleware_and_traces_belong_to_the_tick(app, sql, spans):

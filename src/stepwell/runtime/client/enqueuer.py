@@ -1,7 +1,7 @@
 """The client's side of enqueueing."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -100,6 +100,20 @@ class Enqueuer:
             return jobs
         return self._completed(jobs, await runner.run(workers.look_up(names)))
 
+    async def resolve_ticks(
+        self, runner: Runner, jobs: list[NewJob], stored: Sequence[bool]
+    ) -> list[NewJob]:
+        """Like `resolve_on`. A `stored` job is also encrypted if its worker has since become so."""
+        plain = [at for at, job in enumerate(jobs) if stored[at] and _is_plain(job)]
+        if not (names := _names_to_look_up(jobs) | {jobs[at].worker for at in plain}):
+            return jobs
+        published = await runner.run(workers.look_up(names))
+        jobs = self._completed(jobs, published)
+        for at in plain:
+            if self._is_encrypted(jobs[at].worker, published.get(jobs[at].worker)):
+                jobs[at] = NewJob({**jobs[at].spec, "keyring": self.keyring})
+        return jobs
+
     async def resolve_successors(self, runner: Runner, returned: Next) -> Next:
         jobs = successors_of(returned)
         if (resolved := await self.resolve_on(runner, jobs)) is jobs:
@@ -124,7 +138,7 @@ class Enqueuer:
                 args, key_args = local.arguments.write_json(spec["args"])
                 spec["key_args"] = key_args or args
         spec = definition.complete(spec)
-        encrypted = definition.encrypted or (local is not None and local.definition.encrypted)
+        encrypted = self._is_encrypted(job.worker, published)
         # Arguments that were copied from a stored job are encrypted already.
         if encrypted and not (envelope.sealed_in(spec["args"]) and self.keyring.ids()):
             spec["keyring"] = self.keyring
@@ -149,6 +163,10 @@ class Enqueuer:
             for node in tuple(self.local_nodes):
                 node.hint(counts)
 
+    def _is_encrypted(self, name: str, published: Definition | None) -> bool:
+        local = self._local_workers.get(name)
+        return bool((published and published.encrypted) or (local and local.definition.encrypted))
+
     def _completed(self, jobs: list[NewJob], published: Mapping[str, Definition]) -> list[NewJob]:
         return [
             self.complete(job, published.get(job.worker)) if "given" in job.spec else job
@@ -158,6 +176,10 @@ class Enqueuer:
 
 def _names_to_look_up(jobs: list[NewJob]) -> set[str]:
     return {job.worker for job in jobs if "given" in job.spec}
+
+
+def _is_plain(job: NewJob) -> bool:
+    return "keyring" not in job.spec and not envelope.sealed_in(job.spec["args"])
 
 
 def _listed(jobs: Iterable[NewJob]) -> list[NewJob]:

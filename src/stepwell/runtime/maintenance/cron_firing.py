@@ -79,7 +79,9 @@ class Firing:
         enqueuer, now = self._enqueuer, self._now
         if not (jobs := [job for tick in batch for job in tick.jobs]):
             return await self._runner.run(ticks.fire(now, batch, [], enqueuer.notify))
-        with enqueuer.sending(await enqueuer.resolve_on(self._runner, jobs), hint=True) as send:
+        stored = [not tick.stored.in_code for tick in batch for _ in tick.jobs]
+        jobs = await enqueuer.resolve_ticks(self._runner, jobs, stored)
+        with enqueuer.sending(jobs, hint=True) as send:
             specs = send.specs if len(batch) == 1 else list(map(_in_a_trace_apart, send.specs))
             fired = await self._runner.run(ticks.fire(now, batch, specs, enqueuer.notify))
             send.inserted(fired.ids)
