@@ -104,13 +104,14 @@ async def use_everything(make_app):
     async with app.running():
         flow = await app.workflows.enqueue(Batch([work.new()], on_end=work.new()))
         await app.enqueue(work.new().options(unique=Unique(period=0.1), sequence="line"))
-        await app.signals.send("paid", {"cents": 1}, keep=0.1)
+        await app.signals.send("paid", {"cents": 1})
+        await app.signals.send("for the pruner", keep=0)
+        await app.workflows.wait(flow.id, 30)
         failed = await work.enqueue(fail=True)
         await app.jobs.wait(failed.id, 30)
         await app.jobs.retry(failed.id)
         await app.jobs.wait(failed.id, 30)
         await app.jobs.delete(failed.id)
-        await app.workflows.wait(flow.id, 30)
         await (await agent.start("Hi")).result(timeout=30)
 
 
