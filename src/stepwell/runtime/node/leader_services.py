@@ -1,5 +1,6 @@
 """The maintenance that only the leader does."""
 
+import time
 from functools import partial
 
 from stepwell.queue.db.connector import Connector
@@ -15,6 +16,8 @@ from stepwell.runtime.maintenance.retimer import Retimer
 from stepwell.runtime.maintenance.vacuumer import Vacuumer
 from stepwell.runtime.metrics.gauge_reader import GaugeReader
 from stepwell.runtime.node.config import NodeConfig
+
+_SECONDS_TO_SETTLE = 1.0
 
 
 def leader_services(
@@ -38,12 +41,26 @@ def leader_services(
         "the pruner": Pruner(pool).prune,
         "the pruning of limits": LimitPruner(pool, settings).prune,
         "the pruning of cron entries": partial(cron.forget_abandoned, pool),
-        "the storage sample": partial(executor.chart_recorder.sample, schema),
+        "the storage sample": _once_settled(partial(executor.chart_recorder.sample, schema)),
     }
     return {
         "the rescuer": rescuer.rescue,
         **{name: leader.clock.unless_suspect(pool, each) for name, each in deleting.items()},
         "the retimer": Retimer(pool, settings, leader.clock).retime,
-        "the vacuumer": Vacuumer(pool, connector, schema).tend,
+        "the vacuumer": _once_settled(Vacuumer(pool, connector, schema).tend),
         "the gauges": GaugeReader(pool, schema, settings.deadline, reports_gauges).read,
     }
+
+
+def _once_settled(service: Service) -> Service:
+    """Put off a service that opens every table, which is slow on a new connection.
+
+    It would compete with the node's first jobs, and a node in a test is gone before it is of use.
+    """
+    begins_at = time.monotonic() + _SECONDS_TO_SETTLE
+
+    async def if_settled() -> float:
+        left = begins_at - time.monotonic()
+        return left if left > 0 else await service()
+
+    return if_settled
