@@ -1,0 +1,1 @@
+"""Pydantic AI's models, toolsets and agents, with a job for each step."""
