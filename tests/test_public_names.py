@@ -33,7 +33,7 @@ PUBLIC = {
         RunInfo RunResult RunStatus Spending Step StepDecorator StepFunction StepInfo StepOptions
         StepResult TextEvent ToolCall ToolCallEvent ToolDecorator ToolError ToolLike ToolListing
         ToolOptions ToolResultEvent ToolSpec ToolsetOptions Trace Turn Unchanged Usage UsageKey
-        UsageSum WaitingEvent resolve_model stream_text
+        UsageSum WaitingEvent read_call read_error resolve_model stream_text
     """,
     "stepwell.testing": """
         Attempted Drained Filters Outcome PerformOptions Sandbox Script ScriptedModel ScriptedServer

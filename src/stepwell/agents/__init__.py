@@ -53,11 +53,13 @@ from stepwell.agents.models import (
     resolve_model,
     stream_text,
 )
+from stepwell.agents.models.http.failures import read_error
 from stepwell.agents.models.http.options import AnthropicOptions, ModelOptions, OpenAIChatOptions
 from stepwell.agents.models.identity import Identity
 from stepwell.agents.models.message import Role
 from stepwell.agents.models.resolve import NamedModelOptions
 from stepwell.agents.models.tool_spec import ToolLike
+from stepwell.agents.models.wire import read_call
 from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, ToolsetOptions
 from stepwell.agents.run import Run
 from stepwell.agents.runs.store import RunStatus
@@ -151,6 +153,8 @@ __all__ = [
     "UsageKey",
     "UsageSum",
     "WaitingEvent",
+    "read_call",
+    "read_error",
     "resolve_model",
     "stream_text",
 ]

@@ -103,5 +103,7 @@ def _after(summary: SummaryPlace, messages: Sequence[Message]) -> list[Message]:
 
 def unsigned(message: Message) -> Message:
     """Drop Anthropic's thinking: its signature covers the earlier prompt, which has changed."""
-    bound = message.native is not None and message.native.provider.startswith("anthropic@")
+    if (native := message.native) is None:
+        return message
+    bound = native.provider.startswith("anthropic@") or native.blocks.get("bound_to_history")
     return replace(message, native=None) if bound else message

@@ -64,20 +64,4 @@ class Fallback(SelfTraced):
                 if self._when and not self._when(error):
                     raise
                 failures.append((name, error))
-        raise _all_failed(failures)
-
-
-def _all_failed(failures: list[tuple[str, ModelError]]) -> ModelError:
-    """Merges the errors. The result is retryable if any of them is, after the shortest wait."""
-    errors = [error for _, error in failures]
-    best = min(errors, key=lambda error: (not error.retryable, error.retry_after or 0))
-    merged = ModelError(
-        "; ".join(f"{name}: {error}" for name, error in failures),
-        retryable=best.retryable,
-        retry_after=best.retry_after,
-        status=best.status,
-        code=best.code,
-        sent=any(error.sent for error in errors),
-    )
-    merged._waits_for = best._waits_for
-    return merged
+        raise ModelError.of_several(failures)

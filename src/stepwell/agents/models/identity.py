@@ -33,7 +33,9 @@ def identities(model: object) -> tuple[Identity, ...]:
 
 
 def declared_by(model: object) -> Identity:
-    """Builds an identity from a custom model's optional `provider`, `name` and `max_tokens`."""
+    """A custom model's `identity`, or else its optional `provider`, `name` and `max_tokens`."""
+    if isinstance(own := getattr(model, "identity", None), Identity):
+        return own
     provider, name, limit = (getattr(model, n, None) for n in ("provider", "name", "max_tokens"))
     return Identity(
         provider if isinstance(provider, str) else "custom",

@@ -57,7 +57,10 @@ class Native:
     provider: str
     model: str
     blocks: dict[str, Any]
-    """Sent back unchanged to the same provider and model, and to no other."""
+    """Sent back unchanged to the same provider and model, and to no other.
+
+    With a true "bound_to_history", they are dropped once the messages before them have changed.
+    """
 
 
 @dataclass(frozen=True, slots=True)

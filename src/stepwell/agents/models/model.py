@@ -1,5 +1,6 @@
 """The protocol that a model implements, and the error that it raises when a call fails."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Protocol
 
@@ -47,6 +48,25 @@ class ModelError(StepwellError):
         self.code = code
         self.sent = sent
         """False if the request is known never to have been sent, so that it cannot be billed."""
+
+    @staticmethod
+    def of_several(failures: Sequence[tuple[str, "ModelError"]]) -> "ModelError":
+        """Merges the errors of several models, each given with its model's name.
+
+        The result is retryable if any of them is, after the shortest wait.
+        """
+        errors = [error for _, error in failures]
+        best = min(errors, key=lambda error: (not error.retryable, error.retry_after or 0))
+        merged = ModelError(
+            "; ".join(f"{name}: {error}" for name, error in failures),
+            retryable=best.retryable,
+            retry_after=best.retry_after,
+            status=best.status,
+            code=best.code,
+            sent=any(error.sent for error in errors),
+        )
+        merged._waits_for = best._waits_for
+        return merged
 
     @property
     def rate_limited(self) -> bool:

@@ -31,6 +31,16 @@ def from_response(status: int, headers: Mapping[str, str], body: str) -> ModelEr
     return _classify(error, status, headers)
 
 
+def read_error(status: int | None, headers: Mapping[str, str], body: str) -> ModelError:
+    """Reads a provider's error as the built-in models do, to tell whether waiting can help.
+
+    The names of `headers` are in lower case. An error inside a stream has no `status`.
+    """
+    if status is None:
+        return from_document(parse(body) or body)
+    return from_response(status, headers, body)
+
+
 def from_document(document: object) -> ModelError:
     """Builds the error for a failure reported under status 200, in a body or in an event."""
     error = _error_in(document)

@@ -1,0 +1,1 @@
+"""Pydantic AI's models as stepwell's, and the translation between their messages and ours."""

@@ -1,0 +1,101 @@
+"""Sends one request through one of Pydantic AI's models."""
+
+from pydantic_ai import direct
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelResponse,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+)
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.settings import ModelSettings
+
+from stepwell.agents import stream_text
+from stepwell.pydantic_ai.models.chains import ask_in_turn, is_chain, unwrapped
+from stepwell.pydantic_ai.models.failures import model_error
+from stepwell.pydantic_ai.models.retries import without_retries
+
+
+async def send(
+    model: Model,
+    messages: list[ModelMessage],
+    settings: ModelSettings | None,
+    parameters: ModelRequestParameters,
+    *,
+    max_tokens: int | None,
+    stream: bool = True,
+) -> ModelResponse:
+    """Makes one request, which no SDK repeats, and passes its text to `stream_text`.
+
+    `max_tokens` applies if it is lower than the settings' own. Raises ModelError, whose cause is
+    Pydantic AI's exception. A chain makes a request for each attempt: to have each metered, call
+    this once for each, inside `ask_in_turn`.
+    """
+    if is_chain(model):
+
+        async def attempt(choice: Model) -> ModelResponse:
+            own = choice.prepare_messages(messages, parameters)
+            return await send(
+                choice, own, settings, parameters, max_tokens=max_tokens, stream=stream
+            )
+
+        return await ask_in_turn(model, attempt)
+
+    own_limit = {**(model.settings or {}), **(settings or {})}.get("max_tokens")
+    if max_tokens is not None and not (isinstance(own_limit, int) and own_limit <= max_tokens):
+        settings = {**(settings or {}), "max_tokens": max_tokens}
+    request = _streamed if will_stream(model, stream) else _plain
+    try:
+        with without_retries(model, settings) as settings:
+            return await request(model, messages, settings, parameters)
+    except Exception as error:
+        ours = model_error(error)
+        if ours is None or ours is error:
+            raise
+        raise ours from error
+
+
+def will_stream(model: Model, wanted: bool) -> bool:
+    if isinstance(inner := unwrapped(model), FunctionModel):
+        return inner.stream_function is not None and (wanted or inner.function is None)
+    return wanted and type(inner).request_stream is not Model.request_stream
+
+
+async def _plain(
+    model: Model,
+    messages: list[ModelMessage],
+    settings: ModelSettings | None,
+    parameters: ModelRequestParameters,
+) -> ModelResponse:
+    return await direct.model_request(
+        model,
+        messages,
+        model_settings=settings,
+        model_request_parameters=parameters,
+        instrument=False,
+    )
+
+
+async def _streamed(
+    model: Model,
+    messages: list[ModelMessage],
+    settings: ModelSettings | None,
+    parameters: ModelRequestParameters,
+) -> ModelResponse:
+    async with direct.model_request_stream(
+        model,
+        messages,
+        model_settings=settings,
+        model_request_parameters=parameters,
+        instrument=False,
+    ) as events:
+        async for event in events:
+            match event:
+                case PartStartEvent(part=TextPart(content=text)):
+                    stream_text(text)
+                case PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
+                    stream_text(text)
+    return events.get()
