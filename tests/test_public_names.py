@@ -28,7 +28,8 @@ PUBLIC = {
         Caps Compaction Context Conversation ConversationBusy ConversationInfo ConversationList
         Conversations DataEvent Decision EndStepDecorator Entry Event Fail Fallback FileReference
         Finish Identity IfBusy MCPServer Message MessageEvent Model ModelError ModelOptions
-        NamedModelOptions Native OfContext OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget
+        NamedModelOptions Native NeedsApproval
+        OfContext OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget
         OverCap Price RateLimited Reason Reply Request ResetEvent Role Run RunEndedEvent RunFailed
         RunInfo RunResult RunStatus Spending Step StepDecorator StepFunction StepInfo StepOptions
         StepResult TextEvent ToolCall ToolCallEvent ToolDecorator ToolError ToolLike ToolListing

@@ -17,7 +17,14 @@ from stepwell.agents.decorators import EndStepDecorator, StepDecorator, ToolDeco
 from stepwell.agents.definition.context_function import OfContext
 from stepwell.agents.definition.offers import ToolListing
 from stepwell.agents.endings import Fail, Finish, Reason, RunResult
-from stepwell.agents.errors import ConversationBusy, OverBudget, OverCap, RunFailed, ToolError
+from stepwell.agents.errors import (
+    ConversationBusy,
+    NeedsApproval,
+    OverBudget,
+    OverCap,
+    RunFailed,
+    ToolError,
+)
 from stepwell.agents.events.event import (
     ApprovalDecidedEvent,
     ApprovalRequestedEvent,
@@ -109,6 +116,7 @@ __all__ = [
     "ModelOptions",
     "NamedModelOptions",
     "Native",
+    "NeedsApproval",
     "OfContext",
     "OpenAIChat",
     "OpenAIChatOptions",

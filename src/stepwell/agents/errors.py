@@ -52,6 +52,13 @@ class ToolError(StepwellError):
     """Raise this in a tool to roll back its writes and tell the model why, with no retry."""
 
 
+class NeedsApproval(StepwellError):
+    """Raise this in a tool to roll back its writes and ask a person to approve the call.
+
+    Once they have, the tool is called again, and `ctx.approved` is true.
+    """
+
+
 class ToolsetError(StepwellError):
     """The source of some tools, such as an MCP server, does not answer."""
 

@@ -28,7 +28,10 @@ class ApprovalPolicy:
         timeout: checks.Duration | None = None,
         approver: Approver | None = None,
         on_message: OnMessage | None = None,
+        *,
+        tool_may_ask: bool = False,
     ) -> None:
+        """With `tool_may_ask`, the options need no rule: they are for `NeedsApproval` too."""
         if not (isinstance(rule, bool) or callable(rule)):
             raise ConfigError(f"approval must be True or a function, not {type(rule).__name__}")
         given = {
@@ -37,7 +40,7 @@ class ApprovalPolicy:
             "approval_on_message": on_message,
         }
         for option, value in given.items():
-            if value is not None and rule is False:
+            if value is not None and rule is False and not tool_may_ask:
                 raise ConfigError(f"{option} needs approval=")
         self.approver = "operator" if approver is None else approver
         self.on_message = "supersede" if on_message is None else on_message
@@ -74,11 +77,12 @@ class ApprovalPolicy:
         return self._rule is not False
 
 
-def take_approval_policy(options: dict[str, Any]) -> ApprovalPolicy:
+def take_approval_policy(options: dict[str, Any], *, tool_may_ask: bool = False) -> ApprovalPolicy:
     """Remove a tool's options on approval from `options`, and make its policy of them."""
     return ApprovalPolicy(
         options.pop("approval", False),
         options.pop("approval_timeout", None),
         options.pop("approver", None),
         options.pop("approval_on_message", None),
+        tool_may_ask=tool_may_ask,
     )

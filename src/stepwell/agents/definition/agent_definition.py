@@ -23,6 +23,7 @@ class BuiltInJobs(NamedTuple):
     start: NewJob
     turn: NewJob
     compact: NewJob
+    next_calls: NewJob
     unknown_tool: NewJob
     missing_step: NewJob
     """The job for a tool or a step that only other nodes have, during a deploy."""
@@ -101,6 +102,14 @@ class AgentDefinition:
         if toolset := self.offers.toolset_of(tool_name):
             return NewJob({**toolset.job.spec, "worker": worker})
         return self.job_elsewhere(worker, snapshot.tool_queues[tool_name])
+
+    def call_job(self, reply: Message, index: int, snapshot: PromptSnapshot) -> NewJob:
+        """The job that answers one of a reply's calls."""
+        return self.tool_job(reply.tool_calls[index].name, snapshot)
+
+    def runs_alone(self, tool_name: str, snapshot: PromptSnapshot) -> bool:
+        """Whether a call of this tool must not overlap with the other calls of its reply."""
+        return False
 
     def answer_check(self, snapshot: PromptSnapshot) -> NewJob | None:
         """The job that checks an answer, even if only the run's prompt snapshot names the step."""

@@ -162,7 +162,8 @@ $$;
 -- Gives the cancelled calls p_jobs their results, once their sub-agents have ended. A call may have
 -- taken effect, so later runs must know what its sub-agent did, and how an approver changed it.
 --
--- The jobs' ids are in the order of the calls, so they pair with the gaps in the transcript.
+-- The jobs' ids are in the order of the calls, so they pair with the gaps in the transcript, unless
+-- the calls run in batches: then some gaps have no job yet.
 create or replace function record_stopped_calls(p_run runs, p_jobs bigint[]) returns void
 language plpgsql
 as $$
@@ -177,12 +178,15 @@ declare
     );
 begin
     insert into messages (conversation_id, position, run_id, body)
-    select p_run.conversation_id, place, p_run.id, cancelled_result(
+    select p_run.conversation_id, coalesce((
+        select (args ->> 'at')::integer + (args ->> 'call')::integer from jobs where id = job
+    ), place), p_run.id, cancelled_result(
         sub_agent_calls(p_run.id, job),
         (select edited_arguments from approvals where job_id = job limit 1)
     )
     from unnest(gaps, p_jobs) call (place, job)
-    where place is not null;
+    where place is not null and job is not null
+    on conflict do nothing;
 end
 $$;
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stepwell.agents.approvals.policy import ApprovalPolicy
+from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import ToolCall
 from stepwell.agents.runs.edited_calls import edited_arguments
 from stepwell.agents.steps.context import Context
@@ -65,22 +66,15 @@ async def await_approval(
 ) -> Snooze | Cancel | Refusal | None:
     """Return None if the call may run. An earlier `verdict` stands even if the rule has changed."""
     if step.alone:
+        step.approved = True
         return None
     if verdict.state is None:
         if not (policy.may_apply and await policy.applies(arguments, Context(step))):
             return None
-        question = {
-            "agent": step.agent.name,
-            "tool": call.name,
-            "arguments": json_text.dumps(call.arguments),
-            "call": json_text.clean(call.id, MAX_MESSAGE_LENGTH),
-            "expires": policy.timeout,
-            "approver": policy.approver,
-            "on_message": policy.on_message,
-        }
-        verdict = await _ask(step, question)
+        verdict = await _ask(step, _question(step, policy, call))
     match verdict.state:
         case "approved":
+            step.approved = True
             return None
         case "pending":
             return wait_for("approval", step.job.id, verdict.seconds_left)
@@ -90,6 +84,27 @@ async def await_approval(
             return TRY_LATER
     ending = f": {verdict.reason}" if verdict.reason else "."
     return Refusal(f"Not run: {_REFUSALS[str(verdict.state)]}{ending}")
+
+
+async def ask_for_tool(step: StepState, policy: ApprovalPolicy, call: ToolCall) -> Snooze | Cancel:
+    """Ask since the tool raised `NeedsApproval`. Every outcome rolls back the tool's writes."""
+    if step.approved:
+        raise StepMisuse(f"{call.name} asks for an approval that it has: check ctx.approved first")
+    verdict = await _ask(step, _question(step, policy, call))
+    outcome = await await_approval(step, policy, call, {}, verdict)
+    return outcome if isinstance(outcome, Snooze | Cancel) else TRY_LATER
+
+
+def _question(step: StepState, policy: ApprovalPolicy, call: ToolCall) -> dict[str, Any]:
+    return {
+        "agent": step.agent.name,
+        "tool": call.name,
+        "arguments": json_text.dumps(call.arguments),
+        "call": json_text.clean(call.id, MAX_MESSAGE_LENGTH),
+        "expires": policy.timeout,
+        "approver": policy.approver,
+        "on_message": policy.on_message,
+    }
 
 
 async def _ask(step: StepState, question: Mapping[str, Any]) -> Verdict:

@@ -11,7 +11,7 @@ from typing_extensions import TypeVar
 from stepwell.agents import ids
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.events.emitter import Emitter
-from stepwell.agents.models import Message, Model, Reply, Request
+from stepwell.agents.models import Message, Model, Reply, Request, ToolCall
 from stepwell.agents.steps.state import StepState
 from stepwell.errors import ConfigError
 from stepwell.queue.checks import Duration
@@ -59,6 +59,16 @@ class Context(Generic[C]):
     def attempt(self) -> int:
         """The number of this attempt at the step or tool call, counted from 1."""
         return self.job.attempt
+
+    @property
+    def tool_call(self) -> ToolCall | None:
+        """The call that this tool answers, with an approver's changes. It is None in a step."""
+        return self._step.answering
+
+    @property
+    def approved(self) -> bool:
+        """Whether a person has approved this tool call."""
+        return self._step.approved
 
     @property
     def idempotency_key(self) -> str:

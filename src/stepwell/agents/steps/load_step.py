@@ -61,7 +61,7 @@ async def run_step(
     if args.at is None and step.run.is_too_large:
         step.fail("step", _TOO_LARGE)
         return None
-    if (limit := step.time_limit) and not limit.seconds_left:
+    if (limit := step.time_limit) and not limit.seconds_left and not step.is_between_batches:
         return _out_of_time(step)
     outcome, deadline = None, step.run.started + agent.config.deadline
     try:

@@ -7,6 +7,7 @@ from stepwell.agents.runs import run_spans, store
 from stepwell.agents.runs.cancel import cancel_jobs
 from stepwell.agents.runs.edited_calls import edited_arguments
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
+from stepwell.agents.steps.batches import start_next_calls
 from stepwell.agents.steps.fan_out import cancel_children_left
 from stepwell.agents.steps.results import attempts
 from stepwell.agents.steps.services import StepServices
@@ -36,6 +37,8 @@ async def on_step_failure(
         snapshot = run.snapshot or take_snapshot(None)
         step = StepState(agent, services, job, run, args, snapshot, ended.id)
         step.steered, step.has_waited = stored.steered, ended.id in stored.waiters
+        if step.is_between_batches:
+            return await start_next_calls(step)
         try:
             if ended.id in stored.waiters:
                 abandon = store.abandon_call(run.id, ended.id, database.notify)

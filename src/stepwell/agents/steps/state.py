@@ -47,14 +47,16 @@ class StepArgs(NamedTuple):
     """Which of the last reply's tool calls this step answers."""
     alone: bool = False
     """Whether a test performs this step by itself, and wants its function's own value or error."""
+    batch: int | None = None
+    """If the last reply's calls run in batches: this call's batch, or the next one to start."""
 
 
 class StepState:
     """What a step's body works with.
 
-    The body ends by calling `go_to`, `fan_out`, `go_to_calls`, `answer_call`, `complete_run`,
-    `fail`, `give_way` or `hand_to`. Each attaches a transition to the job's outcome, and the SQL
-    function `advance_runs` applies the transition in the commit of that outcome.
+    The body ends by calling `go_to`, `fan_out`, `go_to_calls`, `answer_call`, `leave_calls`,
+    `complete_run`, `fail`, `give_way` or `hand_to`. Each attaches a transition to the job's
+    outcome, and the SQL function `advance_runs` applies it in the commit of that outcome.
     """
 
     def __init__(
@@ -78,6 +80,7 @@ class StepState:
         self.turns = args.turns
         self.steps = args.steps
         self.call = args.call
+        self.batch = args.batch
         self.alone = args.alone
         self.performed: Performed | None = None
         """What the job returns if it completes. Only a step that is `alone` sets this."""
@@ -86,6 +89,9 @@ class StepState:
         """Whether a new message waits for this run to give way."""
         self.has_waited = False
         """Whether this job has asked for an approval, or has waited for children."""
+        self.answering: ToolCall | None = None
+        """The call that this step answers, with any changes that an approver made."""
+        self.approved = False
         self.guarded: bool | None = None
         """Set to whether the run's message has yet to pass its steps, when that becomes known."""
         self.time_limit: TimeLimit | None = None
@@ -134,9 +140,20 @@ class StepState:
         request, output = self.snapshot.request, self.config.output
         return request if output is None else replace(request, output_schema=output.schema)
 
+    @property
+    def is_between_batches(self) -> bool:
+        """Such a step must not end the run, since some calls have no result yet."""
+        return self.batch is not None and self.call is None
+
+    @property
+    def last_reply(self) -> Message:
+        """The reply whose calls this step starts or answers."""
+        if self.call is None and self.appended:
+            return self.appended[-1]
+        return self.run.transcript.messages[self.at - 1]
+
     def tool_calls(self) -> Sequence[ToolCall]:
-        """For a tool's step, all the calls of the reply that it answers."""
-        return self.run.transcript.messages[self.at - 1].tool_calls
+        return self.last_reply.tool_calls
 
     def append(self, message: Message) -> None:
         self._encoded.append(encode_message(message, f"a {message.role} message"))
@@ -193,11 +210,23 @@ class StepState:
         specs = [spec_of(child, self._trace, self.job.id) for child in prepared]
         self._attach(length, [self._next_job(then, length)], {"children": specs} if specs else {})
 
-    def go_to_calls(self, tools: Sequence[NewJob]) -> None:
-        """Commit the reply that was appended, and then run a job for each of its calls."""
-        length = self.at + len(self.appended)
-        jobs = [self._next_job(tool, length, call) for call, tool in enumerate(tools)]
-        self._attach(length + len(tools), jobs, {})
+    def go_to_calls(self, calls: Sequence[int], batch: int | None) -> None:
+        """Commit what was appended, and then run a job for each of these calls of the reply."""
+        at, reply = self.at + len(self.appended), self.last_reply
+        jobs = [
+            self._next_job(self.agent.call_job(reply, call, self.snapshot), at, call, batch)
+            for call in calls
+        ]
+        self._attach(at + len(reply.tool_calls), jobs, {})
+
+    def leave_calls(self, error: JobError | BaseException | None = None) -> None:
+        """Commit what was appended. The last job of a batch to do so starts what comes next."""
+        length = self.at + len(self.tool_calls())
+        if self.call is None or self.batch is None:
+            then = self._next_job(self.agent.jobs.turn, length)
+        else:
+            then = self._next_job(self.agent.jobs.next_calls, self.at, batch=self.batch + 1)
+        self._attach(length, [then], self._stored(error))
 
     def answer_call(
         self,
@@ -208,16 +237,12 @@ class StepState:
         error: JobError | BaseException | None = None,
         marks: Mapping[str, Any] | None = None,
     ) -> None:
-        """Commit this call's result. The last of a reply's calls to commit starts the next turn.
-
-        `error` is stored for the operator alone.
-        """
+        """Commit this call's result. `error` is stored for the operator alone."""
         assert self.call is not None
-        calls = self.tool_calls()
-        result = Message.tool(calls[self.call], text, is_error=is_error, attachments=attachments)
+        call = self.tool_calls()[self.call]
+        result = Message.tool(call, text, is_error=is_error, attachments=attachments)
         self.append(replace(result, marks=marks) if marks else result)
-        length = self.at + len(calls)
-        self._attach(length, [self._next_job(self.agent.jobs.turn, length)], self._stored(error))
+        self.leave_calls(error)
 
     def complete_run(self, output: Any, release: int | None = None) -> None:
         """End the run with `output`, and show readers the withheld answer at `release`."""
@@ -282,11 +307,15 @@ class StepState:
         extra = {"ending": ending, "locks": self.run.conversation_id, "withheld": withhold}
         self._attach(self.at + len(self.appended), [], extra)
 
-    def _next_job(self, job: NewJob, at: int, call: int | None = None) -> Mapping[str, Any]:
+    def _next_job(
+        self, job: NewJob, at: int, call: int | None = None, batch: int | None = None
+    ) -> Mapping[str, Any]:
         """The job with its `StepArgs`, as the database's `insert_jobs` reads it."""
         args: dict[str, Any] = {"run": self.run.id, "at": at, "turns": self.turns}
         if self.steps:
             args["steps"] = self.steps
+        if batch is not None:
+            args["batch"] = batch
         if call is not None:
             args["call"] = call
         elif job.spec["args"] != "{}":

@@ -1,7 +1,7 @@
 """A tool: a typed function that the model may call. Each call is one job."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, get_origin
@@ -9,12 +9,18 @@ from typing import Any, get_origin
 from stepwell.agents.approvals.edits import marks_of_edit
 from stepwell.agents.approvals.policy import ApprovalPolicy
 from stepwell.agents.endings import Fail, Finish
-from stepwell.agents.errors import StepMisuse, ToolError
+from stepwell.agents.errors import NeedsApproval, StepMisuse, ToolError
 from stepwell.agents.models import ToolCall, ToolSpec
 from stepwell.agents.models.descriptions.functions import bound_keywords
 from stepwell.agents.models.tool_spec import describe
 from stepwell.agents.steps.alone import Performed
-from stepwell.agents.steps.approval import Refusal, Verdict, await_approval, earlier_verdict
+from stepwell.agents.steps.approval import (
+    Refusal,
+    Verdict,
+    ask_for_tool,
+    await_approval,
+    earlier_verdict,
+)
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.hidden_tools import no_such_tool, refusal_if_hidden
 from stepwell.agents.steps.results.attempts import before_the_body
@@ -31,6 +37,8 @@ from stepwell.runtime.concurrency.tasks import leaves
 from stepwell.runtime.execution.outcomes import CancelAs, CancelFor
 from stepwell.runtime.worker import require_return
 from stepwell.telemetry import tool_calls
+
+CallBody = Callable[[StepState, ToolCall, Verdict], Awaitable[ToolResult | Snooze | Cancel | None]]
 
 
 class Tool:
@@ -58,25 +66,8 @@ class Tool:
         return replace(spec, description=self._description or spec.description)
 
     async def answer(self, step: StepState, _: object) -> Snooze | Cancel | None:
-        call = call_of(step)
-        verdict = await earlier_verdict(step)
-        if verdict.state == "held up":  # It is not known yet which arguments count.
-            return TRY_LATER
-        if (edited := verdict.edited_arguments) is not None:
-            call = replace(call, arguments=edited, raw_arguments=None)
-        tool_calls.note_call(call.id, self._offered_as(step).description, call.arguments)
-        reported = () if step.alone else ToolError
-        try:
-            outcome = await self._outcome(step, call, verdict)
-        except* reported as raised:  # It is in a group if the tool used a TaskGroup.
-            # Cancelling rolls back the tool's writes. The follow-up reports the error.
-            outcome = _cancel_for(raised)
-        if not isinstance(outcome, ToolResult):
-            return outcome
-        text, attachments, is_error, cause, own_marks = outcome
-        marks = {**(own_marks or {}), **(marks_of_edit(edited) or {})}
-        step.answer_call(text, is_error=is_error, attachments=attachments, error=cause, marks=marks)
-        return None
+        description = self._offered_as(step).description
+        return await answer_call(step, self._outcome, self._approval_policy, description)
 
     async def _outcome(
         self, step: StepState, call: ToolCall, verdict: Verdict
@@ -123,6 +114,37 @@ class Tool:
         if bound := self._bound.intersection(call.arguments):  # `**kwargs` would take them.
             raise InvalidInput(f"{self.name}: there is no argument {min(bound)!r}")
         return self._arguments.decode(json_text.encode_quickly(call.arguments, "the arguments"))
+
+
+async def answer_call(
+    step: StepState, outcome_of: CallBody, policy: ApprovalPolicy, description: str | None
+) -> Snooze | Cancel | None:
+    """What every call's job does around its body. A body that returns None gives no result yet."""
+    call = call_of(step)
+    verdict = await earlier_verdict(step)
+    if verdict.state == "held up":  # It is not known yet which arguments count.
+        return TRY_LATER
+    if (edited := verdict.edited_arguments) is not None:
+        call = replace(call, arguments=edited, raw_arguments=None)
+    step.answering = call
+    tool_calls.note_call(call.id, description, call.arguments)
+    reported = () if step.alone else ToolError
+    try:
+        try:
+            outcome = await outcome_of(step, call, verdict)
+        except* reported as raised:  # It is in a group if the tool used a TaskGroup.
+            # Cancelling rolls back the tool's writes. The follow-up reports the error.
+            outcome = _cancel_for(raised)
+    except* NeedsApproval:
+        outcome = await ask_for_tool(step, policy, call)
+    if outcome is None:
+        step.leave_calls()
+    if not isinstance(outcome, ToolResult):
+        return outcome
+    text, attachments, is_error, cause, own_marks = outcome
+    marks = {**(own_marks or {}), **(marks_of_edit(edited) or {})}
+    step.answer_call(text, is_error=is_error, attachments=attachments, error=cause, marks=marks)
+    return None
 
 
 async def answer_unknown(step: StepState, _: object) -> None:

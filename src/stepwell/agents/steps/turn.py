@@ -6,6 +6,7 @@ from stepwell.agents.definition.output import Output
 from stepwell.agents.errors import OverBudget, StepMisuse
 from stepwell.agents.models import Message, ModelError, Reply
 from stepwell.agents.models.model import OVERFLOW_CODE
+from stepwell.agents.steps.batches import Batches, batches_of, marks_of_batches, start_calls
 from stepwell.agents.steps.compact import compact_first
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.visibility.end_users import CALLS, NOT_FOR_USERS, SHOWN_AS, CallView
@@ -39,6 +40,7 @@ def _act_on(step: StepState, reply: Reply) -> None:
         marks = {**marks, CHECKED: True}
     if reply.tool_calls:
         marks = {**marks, CALLS: [_view_of(step, call.name) for call in reply.tool_calls]}
+        marks |= marks_of_batches(_batches(step, reply))
         if step.config.output:
             marks[SHOWN_AS] = ""
     elif reply.filtered:
@@ -46,9 +48,7 @@ def _act_on(step: StepState, reply: Reply) -> None:
     message = Message("assistant", reply.text, reply.tool_calls, native=reply.native, marks=marks)
     if reply.tool_calls:
         step.append(message)
-        step.go_to_calls(
-            [step.agent.tool_job(call.name, step.snapshot) for call in reply.tool_calls]
-        )
+        start_calls(step)
     elif reply.finish == "model_context_window_exceeded":
         _refuse_cut(step, message, "was cut because the model's context is full")
     elif reply.truncated:
@@ -57,6 +57,12 @@ def _act_on(step: StepState, reply: Reply) -> None:
         _refuse_cut(step, message, f"was stopped by the provider's filter ({reply.finish})")
     else:
         _answer(step, message)
+
+
+def _batches(step: StepState, reply: Reply) -> Batches:
+    calls = enumerate(reply.tool_calls)
+    alone = {at for at, call in calls if step.agent.runs_alone(call.name, step.snapshot)}
+    return batches_of(range(len(reply.tool_calls)), alone) if alone else ()
 
 
 def _view_of(step: StepState, tool_name: str) -> CallView:

@@ -15,6 +15,7 @@ from stepwell.agents.ledger.backlog import Backlog
 from stepwell.agents.runs.cache import RunCache
 from stepwell.agents.runs.step_spans import StepSpans
 from stepwell.agents.steps.alone import Performed
+from stepwell.agents.steps.batches import start_next_calls
 from stepwell.agents.steps.compact import compact
 from stepwell.agents.steps.end.step import EndStep
 from stepwell.agents.steps.load_step import StepBody, run_span, run_step
@@ -69,6 +70,7 @@ class StepWorkers:
             start=_job_of(self._start),
             turn=_job_of(self._register_turn("turn", take_turn)),
             compact=_job_of(self._register_turn("compact", compact)),
+            next_calls=_job_of(self._register("next_calls", start_next_calls)),
             unknown_tool=_job_of(self._register("unknown_tool", answer_unknown)),
             missing_step=_job_of(self._register("step.*", wait_for_deploy)),
         )
@@ -158,8 +160,9 @@ class StepWorkers:
             call: int | None = None,
             input: dict[str, Any] | None = None,
             alone: bool = False,
+            batch: int | None = None,
         ) -> Snooze | Cancel | Performed | None:
-            args = StepArgs(run, at, turns, steps, call, alone)
+            args = StepArgs(run, at, turns, steps, call, alone, batch)
             return await run_step(self.definition, self._services, job, args, body, input)
 
         worker = self._add_worker(f"{self._name}.{role}", work, options, follow_up=self._follow_up)

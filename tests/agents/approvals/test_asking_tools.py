@@ -1,0 +1,55 @@
+"""A tool that raises `NeedsApproval`."""
+
+import pytest
+
+from stepwell.agents import Agent, Context, NeedsApproval
+from tests.agents.scripts import calling, open_approvals
+
+
+@pytest.fixture
+def shop(app, sql, served):
+    sql("create table refunds (cents integer)")
+    agent = Agent(app, "shop", model=served(calling(("refund", {"cents": 900}))))
+
+    @agent.tool
+    async def refund(ctx: Context, cents: int) -> str:
+        conn = await ctx.transaction()
+        await conn.execute("insert into under_test.refunds values (%s)", [cents])
+        if cents > 100 and not ctx.approved:
+            raise NeedsApproval
+        return f"{ctx.tool_call.name} {ctx.tool_call.arguments}"
+
+    return agent
+
+
+async def test_it_runs_again_once_approved_and_its_first_writes_are_gone(app, sql, shop):
+    async with app.running():
+        run = await shop.start("refund")
+        (asked,) = await open_approvals(shop, 1)
+        assert (asked.tool, asked.arguments) == ("refund", {"cents": 900})
+        await shop.approve(asked.id, arguments={"cents": 800})
+        assert (await run.result(timeout=30)).output.endswith("refund {'cents': 800}")
+    assert sql.column("select cents from refunds") == [800]
+
+
+async def test_a_denied_call_leaves_no_writes(app, sql, shop):
+    async with app.running():
+        run = await shop.start("refund")
+        (asked,) = await open_approvals(shop, 1)
+        await shop.deny(asked.id, "too much")
+        assert (await run.result(timeout=30)).output == "Not run: the call was denied: too much"
+    assert sql.column("select cents from refunds") == []
+
+
+async def test_asking_again_after_the_approval_is_an_error_and_no_endless_wait(app, served):
+    agent = Agent(app, "shop", model=served(calling(("refund", {}))))
+
+    @agent.tool
+    def refund() -> str:
+        raise NeedsApproval
+
+    async with app.running():
+        run = await agent.start("refund")
+        (asked,) = await open_approvals(agent, 1)
+        await agent.approve(asked.id)
+        assert "the tool failed (StepMisuse)" in (await run.result(timeout=30)).output
