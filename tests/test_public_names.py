@@ -27,14 +27,14 @@ PUBLIC = {
         ApprovalRequestedEvent ApprovalRule ApprovalState Approver Attachment Audience Budget Cap
         Caps Compaction Context Conversation ConversationBusy ConversationInfo ConversationList
         Conversations DataEvent Decision EndStepDecorator Entry Event Fail Fallback FileReference
-        Finish Identity IfBusy MCPServer Message MessageEvent Model ModelError ModelOptions
-        NamedModelOptions Native NeedsApproval
-        OfContext OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget
-        OverCap Price RateLimited Reason Reply Request ResetEvent Role Run RunEndedEvent RunFailed
-        RunInfo RunResult RunStatus Spending Step StepDecorator StepFunction StepInfo StepOptions
-        StepResult TextEvent ToolCall ToolCallEvent ToolDecorator ToolError ToolLike ToolListing
-        ToolOptions ToolResultEvent ToolSpec ToolsetOptions Trace Turn Unchanged Usage UsageKey
-        UsageSum WaitingEvent read_call read_error resolve_model stream_text
+        Finish ForeignToolset Identity IfBusy ListingContext MCPServer Message MessageEvent Model
+        ModelError ModelOptions NamedModelOptions Native NeedsApproval OfContext OpenAIChat
+        OpenAIChatOptions OpenAIResponses OverBudget OverCap Price RateLimited Reason Reply Request
+        ResetEvent Role Run RunEndedEvent RunFailed RunInfo RunResult RunStatus Spending Step
+        StepDecorator StepFunction StepInfo StepOptions StepResult TextEvent ToolCall ToolCallEvent
+        ToolDecorator ToolError ToolLike ToolListing ToolOptions ToolResult ToolResultEvent ToolSpec
+        Toolset ToolsetError ToolsetOptions Trace Turn Unchanged Usage UsageKey UsageSum
+        WaitingEvent read_call read_error resolve_model stream_text
     """,
     "stepwell.testing": """
         Attempted Drained Filters Outcome PerformOptions Sandbox Script ScriptedModel ScriptedServer

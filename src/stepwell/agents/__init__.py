@@ -15,7 +15,7 @@ from stepwell.agents.conversations.records import Conversation, Entry, RunInfo
 from stepwell.agents.conversations.steps import StepInfo
 from stepwell.agents.decorators import EndStepDecorator, StepDecorator, ToolDecorator
 from stepwell.agents.definition.context_function import OfContext
-from stepwell.agents.definition.offers import ToolListing
+from stepwell.agents.definition.listing import ListingContext, ToolListing
 from stepwell.agents.endings import Fail, Finish, Reason, RunResult
 from stepwell.agents.errors import (
     ConversationBusy,
@@ -24,6 +24,7 @@ from stepwell.agents.errors import (
     OverCap,
     RunFailed,
     ToolError,
+    ToolsetError,
 )
 from stepwell.agents.events.event import (
     ApprovalDecidedEvent,
@@ -71,6 +72,8 @@ from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, Tool
 from stepwell.agents.run import Run
 from stepwell.agents.runs.store import RunStatus
 from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.results.result import ToolResult
+from stepwell.agents.steps.toolset import ForeignToolset, Toolset
 from stepwell.agents.steps.user_step import Step, StepFunction, StepResult, Turn
 from stepwell.agents.visibility.end_users import Audience
 
@@ -106,8 +109,10 @@ __all__ = [
     "Fallback",
     "FileReference",
     "Finish",
+    "ForeignToolset",
     "Identity",
     "IfBusy",
+    "ListingContext",
     "MCPServer",
     "Message",
     "MessageEvent",
@@ -151,8 +156,11 @@ __all__ = [
     "ToolLike",
     "ToolListing",
     "ToolOptions",
+    "ToolResult",
     "ToolResultEvent",
     "ToolSpec",
+    "Toolset",
+    "ToolsetError",
     "ToolsetOptions",
     "Trace",
     "Turn",

@@ -32,12 +32,12 @@ from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.definition.context_function import OfContext
 from stepwell.agents.maintenance.registration import register_maintenance
 from stepwell.agents.maintenance.stranded import end_stranded_runs
-from stepwell.agents.mcp import MCPServer
 from stepwell.agents.models import Message, Model
 from stepwell.agents.models.descriptions.functions import name_of
 from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, ToolsetOptions
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.tool import Tool
+from stepwell.agents.steps.toolset import ForeignToolset, Toolset, as_toolset
 from stepwell.agents.steps.user_step import Step, StepFunction, Turn
 from stepwell.agents.steps.workers import StepWorkers
 from stepwell.errors import ConfigError
@@ -199,14 +199,18 @@ class Agent(AgentClient[C, R]):
 
         return register if function is None else register(function)
 
-    def tools_from(self, server: MCPServer[C], /, **options: Unpack[ToolsetOptions[C]]) -> None:
-        """Offer an MCP server's tools. An approval rule may name `tool`, `arguments` and `ctx`."""
-        if not isinstance(server, MCPServer):
-            raise ConfigError(f"tools_from takes an MCPServer, not {type(server).__name__}")
+    def tools_from(
+        self, toolset: Toolset[C] | ForeignToolset, /, **options: Unpack[ToolsetOptions[C]]
+    ) -> None:
+        """Offer the tools of an `MCPServer`, of a toolset of Pydantic AI, or of your own `Toolset`.
+
+        An approval rule may name `tool`, `arguments` and `ctx`.
+        """
+        source = as_toolset(toolset)
         if named := options.keys() & {"name", "aliases", "description"}:
-            raise ConfigError(f"tools_from takes no {min(named)}=, since the server gives those")
+            raise ConfigError(f"tools_from takes no {min(named)}=, since the toolset gives those")
         given = dict(options)
-        self._workers.add_toolset(server, take_approval_policy(given), given)
+        self._workers.add_toolset(source, take_approval_policy(given), given)
 
     def delegate_to(
         self, agent: "Agent[C, Any] | Agent[None, Any]", /, **options: Unpack[ToolOptions[C]]

@@ -60,12 +60,19 @@ class NeedsApproval(StepwellError):
 
 
 class ToolsetError(StepwellError):
-    """The source of some tools, such as an MCP server, does not answer."""
+    """Raise this in a toolset whose source, such as a server, does not answer. The job is retried.
 
-    retry_after: float | None = None
-    """How long to wait, if the source is only busy."""
-    in_function = False
-    """Whether the source was not asked, because a function of the context failed."""
+    Args:
+        retry_after: If the source is only busy, how many seconds to wait, with no attempt spent.
+        max_attempts: How often a run tries to list its tools, if less often than a turn is tried.
+    """
+
+    def __init__(
+        self, message: str, *, retry_after: float | None = None, max_attempts: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.max_attempts = max_attempts
 
 
 class ContextFunctionError(StepwellError):

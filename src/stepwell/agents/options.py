@@ -50,7 +50,7 @@ class StepOptions(CommonOptions, total=False):
 
 
 class ToolsetOptions(CommonOptions, Generic[C], total=False):
-    """What `tools_from` takes for all of a server's tools: `CommonOptions`, and these.
+    """What `tools_from` takes for all of a toolset's tools: `CommonOptions`, and these.
 
     Attributes:
         backoff: Decides how long to wait after a failed attempt.
@@ -58,6 +58,7 @@ class ToolsetOptions(CommonOptions, Generic[C], total=False):
         approval_timeout: How long an approval stays open; for ever by default.
         approver: Who decides an approval: an operator, which is the default, or the end user.
         approval_on_message: Whether a new message supersedes an open approval, as by default.
+        sequential: Whether a call runs alone, after the earlier calls of its reply.
         show: Whether end users see a call's arguments and result. By default they see its name.
         when: A function of the context, which says whether the tool is offered and may run.
     """
@@ -67,6 +68,7 @@ class ToolsetOptions(CommonOptions, Generic[C], total=False):
     approval_timeout: Duration | None
     approver: Literal["operator", "user"]
     approval_on_message: Literal["supersede", "keep"]
+    sequential: bool
     show: bool
     when: OfContext[C, bool] | None
 

@@ -74,10 +74,10 @@ def expire(leader_id: int) -> Statement[list[str]]:
     return Statement("select {schema}.expire_nodes(%(id)s)", {"id": leader_id}, column)
 
 
-def serving(worker: str, queue: str) -> Statement[bool]:
-    """Whether a registered node serves the queue and has this worker by its exact name."""
+def serving(workers: list[str], queue: str) -> Statement[bool]:
+    """Whether a registered node serves the queue and has one of these exact worker names."""
     return Statement(
-        "select 1 from {schema}.nodes where %(worker)s = any(workers) and queues ? %(queue)s",
-        {"worker": worker, "queue": queue},
+        "select 1 from {schema}.nodes where workers && %(workers)s::text[] and queues ? %(queue)s",
+        {"workers": workers, "queue": queue},
         bool,
     )

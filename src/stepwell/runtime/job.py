@@ -68,6 +68,7 @@ class Job:
         "_unless_completed",
         "attachment",
         "interrupted",
+        "timeout",
     )
 
     def __init__(self, claim: Claim, host: Host) -> None:
@@ -88,6 +89,8 @@ class Job:
 
         A thread cannot be cancelled, so a plain worker that runs for long should check this flag.
         """
+        self.timeout = claim.timeout
+        """The seconds that this attempt may take, or None if there is no limit."""
 
     @property
     def id(self) -> int:

@@ -10,8 +10,7 @@ import pytest
 from opentelemetry import trace
 
 from stepwell import ConfigError
-from stepwell.agents import Agent, MCPServer, RunFailed
-from stepwell.agents.errors import ToolsetError
+from stepwell.agents import Agent, ListingContext, MCPServer, RunFailed, ToolsetError
 from stepwell.agents.mcp.settings import Address
 from stepwell.testing import ScriptedModel
 from tests.agents.mcp.counter import TOOLS, Answer, error
@@ -111,7 +110,7 @@ async def test_a_function_that_fails_sends_nothing_and_is_not_quoted(
 ):
     server = MCPServer("desk", url=desk.url, headers=lambda _: wrong())
     with pytest.raises(ToolsetError, match="was not asked, because its headers function") as raised:
-        await server.listing(lambda: "acme")
+        await server.listing(ListingContext(lambda: "acme"))
     shown = "".join(traceback.format_exception(raised.value))
     assert expected in shown
     assert KEY not in shown
@@ -138,7 +137,7 @@ async def test_a_plain_function_that_hangs_is_given_up(desk, monkeypatch):
     monkeypatch.setattr("stepwell.agents.mcp.headers._SECONDS_TO_RETURN", 0.01)
     release = threading.Event()
     server = MCPServer("desk", url=desk.url, headers=lambda _: release.wait())
-    listing = asyncio.create_task(server.listing(lambda: "acme"))
+    listing = asyncio.create_task(server.listing(ListingContext(lambda: "acme")))
     try:
         await until(listing.done)
     finally:
@@ -155,7 +154,9 @@ def test_a_function_that_takes_no_context_is_refused_at_once():
 async def test_a_password_in_the_url_does_not_replace_a_tenants_key(desk):
     url = desk.url.replace("//", "//all:shared@")
     with pytest.raises(ToolsetError, match='would replace "Authorization"'):
-        await MCPServer("desk", url=url, headers=headers_for).listing(lambda: "acme")
+        await MCPServer("desk", url=url, headers=headers_for).listing(
+            ListingContext(lambda: "acme")
+        )
     assert desk.seen == []
 
 
@@ -263,5 +264,5 @@ async def test_a_redirect_to_another_origin_is_not_followed(desk, counter, statu
     reached = []
     counter.verify_request = lambda *request: reached.append(request)
     with pytest.raises(ToolsetError, match=f"HTTP {status}"):
-        await server.listing(lambda: "acme")
+        await server.listing(ListingContext(lambda: "acme"))
     assert reached == []

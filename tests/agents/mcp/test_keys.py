@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from stepwell.agents import Agent, MCPServer
+from stepwell.agents import Agent, ListingContext, MCPServer
 from stepwell.agents.mcp import settings
 from tests.agents.mcp.test_results import resource, text
 from tests.agents.scripts import calling
@@ -63,6 +63,6 @@ async def test_no_part_of_a_result_shows_a_key(app, counter):
         await say(agent, "hi")
     shown = "[hidden] and [hidden], for json in europe-west"
     assert [told.count(shown) for told in model.last[-2:]] == [3, 3]
-    assert (await server.listing(lambda: None)).instructions.endswith(shown)
+    assert (await server.listing(ListingContext(lambda: None))).instructions.endswith(shown)
     await server.close()
     assert "-secret" not in await all_that_is_read(agent)

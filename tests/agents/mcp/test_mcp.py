@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stepwell import ConfigError, InvalidInput, StepwellError
-from stepwell.agents import Agent, MCPServer, RunFailed
+from stepwell.agents import Agent, ListingContext, MCPServer, RunFailed
 from stepwell.testing import ScriptedModel
 from tests.agents.mcp import fleet
 from tests.agents.scripts import calling
@@ -212,7 +212,7 @@ async def test_a_key_in_the_url_reaches_no_log(shelf_url, caplog):
     caplog.set_level(logging.DEBUG)
     headers = {"Authorization": "Bearer shelf-secret"}
     server = MCPServer("shelf", url=f"{shelf_url}?apiKey=query-secret", headers=headers)
-    assert (await server.listing(lambda: None)).specs
+    assert (await server.listing(ListingContext(lambda: None))).specs
     await server.close()
     assert "-secret" not in caplog.text
     assert "apiKey=[hidden]" in caplog.text
@@ -245,7 +245,7 @@ async def test_a_server_that_is_busy_with_a_call_is_not_ended(app, shelf, journa
         await until(journal.read_text, 60)
         monkeypatch.setattr("stepwell.agents.mcp.link._SECONDS_TO_ANSWER", 0.05)
         with pytest.raises(StepwellError, match="does not answer"):
-            await server.listing(lambda: None)
+            await server.listing(ListingContext(lambda: None))
         journal.write_text("")
         assert (await run.result(timeout=60)).output == "unblocked"
 

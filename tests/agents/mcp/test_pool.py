@@ -7,8 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from stepwell.agents import MCPServer
-from stepwell.agents.errors import ToolsetError
+from stepwell.agents import ListingContext, MCPServer, ToolsetError
 from stepwell.agents.mcp.access import Access
 from stepwell.agents.mcp.link import Link
 from tests.agents.mcp.desk import headers_for
@@ -36,7 +35,7 @@ async def serve(desk, monkeypatch):
 
 async def visit(server, *tenants):
     for tenant in tenants:
-        listing = await server.listing(lambda tenant=tenant: tenant)
+        listing = await server.listing(ListingContext(lambda tenant=tenant: tenant))
         assert listing.instructions.endswith(f"Serve {tenant}.")
 
 

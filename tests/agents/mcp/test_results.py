@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from stepwell.agents import Agent, Attachment, MCPServer
+from stepwell.agents import Agent, Attachment, ListingContext, MCPServer
 from stepwell.agents.mcp import names
 from stepwell.agents.mcp.results import read_result
 from stepwell.testing import ScriptedModel
@@ -118,7 +118,9 @@ async def test_every_page_of_tools_is_read_once(counter):
         [page("a", "b", nextCursor=""), error(-32602)],
     ]:
         counter.listings[:] = pages
-        assert [spec.name for spec in (await server.listing(lambda: None)).specs] == [
+        assert [
+            spec.name for spec in (await server.listing(ListingContext(lambda: None))).specs
+        ] == [
             "shop__a",
             "shop__b",
         ]
@@ -133,7 +135,9 @@ async def test_a_title_begins_the_description(counter):
     ]
     counter.listings[:] = [{"tools": tools}]
     server = MCPServer("shop", url=counter.url)
-    assert [spec.description for spec in (await server.listing(lambda: None)).specs] == [
+    assert [
+        spec.description for spec in (await server.listing(ListingContext(lambda: None))).specs
+    ] == [
         "Cut it.",
         "Cut\n\nMow it.",
         "Add",

@@ -6,6 +6,7 @@ import pytest
 
 from stepwell import ConfigError, InvalidInput, Snooze
 from stepwell.agents import Agent, Context, MCPServer, Reply, RunFailed, ToolCall
+from stepwell.agents.runs.prompt_snapshot import take_snapshot
 from stepwell.testing import Sandbox, ScriptedModel
 from tests.agents.mcp.conftest import counter  # noqa: F401
 from tests.agents.scripts import open_approvals
@@ -220,7 +221,7 @@ async def test_runs_with_the_same_tools_share_a_snapshot(app):
     counted = tool._replace(describe=lambda: described.append(1) or tool.describe())
     agent._definition.add_tool("refund", counted)
     for plan in ("pro", "free", "team", "free", "pro"):
-        await agent._definition.fresh_snapshot(f'"{plan}"')
+        await agent._definition.fresh_snapshot(f'"{plan}"', "c.1")
     assert len(described) == 1
 
 
@@ -230,7 +231,9 @@ def test_show_covers_a_tools_former_names_and_a_servers_tools(app):
     agent.tool(name="stock__secret")(lambda: None)
     agent.tools_from(MCPServer("stock", command=["never-started"]), show=True)
     names = ["look", "peek", "stock__count", "stock__secret", "other"]
-    assert [name for name in names if agent._definition.shows(name)] == names[:3]
+    assert [name for name in names if agent._definition.shows(name, take_snapshot(None))] == names[
+        :3
+    ]
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,14 @@ from functools import lru_cache, partial
 from itertools import takewhile
 from typing import NamedTuple
 
+from stepwell.agents import ids
 from stepwell.agents.context_window.hand_off import receipt
 from stepwell.agents.definition.config import AgentConfig
+from stepwell.agents.definition.listing import ListingContext
 from stepwell.agents.definition.model_override import ModelOverride
 from stepwell.agents.definition.offers import OfferedTool, Offers
-from stepwell.agents.models import Message, ToolSpec
-from stepwell.agents.runs.prompt_snapshot import PromptSnapshot, take_snapshot
+from stepwell.agents.models import Message
+from stepwell.agents.runs.prompt_snapshot import PromptSnapshot, SnapshotTool, take_snapshot
 from stepwell.queue import json_text
 from stepwell.queue.jobs.new_job import NewJob
 
@@ -43,7 +45,7 @@ class AgentDefinition:
         """Whether any agent can hand a conversation to this one."""
         self.recipients: dict[str, AgentDefinition] = {}
         """The agents that this one may hand a conversation to, by the hand-off tool's name."""
-        self.offers = Offers()
+        self.offers = Offers(self.name)
         self._kept_snapshot = lru_cache(_SNAPSHOTS_KEPT)(self._snapshot)
 
     def add_tool(self, name: str, tool: OfferedTool) -> None:
@@ -59,26 +61,31 @@ class AgentDefinition:
         self.recipients[tool_name] = recipient
         recipient.may_take_over = True
 
-    def shows(self, tool_name: str) -> bool:
+    def shows(self, tool_name: str, snapshot: PromptSnapshot) -> bool:
         """Whether end users may see the arguments and results of this tool's calls."""
-        return self.offers.exposure_of(tool_name).show
+        return self.offers.exposure_of(tool_name, snapshot).show
 
     def check(self) -> None:
         """Raise if a tool cannot be described to a model."""
         self._snapshot(None, frozenset())
 
-    async def fresh_snapshot(self, context: str) -> PromptSnapshot:
+    async def fresh_snapshot(
+        self, context: str, run_id: str, owner: str | None = None, partition: str | None = None
+    ) -> PromptSnapshot:
         """The instructions and tools for a run that begins now, given its context as JSON."""
         instructions = await self.config.instructions_for(context)
-        offer = await self.offers.for_run(partial(self.config.read_context, context))
-        if not offer.listed:
+        read_context = partial(self.config.read_context, context)
+        offer = await self.offers.for_run(
+            ListingContext(read_context, run_id, ids.conversation_of(run_id), owner, partition)
+        )
+        if not (offer.listed or any(offer.instructions)):
             return self._kept_snapshot(instructions, offer.hidden)
         joined = "\n\n".join(filter(None, [instructions, *offer.instructions]))
         return self._snapshot(joined or None, offer.hidden, offer.listed)
 
     async def allows(self, tool_name: str, context: str) -> bool:
-        """Whether the tool's `when=`, if it has one, holds now for this context."""
-        when = self.offers.exposure_of(tool_name).when
+        """Whether the tool's `when=`, if it has one, holds now, going by its name alone."""
+        when = self.offers.exposure_of(tool_name, take_snapshot(None)).when
         return when is None or await when.ask(partial(self.config.read_context, context))
 
     def root_job(self, run_id: str) -> NewJob:
@@ -96,10 +103,11 @@ class AgentDefinition:
     def tool_job(self, tool_name: str, snapshot: PromptSnapshot) -> NewJob:
         if tool_name not in snapshot.tool_queues:
             return self.jobs.unknown_tool
-        if tool := self.offers.tools.get(tool_name):
+        listed_by = snapshot.toolsets.get(tool_name)
+        if listed_by is None and (tool := self.offers.tools.get(tool_name)):
             return tool.job
-        worker = f"{self.name}.tool.{tool_name}"
-        if toolset := self.offers.toolset_of(tool_name):
+        worker = self.offers.worker_of(tool_name, listed_by)
+        if toolset := self.offers.toolset_of(tool_name, snapshot):
             return NewJob({**toolset.job.spec, "worker": worker})
         return self.job_elsewhere(worker, snapshot.tool_queues[tool_name])
 
@@ -109,7 +117,7 @@ class AgentDefinition:
 
     def runs_alone(self, tool_name: str, snapshot: PromptSnapshot) -> bool:
         """Whether a call of this tool must not overlap with the other calls of its reply."""
-        return False
+        return tool_name in snapshot.sequential
 
     def answer_check(self, snapshot: PromptSnapshot) -> NewJob | None:
         """The job that checks an answer, even if only the run's prompt snapshot names the step."""
@@ -159,10 +167,13 @@ class AgentDefinition:
         self,
         instructions: str | None,
         hidden: frozenset[str],
-        listed: Sequence[tuple[ToolSpec, str]] = (),
+        listed: Sequence[SnapshotTool] = (),
     ) -> PromptSnapshot:
-        tools = self.offers.tools.items()
-        own = [(tool.describe(), tool.job.queue) for name, tool in tools if name not in hidden]
+        own = [
+            SnapshotTool(tool.describe(), tool.job.queue, sequential=tool.sequential)
+            for name, tool in self.offers.tools.items()
+            if name not in hidden
+        ]
         check = self.answer_step
         answer_step = None if check is None else (check.worker, check.queue)
         return take_snapshot(instructions, [*own, *listed], answer_step)

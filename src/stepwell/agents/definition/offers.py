@@ -6,21 +6,16 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from stepwell.agents.definition.context_function import ContextFunction
+from stepwell.agents.definition.listing import ListingContext, ToolListing, ask_for_listing
 from stepwell.agents.errors import ContextFunctionError, StepMisuse
 from stepwell.agents.models import ToolSpec
+from stepwell.agents.runs.prompt_snapshot import PromptSnapshot, SnapshotTool
 from stepwell.errors import ConfigError
+from stepwell.queue import checks
 from stepwell.queue.jobs.new_job import NewJob
 
 Condition: TypeAlias = ContextFunction[bool]
 """A tool's `when=`."""
-
-
-class ToolListing(NamedTuple):
-    """What a toolset offers to one run."""
-
-    specs: list[ToolSpec]
-    instructions: str | None = None
-    """What the model should know about these tools."""
 
 
 class Exposure(NamedTuple):
@@ -38,13 +33,15 @@ class OfferedTool(NamedTuple):
     exposure: Exposure
     delegates: bool
     """Whether a call starts a child run, and waits for it."""
+    sequential: bool
 
 
 class OfferedToolset(NamedTuple):
-    prefix: str
-    listing: Callable[[Callable[[], Any]], Awaitable[ToolListing]]
+    name: str
+    listing: Callable[[ListingContext], Awaitable[ToolListing]]
     job: NewJob
     exposure: Exposure
+    sequential: bool
 
 
 class Offer(NamedTuple):
@@ -52,8 +49,8 @@ class Offer(NamedTuple):
 
     hidden: frozenset[str]
     """The agent's own tools that the run does not get."""
-    listed: list[tuple[ToolSpec, str]]
-    """The tools of toolsets, each with its queue."""
+    listed: list[SnapshotTool]
+    """The tools of toolsets."""
     instructions: list[str | None]
     """Those of the toolsets."""
 
@@ -75,9 +72,10 @@ class Verdicts:
 
 
 class Offers:
-    def __init__(self) -> None:
+    def __init__(self, agent: str) -> None:
+        self._agent = agent
         self.tools: dict[str, OfferedTool] = {}
-        self._toolsets: list[OfferedToolset] = []
+        self.toolsets: dict[str, OfferedToolset] = {}
         self._conditions: dict[str, Condition] = {}
         self._aliases: dict[str, OfferedTool] = {}
 
@@ -87,54 +85,82 @@ class Offers:
         if tool.exposure.when is not None:
             self._conditions[name] = tool.exposure.when
 
-    def add_toolset(self, toolset: OfferedToolset) -> None:
-        self._toolsets.append(toolset)
-
-    def tool_of(self, tool_name: str) -> OfferedTool | None:
+    def tool_of(self, tool_name: str, snapshot: PromptSnapshot) -> OfferedTool | None:
+        """The agent's own tool that would answer a call by this name today."""
+        if tool_name in snapshot.toolsets:
+            return None
         return self.tools.get(tool_name) or self._aliases.get(tool_name)
 
-    def toolset_of(self, tool_name: str) -> OfferedToolset | None:
-        return next((each for each in self._toolsets if tool_name.startswith(each.prefix)), None)
+    def toolset_of(self, tool_name: str, snapshot: PromptSnapshot) -> OfferedToolset | None:
+        """The toolset that listed the tool, if this node has it. No other may answer for it."""
+        return self.toolsets.get(snapshot.toolset_of(tool_name) or "")
 
-    def exposure_of(self, tool_name: str) -> Exposure:
+    def exposure_of(self, tool_name: str, snapshot: PromptSnapshot) -> Exposure:
         """The exposure of whatever would answer a call by this name today."""
-        found = self.tool_of(tool_name) or self.toolset_of(tool_name)
+        found = self.tool_of(tool_name, snapshot) or self.toolset_of(tool_name, snapshot)
         return Exposure(None, False) if found is None else found.exposure
 
-    async def for_run(self, read_context: Callable[[], Any]) -> Offer:
+    def worker_of(self, tool_name: str, toolset: str | None) -> str:
+        """The worker of a call. It names the toolset, unless the tool's own name does."""
+        return ".".join(filter(None, [self._agent, "tool", toolset, tool_name]))
+
+    async def for_run(self, ctx: ListingContext) -> Offer:
         """A hidden toolset is not asked for its tools, so nothing connects to it."""
-        verdicts = Verdicts(read_context)
+        verdicts = Verdicts(lambda: ctx.context)
         hidden = [name for name, when in self._conditions.items() if not await verdicts.allow(when)]
         offer = Offer(frozenset(hidden), [], [])
-        for toolset in self._toolsets:
-            if await verdicts.allow(toolset.exposure.when):
-                specs, instructions = await toolset.listing(read_context)
-                queue = toolset.job.queue
-                offer.listed.extend((spec, queue) for spec in specs if spec.name not in self.tools)
-                offer.instructions.append(instructions)
+        listed_by: dict[str, str] = {}
+        for toolset in self.toolsets.values():
+            if not await verdicts.allow(toolset.exposure.when):
+                continue
+            listing = await ask_for_listing(toolset.name, toolset.listing, ctx)
+            offer.instructions.append(listing.instructions)
+            for spec in listing.specs:
+                if spec.name in self.tools:
+                    continue
+                if (first := listed_by.setdefault(spec.name, toolset.name)) != toolset.name:
+                    raise StepMisuse(
+                        f'the toolsets "{first}" and "{toolset.name}" both list a tool named '
+                        f"{spec.name}: rename it in one of them"
+                    )
+                offer.listed.append(self._listed(toolset, spec, spec.name in listing.sequential))
         return offer
 
-    async def still_allowed(self, tool_names: Collection[str], verdicts: Verdicts) -> list[str]:
-        """Those of the tools that may run now. One whose condition fails is left out."""
+    def _listed(self, toolset: OfferedToolset, spec: ToolSpec, sequential: bool) -> SnapshotTool:
+        owner = None if spec.name.startswith(f"{toolset.name}__") else toolset.name
+        if len(worker := self.worker_of(spec.name, owner)) > checks.MAX_NAME_LENGTH:
+            raise StepMisuse(
+                f"the worker {worker} has over {checks.MAX_NAME_LENGTH} characters: shorten the "
+                "name of the tool or of its toolset"
+            )
+        return SnapshotTool(spec, toolset.job.queue, owner, sequential or toolset.sequential)
+
+    async def still_allowed(self, snapshot: PromptSnapshot, verdicts: Verdicts) -> list[str]:
+        """Those of a run's tools that may run now. One whose condition fails is left out."""
         allowed = []
-        for name in tool_names:
+        for name in snapshot.tool_queues:
             with suppress(ContextFunctionError, StepMisuse):
-                if await verdicts.allow(self.exposure_of(name).when):
+                if await verdicts.allow(self.exposure_of(name, snapshot).when):
                     allowed.append(name)
         return allowed
 
 
 def take_exposure(options: dict[str, Any], tool: str) -> Exposure:
     """Remove `when` and `show` from a tool's options, and check them."""
-    when, show = options.pop("when", None), options.pop("show", False)
-    if not isinstance(show, bool):
-        raise ConfigError(f"{tool}: show must be True or False, not {type(show).__name__}")
+    when, show = options.pop("when", None), take_flag(options, "show", tool)
     if when is None:
         return Exposure(None, show)
     if not callable(when):
         raise ConfigError(f"{tool}: when must be a function of the context, not {when!r}")
     what = f"{tool}'s when function"
     return Exposure(ContextFunction(when, what, partial(_as_verdict, what)), show)
+
+
+def take_flag(options: dict[str, Any], option: str, tool: str) -> bool:
+    """Remove an option that is false by default, and check it."""
+    if not isinstance(value := options.pop(option, False), bool):
+        raise ConfigError(f"{tool}: {option} must be True or False, not {type(value).__name__}")
+    return value
 
 
 def _as_verdict(what: str, value: object) -> bool:

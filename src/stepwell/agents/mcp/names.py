@@ -4,24 +4,18 @@ import re
 from collections.abc import Collection
 
 from stepwell.agents import ids
+from stepwell.agents.steps.toolset import NAME, NAME_RULE
 from stepwell.errors import ConfigError
 
-_SERVER = re.compile(r"(?=.{1,24}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
 _REFUSED = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST = 64
 _DIGEST_LENGTH = 8
 
 
 def prefix_of(server: str) -> str:
-    """Returns the prefix for a server's tools.
-
-    No prefix starts with another, since a server's name cannot hold two underscores in a row.
-    """
-    if not (isinstance(server, str) and _SERVER.fullmatch(server)):
-        raise ConfigError(
-            f"an MCP server's name is up to 24 ASCII letters and digits, with single underscores "
-            f"or hyphens between them, not {server!r}"
-        )
+    """Returns the prefix for a server's tools."""
+    if not (isinstance(server, str) and NAME.fullmatch(server)):
+        raise ConfigError(f"an MCP server's name is {NAME_RULE}, not {server!r}")
     return f"{server}__"
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
-from stepwell.agents.definition.offers import ToolListing
+from stepwell.agents.definition.listing import ListingContext, ToolListing
 from stepwell.agents.errors import ToolError, ToolsetError
 from stepwell.agents.mcp import names
 from stepwell.agents.mcp.access import Access
@@ -22,12 +22,9 @@ from stepwell.agents.mcp.results import read_result
 from stepwell.agents.models import ToolSpec
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.results.result import ToolResult
-from stepwell.agents.steps.toolset import seconds_allowed
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.queue.checks import Duration
-from stepwell.queue.jobs.returns import Snooze
-from stepwell.runtime.execution.outcomes import SnoozeFor
 from stepwell.telemetry.loggers import get_logger
 
 if TYPE_CHECKING:
@@ -48,6 +45,7 @@ _UNCERTAIN = (
 _MAX_CONNECTIONS = 100
 _IDLE_TIMEOUT = 60
 _BUSY_PAUSE = 5.0
+_ATTEMPTS_FOR_HEADERS = 3
 _SHARE_FOR_CONNECTING = 0.8
 """Of an attempt's time. Were the job to time out, nobody would know that nothing was sent."""
 
@@ -137,14 +135,15 @@ class MCPServer(Generic[C]):
         self._reported_missing: set[str] = set()
         self._pools: dict[asyncio.AbstractEventLoop, Pool] = {}
 
-    async def listing(self, read_context: Callable[[], C]) -> ToolListing:
+    async def listing(self, ctx: ListingContext[C]) -> ToolListing:
         """Asks the server for one run's tools and instructions, as the model is to see them."""
         try:
-            access = await self._access_for(read_context, math.inf)
+            access = await self._access_for(lambda: ctx.context, math.inf)
             with self._using(access) as links:
                 link, listed = await links.listed(math.inf)
         except Failure as failure:
-            raise self._error(failure) from failure
+            pause = (failure.retry_after or _BUSY_PAUSE) if failure.busy else None
+            raise self._error(failure, retry_after=pause) from failure
         missing = {*(self._only or ())} - {tool.name for tool in listed}
         if missing - self._reported_missing:
             self._reported_missing |= missing
@@ -157,7 +156,7 @@ class MCPServer(Generic[C]):
             )
             for name, tool in sorted(self._offered(listed, access).items())
         ]
-        if not link.instructions:
+        if not (specs and link.instructions):
             return ToolListing(specs)
         heading = f"The server of the tools named {self.prefix}* says this about them:"
         return ToolListing(specs, f"{heading}\n{access.in_results(link.instructions)}")
@@ -167,10 +166,7 @@ class MCPServer(Generic[C]):
         history = CallHistory(ctx.job)
         if history.is_spent:
             raise ToolError(_UNCERTAIN)
-        seconds, began = (
-            (seconds_allowed(ctx) or math.inf) * _SHARE_FOR_CONNECTING,
-            time.monotonic(),
-        )
+        seconds, began = (ctx.job.timeout or math.inf) * _SHARE_FOR_CONNECTING, time.monotonic()
         try:
             access = await self._access_for(lambda: ctx.context, seconds)
             seconds -= time.monotonic() - began
@@ -231,15 +227,13 @@ class MCPServer(Generic[C]):
                     links.retire(link)
                 raise
 
-    async def _after(
-        self, failure: Failure, ctx: Context[Any], history: CallHistory
-    ) -> ToolResult | Snooze:
+    async def _after(self, failure: Failure, ctx: Context[Any], history: CallHistory) -> ToolResult:
         """Waits, has the job retried, or tells the model what is known."""
         if failure.retryable and not history.is_spent:
             if not failure.busy and not ctx.job.is_last_attempt:
                 raise self._error(failure) from failure
             if failure.busy and (pause := await history.book_wait(failure)):
-                return SnoozeFor(pause, what="rate")
+                raise self._error(failure, retry_after=pause) from failure
         logger.warning('MCP server "%s" gave a call no result: %s', self.name, failure)
         if history.maybe_ran:
             known = _UNCERTAIN
@@ -274,11 +268,13 @@ class MCPServer(Generic[C]):
         idempotent = tool.annotations and tool.annotations.idempotent_hint
         return bool(idempotent) or _only_reads(tool) or tool.name in self._repeatable
 
-    def _error(self, failure: Failure) -> ToolsetError:
-        error = ToolsetError(f'MCP server "{self.name}" {failure.reason}')
-        error.retryable, error.in_function = failure.retryable, failure.in_function
-        if failure.busy:
-            error.retry_after = failure.retry_after or _BUSY_PAUSE
+    def _error(self, failure: Failure, retry_after: float | None = None) -> ToolsetError:
+        error = ToolsetError(
+            f'MCP server "{self.name}" {failure.reason}',
+            retry_after=retry_after,
+            max_attempts=_ATTEMPTS_FOR_HEADERS if failure.in_function else None,
+        )
+        error.retryable = failure.retryable
         return error
 
 

@@ -15,27 +15,47 @@ from stepwell.agents.models import Request, ToolSpec
 from stepwell.queue import json_text
 
 
+class SnapshotTool(NamedTuple):
+    spec: ToolSpec
+    queue: str
+    """The queue that its calls run in."""
+    toolset: str | None = None
+    """The toolset that listed it, unless its name says that by beginning with `TOOLSET__`."""
+    sequential: bool = False
+
+
 class PromptSnapshot(NamedTuple):
     request: Request
     tool_queues: Mapping[str, str]
+    toolsets: Mapping[str, str]
+    """By a tool's name, its `SnapshotTool.toolset` if it has one."""
+    sequential: frozenset[str]
     answer_step: tuple[str, str] | None
     """The worker and the queue of the step that checks answers."""
     body: str
     """All of the above, as the JSON that is stored."""
     hash: str
 
+    def toolset_of(self, tool_name: str) -> str | None:
+        """The name of the only toolset that may answer for this tool."""
+        prefix, found, _ = tool_name.partition("__")
+        return self.toolsets.get(tool_name, prefix if found else None)
+
 
 def take_snapshot(
     instructions: str | None,
-    tools: Sequence[tuple[ToolSpec, str]] = (),
+    tools: Sequence[SnapshotTool] = (),
     answer_step: tuple[str, str] | None = None,
 ) -> PromptSnapshot:
-    """Make a prompt snapshot. `tools` pairs each tool with the queue that its calls run in."""
-    described = {
-        "specs": [asdict(spec) for spec, _ in tools],
-        "queues": {spec.name: queue for spec, queue in tools},
+    described: dict[str, object] = {
+        "specs": [asdict(tool.spec) for tool in tools],
+        "queues": {tool.spec.name: tool.queue for tool in tools},
         "answer_step": answer_step,
     }
+    if toolsets := {tool.spec.name: tool.toolset for tool in tools if tool.toolset}:
+        described["toolsets"] = toolsets
+    if sequential := [tool.spec.name for tool in tools if tool.sequential]:
+        described["sequential"] = sequential
     whole = {"instructions": instructions, "tools": described}
     return read_snapshot(
         json_text.encode(whole, "the agent's instructions with its tools' schemas")
@@ -48,4 +68,7 @@ def read_snapshot(body: str) -> PromptSnapshot:
     tools = stored["tools"]
     request = Request(stored["instructions"], [ToolSpec(**spec) for spec in tools["specs"]])
     answer_step = tools["answer_step"] and tuple(tools["answer_step"])
-    return PromptSnapshot(request, tools["queues"], answer_step, body, ids.digest(body))
+    toolsets, sequential = tools.get("toolsets", {}), frozenset(tools.get("sequential", ()))
+    return PromptSnapshot(
+        request, tools["queues"], toolsets, sequential, answer_step, body, ids.digest(body)
+    )

@@ -85,7 +85,7 @@ class StepSpans:
     ) -> tool_calls.ToolCallSpan:
         return tool_calls.ToolCallSpan(
             # A name that the model made up is in no worker's name, and shows as "unknown_tool".
-            worker.removeprefix(f"{self._agent}.").removeprefix("tool."),
+            worker.rpartition(".")[2],
             self._agent,
             ids.conversation_of(run_id),
             claim.partition,

@@ -18,7 +18,7 @@ from stepwell.telemetry import tool_calls
 async def no_such_tool(step: StepState, call: ToolCall, verdicts: Verdicts | None = None) -> str:
     """Say which tools there are: those that the run began with, less any now hidden."""
     verdicts = verdicts or _verdicts_for(step)
-    names = await step.agent.offers.still_allowed(step.snapshot.tool_queues, verdicts)
+    names = await step.agent.offers.still_allowed(step.snapshot, verdicts)
     offered = ", ".join(sorted(names)) or "none"
     return f"there is no tool {call.name[:100]!r}. The tools are: {offered}."
 
@@ -30,9 +30,10 @@ async def refusal_if_hidden(step: StepState, call: ToolCall) -> ToolResult | Can
     condition, or what the condition looks up may have changed.
     """
     offers = step.agent.offers
-    if (when := offers.exposure_of(call.name).when) is None:
+    if (when := offers.exposure_of(call.name, step.snapshot).when) is None:
         return None
-    if (tool := offers.tool_of(call.name)) and tool.delegates and has_saved_progress(step):
+    tool = offers.tool_of(call.name, step.snapshot)
+    if tool and tool.delegates and has_saved_progress(step):
         return None  # The child run has begun, and all that is left is to fetch its result.
     if await (verdicts := _verdicts_for(step)).allow(when):
         return None

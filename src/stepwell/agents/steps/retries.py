@@ -32,10 +32,9 @@ def extra_attempts(error: BaseException) -> int:
 
 def extra_turn_attempts(error: BaseException) -> int:
     """A turn that fails in a user's function is tried only as often as a step is."""
-    in_function = isinstance(error, ContextFunctionError) or (
-        isinstance(error, ToolsetError) and error.in_function
-    )
-    return STEP_ATTEMPTS - TURN_ATTEMPTS if in_function else 0
+    if isinstance(error, ToolsetError) and error.max_attempts is not None:
+        return min(error.max_attempts - TURN_ATTEMPTS, 0)
+    return STEP_ATTEMPTS - TURN_ATTEMPTS if isinstance(error, ContextFunctionError) else 0
 
 
 @contextmanager

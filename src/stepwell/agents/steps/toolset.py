@@ -1,59 +1,87 @@
 """Tools that are known only once their source is asked, such as an MCP server's."""
 
-import json
-from collections.abc import Callable
-from typing import Any, Protocol
+import importlib
+import inspect
+import re
+from typing import Any, Protocol, cast
 
-from stepwell.agents.approvals.policy import ApprovalPolicy
-from stepwell.agents.definition.offers import ToolListing
-from stepwell.agents.models import ToolCall, ToolSpec
-from stepwell.agents.models.schemas.validation import check_arguments
+from typing_extensions import TypeVar
+
+from stepwell.agents.definition.listing import ListingContext, ToolListing
 from stepwell.agents.steps.context import Context
-from stepwell.agents.steps.state import StepState
-from stepwell.agents.steps.tool import Tool, call_of
-from stepwell.errors import InvalidInput
+from stepwell.errors import ConfigError
+
+C = TypeVar("C", default=Any, contravariant=True)
+
+# With no two underscores in a row, no toolset's `NAME__` begins with another's.
+NAME = re.compile(r"(?=.{1,24}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
+NAME_RULE = "up to 24 ASCII letters and digits, with single underscores or hyphens between them"
+
+_REQUIRED = {"listing": ("ctx",), "call": ("ctx", "tool", "arguments")}
+_OPTIONAL = {"coerce": ("ctx", "tool", "arguments"), "close": ()}
+_ADAPTERS = {"pydantic_ai": ("stepwell.pydantic_ai", "PydanticToolset")}
+"""By a framework's package, the class that makes its toolsets ours.
+
+It is imported only when such a toolset is given, which shows that the framework is installed.
+"""
 
 
-class Toolset(Protocol):
+class Toolset(Protocol[C]):
+    """A source of tools for `Agent.tools_from`. Each call of one of them is a job.
+
+    It may also have these async methods:
+
+    - `coerce(ctx, tool, arguments)`, if it accepts more than its schemas say. They are then not
+      enforced, and an approval rule gets the arguments as this method returns them.
+    - `close()`, which is called as a node stops. The toolset may be used again afterwards.
+    """
+
     @property
-    def prefix(self) -> str:
-        """The prefix of the name of every tool in the set."""
+    def name(self) -> str:
+        """What tells it from the agent's other toolsets, on each node and after a deploy."""
 
-    async def listing(self, read_context: Callable[[], Any]) -> ToolListing:
-        """List the tools for a run that begins now. `read_context` returns the run's context."""
+    async def listing(self, ctx: ListingContext[C], /) -> ToolListing:
+        """List the tools for a run that begins now. The run keeps that list."""
 
-    async def call(self, ctx: Context[Any], tool: str, arguments: dict[str, Any]) -> object:
-        """Return what a tool may return."""
-
-    async def close(self) -> None:
-        """Called as a node stops. The toolset may be used again afterwards."""
+    async def call(self, ctx: Context[C], tool: str, arguments: dict[str, Any], /) -> object:
+        """Make one attempt at a call. It may return and raise whatever a tool may."""
 
 
-class ToolsetTool(Tool):
-    """One `Tool` that serves every tool of a toolset."""
+class ForeignToolset(Protocol):
+    """A toolset of Pydantic AI, described so that a type checker does not need that package."""
 
-    def __init__(self, toolset: Toolset, approval_policy: ApprovalPolicy) -> None:
-        super().__init__(toolset.call, toolset.prefix, None, approval_policy)
+    async def get_tools(self, ctx: Any, /) -> Any:
+        """List the tools."""
 
-    def _offered_as(self, step: StepState) -> ToolSpec:
-        name = call_of(step).name
-        return next(spec for spec in step.snapshot.request.tools if spec.name == name)
-
-    def _checked(self, step: StepState, call: ToolCall) -> dict[str, Any]:
-        if call.problem is not None:
-            raise InvalidInput(f"{call.name}: {call.problem}")
-        try:
-            json.dumps(call.arguments, ensure_ascii=False).encode()
-        except UnicodeEncodeError:  # Trying to send them would break a connection that is shared.
-            raise InvalidInput(f"{call.name}: the arguments are not valid Unicode") from None
-        check_arguments(self._offered_as(step), call.arguments)
-        return {"tool": call.name, "arguments": dict(call.arguments)}
+    async def call_tool(self, name: str, tool_args: Any, ctx: Any, tool: Any, /) -> Any:
+        """Call one of them."""
 
 
-def seconds_allowed(ctx: Context[Any]) -> float | None:
-    """The timeout of an attempt at this tool call."""
-    step = ctx._step
-    timeout: float | None = step.agent.tool_job(call_of(step).name, step.snapshot).spec.get(
-        "timeout"
-    )
-    return timeout
+def as_toolset(given: object) -> Toolset:
+    """Adapt another framework's toolset, and refuse what is no toolset."""
+    if isinstance(given, type):
+        raise ConfigError(f"tools_from takes a toolset, not the class {given.__name__}: call it")
+    for base in type(given).__mro__:
+        if adapter := _ADAPTERS.get(base.__module__.partition(".")[0]):
+            given = getattr(importlib.import_module(adapter[0]), adapter[1])(given)
+            break
+    kind = type(given).__name__
+    for method, parameters in (_REQUIRED | _OPTIONAL).items():
+        is_wanted = method in _REQUIRED or hasattr(given, method)
+        if is_wanted and not _is_async_taking(getattr(given, method, None), parameters):
+            raise ConfigError(
+                f"tools_from takes a Toolset, such as an MCPServer, and {kind} has no "
+                f"async def {method}({', '.join(('self', *parameters))})"
+            )
+    name = getattr(given, "name", None)
+    if not (isinstance(name, str) and NAME.fullmatch(name)):
+        raise ConfigError(f"{kind}.name must be {NAME_RULE}, not {name!r}")
+    return cast(Toolset, given)
+
+
+def _is_async_taking(method: Any, parameters: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(method).bind(*parameters)
+    except (TypeError, ValueError):
+        return False
+    return any(map(inspect.iscoroutinefunction, (method, inspect.unwrap(method))))

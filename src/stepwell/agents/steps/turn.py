@@ -68,7 +68,7 @@ def _batches(step: StepState, reply: Reply) -> Batches:
 def _view_of(step: StepState, tool_name: str) -> CallView:
     if tool_name not in step.snapshot.tool_queues:
         return "nothing"
-    if not step.agent.shows(tool_name):
+    if not step.agent.shows(tool_name, step.snapshot):
         return "name"
     # A hand-off's result is a receipt for the next turn.
     return "arguments" if tool_name in step.agent.recipients else "all"

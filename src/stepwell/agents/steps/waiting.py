@@ -51,10 +51,20 @@ async def wait_for_deploy(step: StepState, _: object) -> Snooze | Cancel:
     """
     job, grace = step.job, step.config.deploy_grace
     missing_since = step.run.missing_since
-    if await step.database.run(nodes.serving(job.worker, job.queue)):
+    if await step.database.run(nodes.serving(_registered_as(step), job.queue)):
         missing_since.pop(job.worker, None)
     elif time.monotonic() - missing_since.setdefault(job.worker, time.monotonic()) >= grace:
         if step.call is not None:
             return Cancel(f"{job.worker} no longer exists")
         raise StepMisuse(f"{job.worker} no longer exists")
     return SnoozeFor(_DEPLOY_PAUSE, what="deploy")
+
+
+def _registered_as(step: StepState) -> list[str]:
+    """The names under which a node may have this job's worker: its own, or its toolset's."""
+    names = [step.job.worker]
+    if step.call is not None:
+        tool = step.tool_calls()[step.call].name
+        if toolset := step.snapshot.toolset_of(tool):
+            names.append(f"{step.agent.name}.tool.{toolset}__*")
+    return names

@@ -9,7 +9,7 @@ from stepwell.agents.budgets.held_back import Timetable
 from stepwell.agents.definition.agent_definition import AgentDefinition, BuiltInJobs
 from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.definition.model_override import ModelOverride
-from stepwell.agents.definition.offers import OfferedTool, OfferedToolset, take_exposure
+from stepwell.agents.definition.offers import OfferedTool, OfferedToolset, take_exposure, take_flag
 from stepwell.agents.definition.published import published
 from stepwell.agents.ledger.backlog import Backlog
 from stepwell.agents.runs.cache import RunCache
@@ -31,7 +31,8 @@ from stepwell.agents.steps.retries import (
 from stepwell.agents.steps.services import StepServices
 from stepwell.agents.steps.state import StepArgs, StepState
 from stepwell.agents.steps.tool import Tool, answer_unknown
-from stepwell.agents.steps.toolset import Toolset, ToolsetTool
+from stepwell.agents.steps.toolset import Toolset
+from stepwell.agents.steps.toolset_tool import ToolsetTool
 from stepwell.agents.steps.turn import take_turn
 from stepwell.agents.steps.user_step import Step, StepFunction, UserStep, begin_run
 from stepwell.agents.steps.waiting import wait_for_deploy
@@ -83,22 +84,35 @@ class StepWorkers:
     def add_tool(self, tool: Tool, options: Mapping[str, Any], *, delegates: bool) -> None:
         options = _timed(options)
         exposure = take_exposure(options, tool.name)
+        sequential = take_flag(options, "sequential", tool.name)
         worker = self._register(f"tool.{tool.name}", tool.answer, **options)
         aliases = tuple(options.get("aliases", ()))
-        offered = OfferedTool(lambda: tool.spec, _job_of(worker), aliases, exposure, delegates)
+        offered = OfferedTool(
+            lambda: tool.spec, _job_of(worker), aliases, exposure, delegates, sequential
+        )
         self.definition.add_tool(tool.name, offered)
         self.tools.append(tool)
 
     def add_toolset(
         self, toolset: Toolset, approval_policy: ApprovalPolicy, options: Mapping[str, Any]
     ) -> None:
+        name, toolsets = toolset.name, self.definition.offers.toolsets
+        if name in toolsets:
+            raise ConfigError(
+                f'{self._name} already has a toolset named "{name}": give each its own name, '
+                "which for a toolset of Pydantic AI is its id="
+            )
         tool = ToolsetTool(toolset, approval_policy)
         options = _timed(options)
-        exposure = take_exposure(options, f"{toolset.prefix}*")
-        worker = self._register(f"tool.{toolset.prefix}*", tool.answer, **options)
-        offered = OfferedToolset(toolset.prefix, toolset.listing, _job_of(worker), exposure)
-        self.definition.offers.add_toolset(offered)
-        self._core.closers.append(toolset.close)
+        exposure = take_exposure(options, name)
+        sequential = take_flag(options, "sequential", name)
+        # Both forms of `Offers.worker_of`. As each holds the toolset's name, a call reaches no
+        # other toolset, whatever a deploy has added, removed or reordered.
+        worker = self._register(f"tool.{name}__*", tool.answer, aliases=[f"{name}.*"], **options)
+        job = _job_of(worker)
+        toolsets[name] = OfferedToolset(name, toolset.listing, job, exposure, sequential)
+        if close := getattr(toolset, "close", None):
+            self._core.closers.append(close)
 
     def add_step(
         self,

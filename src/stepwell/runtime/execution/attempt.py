@@ -102,6 +102,7 @@ class Attempt:
         """`earlier` is an interrupted call for the same job, if it has yet to end."""
         self.claim = claim
         self.job = worker.job_type(claim, owner)
+        self.job.timeout = claim.timeout or worker.timeout
         self.outcome: Outcome | None = None
         self.result: AttemptResult | None = None
         """The attempt fills this in if a caller has set it.

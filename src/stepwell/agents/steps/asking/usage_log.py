@@ -32,7 +32,9 @@ def step_name(agent: AgentDefinition, worker: str) -> str:
     """The name of the step or tool that a worker runs: "guard" for "AGENT.step.guard"."""
     if worker == agent.jobs.start.worker:
         worker = (agent.message_step or agent.jobs.turn).worker
-    return worker.removeprefix(f"{agent.name}.").split(".", 1)[-1]
+    role = worker.removeprefix(f"{agent.name}.")
+    # A toolset's name may stand before the tool's. A step's name may have dots of its own.
+    return role.split(".", 2 if role.startswith("tool.") else 1)[-1]
 
 
 class UsageLog:

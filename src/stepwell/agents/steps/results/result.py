@@ -18,12 +18,18 @@ _LONGEST_ESCAPE = len(r"\u0000")
 
 
 class ToolResult(NamedTuple):
+    """A result that a tool may return to say exactly what the model gets.
+
+    Unlike `ToolError`, one with `is_error` commits the tool's writes.
+    """
+
     text: str
     attachments: Sequence[Attachment] = ()
     is_error: bool = False
     cause: BaseException | None = None
     """The exception behind an error, which only the operator is shown."""
     marks: Mapping[str, Any] | None = None
+    """Those of the result's `Message`."""
 
 
 def result_of(tool: str, unpacked: Unpacked, *, is_shown: bool = False) -> ToolResult:
