@@ -12,6 +12,7 @@ from typing import Any, Literal, TextIO, assert_type
 
 import httpx
 import psycopg
+from pydantic_ai import FunctionToolset
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
 from sqlalchemy.orm import Session, sessionmaker
 
@@ -27,6 +28,7 @@ from stepwell.agents import (
     Event,
     Fail,
     Finish,
+    ListingContext,
     MCPServer,
     Message,
     Model,
@@ -39,7 +41,12 @@ from stepwell.agents import (
     RunInfo,
     RunStatus,
     ToolCall,
+    ToolListing,
+    ToolResult,
+    ToolsetError,
+    ToolSpec,
 )
+from stepwell.pydantic_ai import PydanticToolset
 from stepwell.testing import Sandbox, ScriptedModel
 from stepwell.web import User, chat
 
@@ -339,6 +346,26 @@ def depend_on_the_context(url: str) -> None:
     server = MCPServer("a", url=url, headers=headers_for, max_connections=9, idle_timeout=30)
     support.tools_from(server, when=is_pro)
     bare.tools_from(server)  # type: ignore[arg-type]
+
+
+class Reports:
+    name = "reports"
+
+    async def listing(self, ctx: ListingContext[Tenant]) -> ToolListing:
+        return ToolListing([ToolSpec(f"sales_{ctx.context.id}")], sequential=[])
+
+    async def call(self, ctx: Context[Tenant], name: str, given: dict[str, Any]) -> ToolResult:
+        raise ToolsetError("busy", retry_after=ctx.job.timeout)
+
+
+def offer_toolsets(of_tenants: FunctionToolset[Tenant], of_ids: FunctionToolset[int]) -> None:
+    support.tools_from(Reports(), sequential=True)
+    bare.tools_from(Reports())  # type: ignore[arg-type]
+    support.tools_from([Reports()])  # type: ignore[arg-type]
+    support.tools_from(of_tenants.prefixed("a"), when=is_pro)
+    support.tools_from(PydanticToolset(of_ids, deps=lambda tenant: tenant.id, name="ids"))
+    support.tools_from(PydanticToolset(of_tenants))
+    support.tools_from(PydanticToolset(of_ids))  # type: ignore[arg-type]
 
 
 async def serve_tenants(conn: Connection, ctx: Context[Tenant], first: datetime) -> None:

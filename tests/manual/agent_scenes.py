@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Literal
 
 import pytest
@@ -150,6 +151,38 @@ async def mcp(page):
     page.given(Tenant, TICKETS_URL=url, CRM_URL=url, token="secret", vault=Vault())
     await page.read()
     assert await page.headers_for(Tenant(7)) == {"Authorization": "Bearer token-7"}
+
+
+async def toolsets(page):
+    from pydantic_ai import FunctionToolset, RunContext
+
+    @dataclass
+    class Tenant:
+        id: int
+
+    class Warehouse:
+        async def reports_of(self, tenant_id):
+            return [SimpleNamespace(name="sales", description="", schema={"type": "object"})]
+
+        async def run_report(self, tenant_id, name, arguments):
+            return f"{name} of {tenant_id}"
+
+    def account(ctx: RunContext[str]) -> str:
+        return ctx.deps
+
+    add_agent(page, "support", context=Tenant)
+    crm_tools = FunctionToolset([account])
+    page.given(Tenant, warehouse=Warehouse(), crm_tools=crm_tools, Crm="account {}".format)
+    page.sql("create table refunds (tenant int, cents int)")
+    await page.read()
+    support, tenant = page.support, Tenant(7)
+    assert await page.answer_to(support, "call sales {}", context=tenant) == "sales of 7"
+    assert await page.answer_to(support, "call account {}", context=tenant) == "account 7"
+    run = await support.start('call refund {"cents": 5}', context=tenant)
+    (approval,) = await until(support.approvals)
+    await support.approve(approval.id)
+    assert (await run.result(timeout=30)).output == "refunded"
+    assert page.sql("select * from refunds") == [(7, 5)]
 
 
 async def conversations(page):

@@ -210,7 +210,8 @@ class Agent(AgentClient[C, R]):
         if named := options.keys() & {"name", "aliases", "description"}:
             raise ConfigError(f"tools_from takes no {min(named)}=, since the toolset gives those")
         given = dict(options)
-        self._workers.add_toolset(source, take_approval_policy(given), given)
+        may_ask = getattr(source, "asks_for_approval", False)
+        self._workers.add_toolset(source, take_approval_policy(given, tool_may_ask=may_ask), given)
 
     def delegate_to(
         self, agent: "Agent[C, Any] | Agent[None, Any]", /, **options: Unpack[ToolOptions[C]]

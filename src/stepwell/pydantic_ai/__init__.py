@@ -1,5 +1,6 @@
 """Pydantic AI's models, toolsets and agents, with a job for each step."""
 
 from stepwell.pydantic_ai.context import current_context
+from stepwell.pydantic_ai.toolsets.toolset import PydanticToolset
 
-__all__ = ["current_context"]
+__all__ = ["PydanticToolset", "current_context"]

@@ -46,7 +46,7 @@ async def results(run):
     return (await run.result(timeout=30)).output.split(" | ")
 
 
-async def test_each_toolset_has_its_own_options(app, sql):
+async def test_each_toolset_has_its_own_options(app, sql, spans):
     agent = agent_of(app, "find", "pay", "wipe", "own", ("find", {"n": "1"}), context=str)
     crm, bank, admin = Echo("crm", "find", "own"), Echo("bank", "pay"), Echo("admin", "wipe")
     agent.tools_from(crm, queue="crm", timeout=7, show=True)
@@ -74,6 +74,7 @@ async def test_each_toolset_has_its_own_options(app, sql):
     assert (admin.listed_for, crm.closed) == ([], 1)
     assert sql.value("select body ->> 'instructions' from setups") == "Use crm.\n\nUse bank."
     assert sql.value("select count(*) from jobs where worker = 'shop.tool.crm.find'") == 2
+    assert len(spans.named("execute_tool pay")) == 1
 
 
 async def test_after_a_deploy_a_call_reaches_only_the_toolset_that_listed_it(make_app, sql):
@@ -172,6 +173,23 @@ async def test_a_wrong_listing_fails_the_run_at_once_and_names_its_cause(app, sq
                 await run.result(timeout=30)
             assert failed.value.reason == "step"
     assert sql.value("select max(attempt) from jobs where state = 'discarded'") == 1
+
+
+async def test_a_listing_that_raises_is_tried_again(app, monkeypatch):
+    monkeypatch.setattr("stepwell.agents.steps.workers.backoff", lambda attempt, error: 0)
+
+    class Down(Echo):
+        async def listing(self, ctx):
+            self.listed_for.append(ctx.context)
+            raise {"bug": KeyError, "outage": ToolsetError}[ctx.context]("no answer")
+
+    agent = agent_of(app, context=str)
+    agent.tools_from(down := Down("crm"))
+    async with app.running():
+        for cause, expected in [("bug", 'toolset "crm" raised KeyError'), ("outage", "no answer")]:
+            with pytest.raises(RunFailed, match=rf"\(step\).*{expected}"):
+                await results(await agent.start("go", context=cause))
+    assert down.listed_for == ["bug"] * 3 + ["outage"] * 8
 
 
 def test_what_is_no_toolset_is_refused_at_once(app):

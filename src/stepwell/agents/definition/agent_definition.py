@@ -1,6 +1,6 @@
 """What an agent consists of, and the job to enqueue for each of its steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import takewhile
 from typing import NamedTuple
@@ -70,13 +70,19 @@ class AgentDefinition:
         self._snapshot(None, frozenset())
 
     async def fresh_snapshot(
-        self, context: str, run_id: str, owner: str | None = None, partition: str | None = None
+        self,
+        context: str,
+        run_id: str,
+        owner: str | None = None,
+        partition: str | None = None,
+        read_messages: Callable[[], list[Message]] = list,
     ) -> PromptSnapshot:
         """The instructions and tools for a run that begins now, given its context as JSON."""
         instructions = await self.config.instructions_for(context)
         read_context = partial(self.config.read_context, context)
+        conversation = ids.conversation_of(run_id)
         offer = await self.offers.for_run(
-            ListingContext(read_context, run_id, ids.conversation_of(run_id), owner, partition)
+            ListingContext(read_context, run_id, conversation, owner, partition, read_messages)
         )
         if not (offer.listed or any(offer.instructions)):
             return self._kept_snapshot(instructions, offer.hidden)

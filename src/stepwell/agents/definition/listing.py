@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from stepwell.agents.definition.context_function import TIMEOUT
 from stepwell.agents.errors import ContextFunctionError, OverCap, StepMisuse, ToolsetError
-from stepwell.agents.models import ToolSpec
+from stepwell.agents.models import Message, ToolSpec
 from stepwell.errors import ConfigError, StepwellError
 
 C = TypeVar("C", default=Any, covariant=True)
@@ -27,7 +27,7 @@ class ToolListing(NamedTuple):
 
 
 class ListingContext(Generic[C]):
-    """The run for which a toolset lists its tools. Its attributes are those of a `Context`."""
+    """The run for which a toolset lists its tools. Its members are as in a `Context`."""
 
     def __init__(
         self,
@@ -36,7 +36,9 @@ class ListingContext(Generic[C]):
         conversation_id: str = "",
         owner: str | None = None,
         partition: str | None = None,
+        read_messages: Callable[[], list[Message]] = list,
     ) -> None:
+        self._read_messages = read_messages
         self._read_context = read_context
         self.run_id = run_id
         self.conversation_id = conversation_id
@@ -47,6 +49,10 @@ class ListingContext(Generic[C]):
     def context(self) -> C:
         """The conversation's context."""
         return self._read_context()
+
+    async def messages(self) -> list[Message]:
+        """Return the transcript as the model may see it."""
+        return self._read_messages()
 
 
 async def ask_for_listing(

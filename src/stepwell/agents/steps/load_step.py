@@ -128,11 +128,12 @@ async def run_span(
 async def _snapshot_first(step: StepState, deadline: float) -> Snooze | None:
     """The first turn takes the prompt snapshot, so that a failure there is no guard's refusal."""
     if not step.has_snapshot and not step.agent.is_users_step(step.job.worker):
+        run = step.run
         try:
-            run = step.run
-            step.use_snapshot(
-                await step.agent.fresh_snapshot(run.context, run.id, run.owner, run.partition)
+            snapshot = await step.agent.fresh_snapshot(
+                run.context, run.id, run.owner, run.partition, lambda: step.view().messages
             )
+            step.use_snapshot(snapshot)
         except ToolsetError as error:
             return wait_for_toolset(error, deadline)
     return None

@@ -84,7 +84,8 @@ class Tool:
                 if step.has_waited:  # The follow-up closes the approval and reports the error.
                     return Cancel(str(error))
                 return ToolResult(f"Error: {error}", is_error=True)
-            match await await_approval(step, self._approval_policy, call, arguments, verdict):
+            judged = arguments if verdict.state else await self._for_rule(step, arguments)
+            match await await_approval(step, self._approval_policy, call, judged, verdict):
                 case Refusal(text):
                     tool_calls.note_failure("not_approved", text)
                     return ToolResult(text, is_error=True)
@@ -104,6 +105,10 @@ class Tool:
         if result.is_error:
             tool_calls.note_failure("tool_error", result.text)
         return result
+
+    async def _for_rule(self, step: StepState, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The checked arguments, as an approval rule is to see them."""
+        return arguments
 
     def _offered_as(self, step: StepState) -> ToolSpec:
         return self.spec

@@ -29,11 +29,12 @@ It is imported only when such a toolset is given, which shows that the framework
 class Toolset(Protocol[C]):
     """A source of tools for `Agent.tools_from`. Each call of one of them is a job.
 
-    It may also have these async methods:
+    It may also have these:
 
-    - `coerce(ctx, tool, arguments)`, if it accepts more than its schemas say. They are then not
-      enforced, and an approval rule gets the arguments as this method returns them.
-    - `close()`, which is called as a node stops. The toolset may be used again afterwards.
+    - `async def coerce(ctx, tool, arguments)`, if it accepts more than its schemas say. They are
+      then not enforced, and an approval rule gets the arguments as this method returns them.
+    - `async def close()`, which is called as a node stops. It may be used again afterwards.
+    - `asks_for_approval = True`, if it raises `NeedsApproval`. `approver=` then needs no rule.
     """
 
     @property

@@ -1,6 +1,7 @@
 """A call of any of a toolset's tools."""
 
 import json
+from copy import deepcopy
 from typing import Any
 
 from stepwell.agents.approvals.policy import ApprovalPolicy
@@ -31,6 +32,13 @@ class ToolsetTool(Tool):
             if error.retry_after is None:
                 raise
             return SnoozeFor(error.retry_after, what="rate")
+
+    async def _for_rule(self, step: StepState, arguments: dict[str, Any]) -> dict[str, Any]:
+        if self._coerce is None or step.alone or not self._approval_policy.may_apply:
+            return arguments
+        given = deepcopy(arguments["arguments"])
+        coerced = await self._coerce(Context(step), arguments["tool"], given)
+        return {**arguments, "arguments": coerced}
 
     def _offered_as(self, step: StepState) -> ToolSpec:
         name = call_of(step).name

@@ -68,7 +68,9 @@ async def perform_tool(
     async with app:
         if not await agent._definition.allows(name, run.context):
             raise hidden_in_test(name)
-        snapshot = await agent._definition.fresh_snapshot(run.context, run.id)
+        snapshot = await agent._definition.fresh_snapshot(
+            run.context, run.id, read_messages=lambda: options.messages[:-1]
+        )
         checks.one_of(f"tool of {agent.name}", name, snapshot.tool_queues)
         job = agent._definition.tool_job(name, snapshot)
         return await _perform(app, run, job, options, call=0)

@@ -1,0 +1,1 @@
+"""Pydantic AI's toolsets as toolsets of ours."""
