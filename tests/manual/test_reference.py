@@ -10,7 +10,14 @@ import pytest
 from stepwell import App
 from tests.manual.pages import DOCS, ROOT
 
-MODULES = ["stepwell", "stepwell.agents", "stepwell.display", "stepwell.testing", "stepwell.web"]
+MODULES = [
+    "stepwell",
+    "stepwell.agents",
+    "stepwell.display",
+    "stepwell.pydantic_ai",
+    "stepwell.testing",
+    "stepwell.web",
+]
 _, *SECTIONS = re.split(r"^## ", (DOCS / "reference.md").read_text(), flags=re.MULTILINE)
 SECTION = {title.strip("`"): text for title, text in (each.split("\n", 1) for each in SECTIONS)}
 
