@@ -180,6 +180,16 @@ async def test_a_refusal_is_told_to_the_model_and_rolls_back(app, sql, schema, w
     assert sql("select note from notes") == [("booked",)]
 
 
+async def test_a_tool_that_a_filter_has_hidden_since_the_listing_does_not_run(app):
+    verdicts = iter([True, False])
+    agent = agent_of(app, "wipe")
+    toolset = FunctionToolset([Tool(lambda: "wiped", name="wipe")])
+    agent.tools_from(toolset.filtered(lambda ctx, tool: next(verdicts)))
+    async with app.running():
+        (told,) = await results(await agent.start("go"))
+    assert told.startswith("Error: Unknown tool name: 'wipe'")
+
+
 async def test_files_become_attachments(app):
     photo = BinaryContent(PNG, media_type="image/png", vendor_metadata={"detail": "high"})
     values = {
