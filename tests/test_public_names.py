@@ -30,11 +30,11 @@ PUBLIC = {
         Finish ForeignToolset Identity IfBusy ListingContext MCPServer Message MessageEvent Model
         ModelError ModelOptions NamedModelOptions Native NeedsApproval OfContext OpenAIChat
         OpenAIChatOptions OpenAIResponses OverBudget OverCap Price RateLimited Reason Reply Request
-        ResetEvent Role Run RunEndedEvent RunFailed RunInfo RunResult RunStatus Spending Step
+        ResetEvent Role Router Run RunEndedEvent RunFailed RunInfo RunResult RunStatus Spending Step
         StepDecorator StepFunction StepInfo StepOptions StepResult TextEvent ToolCall ToolCallEvent
         ToolDecorator ToolError ToolLike ToolListing ToolOptions ToolResult ToolResultEvent ToolSpec
         Toolset ToolsetError ToolsetOptions Trace Turn Unchanged Usage UsageKey UsageSum
-        WaitingEvent read_call read_error resolve_model stream_text
+        WaitingEvent read_call read_error redact resolve_model stream_text well_formed
     """,
     "stepwell.pydantic_ai": "PydanticToolset current_context",
     "stepwell.testing": """

@@ -62,10 +62,13 @@ from stepwell.agents.models import (
     stream_text,
 )
 from stepwell.agents.models.http.failures import read_error
+from stepwell.agents.models.http.normalize import well_formed
 from stepwell.agents.models.http.options import AnthropicOptions, ModelOptions, OpenAIChatOptions
+from stepwell.agents.models.http.redaction import redact
 from stepwell.agents.models.identity import Identity
 from stepwell.agents.models.message import Role
 from stepwell.agents.models.resolve import NamedModelOptions
+from stepwell.agents.models.router import Router
 from stepwell.agents.models.tool_spec import ToolLike
 from stepwell.agents.models.wire import read_call
 from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, ToolsetOptions
@@ -135,6 +138,7 @@ __all__ = [
     "Request",
     "ResetEvent",
     "Role",
+    "Router",
     "Run",
     "RunEndedEvent",
     "RunFailed",
@@ -171,6 +175,8 @@ __all__ = [
     "WaitingEvent",
     "read_call",
     "read_error",
+    "redact",
     "resolve_model",
     "stream_text",
+    "well_formed",
 ]

@@ -8,16 +8,15 @@ from stepwell.agents.models.model import Model, ModelError
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.request import Request
 from stepwell.agents.models.resolve import resolve_model
+from stepwell.agents.models.router import Router
 from stepwell.agents.models.sending import when_there_is_room
-from stepwell.agents.models.streaming import Speaking
-from stepwell.agents.models.tracing import SelfTraced, traced_complete
 from stepwell.errors import ConfigError
 from stepwell.telemetry.loggers import get_logger
 
 logger = get_logger(__name__)
 
 
-class Fallback(SelfTraced):
+class Fallback(Router):
     """Asks its models in order until one answers. Every call begins with the first model.
 
     Args:
@@ -58,8 +57,7 @@ class Fallback(SelfTraced):
                 failed, why = failures[-1]
                 logger.warning("%s failed (%s): asking %s", failed, why.code or why.status, name)
             try:
-                with Speaking():
-                    return await traced_complete(model, messages, request)
+                return await self.ask(model, messages, request)
             except ModelError as error:
                 if self._when and not self._when(error):
                     raise

@@ -80,6 +80,10 @@ def arguments_to_send(call: ToolCall) -> str:
     return serialise(call.arguments).decode()
 
 
+def without_lone_surrogates(text: str) -> str:
+    return _pair_surrogates(text, lone="replace")
+
+
 def _has_lone_surrogate(value: object) -> bool:
     text = json.dumps(value, ensure_ascii=False)
     return _pair_surrogates(text, lone="replace") != text

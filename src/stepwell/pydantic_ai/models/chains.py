@@ -40,6 +40,7 @@ async def ask_in_turn(model: Model, attempt: Attempt) -> ModelResponse:
     if not is_chain(model):
         return await attempt(model)
     failures: list[tuple[str, ModelError]] = []
+    others: list[Exception] = []
 
     async def noting_failure(choice: Model) -> ModelResponse:
         try:
@@ -47,17 +48,22 @@ async def ask_in_turn(model: Model, attempt: Attempt) -> ModelResponse:
         except ModelError as error:
             failures.append((choice.model_name, error))
             cause = error.__cause__ or error
+        except Exception as error:
+            others.append(error)
+            raise
         raise cause
 
     chain = _with_stand_ins(model, noting_failure)
     try:
         return await chain.request([], None, ModelRequestParameters())
     except FallbackExceptionGroup as group:
+        if others:  # Such as OverBudget, which a wide `fallback_on` has caught.
+            raise others[-1] from others[-1].__cause__
         if failures:
             raise ModelError.of_several(failures) from group
         raise ModelError("fallback_on rejected every reply", code="reply_rejected") from group
     except Exception as cause:
-        last = next((error for _, error in failures if error.__cause__ is cause), None)
+        last = next((error for _, error in failures if cause in (error, error.__cause__)), None)
         if last is None:
             raise
     raise last

@@ -1,12 +1,19 @@
 """Reads an exception of Pydantic AI's as a ModelError."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pydantic_ai import exceptions
 
 from stepwell.agents import ModelError, read_error
 
+_LONGEST_TEXT = 2000
+# The SDKs' errors that come before a request, by name, since each SDK is optional.
+_UNSENT = {
+    "NoCredentialsError": "missing_api_key",
+    "DefaultCredentialsError": "missing_api_key",
+    "ParamValidationError": "invalid_setting",
+}
 # What Pydantic AI knows to last, whatever the status. The first match applies.
 _LASTING = (
     (exceptions.ModelContextWindowExceededError, "context_length_exceeded"),
@@ -14,10 +21,31 @@ _LASTING = (
 )
 
 
-def model_error(error: Exception) -> ModelError | None:
+def model_error(error: Exception, hide: Callable[[str], str]) -> ModelError | None:
     """Returns None for an exception that is no failure of a call, such as a bug in a function."""
-    if ours := next((each for each in causes(error) if isinstance(each, ModelError)), None):
-        return ours  # An SDK has wrapped it.
+    if isinstance(error, ModelError):
+        return error
+    if (read := _read(error)) is None:
+        return None
+    text = hide(str(read)).replace("\0", "").encode(errors="replace").decode()
+    return ModelError(
+        text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}...",
+        retryable=read.retryable,
+        retry_after=read.retry_after,
+        status=read.status,
+        code=read.code and hide(read.code),
+        sent=read.sent,
+    )
+
+
+def _read(error: Exception) -> ModelError | None:
+    for each in causes(error):
+        # Any other ModelError here is an earlier one, which the caller is still handling.
+        if isinstance(each, ModelError) and each.code == "not_on_loopback":
+            return each  # An SDK has wrapped a test's refusal to call a real provider.
+    for each in (error, error.__cause__):
+        if code := _UNSENT.get(type(each).__name__):
+            return ModelError(str(each), code=code, sent=False)
     match error:
         case exceptions.ModelHTTPError():
             return _refusal(error, error.status_code, error.headers or {})
@@ -47,7 +75,7 @@ def causes(error: BaseException) -> Iterator[BaseException]:
     while each is not None and id(each) not in seen:
         seen.add(id(each))
         yield each
-        each = each.__cause__ or each.__context__
+        each = each.__cause__ or (None if each.__suppress_context__ else each.__context__)
 
 
 def _refusal(

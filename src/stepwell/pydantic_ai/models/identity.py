@@ -1,6 +1,6 @@
 """How spans, prices and budgets know one of Pydantic AI's models."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -9,6 +9,7 @@ from pydantic_ai.settings import ModelSettings
 
 from stepwell.agents import Identity
 from stepwell.pydantic_ai.models.chains import choices
+from stepwell.pydantic_ai.models.limits import ignores_limits, merged, own_limit
 
 # The providers for which OpenTelemetry's conventions have another name than Pydantic AI.
 _PROVIDERS = {
@@ -33,19 +34,28 @@ _SPAN_SETTINGS = (
 )
 
 
-def identity_of(model: Model, settings: ModelSettings | None) -> Identity:
-    """The identity of `model` when it is called with `settings`. A chain has its first model's."""
+def identity_of(model: Model, settings: ModelSettings | None, *, stream: bool = False) -> Identity:
+    """The identity of `model` when it is called with `settings`. A chain has its first model's.
+
+    Say `stream` if the reply is streamed: a call that breaks off is then charged less.
+    """
     model = choices(model)[0]
-    merged = {**(model.settings or {}), **(settings or {})}
-    return identity_from(model.system, model.model_name, merged, model.base_url)
+    given = merged(model, settings)
+    # One class of model may reach several clouds, by the client that it was given.
+    system = model.canonical_system if model.canonical_system in _PROVIDERS else model.system
+    identity = identity_from(system, model.model_name, given, model.base_url)
+    if stream:
+        identity.settings["gen_ai.request.stream"] = True
+    return replace(identity, max_tokens=None) if ignores_limits(model) else identity
 
 
-def identity_from(system: str, name: str, settings: Mapping[str, Any], url: str | None) -> Identity:
-    tiers = (value for key, value in settings.items() if key.endswith(("service_tier", "_speed")))
+def identity_from(system: str, name: str, settings: dict[str, Any], url: str | None) -> Identity:
+    asked = (value for key, value in settings.items() if key.endswith(("service_tier", "_speed")))
+    tiers = (tier.get("type") if isinstance(tier, dict) else tier for tier in asked)
     return Identity(
         _PROVIDERS.get(system, system),
         name,
-        settings.get("max_tokens"),
+        own_limit(settings),
         _server(url),
         {f"gen_ai.request.{key}": settings[key] for key in _SPAN_SETTINGS if key in settings},
         tier=next((tier for tier in tiers if isinstance(tier, str)), None),

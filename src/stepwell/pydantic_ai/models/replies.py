@@ -52,7 +52,7 @@ def response_of(message: Message, identity: Identity | None = None) -> ModelResp
     if native is None or not _is_for(native, identity) or not _fits(native, message):
         return ModelResponse(_plain_parts(message.text, message.tool_calls))
     parts, at, calls = [], 0, iter(message.tool_calls)
-    for stored in native.blocks["parts"]:
+    for stored in native.blocks.get("parts", []):
         part = dict(stored)
         if part["part_kind"] == "text":
             end = at + part.pop("length")
@@ -62,8 +62,8 @@ def response_of(message: Message, identity: Identity | None = None) -> ModelResp
             part = _fields_of(call) | part
             if identity is not None:
                 # A missing or repeated id has been replaced, and results name the new one.
-                part |= {"tool_call_id": call.id, "tool_name": call.name}
-            if call.arguments:  # They may have been edited since.
+                part |= _fields_of(call)
+            elif call.arguments:  # They may have been edited since.
                 part["args"] = _fields_of(call)["args"]
         parts.append(part)
     origin = {name: native.blocks.get(name) for name in _ORIGIN_FIELDS}
@@ -72,6 +72,25 @@ def response_of(message: Message, identity: Identity | None = None) -> ModelResp
     )
     assert isinstance(response, ModelResponse)
     return response
+
+
+def as_fresh_start(reply: Reply, identity: Identity) -> Reply:
+    """Marks a reply as made without the earlier native parts, which the provider has refused."""
+    blocks = (reply.native.blocks if reply.native else {}) | {"fresh_start": True}
+    return replace(reply, native=Native(_origin(identity), identity.name, blocks))
+
+
+def since_fresh_start(messages: Sequence[Message], identity: Identity) -> list[Message]:
+    """Keeps only the native parts that this model has made since its last fresh start."""
+    kept, is_stale = [], False
+    for message in reversed(messages):
+        if native := message.native:
+            if is_stale or not _is_for(native, identity):
+                message = replace(message, native=None)
+            else:
+                is_stale = "fresh_start" in native.blocks
+        kept.append(message)
+    return kept[::-1]
 
 
 def _origin(identity: Identity) -> str:
@@ -86,7 +105,7 @@ def _is_for(native: Native, identity: Identity | None) -> bool:
 
 def _fits(native: Native, message: Message) -> bool:
     """False if a step has changed the message, so that the parts no longer describe it."""
-    parts = native.blocks["parts"]
+    parts = native.blocks.get("parts", [])
     calls = sum(part["part_kind"] == "tool-call" for part in parts)
     length = sum(part.get("length", 0) for part in parts)
     return (length, calls) == (len(message.text), len(message.tool_calls))

@@ -1,6 +1,7 @@
 """Sends one request through one of Pydantic AI's models."""
 
 from pydantic_ai import direct
+from pydantic_ai.exceptions import ModelConnectionError
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
@@ -14,9 +15,11 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.settings import ModelSettings
 
 from stepwell.agents import stream_text
+from stepwell.pydantic_ai.models.botocore_hooks import one_attempt
 from stepwell.pydantic_ai.models.chains import ask_in_turn, is_chain, unwrapped
 from stepwell.pydantic_ai.models.failures import model_error
-from stepwell.pydantic_ai.models.retries import without_retries
+from stepwell.pydantic_ai.models.limits import within
+from stepwell.pydantic_ai.models.secrets import hide_secrets
 
 
 async def send(
@@ -44,18 +47,29 @@ async def send(
 
         return await ask_in_turn(model, attempt)
 
-    own_limit = {**(model.settings or {}), **(settings or {})}.get("max_tokens")
-    if max_tokens is not None and not (isinstance(own_limit, int) and own_limit <= max_tokens):
-        settings = {**(settings or {}), "max_tokens": max_tokens}
+    inner = unwrapped(model)
+    settings = within(model, settings, max_tokens)
+    if inner.provider is not None and "max_retries" not in inner.unsupported_settings:
+        # An SDK's retry is a call that no budget sees. The client's other users keep theirs.
+        settings = {**(settings or {}), "max_retries": 0}
     request = _streamed if will_stream(model, stream) else _plain
-    try:
-        with without_retries(model, settings) as settings:
-            return await request(model, messages, settings, parameters)
-    except Exception as error:
-        ours = model_error(error)
-        if ours is None or ours is error:
-            raise
-        raise ours from error
+    with one_attempt(inner) as headers:
+        try:
+            return _whole(await request(model, messages, settings, parameters), inner)
+        except Exception as error:
+            ours = model_error(error, hide_secrets(error, model, settings, headers))
+            if ours is None or ours is error:
+                raise
+            raise ours from error
+
+
+def _whole(response: ModelResponse, model: Model) -> ModelResponse:
+    """A stream that the server closed early ends like any other, but has no finish reason."""
+    has_reason = response.finish_reason or "finish_reason" in (response.provider_details or {})
+    is_converse = model.provider is not None and model.system == "bedrock"
+    if not has_reason and (response.state == "incomplete" or is_converse):
+        raise ModelConnectionError(model.model_name, "the stream was cut short", phase="read")
+    return response
 
 
 def will_stream(model: Model, wanted: bool) -> bool:

@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from stepwell.agents.models import wire
 from stepwell.agents.models.attachment import Attachment
 from stepwell.agents.models.message import Message, ToolCall
 from stepwell.agents.models.model import ModelError
@@ -38,6 +39,30 @@ def arranged(messages: Sequence[Message], rules: Rules) -> Iterator[Message]:
     said = _with_notes_after_results(_with_content(messages, rules))
     valid = _with_valid_calls(said, rules.call_id)
     return _with_prompts(valid) if rules.answers_only else valid
+
+
+def well_formed(
+    messages: Sequence[Message],
+    *,
+    takes: Callable[[Attachment], bool],
+    call_id: re.Pattern[str] | None = None,
+) -> list[Message]:
+    """Rewrites a transcript as the built-in models do, so that a strict provider accepts it.
+
+    Text files become text, and a file that `takes` rejects is left out, or raises ModelError if the
+    user has just sent it. With `call_id`, each call gets an id that is unique and matches it.
+    """
+    return [_sendable(each) for each in arranged(messages, Rules(takes, call_id, True))]
+
+
+def _sendable(message: Message) -> Message:
+    if message.text.isascii() and not message.tool_calls:
+        return message
+    calls = [
+        replace(call, raw_arguments=call.raw_arguments and wire.arguments_to_send(call))
+        for call in message.tool_calls
+    ]
+    return replace(message, text=wire.without_lone_surrogates(message.text), tool_calls=calls)
 
 
 def user_text(message: Message) -> str:

@@ -43,6 +43,13 @@ class Secrets:
         return using(_in_use, self)
 
 
+def redact(text: str, *, headers: Mapping[str, str], url: str = "") -> str:
+    """Returns `text` without the keys that a request's headers and URL hold, in any spelling."""
+    secrets = Secrets()
+    secrets.add([*in_headers(headers), *in_url(urlsplit(url))])
+    return secrets.redact(text)
+
+
 def in_url(url: SplitResult) -> Iterator[str]:
     yield unquote(url.password or url.username or "")
     yield basic_credentials(url)
