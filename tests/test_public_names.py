@@ -36,7 +36,7 @@ PUBLIC = {
         Toolset ToolsetError ToolsetOptions Trace Turn Unchanged Usage UsageKey UsageSum
         WaitingEvent read_call read_error redact resolve_model stream_text well_formed
     """,
-    "stepwell.pydantic_ai": "PydanticToolset current_context",
+    "stepwell.pydantic_ai": "PydanticModel PydanticToolset current_context",
     "stepwell.testing": """
         Attempted Drained Filters Outcome PerformOptions Sandbox Script ScriptedModel ScriptedServer
         clear

@@ -76,6 +76,20 @@ async def guards(page):
     assert "can't help" in await page.answer_to(page.support, "Something rude")
 
 
+async def pydantic_ai_models(page):
+    def script(messages):
+        if page.server.requests[-1]["model"] == "busy-model":
+            raise ModelError("overloaded", retryable=True)
+        return "Hello."
+
+    printed = []
+    page.script = script
+    page.given(print=printed.append)
+    await page.read()
+    assert printed == ["model-name"]
+    assert [body["temperature"] for body in page.server.requests] == [0.2, 0.2]
+
+
 async def models(page):
     def script(messages):
         body, last = page.server.requests[-1], messages[-1]

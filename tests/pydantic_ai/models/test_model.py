@@ -24,6 +24,8 @@ from stepwell.agents import (
     Request,
     ToolCall,
 )
+from stepwell.agents.budgets.prices import tariff_for
+from stepwell.agents.models import identities
 from stepwell.pydantic_ai import PydanticModel
 from stepwell.testing import ScriptedServer
 from tests.support.draining import drain
@@ -102,6 +104,25 @@ async def test_a_strict_server_takes_an_untidy_transcript_and_its_own_reasoning(
     assert theirs.client.max_retries == 2
     if kind != "chat":
         assert reply.native.blocks["parts"][0]["signature"] in str(server.requests[1])
+
+
+async def test_claude_on_a_cloud_has_that_clouds_name_and_price():
+    from anthropic import AsyncAnthropicBedrock, AsyncAnthropicVertex
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    url = "http://127.0.0.1:1"
+    aws = AsyncAnthropicBedrock(base_url=url, aws_region="x", api_key="made-up")
+    gcp = AsyncAnthropicVertex(base_url=url, region="x", project_id="x", access_token="made-up")
+    for client, name, provider in (
+        (aws, "us.anthropic.claude-sonnet-4-5-20250929-v1:0", "aws.bedrock"),
+        (gcp, "claude-sonnet-4-5@20250929", "gcp.vertex_ai"),
+    ):
+        async with client:
+            model = AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
+            [identity] = identities(PydanticModel(model))
+            assert identity.provider == provider
+            assert await tariff_for(identity, None, {}) is not None
 
 
 async def test_no_setting_lifts_the_limit_of_a_request():

@@ -43,7 +43,8 @@ class ModelPerLoop:
         for each, (its_loop, owner) in list(_keepers.items()):
             if its_loop.is_closed():
                 _keepers.pop(each, None)
-            elif its_loop is loop and owner() is None and _keepers.pop(each, None):
+            elif its_loop is loop and owner() is None and each in _keepers:
+                del _keepers[each]
                 await each.aclose()
         return model
 

@@ -43,9 +43,9 @@ def _read(error: Exception) -> ModelError | None:
         # Any other ModelError here is an earlier one, which the caller is still handling.
         if isinstance(each, ModelError) and each.code == "not_on_loopback":
             return each  # An SDK has wrapped a test's refusal to call a real provider.
-    for each in (error, error.__cause__):
-        if code := _UNSENT.get(type(each).__name__):
-            return ModelError(str(each), code=code, sent=False)
+    for early in (error, error.__cause__):
+        if code := _UNSENT.get(type(early).__name__):
+            return ModelError(str(early), code=code, sent=False)
     match error:
         case exceptions.ModelHTTPError():
             return _refusal(error, error.status_code, error.headers or {})

@@ -41,9 +41,7 @@ def identity_of(model: Model, settings: ModelSettings | None, *, stream: bool = 
     """
     model = choices(model)[0]
     given = merged(model, settings)
-    # One class of model may reach several clouds, by the client that it was given.
-    system = model.canonical_system if model.canonical_system in _PROVIDERS else model.system
-    identity = identity_from(system, model.model_name, given, model.base_url)
+    identity = identity_from(_system_of(model), model.model_name, given, model.base_url)
     if stream:
         identity.settings["gen_ai.request.stream"] = True
     return replace(identity, max_tokens=None) if ignores_limits(model) else identity
@@ -60,6 +58,16 @@ def identity_from(system: str, name: str, settings: dict[str, Any], url: str | N
         {f"gen_ai.request.{key}": settings[key] for key in _SPAN_SETTINGS if key in settings},
         tier=next((tier for tier in tiers if isinstance(tier, str)), None),
     )
+
+
+def _system_of(model: Model) -> str:
+    """One class of model may reach several clouds, with their own prices, by its client."""
+    client = type(model.provider.client).__name__ if model.provider else ""
+    if client.startswith("AsyncAnthropicBedrock"):
+        return "bedrock"
+    if client == "AsyncAnthropicVertex":
+        return "google-cloud"
+    return model.canonical_system if model.canonical_system in _PROVIDERS else model.system
 
 
 def _server(url: str | None) -> dict[str, Any]:

@@ -82,6 +82,11 @@ class ResponsesHandler(FormatHandler):
         yield self._event("created", response=self._envelope(so_far))
         for item in self._reasoning():
             yield self._added(item | {"summary": [], "encrypted_content": None})
+            place, [part] = {"item_id": item["id"], "summary_index": 0}, item["summary"]
+            yield self._about_item(
+                "reasoning_summary_part.added", **place, part=part | {"text": ""}
+            )
+            yield self._about_item("reasoning_summary_text.delta", **place, delta=part["text"])
             yield self._about_item("output_item.done", item=item)
 
     def text(self, piece: str) -> Iterator[ServerSentEvent]:
