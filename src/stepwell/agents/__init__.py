@@ -71,10 +71,20 @@ from stepwell.agents.models.resolve import NamedModelOptions
 from stepwell.agents.models.router import Router
 from stepwell.agents.models.tool_spec import ToolLike
 from stepwell.agents.models.wire import read_call
-from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, ToolsetOptions
+from stepwell.agents.options import (
+    AgentOptions,
+    CallOptions,
+    StepOptions,
+    ToolOptions,
+    ToolsetOptions,
+)
 from stepwell.agents.run import Run
 from stepwell.agents.runs.store import RunStatus
+from stepwell.agents.steps.batches import batches_of
 from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.loop.call import LoopCall
+from stepwell.agents.steps.loop.loop import Loop
+from stepwell.agents.steps.loop.turn import LoopTurn
 from stepwell.agents.steps.results.result import ToolResult
 from stepwell.agents.steps.toolset import ForeignToolset, Toolset
 from stepwell.agents.steps.user_step import Step, StepFunction, StepResult, Turn
@@ -94,6 +104,7 @@ __all__ = [
     "Attachment",
     "Audience",
     "Budget",
+    "CallOptions",
     "Cap",
     "Caps",
     "Compaction",
@@ -116,6 +127,9 @@ __all__ = [
     "Identity",
     "IfBusy",
     "ListingContext",
+    "Loop",
+    "LoopCall",
+    "LoopTurn",
     "MCPServer",
     "Message",
     "MessageEvent",
@@ -173,6 +187,7 @@ __all__ = [
     "UsageKey",
     "UsageSum",
     "WaitingEvent",
+    "batches_of",
     "read_call",
     "read_error",
     "redact",

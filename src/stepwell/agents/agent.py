@@ -36,6 +36,7 @@ from stepwell.agents.models import Message, Model
 from stepwell.agents.models.descriptions.functions import name_of
 from stepwell.agents.options import AgentOptions, StepOptions, ToolOptions, ToolsetOptions
 from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.loop.loop import Loop, require_loop
 from stepwell.agents.steps.tool import Tool
 from stepwell.agents.steps.toolset import ForeignToolset, Toolset, as_toolset
 from stepwell.agents.steps.user_step import Step, StepFunction, Turn
@@ -80,6 +81,7 @@ class Agent(AgentClient[C, R]):
         deadline: For how long after its start a run waits out a provider's rate limits.
         deploy_grace: How long a run waits for a node with a tool or step that this node lacks.
         retention: How long a conversation is kept after its last run; for ever by default.
+        loop: Takes the turns in place of the built-in loop, as another framework's adapter does.
     """
 
     @overload
@@ -126,6 +128,7 @@ class Agent(AgentClient[C, R]):
         deadline: checks.Duration = timedelta(hours=1),
         deploy_grace: checks.Duration = 120,
         retention: checks.Duration | None = None,
+        loop: Loop | None = None,
     ) -> None:
         if not isinstance(app, App):
             raise ConfigError(f"an Agent's first argument is the App, not {type(app).__name__}")
@@ -146,11 +149,13 @@ class Agent(AgentClient[C, R]):
             compaction=compaction,
             max_result_length=max_result_length,
         )
+        if loop is not None:
+            require_loop(loop, compaction)
         core = core_of(app)
         if f"{name}.turn" in core.registry:
             raise ConfigError(f'this app already has an agent named "{name}"')
         keep = None if retention is None else checks.seconds("retention", retention, zero=False)
-        self._workers = StepWorkers(app, config, queue)
+        self._workers = StepWorkers(app, config, queue, loop)
         super().__init__(app, self._workers.definition)
         self.turn = Turn(self._definition.jobs.turn)
         self._run_jobs = RunJobs(app, self._sender, queue)

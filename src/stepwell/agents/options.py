@@ -10,6 +10,7 @@ from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.budgets.prices import Price
 from stepwell.agents.context_window.compaction import Compaction
 from stepwell.agents.definition.context_function import OfContext
+from stepwell.agents.steps.loop.loop import Loop
 from stepwell.queue.checks import Duration
 from stepwell.queue.jobs.new_job import CommonOptions
 from stepwell.runtime.worker import Backoff
@@ -31,6 +32,7 @@ class AgentOptions(TypedDict, total=False):
     deadline: Duration
     deploy_grace: Duration
     retention: Duration | None
+    loop: Loop | None
 
 
 class StepOptions(CommonOptions, total=False):
@@ -49,27 +51,35 @@ class StepOptions(CommonOptions, total=False):
     isolate: Literal["process"]
 
 
-class ToolsetOptions(CommonOptions, Generic[C], total=False):
-    """What `tools_from` takes for all of a toolset's tools: `CommonOptions`, and these.
+class CallOptions(CommonOptions, total=False):
+    """How the calls of any tool run, even of one that a loop offers: `CommonOptions`, and these.
 
     Attributes:
         backoff: Decides how long to wait after a failed attempt.
-        approval: True, or a function of some of the arguments that says whether to ask a person.
         approval_timeout: How long an approval stays open; for ever by default.
         approver: Who decides an approval: an operator, which is the default, or the end user.
         approval_on_message: Whether a new message supersedes an open approval, as by default.
-        sequential: Whether a call runs alone, after the earlier calls of its reply.
         show: Whether end users see a call's arguments and result. By default they see its name.
-        when: A function of the context, which says whether the tool is offered and may run.
     """
 
     backoff: Backoff
-    approval: ApprovalRule
     approval_timeout: Duration | None
     approver: Literal["operator", "user"]
     approval_on_message: Literal["supersede", "keep"]
-    sequential: bool
     show: bool
+
+
+class ToolsetOptions(CallOptions, Generic[C], total=False):
+    """What `tools_from` takes for all of a toolset's tools: `CallOptions`, and these.
+
+    Attributes:
+        approval: True, or a function of some of the arguments that says whether to ask a person.
+        sequential: Whether a call runs alone, after the earlier calls of its reply.
+        when: A function of the context, which says whether the tool is offered and may run.
+    """
+
+    approval: ApprovalRule
+    sequential: bool
     when: OfContext[C, bool] | None
 
 

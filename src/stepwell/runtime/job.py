@@ -61,6 +61,7 @@ class Job:
         "_claim",
         "_fork_depth",
         "_host",
+        "_keeps_writes",
         "_keyring",
         "_once",
         "_returned",
@@ -81,6 +82,8 @@ class Job:
         self._keyring: Keyring | None = None
         """Set if the job is encrypted."""
         self._transaction: JobTransaction | None = None
+        self._keeps_writes = True
+        """If false, the transaction is rolled back even though the job completes."""
         self._unless_completed: Callable[[], None] | None = None
         """Called once the attempt's outcome is known, unless that has completed the job."""
         self.attachment: AttachedCall | None = None

@@ -45,9 +45,10 @@ async def checked_edit(
         return None
     edited = {**asked, **changed}
     text = json_text.encode(edited, "arguments")
-    # There is no snapshot if the call's job has just been cancelled. Nothing will run then.
-    if snapshot is not None:
-        spec = next(each for each in read_snapshot(snapshot).request.tools if each.name == tool)
+    # There is no snapshot if the call's job has just been cancelled. Nothing will run then. And a
+    # custom loop may offer a tool only in a later turn: the loop alone checks its arguments.
+    specs = () if snapshot is None else read_snapshot(snapshot).request.tools
+    if spec := next((each for each in specs if each.name == tool), None):
         _check(spec, edited, asked, changed)
     return text
 

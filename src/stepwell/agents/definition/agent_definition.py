@@ -9,6 +9,7 @@ from stepwell.agents import ids
 from stepwell.agents.context_window.hand_off import receipt
 from stepwell.agents.definition.config import AgentConfig
 from stepwell.agents.definition.listing import ListingContext
+from stepwell.agents.definition.loop_parts import LoopParts, unknown_calls
 from stepwell.agents.definition.model_override import ModelOverride
 from stepwell.agents.definition.offers import OfferedTool, Offers
 from stepwell.agents.models import Message
@@ -37,6 +38,7 @@ class AgentDefinition:
         self.config = config
         self.jobs = jobs
         self.override = override
+        self.loop: LoopParts | None = None
         self.message_step: NewJob | None = None
         self.answer_step: NewJob | None = None
         self.end_worker = f"{self.name}.on_end"
@@ -119,7 +121,12 @@ class AgentDefinition:
 
     def call_job(self, reply: Message, index: int, snapshot: PromptSnapshot) -> NewJob:
         """The job that answers one of a reply's calls."""
-        return self.tool_job(reply.tool_calls[index].name, snapshot)
+        name = reply.tool_calls[index].name
+        if index in unknown_calls(reply):
+            return self.jobs.unknown_tool
+        if self.loop is not None and self.loop.answers(name, snapshot.tool_queues):
+            return self.loop.job(name)
+        return self.tool_job(name, snapshot)
 
     def runs_alone(self, tool_name: str, snapshot: PromptSnapshot) -> bool:
         """Whether a call of this tool must not overlap with the other calls of its reply."""

@@ -62,6 +62,13 @@ def take_snapshot(
     )
 
 
+def with_specs(snapshot: PromptSnapshot, specs: Sequence[ToolSpec]) -> PromptSnapshot:
+    """Add the tools that a custom loop offers. They have no queue, since it answers them."""
+    whole, known = json.loads(snapshot.body), {spec.name for spec in snapshot.request.tools}
+    whole["tools"]["specs"] += [asdict(spec) for spec in specs if spec.name not in known]
+    return read_snapshot(json_text.encode(whole, "the schemas of the agent's tools"))
+
+
 @lru_cache(maxsize=256)
 def read_snapshot(body: str) -> PromptSnapshot:
     stored = json.loads(body)

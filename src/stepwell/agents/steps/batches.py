@@ -20,7 +20,7 @@ Batches = Sequence[Sequence[int]]
 
 
 def batches_of(calls: Iterable[int], alone: Collection[int]) -> list[list[int]]:
-    """Keep the calls in order, and give each of those in `alone` a batch of its own."""
+    """Put the indexes of calls into batches, in order. Each of `alone` has a batch to itself."""
     batches: list[list[int]] = []
     for call in calls:
         if not batches or call in alone or batches[-1][-1] in alone:

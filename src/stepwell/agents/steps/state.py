@@ -166,13 +166,17 @@ class StepState:
         *,
         model: Model | None = None,
         is_turn: bool = False,
+        streams: bool = True,
     ) -> Reply:
         """Call the model. A turn's text streams to readers, unless the agent checks its answers."""
         caller = self._model_caller
         try:
-            if not is_turn or self.answer_check() is not None:
+            if not (is_turn and streams) or self.answer_check() is not None:
                 return await caller.ask(messages, request, model, is_turn=is_turn)
-            reply, self._drafted = await caller.ask_with_draft(messages, request, model, self.at)
+            # A loop's turn may ask again, and a call that fails leaves its draft too.
+            drafted, self._drafted = self._drafted, True
+            reply, is_stored = await caller.ask_with_draft(messages, request, model, self.at)
+            self._drafted = drafted or is_stored
         except WaitForCap as held:
             self._wait_for_cap(held)
             raise

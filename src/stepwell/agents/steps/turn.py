@@ -1,6 +1,7 @@
 """A turn: one model call, committed with a job for each tool call that it makes."""
 
 from dataclasses import replace
+from typing import Any
 
 from stepwell.agents.definition.output import Output
 from stepwell.agents.errors import OverBudget, StepMisuse
@@ -10,10 +11,13 @@ from stepwell.agents.steps.batches import Batches, batches_of, marks_of_batches,
 from stepwell.agents.steps.compact import compact_first
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.visibility.end_users import CALLS, NOT_FOR_USERS, SHOWN_AS, CallView
-from stepwell.agents.visibility.messages import CHECKED
+from stepwell.agents.visibility.messages import CHECKED, MISFIT
 from stepwell.agents.visibility.reasoning import SECTIONS, marks_of_sections
 from stepwell.errors import InvalidInput
 from stepwell.queue import json_text
+
+OUTPUT = "output"
+"""Marks an answer that waits for the answer step with the run's output, if that is not its text."""
 
 
 async def take_turn(step: StepState, _: object = None) -> None:
@@ -24,6 +28,8 @@ async def take_turn(step: StepState, _: object = None) -> None:
         step.hand_to(recipient)
     elif step.steered:
         step.give_way()
+    elif agent.loop is not None:
+        await agent.loop.take_turn(step)
     elif step.turns >= step.config.max_turns:
         step.fail("max_turns", f"the model had no answer after {step.turns} turns")
     elif (reply := await _ask(step)) is not None:
@@ -35,11 +41,9 @@ async def take_turn(step: StepState, _: object = None) -> None:
 
 def _act_on(step: StepState, reply: Reply) -> None:
     step.turns += 1
-    marks = step.reply_marks | marks_of_sections(step.snapshot.request.instructions)
-    if step.answer_check() is not None:
-        marks = {**marks, CHECKED: True}
+    marks = marks_of_reply(step, step.snapshot.request.instructions)
     if reply.tool_calls:
-        marks = {**marks, CALLS: [_view_of(step, call.name) for call in reply.tool_calls]}
+        marks = {**marks, CALLS: [view_of(step, call.name) for call in reply.tool_calls]}
         marks |= marks_of_batches(_batches(step, reply))
         if step.config.output:
             marks[SHOWN_AS] = ""
@@ -65,7 +69,12 @@ def _batches(step: StepState, reply: Reply) -> Batches:
     return batches_of(range(len(reply.tool_calls)), alone) if alone else ()
 
 
-def _view_of(step: StepState, tool_name: str) -> CallView:
+def marks_of_reply(step: StepState, instructions: str | None) -> dict[str, Any]:
+    marks = step.reply_marks | marks_of_sections(instructions)
+    return marks if step.answer_check() is None else {**marks, CHECKED: True}
+
+
+def view_of(step: StepState, tool_name: str) -> CallView:
     if tool_name not in step.snapshot.tool_queues:
         return "nothing"
     if not step.agent.shows(tool_name, step.snapshot):
@@ -115,6 +124,10 @@ def _answer(step: StepState, answer: Message) -> None:
             return
         marks = {**(answer.marks or {}), SHOWN_AS: output.for_end_users(result)}
         answer = replace(answer, marks=marks)
+    give_answer(step, answer, result)
+
+
+def give_answer(step: StepState, answer: Message, result: object) -> None:
     step.append(answer)
     if (check := step.answer_check()) is not None:
         step.go_to(check, withhold=True)
@@ -124,7 +137,7 @@ def _answer(step: StepState, answer: Message) -> None:
 
 def _ask_again(step: StepState, answer: Message, output: Output, problem: InvalidInput) -> None:
     this_run = step.messages()[step.run.first_position + 1 :]
-    misfits = sum("misfit" in (each.marks or ()) for each in this_run)
+    misfits = sum(MISFIT in (each.marks or ()) for each in this_run)
     if misfits >= step.config.output_retries:
         step.fail("output", f"none of {misfits + 1} answers fitted. The last: {problem}", problem)
         return
@@ -135,5 +148,5 @@ def _ask_again(step: StepState, answer: Message, output: Output, problem: Invali
         f"Answer again, with nothing but JSON that fits this schema: {schema}"
     )
     step.append(answer)
-    step.append(Message("note", advice, marks={"misfit": True}))
+    step.append(Message("note", advice, marks={MISFIT: True}))
     step.go_to(step.agent.jobs.turn, withhold=True)

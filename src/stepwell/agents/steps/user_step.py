@@ -11,7 +11,7 @@ from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.fan_out import fan_out
 from stepwell.agents.steps.state import StepState
-from stepwell.agents.steps.turn import take_turn
+from stepwell.agents.steps.turn import OUTPUT, take_turn
 from stepwell.agents.visibility.end_users import SHOWN_AS
 from stepwell.agents.visibility.reasoning import marks_of_sections
 from stepwell.errors import InvalidInput
@@ -138,7 +138,10 @@ def _finish(step: StepState, finish: Finish) -> None:
         )
     is_answer = finish.accepts_answer or (answer is not None and finish.output == answer)
     output: Any = answer if is_answer else finish.output
-    if typed := step.config.output:
+    typed, known = step.config.output, (at is not None and messages[at].marks) or {}
+    if is_answer and OUTPUT in known:
+        output = known[OUTPUT]
+    elif typed:
         try:
             output = typed.from_answer(output) if is_answer else typed.from_value(output)
         except InvalidInput as error:

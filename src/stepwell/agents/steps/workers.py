@@ -19,6 +19,8 @@ from stepwell.agents.steps.batches import start_next_calls
 from stepwell.agents.steps.compact import compact
 from stepwell.agents.steps.end.step import EndStep
 from stepwell.agents.steps.load_step import StepBody, run_span, run_step
+from stepwell.agents.steps.loop.call import LoopTool
+from stepwell.agents.steps.loop.loop import Loop, parts_of
 from stepwell.agents.steps.on_step_failure import on_step_failure
 from stepwell.agents.steps.retries import (
     STEP_ATTEMPTS,
@@ -49,7 +51,7 @@ from stepwell.runtime.worker import Worker
 class StepWorkers:
     """Registers each worker as `AGENT.ROLE`, and adds its job to the agent's definition."""
 
-    def __init__(self, app: App, config: AgentConfig, queue: str) -> None:
+    def __init__(self, app: App, config: AgentConfig, queue: str, loop: Loop | None) -> None:
         self._app = app
         self._core = core = core_of(app)
         self._name = config.name
@@ -67,17 +69,21 @@ class StepWorkers:
         self._message_step: UserStep | None = None
         self._follow_up = self._register_follow_up()
         self._start = self._register_turn("start", self._begin_run)
+        unknown = answer_unknown if loop is None else LoopTool(loop.call, ApprovalPolicy()).answer
         jobs = BuiltInJobs(
             start=_job_of(self._start),
             turn=_job_of(self._register_turn("turn", take_turn)),
             compact=_job_of(self._register_turn("compact", compact)),
             next_calls=_job_of(self._register("next_calls", start_next_calls)),
-            unknown_tool=_job_of(self._register("unknown_tool", answer_unknown)),
+            unknown_tool=_job_of(self._register("unknown_tool", unknown)),
             missing_step=_job_of(self._register("step.*", wait_for_deploy)),
         )
-        self._register("tool.*", wait_for_deploy)
         overrides = core.resources.other_overrides[f"{config.name}'s model"] = []
         self.definition = AgentDefinition(config, jobs, ModelOverride(overrides))
+        if loop is None:
+            self._register("tool.*", wait_for_deploy)
+        else:
+            self.definition.loop = parts_of(loop, self._register_tool)
         core.registry.checks.append(self.definition.check)
         core.registry.details[self._start.name] = partial(published, self.definition)
 
@@ -152,6 +158,9 @@ class StepWorkers:
 
     async def _begin_run(self, step: StepState, given: Mapping[str, Any] | None) -> Snooze | None:
         return await begin_run(step, self._message_step, given)
+
+    def _register_tool(self, name: str, body: StepBody, options: Mapping[str, Any]) -> NewJob:
+        return _job_of(self._register(f"tool.{name}", body, **_timed(options)))
 
     def _register_turn(self, role: str, body: StepBody) -> Worker[..., Any]:
         worker = self._register(role, body, max_attempts=TURN_ATTEMPTS)

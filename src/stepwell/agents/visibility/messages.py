@@ -23,6 +23,8 @@ from stepwell.agents.runs.cache import RunState
 
 CHECKED = "checked"
 """Marks each reply of an agent that has an answer step. That step passes only an answer's text."""
+MISFIT = "misfit"
+"""Marks the note that asks for another answer, and the answer too if a custom loop rejected it."""
 
 
 class ModelView(NamedTuple):
@@ -45,6 +47,7 @@ def for_run(
     has_guard: bool,
     may_take_over: bool,
     as_later_run: bool = False,
+    withheld: Collection[int] | None = None,
 ) -> ModelView:
     """What the steps and the model of a run get of its transcript so far."""
     own = len(messages) if as_later_run else run.first_position + 1
@@ -55,7 +58,8 @@ def for_run(
         refused.update(run.unchecked)
     if refused:  # A resumed run gives its message to the guard again.
         refused.discard(run.asked_at)
-    return for_model(messages, run.transcript.withheld, refused, own)
+    withheld = run.transcript.withheld if withheld is None else withheld
+    return for_model(messages, withheld, refused, own)
 
 
 def for_model(

@@ -228,7 +228,8 @@ class Attempt:
         if self.result is not None and self.outcome is None:
             self.result.value = value
         transaction = self.job._transaction
-        if transaction and self.outcome is None and not isinstance(value, Snooze | Cancel):
+        commits = self.job._keeps_writes and not isinstance(value, Snooze | Cancel)
+        if transaction and self.outcome is None and commits:
             await transaction.flush()
         if isinstance(value, Next) and self.outcome is None:
             value = await self.job._resolve_successors(value)
@@ -260,6 +261,8 @@ class Attempt:
         self, transaction: JobTransaction, ending: Outcome | BaseException | None
     ) -> None:
         success = ending if isinstance(ending, Outcome) and ending.kind == "completed" else None
+        if not self.job._keeps_writes:
+            success = None
         self._committing = True
         finished = None
         try:

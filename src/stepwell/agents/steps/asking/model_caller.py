@@ -63,6 +63,7 @@ class ModelCaller:
         self._config = agent.config
         self._override = agent.override
         self._may_take_over = agent.may_take_over
+        self._has_loop = agent.loop is not None
         self._job = job
         self._database = database
         self._run = run
@@ -94,10 +95,12 @@ class ModelCaller:
             replaced = () if usual is None else identities(usual)
         elif model is None:
             model = await config.model_for(run.context)
+        call = partial(self._call, model, replaced, request, is_turn)
+        if is_turn and self._has_loop:  # It alone decides what its model is sent.
+            return await call(messages)
         if self._may_take_over:
             messages = as_taken_over(messages)
         messages = window(messages, config.max_result_length)
-        call = partial(self._call, model, replaced, request, is_turn)
         if not any(each.attachments for each in messages):
             return await call(messages)
         name, compacts = identities(model)[0].name, config.compaction is not None

@@ -62,13 +62,15 @@ class UsageLog:
         self._uncounted = usage if self._uncounted is None else self._uncounted + usage
 
     def count_turn(self, call: ModelCall, entries: Sequence[LedgerEntry]) -> None:
+        if self._turn is not None:  # A loop has asked again, and keeps only the last reply.
+            self._unstored.append(self._turn)
         self._turn = call
         self.count(call.usage)
         if self._job.interrupted:
             self.backlog.add(entries)
         elif entries:
-            self._entries = entries
-            self._job._unless_completed = partial(self.backlog.add, entries)
+            self._entries = [*self._entries, *entries]
+            self._job._unless_completed = partial(self.backlog.add, self._entries)
 
     async def store(self, call: ModelCall, entries: Sequence[LedgerEntry]) -> None:
         rows = model_calls.rows(self.caller, [call])

@@ -1,0 +1,43 @@
+"""What an agent's definition holds of a custom loop, and which jobs answer that loop's calls."""
+
+import re
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+from stepwell.agents.models import Message
+from stepwell.queue.jobs.new_job import NewJob
+
+UNKNOWN_CALLS = "unknown"
+"""Marks a loop's reply with the indexes of its calls of tools that the model was not offered."""
+OTHER_TOOLS = "*"
+TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
+"""The names that a worker's name may end with."""
+
+
+class LoopsTool(NamedTuple):
+    job: NewJob
+    show: bool
+
+
+class LoopParts(NamedTuple):
+    take_turn: Callable[[Any], Awaitable[None]]
+    """It takes the step's state."""
+    tools: Mapping[str, LoopsTool]
+
+    def tool(self, name: str) -> LoopsTool:
+        return self.tools.get(name) or self.tools[OTHER_TOOLS]
+
+    def answers(self, name: str, agents_own: Collection[str]) -> bool:
+        """A run that began before a deploy brought the loop may have its tool as the agent's."""
+        return name in self.tools or name not in agents_own
+
+    def job(self, name: str) -> NewJob:
+        job = self.tool(name).job
+        if name in self.tools or not TOOL_NAME.fullmatch(name):
+            return job
+        return NewJob({**job.spec, "worker": job.worker.removesuffix(OTHER_TOOLS) + name})
+
+
+def unknown_calls(reply: Message) -> Collection[int]:
+    calls: Collection[int] = (reply.marks or {}).get(UNKNOWN_CALLS, ())
+    return calls

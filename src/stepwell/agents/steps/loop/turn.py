@@ -1,0 +1,145 @@
+"""A turn that a custom loop takes."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from stepwell.agents.definition.loop_parts import UNKNOWN_CALLS
+from stepwell.agents.endings import Reason
+from stepwell.agents.errors import OverBudget, StepMisuse
+from stepwell.agents.models import Message, Model, Reply, Request
+from stepwell.agents.runs.prompt_snapshot import with_specs
+from stepwell.agents.steps.batches import Batches, marks_of_batches, start_calls
+from stepwell.agents.steps.context import C
+from stepwell.agents.steps.loop.context import LoopContext
+from stepwell.agents.steps.state import StepState
+from stepwell.agents.steps.turn import OUTPUT, give_answer, marks_of_reply, view_of
+from stepwell.agents.visibility.end_users import CALLS, SHOWN_AS, CallView
+from stepwell.agents.visibility.messages import MISFIT
+from stepwell.errors import InvalidInput
+
+
+class _OutOfTurns(OverBudget):
+    reason = "max_turns"
+
+
+class LoopTurn(LoopContext[C]):
+    """The `Context` of a loop's turn. A turn that has asked the model should keep its reply."""
+
+    def __init__(self, step: StepState) -> None:
+        super().__init__(step)
+        self._asked: Request | None = None
+        self._is_checked = False
+        self._has_ended = False
+
+    async def ask(
+        self,
+        messages: Sequence[Message],
+        request: Request,
+        *,
+        model: Model | None = None,
+        checked: bool = False,
+    ) -> Reply:
+        """Ask `model`, or else the agent's, within the run's budget and its tenant's cap.
+
+        The text streams to readers, unless it is `checked`: the loop may yet change or reject it.
+        """
+        step = self._step
+        if step.turns >= step.config.max_turns:
+            raise _OutOfTurns(f"the model had no answer after {step.turns} turns")
+        self._asked, self._is_checked = request, checked
+        if step.run.snapshot is None:  # An approver's changes are checked against these schemas.
+            step.use_snapshot(with_specs(step.snapshot, request.tools))
+        return await step.ask_model(
+            messages, request, model=model, is_turn=True, streams=not checked
+        )
+
+    def call_tools(
+        self,
+        reply: Message,
+        batches: Batches = (),
+        *,
+        offered: Collection[str],
+        hidden: Collection[str] = (),
+    ) -> None:
+        """Keep the reply, and run a job for each of its calls. The next turn follows the last.
+
+        Args:
+            batches: The indexes of the calls that run together, in order. By default all do.
+            offered: The names of the tools that the model was offered.
+            hidden: Those of them whose calls end users are not shown at all.
+        """
+        step, calls = self._step, reply.tool_calls
+        listed = {index for batch in batches for index in batch}
+        if not calls or not all(batches) or (batches and listed != set(range(len(calls)))):
+            raise StepMisuse("call_tools takes a reply with calls, and batches that list them all")
+        marks: dict[str, Any] = {CALLS: [self._view_of(c.name, offered, hidden) for c in calls]}
+        if unknown := [at for at, call in enumerate(calls) if call.name not in offered]:
+            marks[UNKNOWN_CALLS] = unknown
+        if step.config.output or self._is_checked:
+            marks[SHOWN_AS] = ""
+        step.append(self._as_reply(reply, marks | marks_of_batches(batches)))
+        start_calls(step)
+
+    def ask_again(self, answer: Message, note: Message) -> None:
+        """Keep an answer that the loop rejects, unseen by readers, and a note that says why."""
+        step = self._step
+        step.append(self._as_reply(_without_calls(answer), {MISFIT: True}))
+        step.append(replace(note, marks={"loop": None, **(note.marks or {}), MISFIT: True}))
+        step.go_to(step.agent.jobs.turn, withhold=True)
+
+    def finish(self, output: Any, answer: Message) -> None:
+        """End the run, unless its answer step objects. Readers are shown `answer`.
+
+        `output` is text, or for an agent with an output type the result of `output_to_json`.
+        """
+        step, marks = self._step, {}
+        if (typed := step.config.output) and output != answer.text:
+            marks[SHOWN_AS] = typed.for_end_users(output)
+        if step.answer_check() is not None and output != answer.text:
+            marks[OUTPUT] = output
+        give_answer(step, self._as_reply(_without_calls(answer), marks), output)
+
+    def fail(self, reason: Reason, detail: str, error: Exception | None = None) -> None:
+        """End the run as failed. If `detail` quotes an `error`, readers are not shown it."""
+        self._has_ended = True
+        self._step.fail(reason, detail, error)
+
+    def _as_reply(self, reply: Message, marks: Mapping[str, Any]) -> Message:
+        if self._has_ended:
+            raise StepMisuse("a loop ends each turn once")
+        step, self._has_ended = self._step, True
+        step.turns += self._asked is not None
+        ours = marks_of_reply(step, (self._asked or step.snapshot.request).instructions)
+        return replace(reply, marks={**(reply.marks or {}), **ours, **marks})
+
+    def _view_of(self, name: str, offered: Collection[str], hidden: Collection[str]) -> CallView:
+        step = self._step
+        if name not in offered or name in hidden:
+            return "nothing"
+        if not self._loop.answers(name, step.snapshot.tool_queues):
+            return view_of(step, name)
+        return "all" if self._loop.tool(name).show else "name"
+
+
+async def take_loops_turn(
+    body: Callable[[LoopTurn[Any]], Awaitable[None]], step: StepState
+) -> None:
+    turn = LoopTurn[Any](step)
+    try:
+        await body(turn)
+    except OverBudget as error:
+        step.fail(error.reason, str(error))
+    except InvalidInput as error:  # The reply cannot be stored, but it has been billed.
+        if turn._asked is None:
+            raise
+        step.fail("model", str(error), error)
+    else:
+        if not turn._has_ended:
+            raise StepMisuse("a loop ends each turn with call_tools, ask_again, finish or fail")
+
+
+def _without_calls(answer: Message) -> Message:
+    if not isinstance(answer, Message) or answer.role != "assistant" or answer.tool_calls:
+        raise StepMisuse("an answer is an assistant message with no tool calls")
+    return answer
