@@ -24,19 +24,20 @@ PUBLIC = {
     """,
     "stepwell.agents": """
         Agent AgentOptions Anthropic AnthropicOptions Approval ApprovalDecidedEvent
-        ApprovalRequestedEvent ApprovalRule ApprovalState Approver Attachment Audience Budget Cap
-        Caps Compaction Context Conversation ConversationBusy ConversationInfo ConversationList
-        Conversations DataEvent Decision EndStepDecorator Entry Event Fail Fallback FileReference
-        Finish ForeignToolset Identity IfBusy ListingContext MCPServer Message MessageEvent Model
-        ModelError ModelOptions NamedModelOptions Native NeedsApproval OfContext OpenAIChat
-        OpenAIChatOptions OpenAIResponses OverBudget OverCap Price RateLimited Reason Reply Request
-        ResetEvent Role Router Run RunEndedEvent RunFailed RunInfo RunResult RunStatus Spending Step
-        StepDecorator StepFunction StepInfo StepOptions StepResult TextEvent ToolCall ToolCallEvent
-        ToolDecorator ToolError ToolLike ToolListing ToolOptions ToolResult ToolResultEvent ToolSpec
-        Toolset ToolsetError ToolsetOptions Trace Turn Unchanged Usage UsageKey UsageSum
-        WaitingEvent read_call read_error redact resolve_model stream_text well_formed
+        ApprovalRequestedEvent ApprovalRule ApprovalState Approver Attachment Audience Budget
+        CallOptions Cap Caps Compaction Context Conversation ConversationBusy ConversationInfo
+        ConversationList Conversations DataEvent Decision EndStepDecorator Entry Event Fail Fallback
+        FileReference Finish ForeignToolset Identity IfBusy ListingContext Loop LoopCall LoopTurn
+        MCPServer Message MessageEvent Model ModelError ModelOptions NamedModelOptions Native
+        NeedsApproval OfContext OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget OverCap
+        Price RateLimited Reason Reply Request ResetEvent Role Router Run RunEndedEvent RunFailed
+        RunInfo RunResult RunStatus Spending Step StepDecorator StepFunction StepInfo StepOptions
+        StepResult TextEvent ToolCall ToolCallEvent ToolDecorator ToolError ToolLike ToolListing
+        ToolOptions ToolResult ToolResultEvent ToolSpec Toolset ToolsetError ToolsetOptions Trace
+        Turn Unchanged Usage UsageKey UsageSum WaitingEvent batches_of read_call read_error redact
+        resolve_model stream_text well_formed
     """,
-    "stepwell.pydantic_ai": "PydanticModel PydanticToolset current_context",
+    "stepwell.pydantic_ai": "DurableOptions PydanticModel PydanticToolset current_context durable",
     "stepwell.testing": """
         Attempted Drained Filters Outcome PerformOptions Sandbox Script ScriptedModel ScriptedServer
         clear

@@ -1,0 +1,84 @@
+"""The capabilities that a job adds to a run, to steer it from outside and inside all others."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_ai import DeferredToolRequests, RunContext
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    WrapperCapability,
+)
+from pydantic_ai.models import Model
+
+from stepwell.pydantic_ai.agents import refusals
+
+RunNode = Callable[[Any], Awaitable[Any]]
+"""It takes a node of the run, and gives the next one or the end."""
+AroundNode = Callable[[RunContext[Any], Any, RunNode], Awaitable[Any]]
+OnDeferral = Callable[[DeferredToolRequests], None]
+
+
+class Leave(Exception):
+    """Ends a node at a point from which another job goes on."""
+
+
+@dataclass
+class Outermost(AbstractCapability[Any]):
+    ctx: RunContext[Any] = field(init=False, repr=False)
+    """The run's, once it has begun."""
+    around_node: AroundNode | None = None
+    on_deferral: OnDeferral | None = None
+    leaves_at_tools: bool = False
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost")
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        self.ctx = ctx
+        if ctx.root_capability is not None:
+            refusals.check_run(ctx.root_capability)
+
+    async def wrap_node_run(self, ctx: RunContext[Any], *, node: Any, handler: RunNode) -> Any:
+        return await (self.around_node(ctx, node, handler) if self.around_node else handler(node))
+
+    async def wrap_tool_validate(
+        self, ctx: RunContext[Any], *, args: Any, handler: Callable[[Any], Awaitable[Any]], **_: Any
+    ) -> Any:
+        if self.leaves_at_tools:
+            raise Leave
+        return await handler(args)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> None:
+        if self.on_deferral is not None:
+            self.on_deferral(requests)
+
+
+@dataclass
+class Innermost(AbstractCapability[Any]):
+    wrap_model: Callable[[Model], Model] | None = None
+    on_deferral: OnDeferral | None = None
+    """It is given what the agent's own handlers have left."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        return None if self.wrap_model is None else self.wrap_model(model)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> None:
+        if self.on_deferral is not None:
+            self.on_deferral(requests)
+
+
+@dataclass
+class AlreadyBegun(WrapperCapability[Any]):
+    """A capability whose `before_run` has been called, in the run's first job."""
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        return None

@@ -1,0 +1,176 @@
+"""One job's stay in a Pydantic AI run, which it enters where the last job left."""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from copy import copy
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic_ai import Agent, AgentRun, FunctionToolset, Tool, UserError, exceptions
+from pydantic_ai.capabilities import DynamicCapability
+from pydantic_ai.messages import ModelMessage, UserContent, UserPromptPart
+from pydantic_ai.models import Model
+from pydantic_ai.usage import RunUsage, UsageLimits
+
+from stepwell.agents import LoopCall, LoopTurn, NeedsApproval, OfContext, Reason
+from stepwell.pydantic_ai.agents import deps, refusals
+from stepwell.pydantic_ai.agents.output_type import OutputType
+from stepwell.pydantic_ai.agents.steps.hooks import AlreadyBegun, Innermost, Leave, Outermost
+from stepwell.pydantic_ai.agents.steps.metering import WrapModel
+from stepwell.pydantic_ai.agents.storage.history import History
+from stepwell.pydantic_ai.agents.storage.progress import Progress
+from stepwell.pydantic_ai.agents.storage.results import Failure
+from stepwell.pydantic_ai.context import in_context
+from stepwell.pydantic_ai.models.history import part_of
+
+_REASONS: tuple[tuple[type[Exception], Reason], ...] = (
+    (exceptions.UsageLimitExceeded, "budget"),
+    (exceptions.OutputRetriesExceeded, "output"),
+    (exceptions.UnexpectedModelBehavior, "model"),
+    (exceptions.RunCancelled, "cancelled"),
+)
+
+
+@dataclass(frozen=True)
+class Durable:
+    """What `durable` was given."""
+
+    name: str
+    agent: Agent[Any, Any]
+    deps: OfContext[Any, Any] | None
+    model: Model | str | None
+    wrap_model: WrapModel | None
+    usage_limits: UsageLimits | None
+    output: OutputType
+    known_tools: Collection[str]
+
+
+class Visit:
+    def __init__(self, durable: Durable, ctx: LoopTurn[Any] | LoopCall[Any]) -> None:
+        self.durable = durable
+        self.ctx = ctx
+        self.history = History(ctx.transcript, ctx.hidden, datetime.now(UTC))
+        self.progress = Progress(durable.name, ctx.transcript, ctx.start)
+        self.outermost = Outermost()
+        self.innermost = Innermost()
+        self.run: AgentRun[Any, Any]
+        self._deps: Any = None
+        self._deps_before: object = None
+
+    async def make_deps(self) -> Any:
+        function = self.durable.deps or _the_context
+        with in_context(self.ctx):
+            return await self.ctx.from_context(function, f"{self.durable.name}'s deps function")
+
+    def is_passing(self, error: Exception) -> bool:
+        """Whether the run goes on after this error, which its hooks must not take for its end."""
+        return isinstance(error, Leave | NeedsApproval) or self.ctx.handles(error)
+
+    @asynccontextmanager
+    async def entered(self, earlier: list[ModelMessage], usage: RunUsage) -> AsyncIterator[None]:
+        """`earlier` is the history from before the run. A hook may recover from an error."""
+        durable, ctx, passing = self.durable, self.ctx, None
+        self._deps = await self.make_deps()
+        self._deps_before = deps.snapshot(self._deps)
+        with in_context(ctx), self._begun_once():
+            async with durable.agent.iter(
+                self.prompt(),
+                message_history=earlier,
+                run_id=ctx.run_id,
+                conversation_id=ctx.conversation_id,
+                deps=self._deps,
+                model=durable.model,
+                usage=usage,
+                usage_limits=durable.usage_limits,
+                instructions=ctx.request.instructions,
+                toolsets=self._own_tools(),
+                capabilities=[self.outermost, self.innermost],
+                infer_name=False,
+            ) as self.run:
+                try:
+                    yield
+                except Exception as error:
+                    if not self.is_passing(error):
+                        raise
+                    passing = error
+        if passing is not None:
+            raise passing
+
+    def before_this_run(self) -> list[ModelMessage]:
+        return [each for each in self.history.messages if each.run_id != self.ctx.run_id]
+
+    def prompt(self) -> str | list[UserContent]:
+        """The user's message that the run answers."""
+        asked = self.ctx.transcript[: self.ctx.start + 1]
+        [part] = part_of(next(each for each in reversed(asked) if each.role == "user"))
+        assert isinstance(part, UserPromptPart)
+        return part.content if isinstance(part.content, str) else list(part.content)
+
+    def restore(self, messages: list[ModelMessage]) -> None:
+        """Put the run in the state in which its last turn left it."""
+        state, graph = self.progress.state, self.run.ctx
+        graph.state.message_history[:] = messages
+        graph.state.run_step = self.progress.step
+        graph.state.output_retries_used = state.output_retries
+        graph.state.default_output_modes.update(state.output_modes)
+        graph.state.last_max_tokens = state.max_tokens
+        if state.first_tools is not None:
+            graph.deps.established_tool_names = set(state.first_tools)
+            graph.deps.offered_tool_names.update(state.first_tools, state.later_tools)
+        # The manager carries its counts over when it is prepared for a step other than its own.
+        counted = replace(self.outermost.ctx, run_step=-1, retries=copy(state.retries))
+        graph.deps.tool_manager.ctx = counted
+        graph.deps.tool_manager.availability_refused.update(state.excused)
+
+    async def require_nothing_lost(self) -> None:
+        """Raise if the agent's code has left something in memory for a later step."""
+        if self.run.pending_messages:
+            raise UserError(
+                "a durable agent cannot keep a message that ctx.enqueue() left for a later step: "
+                "return it as the content of a ToolReturn"
+            )
+        if deps.snapshot(self._deps) == self._deps_before:
+            return
+        fresh = await self.make_deps()
+        if lost := next(deps.lost_changes(self._deps_before, self._deps, fresh, "deps"), None):
+            raise UserError(
+                f"a durable agent cannot keep a change to ctx.{lost}, since each job makes its "
+                "deps anew: write it to the database, or begin a cache's name with an underscore"
+            )
+
+    def _begun_once(self) -> AbstractContextManager[None]:
+        """Keep `before_run` from being called again in the run's later jobs."""
+        agent = self.durable.agent
+        given = agent.effective_root_capability.capabilities
+        begun = [AlreadyBegun(each) if _may_have_before_run(each) else each for each in given]
+        if not self.progress.replies or not any(isinstance(c, AlreadyBegun) for c in begun):
+            return nullcontext()
+        return agent.override(capabilities=begun)
+
+    def _own_tools(self) -> list[FunctionToolset[Any]]:
+        """The tools that were added to our agent. It answers their calls itself."""
+        tools = [
+            Tool.from_schema(_never_called, spec.name, spec.description, spec.parameters)
+            for spec in self.ctx.request.tools
+        ]
+        return [FunctionToolset(tools)] if tools else []
+
+
+def failure_of(error: Exception) -> Failure:
+    known = (reason for kind, reason in _REASONS if isinstance(error, kind))
+    return Failure(next(known, "step"), f"{type(error).__name__}: {error}")
+
+
+def _may_have_before_run(capability: Any) -> bool:
+    return "before_run" in refusals.hooks_in(capability) or any(
+        isinstance(each, DynamicCapability) for each in refusals.capabilities_in(capability)
+    )
+
+
+async def _the_context(context: object) -> object:
+    return context
+
+
+async def _never_called(**arguments: object) -> None:
+    raise UserError("a tool of the durable agent itself can be called only by the model")
