@@ -32,6 +32,8 @@ MADE_BY_STEPWELL = [
     "Grant",
     "Job",
     "Jobs",
+    "LoopCall",
+    "LoopTurn",
     "Member",
     "Node",
     "Queues",

@@ -9,7 +9,7 @@ from stepwell.agents.endings import Reason
 from stepwell.agents.errors import OverBudget, StepMisuse
 from stepwell.agents.models import Message, Model, Reply, Request
 from stepwell.agents.runs.prompt_snapshot import with_specs
-from stepwell.agents.steps.batches import Batches, marks_of_batches, start_calls
+from stepwell.agents.steps.batches import marks_of_batches, start_calls
 from stepwell.agents.steps.context import C
 from stepwell.agents.steps.loop.context import LoopContext
 from stepwell.agents.steps.state import StepState
@@ -57,7 +57,7 @@ class LoopTurn(LoopContext[C]):
     def call_tools(
         self,
         reply: Message,
-        batches: Batches = (),
+        batches: Sequence[Sequence[int]] = (),
         *,
         offered: Collection[str],
         hidden: Collection[str] = (),
