@@ -199,6 +199,19 @@ async def toolsets(page):
     assert page.sql("select * from refunds") == [(7, 5)]
 
 
+async def loops(page):
+    await page.read()
+    await page.serve()
+    run = await page.porter.start("call unlock {}")
+    (approval,) = await until(page.porter.approvals)
+    await page.porter.approve(approval.id)
+    assert (approval.approver, (await run.result(timeout=30)).output) == (
+        "user",
+        "The door is open.",
+    )
+    assert await page.answer_to(page.porter, "call rob {}") == "There is no such tool."
+
+
 async def conversations(page):
     add_agent(page, "support")
     await start(page, "Hello")
