@@ -63,11 +63,15 @@ def _let_children_hear_signals():
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch):
     """No test reaches a developer's own database, provider or collector."""
+    prefixes = ("OPENAI_", "ANTHROPIC_", "AWS_", "GOOGLE_", "GEMINI_", "PYDANTIC_AI_", "OTEL_")
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "OTEL_")) or name.endswith(
-            ("DATABASE_URL", "LISTEN_URL")
-        ):
+        if name.startswith(prefixes) or name.endswith(("DATABASE_URL", "LISTEN_URL")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+    monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+    monkeypatch.setenv("PYDANTIC_AI_NO_BANNER", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -12,6 +12,7 @@ from typing import Any, Literal, TextIO, assert_type
 
 import httpx
 import psycopg
+from pydantic_ai import Agent as TheirAgent
 from pydantic_ai import FunctionToolset
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
 from sqlalchemy.orm import Session, sessionmaker
@@ -46,7 +47,7 @@ from stepwell.agents import (
     ToolsetError,
     ToolSpec,
 )
-from stepwell.pydantic_ai import PydanticToolset
+from stepwell.pydantic_ai import PydanticModel, PydanticToolset, current_context, durable
 from stepwell.testing import Sandbox, ScriptedModel
 from stepwell.web import User, chat
 
@@ -366,6 +367,17 @@ def offer_toolsets(of_tenants: FunctionToolset[Tenant], of_ids: FunctionToolset[
     support.tools_from(PydanticToolset(of_ids, deps=lambda tenant: tenant.id, name="ids"))
     support.tools_from(PydanticToolset(of_tenants))
     support.tools_from(PydanticToolset(of_ids))  # type: ignore[arg-type]
+
+
+async def bring_an_agent() -> None:
+    Agent(app, "gemini", model=PydanticModel("google:NAME", max_tokens=1000))
+    theirs = TheirAgent("google:NAME", deps_type=int, output_type=float)
+    ours = durable(app, "ours", theirs, context=Tenant, deps=lambda tenant: tenant.id, max_turns=9)
+    run = await ours.start("Hi", context=Tenant(1))
+    assert_type((await run.result()).output, float)
+    await ours.start("Hi", context="acme")  # type: ignore[arg-type]
+    durable(app, "shown", theirs, deps=lambda _: 1, tool_options={"*": {"show": True}})
+    await current_context().transaction()
 
 
 async def serve_tenants(conn: Connection, ctx: Context[Tenant], first: datetime) -> None:

@@ -7,9 +7,8 @@ __all__ = ["sql"]
 
 @pytest.mark.slow
 def test_the_agent_retries_waits_for_approval_and_enqueues_one_receipt(sql, tmp_path):
-    quiet = {"PYDANTIC_AI_NO_VERSION_CHECK": "1", "PYDANTIC_AI_NO_BANNER": "1"}
     example = EXAMPLES / "pydantic_ai_agent.py"
-    output = python("-W", "error", example, cwd=tmp_path, DATABASE_URL=sql.url, **quiet)
+    output = python("-W", "error", example, cwd=tmp_path, DATABASE_URL=sql.url)
     assert output.splitlines() == [
         "price_of: An order's number is like A-1.",
         "price_of: 1900",

@@ -212,6 +212,19 @@ async def loops(page):
     assert await page.answer_to(page.porter, "call rob {}") == "There is no such tool."
 
 
+async def pydantic_ai(page):
+    page.sql("create table refunds (tenant int, cents int)")
+    await page.read()
+    tenant = page.Tenant(7)
+    link = await page.answer_to(page.support, 'call track {"order": "A-1"}', context=tenant)
+    assert link == "https://shop.example/7/orders/A-1"
+    run = await page.cashier.start('call refund {"cents": 5}', context=tenant)
+    (approval,) = await until(page.cashier.approvals)
+    await page.cashier.approve(approval.id)
+    assert (approval.approver, (await run.result(timeout=30)).output) == ("user", "refunded")
+    assert page.sql("select * from refunds") == [(7, 5)]
+
+
 async def conversations(page):
     add_agent(page, "support")
     await start(page, "Hello")
