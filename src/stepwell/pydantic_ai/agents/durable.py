@@ -28,6 +28,7 @@ from stepwell.pydantic_ai.agents.steps.call import CallStep
 from stepwell.pydantic_ai.agents.steps.metering import WrapModel
 from stepwell.pydantic_ai.agents.steps.turn import TurnStep
 from stepwell.pydantic_ai.agents.steps.visit import Durable
+from stepwell.pydantic_ai.models.clients import ModelPerLoop
 from stepwell.pydantic_ai.models.model import PydanticModel
 
 C = TypeVar("C")
@@ -115,7 +116,9 @@ def durable(
     output = OutputType(agent.output_type, options.pop("output", None), agent.validation_context)
     tools = _options_by_tool(agent, options.pop("tool_options", {}))
     wrap_model = options.pop("wrap_model", None)
-    loop = _Loop(Durable(name, agent, deps, model, wrap_model, limits, output, tools), tools)
+    given = None if model is None else ModelPerLoop(model)
+    own = ModelPerLoop(agent.model) if isinstance(agent.model, Model) else None
+    loop = _Loop(Durable(name, agent, deps, given, own, wrap_model, limits, output, tools), tools)
     settings: dict[str, Any] = {"max_turns": _NO_LIMIT, **options, "context": context}
     return Agent(
         app,

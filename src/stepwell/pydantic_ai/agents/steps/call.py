@@ -161,7 +161,8 @@ class CallStep(Visit):
             )
 
     def _alone(self) -> ModelResponse:
-        return replace(self._response, parts=[self._call])
+        # A response that names its provider would have to be the very one in the history.
+        return replace(self._response, parts=[self._call], provider_name=None)
 
     def _decision(self) -> dict[str, Any] | None:
         ctx, decision = self.ctx, None

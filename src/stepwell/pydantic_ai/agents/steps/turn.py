@@ -157,7 +157,9 @@ class TurnStep(Visit):
             earlier.append(ModelRequest(parts, timestamp=history.now))
         if earlier and progress.last_agent != self.durable.name:
             system = await self.durable.agent.system_prompt_parts(
-                deps=await self.make_deps(), model=self.durable.model, prompt=self.prompt()
+                deps=await self.make_deps(),
+                model=await self.durable.open_model(),
+                prompt=self.prompt(),
             )
             earlier = _with_system_prompts(earlier, system)
         return earlier

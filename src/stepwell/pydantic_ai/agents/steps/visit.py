@@ -22,6 +22,7 @@ from stepwell.pydantic_ai.agents.storage.history import History
 from stepwell.pydantic_ai.agents.storage.progress import Progress
 from stepwell.pydantic_ai.agents.storage.results import Failure
 from stepwell.pydantic_ai.context import in_context
+from stepwell.pydantic_ai.models.clients import ModelPerLoop
 from stepwell.pydantic_ai.models.history import part_of
 
 _REASONS: tuple[tuple[type[Exception], Reason], ...] = (
@@ -39,11 +40,21 @@ class Durable:
     name: str
     agent: Agent[Any, Any]
     deps: OfContext[Any, Any] | None
-    model: Model | str | None
+    model: ModelPerLoop | None
+    """The model that was given in place of the agent's own."""
+    own_model: ModelPerLoop | None
     wrap_model: WrapModel | None
     usage_limits: UsageLimits | None
     output: OutputType
     known_tools: Collection[str]
+
+    async def open_model(self) -> Model | None:
+        """The run's `model=`. Connections stay open between jobs, and close with the event loop."""
+        if self.model is not None:
+            return await self.model.get()
+        if self.own_model is not None:
+            await self.own_model.get()
+        return None
 
 
 class Visit:
@@ -80,7 +91,7 @@ class Visit:
                 run_id=ctx.run_id,
                 conversation_id=ctx.conversation_id,
                 deps=self._deps,
-                model=durable.model,
+                model=await durable.open_model(),
                 usage=usage,
                 usage_limits=durable.usage_limits,
                 instructions=ctx.request.instructions,
