@@ -113,7 +113,7 @@ def durable(
     limits, model = options.pop("usage_limits", None), options.pop("model", None)
     if limits is None and "max_turns" in options:
         limits = UsageLimits(request_limit=None)
-    output = OutputType(agent.output_type, options.pop("output", None), agent.validation_context)
+    output = OutputType(agent.output_type, options.pop("output", None))
     tools = _options_by_tool(agent, options.pop("tool_options", {}))
     wrap_model = options.pop("wrap_model", None)
     given = None if model is None else ModelPerLoop(model)

@@ -1,4 +1,9 @@
-"""The type of a durable agent's result, and how a result is stored so that it reads back equal."""
+"""The type of a durable agent's result, and how a result is stored so that it reads back equal.
+
+Most results are stored as their own JSON, or as the JSON that the model gave. If neither would be
+read back as the result, it is stored as `{"$type": NAME, "$value": JSON}`, which says which type of
+a union it has. With `"$validated"` in place of `"$value"`, reading skips that type's validators.
+"""
 
 import inspect
 import json
@@ -9,7 +14,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, WrapValidator
-from pydantic_ai import BinaryContent, DeferredToolRequests
+from pydantic_ai import BinaryContent, DeferredToolRequests, UserError
 from pydantic_ai.output import (
     NativeOutput,
     PendingModelResponse,
@@ -17,12 +22,13 @@ from pydantic_ai.output import (
     TextOutput,
     ToolOutput,
 )
-from pydantic_core import to_jsonable_python
+from pydantic_core import SchemaValidator, to_jsonable_python
 
 from stepwell.agents import LoopCall, LoopTurn
 from stepwell.errors import ConfigError, InvalidInput
+from stepwell.pydantic_ai.agents.storage.validated import without_validators
 
-_TYPE, _VALUE = "$type", "$value"
+_TYPE, _VALUE, _VALIDATED = "$type", "$value", "$validated"
 
 
 class OutputType:
@@ -32,48 +38,80 @@ class OutputType:
         is_plain_text: Whether the output is the model's text as it came.
     """
 
-    def __init__(self, spec: Any, given: Any, validation_context: Any) -> None:
+    def __init__(self, spec: Any, given: Any) -> None:
         items = [item for item in _items(spec) if item is not DeferredToolRequests]
         self.is_plain_text = all(item is str for item in items)
-        found = [kind for item in items for kind in _types_of(item)] if given is None else [given]
-        self._types = [kind for at, kind in enumerate(found) if kind not in found[:at]]
-        self._context = None if callable(validation_context) else validation_context
-        self.annotation: Any = Union[tuple(self._types)]  # noqa: UP007
-        if self._types != [str] and (len(self._types) > 1 or self._context is not None):
-            self.annotation = Annotated[self.annotation, WrapValidator(self._read)]
+        found = (
+            [kind for item in items for kind in _types_of(item)] if given is None else _items(given)
+        )
+        types = list({id(kind): kind for kind in found}.values())
+        union: Any = Union[tuple(types)]  # noqa: UP007
+        self.annotation: Any = str if union is str else Annotated[union, WrapValidator(self._read)]
+        try:
+            self._union: TypeAdapter[Any] = TypeAdapter(union)
+            self._by_name = {_name_of(kind): TypeAdapter(kind) for kind in types}
+        except (UserError, TypeError) as error:
+            raise ConfigError(
+                "the agent's output_type does not tell a type that its result can be read back as: "
+                "give durable() that type as output="
+            ) from error
 
     def store(self, ctx: LoopTurn[Any] | LoopCall[Any], output: object, given: object) -> Any:
-        """`given` is the JSON that the model gave, for validators that cannot run twice."""
-        problem = InvalidInput(f"a {type(output).__name__} would be read back as another type")
+        """`given` is the model's text or arguments, which hold what the result's JSON may not."""
+        alike = []
         for form in self._forms(output, given):
-            try:
-                stored = ctx.output_to_json(form)
-            except InvalidInput as error:
-                problem = error if form is output else problem
-                continue
-            read = ctx.output_from_json(stored)
-            if type(read) is type(output) and (form is output or read == output):
-                return stored
-        raise InvalidInput(f"the output cannot be stored: {problem}")
+            with suppress(Exception):  # A validator may raise anything at a value not meant for it.
+                read = ctx.output_from_json(stored := ctx.output_to_json(form))
+                if type(read) is type(output):
+                    if read == output:
+                        return stored
+                    if to_jsonable_python(read) == to_jsonable_python(output):
+                        alike.append(stored)
+        if alike:  # Some classes have no equality, or count private attributes in it.
+            return alike[0]
+        raise InvalidInput(
+            f"the output, a {type(output).__name__}, cannot be stored as JSON that reads back the "
+            f"same as {' or '.join(self._by_name)}: give durable() its type as output="
+        )
 
     def _forms(self, output: object, given: object) -> Iterator[object]:
         yield output
-        values = [given, given.get("response")] if isinstance(given, dict) else []
+        values = list(_values_in(given))
+        yield from values
         with suppress(ValueError):
-            values.insert(0, to_jsonable_python(output))
-        for value in values:
-            yield value
-            if len(self._types) > 1:  # Two classes with the same fields need telling apart.
-                yield {_TYPE: type(output).__name__, _VALUE: value}
+            own = to_jsonable_python(output, by_alias=False, round_trip=True)
+            for key in (_VALUE, _VALIDATED):
+                yield from ({_TYPE: name, key: own} for name in self._by_name)
+        yield from ({_TYPE: name, _VALUE: value} for name in self._by_name for value in values)
 
-    def _read(self, value: Any, handler: Any) -> Any:
-        kind: Any = Union[tuple(self._types)]  # noqa: UP007
-        if isinstance(value, dict) and _TYPE in value:
-            named = (each for each in self._types if getattr(each, "__name__", "") == value[_TYPE])
-            kind, value = next(named, kind), value[_VALUE]
-        return TypeAdapter(kind).validate_json(
-            json.dumps(value), context=self._context, by_alias=True, by_name=True
-        )
+    def _read(self, value: Any, handler: object) -> Any:
+        reader: TypeAdapter[Any] | SchemaValidator = self._union
+        if isinstance(value, dict) and len(value) == 2 and _TYPE in value:
+            reader = self._by_name.get(value[_TYPE], self._union)
+            if _VALIDATED in value:
+                reader = without_validators(reader)
+            value = value.get(_VALIDATED, value.get(_VALUE))
+        return reader.validate_json(json.dumps(value), by_alias=True, by_name=True)
+
+
+def _name_of(kind: Any) -> str:
+    """Without its module, so that a class may move."""
+    name: str = getattr(kind, "__name__", str(kind))
+    if get_origin(kind) is Annotated:
+        return _name_of(get_args(kind)[0])
+    return f"{name}[{', '.join(map(_name_of, get_args(kind)))}]" if get_args(kind) else name
+
+
+def _values_in(given: object) -> Iterator[object]:
+    """What the model gave, and what is inside each of the wrappings that Pydantic AI asks for."""
+    yield given
+    if isinstance(given, str):
+        with suppress(ValueError):
+            yield from _values_in(json.loads(given[given.index("{") : given.rindex("}") + 1]))
+    elif isinstance(given, dict):
+        for key in ("response", "result", "data"):
+            if key in given:
+                yield from _values_in(given[key])
 
 
 def _items(spec: Any) -> Iterator[Any]:

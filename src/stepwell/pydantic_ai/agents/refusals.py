@@ -10,6 +10,7 @@ from pydantic_ai.capabilities import (
     AbstractCapability,
     CapabilityState,
     CombinedCapability,
+    DynamicCapability,
     Hooks,
     WrapperCapability,
 )
@@ -23,6 +24,7 @@ _OF_NODES = "the node that runs tools is split among jobs. Use the hooks of requ
 _OF_EVENTS = "no process sees all of a run's events. Read them with the durable agent's events()"
 _IN_MEMORY = "what it keeps for a run would begin again in each job. Keep that in the database"
 _UNMETERED = "it calls the model where no budget sees it. Use a history processor"
+_IN_ONE_JOB = "a tool's job would not get its step's capabilities. Use a dynamic toolset"
 _OF_WORKSPACES = "the next job may run on another machine"
 
 _HOOKS = {
@@ -32,7 +34,6 @@ _HOOKS = {
     ),
     **dict.fromkeys(("on_event", "wrap_run_event_stream"), _OF_EVENTS),
     "for_run": _IN_MEMORY,
-    "compact_history": _UNMETERED,
     "get_workspace": _OF_WORKSPACES,
 }
 _BUILT_IN: dict[type, str] = {
@@ -41,11 +42,11 @@ _BUILT_IN: dict[type, str] = {
     capabilities.CompactionThreshold: _UNMETERED,
     capabilities.LocalWorkspace: _OF_WORKSPACES,
     capabilities.ModelFromCredentials: "it opens a model for a whole run. Use SelectModel",
-    capabilities.NativeCompaction: _UNMETERED,
     capabilities.ProcessEventStream: _OF_EVENTS,
-    capabilities.RequestInput: "it waits inside a job. Use a tool that needs approval",
-    capabilities.WindowsWorkspace: _OF_WORKSPACES,
 }
+_DO_NOT_COMPACT = [
+    kind.compact_history for kind in (AbstractCapability, CombinedCapability, WrapperCapability)
+]
 _ALL_HOOKS = [name for name, value in vars(AbstractCapability).items() if inspect.isfunction(value)]
 
 
@@ -92,7 +93,7 @@ def capabilities_in(root: AbstractCapability[Any]) -> Iterator[AbstractCapabilit
 
 def _refuse(problems: list[str]) -> None:
     if problems:
-        listed = "; ".join(f"{problem}" for problem in dict.fromkeys(problems))
+        listed = "; ".join(dict.fromkeys(problems))
         raise ConfigError(f"a durable agent cannot have {listed}")
 
 
@@ -102,8 +103,13 @@ def _of_capabilities(root: AbstractCapability[Any]) -> Iterator[str]:
         name = kind.__name__
         yield from (f"{name}: {why}" for base, why in _BUILT_IN.items() if isinstance(each, base))
         yield from (f"{name}.{hook}: {why}" for hook, why in _HOOKS.items() if hook in hooks)
-        if each.defer_loading:
-            yield f"{name} with defer_loading: it would be loaded anew in each job"
+        if isinstance(each, DynamicCapability) and each.per_run_step:
+            yield f"{name} with per_run_step: {_IN_ONE_JOB}"
+        # Of these, only one whose handler takes a token asks for a place among the capabilities.
+        if isinstance(each, capabilities.HandleDeferredToolCalls) and each.get_ordering():
+            yield f"{name} with a token: it waits inside a job. Let approve() and deny() answer"
+        if kind.compact_history not in _DO_NOT_COMPACT:
+            yield f"{name}.compact_history: {_UNMETERED}"
         if _is_users(kind) and not isinstance(each, WrapperCapability | CombinedCapability):
             if each.has_on_event and "on_event" not in hooks:
                 yield f"{name}'s @on_event: {_OF_EVENTS}"

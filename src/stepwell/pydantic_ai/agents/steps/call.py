@@ -1,7 +1,7 @@
 """The job of one tool call, which gives Pydantic AI a response with that call alone."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from pydantic_ai import (
     CallToolsNode,
@@ -13,16 +13,24 @@ from pydantic_ai import (
     UserError,
 )
 from pydantic_ai.exceptions import OutputRetriesExceeded
-from pydantic_ai.messages import ModelRequest, ModelRequestPart, ModelResponse, ToolReturnPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelRequestPart,
+    ModelResponse,
+    ToolReturnPart,
+)
 from pydantic_ai.usage import RunUsage
 from pydantic_graph import End
 
 from stepwell import Cancel, Snooze
 from stepwell.agents import LoopCall, NeedsApproval, ToolResult
 from stepwell.pydantic_ai.agents import refusals
-from stepwell.pydantic_ai.agents.steps.hooks import Leave, RunNode
+from stepwell.pydantic_ai.agents.steps.hooks import Leave, Next, Node, RunNode
 from stepwell.pydantic_ai.agents.steps.order import OUTPUT_FAILED, OUTPUT_INVALID, Calls, Results
+from stepwell.pydantic_ai.agents.steps.step_context import select_model, watch_contexts
 from stepwell.pydantic_ai.agents.steps.visit import Durable, Visit, failure_of
+from stepwell.pydantic_ai.agents.storage.enqueued import changes_to_queue, dump_queue, restore_queue
 from stepwell.pydantic_ai.agents.storage.progress import usage_of_turn
 from stepwell.pydantic_ai.agents.storage.results import Effects, result_of
 
@@ -46,9 +54,8 @@ class CallStep(Visit):
         self._has_handler = refusals.handles_deferred_calls(durable.agent.effective_root_capability)
         self._effects = Effects(deferred=self._is_decided or ctx.was_left)
         self._parts: list[ModelRequestPart] = []
-        self._used = RunUsage()
+        self._contexts: list[RunContext[Any]] = []
         self._cause: Exception | None = None
-        self.outermost.around_node = self._run_call
         self.outermost.on_deferral = self._put_off
         self.innermost.on_deferral = self._ask_a_person
 
@@ -74,11 +81,12 @@ class CallStep(Visit):
 
     async def _result(self) -> ToolResult | Snooze | Cancel:
         ctx, has_run = self.ctx, False
-        async with self.entered(
-            self.before_this_run(), self.progress.usage(len(ctx.transcript) - 1)
-        ):
-            self.restore(self._sent)
-            await self.run.next(CallToolsNode(self._alone(), tool_call_results=self._decision()))
+        async with self.entered(self.before_this_run()):
+            self.restore(self._sent, self.progress.usage(len(ctx.transcript) - 1))
+            await select_model(self.run)
+            self._contexts = watch_contexts(self.run)
+            node = CallToolsNode[Any, Any](self._alone(), tool_call_results=self._decision())
+            await self.run_node(node, self._run_call)
             await self.require_nothing_lost()
             has_run = True
         if not has_run:  # The agent's `on_run_error` has given an output in place of the error.
@@ -95,12 +103,17 @@ class CallStep(Visit):
             ctx.roll_back()
         return result_of(self._parts, self._effects, self._cause)
 
-    async def _run_call(self, ctx: RunContext[Any], node: Any, handler: RunNode) -> Any:
+    async def _run_call(self, ctx: RunContext[Any], node: Node, handler: RunNode) -> Next:
         graph, effects = self.run.ctx, self._effects
+        ctx = replace(self._contexts[-1], validation_context=ctx.validation_context)
         await self._prepare_tools(ctx)
+        self.run.pending_messages.clear()  # The turn has kept what preparing the tools enqueues.
+        siblings = self._siblings.effects.values()
+        restore_queue(self.run, self.progress.state.enqueued, (each.enqueued for each in siblings))
+        queue = dump_queue(self.run)
         ctx.messages.append(self._response)
         ctx.usage.incr(usage_of_turn(self._reply))
-        for sibling in self._siblings.effects.values():
+        for sibling in siblings:
             ctx.usage.incr(sibling.usage)
         messages, used = list(ctx.messages), ctx.usage + RunUsage()
         retries_used, manager = graph.state.output_retries_used, graph.deps.tool_manager
@@ -117,15 +130,15 @@ class CallStep(Visit):
                 raise
             told = OUTPUT_INVALID if error.last_cause == "validation_error" else OUTPUT_FAILED
             self._parts, self._cause = [self._returned(told, "success")], error
-            effects.failure = failure_of(error)._replace(unless_output=True)
+            arguments = [error.message, error.tool_name, error.max_retries, error.last_cause]
+            effects.failure = failure_of(error)._replace(unless_output=arguments)
         else:
             self._take(result, messages)
         effects.excused = list(manager.availability_refused - excused)
-        effects.failed, effects.succeeded = (
-            list(manager.failed_tools),
-            list(manager.succeeded_tools),
-        )
+        effects.failed = list(manager.failed_tools)
+        effects.succeeded = list(manager.succeeded_tools)
         effects.output_retries = graph.state.output_retries_used - retries_used
+        effects.enqueued = changes_to_queue(self.run, queue)
         effects.usage = ctx.usage - used
         # Even after an output the run is not over, since the other calls have a say.
         return ModelRequestNode(ModelRequest([]))
@@ -143,7 +156,7 @@ class CallStep(Visit):
         elif name not in manager.tools and name not in self.durable.known_tools:
             raise _ToolIsElsewhere
 
-    def _take(self, result: object, messages: list[Any]) -> None:
+    def _take(self, result: Next, messages: list[ModelMessage]) -> None:
         history = self.run.ctx.state.message_history
         if isinstance(result, End):
             request = history.pop()
@@ -165,15 +178,15 @@ class CallStep(Visit):
         return replace(self._response, parts=[self._call], provider_name=None)
 
     def _decision(self) -> dict[str, Any] | None:
-        ctx, decision = self.ctx, None
+        ctx = self.ctx
         if ctx.refusal is not None:
             told = ctx.refusal if ctx.denial is None else ctx.denial
-            decision = {self._call.tool_call_id: ToolDenied(told) if told else ToolDenied()}
-        elif ctx.approved and ctx.tool_call is not None:
+            return {self._call.tool_call_id: ToolDenied(told) if told else ToolDenied()}
+        if ctx.approved and ctx.tool_call is not None:
             is_edited = ctx.tool_call != self._reply.tool_calls[ctx.index]
             edited = dict(ctx.tool_call.arguments) if is_edited else None
             return {self._call.tool_call_id: ToolApproved(override_args=edited)}
-        return decision
+        return None
 
     def _put_off(self, requests: DeferredToolRequests) -> None:
         self._effects.deferred = True
@@ -188,7 +201,9 @@ class CallStep(Visit):
             "wait for an outside answer, return what current_context().signal() gives"
         )
 
-    def _returned(self, content: str, outcome: Any) -> ToolReturnPart:
+    def _returned(
+        self, content: str, outcome: Literal["success", "failed", "skipped"]
+    ) -> ToolReturnPart:
         call = self._call
         return ToolReturnPart(
             call.tool_name,

@@ -61,16 +61,24 @@ class Calls:
             groups = [in_order]
         return [group for group in groups if group]
 
-    def batches(self, alone: Collection[int], *, is_near_limit: bool) -> list[list[int]]:
+    def batches(
+        self, alone: Collection[int], most: int | None, *, is_near_limit: bool
+    ) -> list[list[int]]:
         """A call that turns out to need approval is put off until the others are done.
 
-        Near the limit on tool calls, approved calls go one by one, so that each counts the others.
+        No batch has more than `most` calls. Near the limit on tool calls, approved calls go one by
+        one, so that each counts the others.
         """
-        first = [batch for group in self.groups() for batch in batches_of(group, alone)]
+
+        def split(calls: list[int], most: int | None) -> list[list[int]]:
+            size = most or len(self.kinds)
+            whole = batches_of(calls, alone)
+            return [each[at : at + size] for each in whole for at in range(0, len(each), size)]
+
+        first = [batch for group in self.groups() for batch in split(group, most)]
         if len(first) == 1 and not (self.deferred or (self.outputs and self.functions)):
             return first
-        later = self.functions + self.deferred
-        return first + batches_of(later, later if is_near_limit else alone)
+        return first + split(self.functions + self.deferred, 1 if is_near_limit else most)
 
 
 class Results:

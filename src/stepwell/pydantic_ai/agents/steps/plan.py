@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic_ai import AgentRun, UnexpectedModelBehavior
-from pydantic_ai.concurrency import AbstractConcurrencyLimiter
+from pydantic_ai.concurrency import AbstractConcurrencyLimiter, ConcurrencyLimiter
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.usage import RunUsage
@@ -39,14 +39,14 @@ async def plan_calls(run: AgentRun[Any, Any], response: ModelResponse) -> Plan:
         if len(parts) > 1 and at in calls.groups()[0]:
             await _raise_if_hopeless(run, parts[at], may_end=bool(calls.outputs))
 
-    one_by_one = manager.get_parallel_execution_mode() == "sequential" or _has_limit(manager)
-    alone = {at for at, part in enumerate(parts) if one_by_one or manager.is_sequential(part)}
+    alone = {at for at, part in enumerate(parts) if manager.is_sequential(part)}
     most = limits.tool_calls_limit
     is_near_limit = most is not None and run.usage.tool_calls + len(parts) > most
     hidden = [
         n for n, tool in tools.items() if tool.kind == "output" or tool.ui_visibility == "private"
     ]
-    return Plan(calls, calls.batches(alone, is_near_limit=is_near_limit), tools, hidden)
+    batches = calls.batches(alone, _most_at_once(manager), is_near_limit=is_near_limit)
+    return Plan(calls, batches, tools, hidden)
 
 
 async def _raise_if_hopeless(run: AgentRun[Any, Any], call: ToolCallPart, *, may_end: bool) -> None:
@@ -75,6 +75,11 @@ async def _raise_if_hopeless(run: AgentRun[Any, Any], call: ToolCallPart, *, may
         state.check_incomplete_tool_call(call)
 
 
-def _has_limit(manager: ToolManager[Any]) -> bool:
-    """Whether the agent has `max_tool_concurrency`. One call at a time is within any such limit."""
-    return any(isinstance(each, AbstractConcurrencyLimiter) for each in vars(manager).values())
+def _most_at_once(manager: ToolManager[Any]) -> int | None:
+    """The agent's `max_tool_concurrency`. One at a time is within the limit of any other class."""
+    if manager.get_parallel_execution_mode() == "sequential":
+        return 1
+    for each in vars(manager).values():
+        if isinstance(each, AbstractConcurrencyLimiter):
+            return each.max_running if isinstance(each, ConcurrencyLimiter) else 1
+    return None

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pydantic_ai import Agent, AgentRun, FunctionToolset, Tool, UserError, exceptions
-from pydantic_ai.capabilities import DynamicCapability
+from pydantic_ai.capabilities import AbstractCapability, DynamicCapability
 from pydantic_ai.messages import ModelMessage, UserContent, UserPromptPart
 from pydantic_ai.models import Model
 from pydantic_ai.usage import RunUsage, UsageLimits
@@ -16,7 +16,15 @@ from pydantic_ai.usage import RunUsage, UsageLimits
 from stepwell.agents import LoopCall, LoopTurn, NeedsApproval, OfContext, Reason
 from stepwell.pydantic_ai.agents import deps, refusals
 from stepwell.pydantic_ai.agents.output_type import OutputType
-from stepwell.pydantic_ai.agents.steps.hooks import AlreadyBegun, Innermost, Leave, Outermost
+from stepwell.pydantic_ai.agents.steps.hooks import (
+    AlreadyBegun,
+    AroundNode,
+    Innermost,
+    Leave,
+    Next,
+    Node,
+    Outermost,
+)
 from stepwell.pydantic_ai.agents.steps.metering import WrapModel
 from stepwell.pydantic_ai.agents.storage.history import History
 from stepwell.pydantic_ai.agents.storage.progress import Progress
@@ -68,6 +76,7 @@ class Visit:
         self.run: AgentRun[Any, Any]
         self._deps: Any = None
         self._deps_before: object = None
+        self._metadata_before: object = None
 
     async def make_deps(self) -> Any:
         function = self.durable.deps or _the_context
@@ -79,8 +88,11 @@ class Visit:
         return isinstance(error, Leave | NeedsApproval) or self.ctx.handles(error)
 
     @asynccontextmanager
-    async def entered(self, earlier: list[ModelMessage], usage: RunUsage) -> AsyncIterator[None]:
-        """`earlier` is the history from before the run. A hook may recover from an error."""
+    async def entered(self, earlier: list[ModelMessage]) -> AsyncIterator[None]:
+        """Enter the run as it began, so that what it works out once comes out the same again.
+
+        `earlier` is the history from before the run. A hook may recover from an error.
+        """
         durable, ctx, passing = self.durable, self.ctx, None
         self._deps = await self.make_deps()
         self._deps_before = deps.snapshot(self._deps)
@@ -92,13 +104,13 @@ class Visit:
                 conversation_id=ctx.conversation_id,
                 deps=self._deps,
                 model=await durable.open_model(),
-                usage=usage,
                 usage_limits=durable.usage_limits,
                 instructions=ctx.request.instructions,
                 toolsets=self._own_tools(),
                 capabilities=[self.outermost, self.innermost],
                 infer_name=False,
             ) as self.run:
+                self._metadata_before = deps.snapshot(self.run.metadata)
                 try:
                     yield
                 except Exception as error:
@@ -107,6 +119,14 @@ class Visit:
                     passing = error
         if passing is not None:
             raise passing
+
+    async def run_node(self, node: Node, around: AroundNode) -> Next:
+        """Have `around` run a node, or do something else in its place."""
+        self.outermost.around_node = around
+        try:
+            return await self.run.next(node)
+        finally:
+            self.outermost.around_node = None
 
     def before_this_run(self) -> list[ModelMessage]:
         return [each for each in self.history.messages if each.run_id != self.ctx.run_id]
@@ -118,15 +138,24 @@ class Visit:
         assert isinstance(part, UserPromptPart)
         return part.content if isinstance(part.content, str) else list(part.content)
 
-    def restore(self, messages: list[ModelMessage]) -> None:
+    def restore(self, messages: list[ModelMessage], usage: RunUsage) -> None:
         """Put the run in the state in which its last turn left it."""
         state, graph = self.progress.state, self.run.ctx
         graph.state.message_history[:] = messages
+        graph.state.usage.incr(usage)
         graph.state.run_step = self.progress.step
         graph.state.output_retries_used = state.output_retries
         graph.state.default_output_modes.update(state.output_modes)
         graph.state.last_max_tokens = state.max_tokens
+        for names, stored in (
+            (graph.deps.discovered_tool_names, state.found_tools),
+            (graph.deps.loaded_capability_ids, state.loaded),
+        ):  # The run's contexts share these sets.
+            names.clear()
+            names.update(stored)
+        graph.deps.warn_near_request_limit &= state.may_warn
         if state.first_tools is not None:
+            graph.deps.may_add_deferred_tools = state.may_add_tools
             graph.deps.established_tool_names = set(state.first_tools)
             graph.deps.offered_tool_names.update(state.first_tools, state.later_tools)
         # The manager carries its counts over when it is prepared for a step other than its own.
@@ -136,19 +165,33 @@ class Visit:
 
     async def require_nothing_lost(self) -> None:
         """Raise if the agent's code has left something in memory for a later step."""
-        if self.run.pending_messages:
-            raise UserError(
-                "a durable agent cannot keep a message that ctx.enqueue() left for a later step: "
-                "return it as the content of a ToolReturn"
-            )
+        if (lost := self._lost_of_the_run() or await self._lost_of_deps()) is not None:
+            raise UserError(f"a durable agent cannot keep {lost}")
+
+    def _lost_of_the_run(self) -> str | None:
+        queue: Any = self.run.pending_messages  # It is declared as a list, but holds loads too.
+        if queue.pop_capability_loads():
+            return "what ctx.load_capability() or unload_capability() did: let the model load it"
+        if work := self.run.ctx.deps.in_flight.live():
+            return f"the work {work[0].name!r} in ctx.in_flight: await it, or enqueue a job"
+        if deps.snapshot(self.run.metadata) != self._metadata_before:
+            return "a change to ctx.metadata: write it to the database"
+        before = self.outermost.variables
+        for variable, value in self.innermost.variables.items():
+            if variable not in before or before[variable] is not value:
+                return f"the context variable {variable.name!r}, which before_run set: use deps"
+        return None
+
+    async def _lost_of_deps(self) -> str | None:
         if deps.snapshot(self._deps) == self._deps_before:
-            return
+            return None
         fresh = await self.make_deps()
-        if lost := next(deps.lost_changes(self._deps_before, self._deps, fresh, "deps"), None):
-            raise UserError(
-                f"a durable agent cannot keep a change to ctx.{lost}, since each job makes its "
-                "deps anew: write it to the database, or begin a cache's name with an underscore"
+        for path in deps.lost_changes(self._deps_before, self._deps, fresh):
+            return (
+                f"a change to ctx.{path}, since each job makes its deps anew: write it to the "
+                "database, or begin a cache's name with an underscore"
             )
+        return None
 
     def _begun_once(self) -> AbstractContextManager[None]:
         """Keep `before_run` from being called again in the run's later jobs."""
@@ -173,7 +216,7 @@ def failure_of(error: Exception) -> Failure:
     return Failure(next(known, "step"), f"{type(error).__name__}: {error}")
 
 
-def _may_have_before_run(capability: Any) -> bool:
+def _may_have_before_run(capability: AbstractCapability[Any]) -> bool:
     return "before_run" in refusals.hooks_in(capability) or any(
         isinstance(each, DynamicCapability) for each in refusals.capabilities_in(capability)
     )

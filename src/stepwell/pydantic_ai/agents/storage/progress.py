@@ -17,6 +17,7 @@ from pydantic_ai.usage import RunUsage
 
 from stepwell.agents import Message
 from stepwell.pydantic_ai.agents.storage import forms
+from stepwell.pydantic_ai.agents.storage.enqueued import Pairs
 from stepwell.pydantic_ai.agents.storage.forms import Json
 from stepwell.pydantic_ai.agents.storage.results import effects_of
 
@@ -35,8 +36,18 @@ class State:
     first_tools: list[str] | None = None
     later_tools: list[str] = field(default_factory=list)
     """The tools offered besides. Pydantic AI tells the model which tools have come and gone."""
+    found_tools: list[str] = field(default_factory=list)
+    """The deferred tools that the model has been shown."""
+    loaded: list[str] = field(default_factory=list)
+    """The deferred capabilities that have been loaded."""
+    may_add_tools: bool = False
+    """Whether the run began with capabilities that bring tools once they are loaded."""
     output_modes: dict[str, Any] = field(default_factory=dict)
     max_tokens: int | None = None
+    may_warn: bool = True
+    """Whether the one warning that the default limit on requests is near is still to come."""
+    enqueued: Pairs = field(default_factory=list)
+    """What `ctx.enqueue` has left for a later step."""
 
 
 class Progress:

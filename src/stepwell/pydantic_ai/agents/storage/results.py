@@ -13,6 +13,7 @@ a call that simply returned text has none:
 | excused        | The unavailable tools whose first call, which costs no retry, this was   |
 | output_retries | How many of the run's output retries the call used                       |
 | usage          | What it added to the run's usage, unless that is one successful call     |
+| enqueued       | How it changed the messages of `ctx.enqueue`                             |
 | deferred       | It waited for an approval                                                |
 | output         | The output that it gave, as the only item of a list                      |
 | ends           | That output ends the run, whatever the other calls gave                  |
@@ -25,6 +26,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from pydantic import RootModel
 from pydantic_ai.messages import (
     BinaryContent,
     ModelRequestPart,
@@ -35,6 +37,7 @@ from pydantic_ai.usage import RunUsage
 
 from stepwell.agents import Attachment, Message, Reason, ToolResult
 from stepwell.pydantic_ai.agents.storage import forms
+from stepwell.pydantic_ai.agents.storage.enqueued import Pairs
 from stepwell.pydantic_ai.agents.storage.forms import Json
 from stepwell.pydantic_ai.models.history import attachment_of, part_of
 
@@ -45,8 +48,8 @@ _URL_SAFE = str.maketrans("-_", "+/")
 class Failure(NamedTuple):
     reason: Reason
     detail: str
-    unless_output: bool = False
-    """Whether another call's output would save the run."""
+    unless_output: Sequence[Any] = ()
+    """If another call's output would save the run, the arguments of `OutputRetriesExceeded`."""
 
 
 @dataclass
@@ -58,6 +61,7 @@ class Effects:
     excused: Sequence[str] = ()
     output_retries: int = 0
     usage: RunUsage = field(default_factory=RunUsage)
+    enqueued: Pairs = ()
     deferred: bool = False
     output: Sequence[Any] = ()
     ends: bool = False
@@ -76,6 +80,10 @@ def result_of(
     if _is_json(returned, text):
         data["json"] = True
         returned = forms.with_content(returned, text)
+    elif returned.files and isinstance(returned.content, list | tuple):
+        # The model is shown the aliases of fields, which a dump of the part would not keep.
+        items = returned.content_items(mode="jsonable", wrap_if_error=False)
+        returned = forms.with_content(returned, items)
 
     files = list(_attachments_in(parts))
     if differing := forms.changes(forms.dump_part(part_of(message)[0]), forms.dump_part(returned)):
@@ -96,7 +104,7 @@ def parts_of(message: Message) -> list[ModelRequestPart]:
         whole = forms.changed(forms.dump_part(part), _with_files(data["part"], files))
         [part] = forms.load_parts([whole])
     if data.get("json"):
-        part = forms.with_content(part, json.loads(message.text))
+        part = forms.with_content(part, _value_of(message.text))
     return [part, *more]
 
 
@@ -108,6 +116,7 @@ def effects_of(message: Message) -> Effects:
         data.get("excused", ()),
         data.get("output_retries", 0),
         forms.load_usage(data["usage"]),
+        data.get("enqueued", ()),
         data.get("deferred", False),
         data.get("output", ()),
         data.get("ends", False),
@@ -127,6 +136,7 @@ def _changed_effects(effects: Effects, message: Message) -> Json:
         "failed": sorted(effects.failed),
         "excused": sorted(effects.excused),
         "output_retries": effects.output_retries,
+        "enqueued": list(effects.enqueued),
         "deferred": effects.deferred,
         "output": list(effects.output),
         "ends": effects.ends,
@@ -138,12 +148,18 @@ def _changed_effects(effects: Effects, message: Message) -> Json:
 
 def _is_json(part: ToolReturnPart, text: str) -> bool:
     """Whether the model would be shown the same, were the content read from the text."""
-    if isinstance(part.content, str) or part.files:
-        return False
+    if type(part) is not ToolReturnPart or isinstance(part.content, str) or part.files:
+        return False  # A subclass, such as that of a tool search, has a type for its content.
     with suppress(ValueError):
-        read = forms.with_content(part, json.loads(text))
+        read = forms.with_content(part, _value_of(text))
         return read.model_response_str(wrap_if_error=False) == text
     return False
+
+
+def _value_of(text: str) -> object:
+    """A date, say, is shown in quotes, and so must not come back as a plain string."""
+    value = json.loads(text)
+    return RootModel[str](value) if isinstance(value, str) else value
 
 
 def _attachments_in(parts: Sequence[ModelRequestPart]) -> Iterator[Attachment]:
