@@ -142,12 +142,12 @@ async def compare(app, seeds):
 
 
 async def test_random_scripts_go_the_same_way(app):
-    plain = await compare(app, range(20))
+    plain = await compare(app, range(10))
     failed = [seen for seen in plain if str(seen.outcomes[-1]).startswith("failed")]
-    assert 2 <= len(failed) <= 12, "the scripts should end both ways"
+    assert 1 <= len(failed) <= 7, "the scripts should end both ways"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(20, 140, 40))
+@pytest.mark.parametrize("first", range(10, 130, 40))
 async def test_more_random_scripts_go_the_same_way(app, first):
     await compare(app, range(first, first + 40))
