@@ -41,6 +41,13 @@ class JobTransaction(ABC):
     def is_troubled(self) -> bool:
         """Whether the database may have had a part in the worker's failure."""
 
+    def is_to_blame_for(self, failure: BaseException) -> bool:
+        """Whether the database caused this failure of a worker that is still running."""
+        return self.is_troubled and self._trouble_so_far().blame(failure)[0] != "job"
+
+    def _trouble_so_far(self) -> blame.Trouble:
+        return self.trouble
+
     @abstractmethod
     async def flush(self) -> None:
         """Send the writes that the worker has left pending. This counts as the worker's time."""

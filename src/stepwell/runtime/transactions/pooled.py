@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -12,6 +13,7 @@ from stepwell.queue.db.connection import Connection, Deadline
 from stepwell.queue.lifecycle.finish import Finished, Outcome, finish_in_transaction
 from stepwell.runtime.concurrency.tasks import wait_for_tasks
 from stepwell.runtime.transactions import control
+from stepwell.runtime.transactions.blame import Trouble
 from stepwell.runtime.transactions.job_transaction import JobTransaction, Method
 from stepwell.runtime.transactions.loan import AsyncLoan, BlockingLoan, Loan, detach
 from stepwell.runtime.transactions.pool import RESET, TransactionPools
@@ -29,6 +31,11 @@ class PooledTransaction(JobTransaction):
     @property
     def is_troubled(self) -> bool:
         return bool(self.trouble.outage or (self._loan is not None and self._loan.error))
+
+    def _trouble_so_far(self) -> Trouble:
+        if (loan := self._loan) is None:
+            return self.trouble
+        return replace(self.trouble, error=next(iter(loan.farewell), loan.error), lost=loan.broken)
 
     async def flush(self) -> None:
         """psycopg keeps no writes back."""
