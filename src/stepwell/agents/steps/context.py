@@ -131,11 +131,7 @@ class Context(Generic[C]):
         The call is traced, charged to the run's budget, and shown among the run's steps.
         """
         step = self._step
-        listed = messages if isinstance(messages, Sequence) else ()
-        if not (listed and all(isinstance(each, Message) for each in listed)):
-            raise StepMisuse("complete takes a list of messages, such as [Message.user(text)]")
-        if not isinstance(request, Request | None):
-            raise StepMisuse("complete takes a request second, such as Request(instructions=text)")
+        require_question("complete", messages, request)
         try:
             chosen = None if model is None else step.config.as_model(model)
         except ConfigError as error:
@@ -193,3 +189,11 @@ class Context(Generic[C]):
     def atomic(self, using: str = "default") -> AbstractContextManager[None]:
         """In a plain `def`, have Django's writes from now on commit with the step's outcome."""
         return self.job.atomic(using)
+
+
+def require_question(method: str, messages: object, request: object) -> None:
+    listed = messages if isinstance(messages, Sequence) else ()
+    if not (listed and all(isinstance(each, Message) for each in listed)):
+        raise StepMisuse(f"{method} takes a list of messages, such as [Message.user(text)]")
+    if not isinstance(request, Request | None):
+        raise StepMisuse(f"{method} takes a request second, such as Request(instructions=text)")

@@ -19,6 +19,7 @@ from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.job import Job
 
 _NOT_THE_MODELS = ("ContextFunctionError", "StepMisuse", "ToolsetError")
+_THE_MODELS = ("NoAnswer", "HeldBack")
 
 
 async def on_step_failure(
@@ -80,6 +81,7 @@ async def _stand_in_for(step: StepState, ended: Ended) -> None:
     elif error.type == "ModelError":
         step.fail("model", error.message, error)
     else:
-        by_model = step.agent.is_turn(ended.worker) and error.type not in _NOT_THE_MODELS
-        reason: Reason = "model" if by_model else "step"
+        has_loop = step.agent.loop is not None
+        by_model = error.type in _THE_MODELS if has_loop else error.type not in _NOT_THE_MODELS
+        reason: Reason = "model" if by_model and step.agent.is_turn(ended.worker) else "step"
         step.fail(reason, f"{ended.worker}: {error}", error)

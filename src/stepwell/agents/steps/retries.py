@@ -37,6 +37,12 @@ def extra_turn_attempts(error: BaseException) -> int:
     return STEP_ATTEMPTS - TURN_ATTEMPTS if isinstance(error, ContextFunctionError) else 0
 
 
+def extra_loop_attempts(error: BaseException) -> int:
+    """Any other error of a loop's turn is in the user's code, and each attempt pays for a reply."""
+    is_of_any_turn = isinstance(error, ModelError | ToolsetError)
+    return extra_turn_attempts(error) if is_of_any_turn else STEP_ATTEMPTS - TURN_ATTEMPTS
+
+
 @contextmanager
 def ungrouped() -> Iterator[None]:
     """Treat the failed model calls of a step's `TaskGroup` as one failed call."""

@@ -28,6 +28,7 @@ from stepwell.agents.steps.retries import (
     TURN_ATTEMPTS,
     backoff,
     extra_attempts,
+    extra_loop_attempts,
     extra_turn_attempts,
 )
 from stepwell.agents.steps.services import StepServices
@@ -67,6 +68,7 @@ class StepWorkers:
         self.end_function: Callable[..., Any] | None = None
         self._roles: set[str] = set()
         self._message_step: UserStep | None = None
+        self._extra_turn_attempts = extra_turn_attempts if loop is None else extra_loop_attempts
         self._follow_up = self._register_follow_up()
         self._start = self._register_turn("start", self._begin_run)
         unknown = answer_unknown if loop is None else LoopTool(loop.call, ApprovalPolicy()).answer
@@ -164,7 +166,7 @@ class StepWorkers:
 
     def _register_turn(self, role: str, body: StepBody) -> Worker[..., Any]:
         worker = self._register(role, body, max_attempts=TURN_ATTEMPTS)
-        worker.extra_attempts = extra_turn_attempts
+        worker.extra_attempts = self._extra_turn_attempts
         return worker
 
     def _register(self, role: str, body: StepBody, **options: Any) -> Worker[..., Any]:

@@ -71,8 +71,9 @@ async def perform_tool(
         snapshot = await agent._definition.fresh_snapshot(
             run.context, run.id, read_messages=lambda: options.messages[:-1]
         )
-        checks.one_of(f"tool of {agent.name}", name, snapshot.tool_queues)
-        job = agent._definition.tool_job(name, snapshot)
+        if agent._definition.loop is None:  # A loop may offer tools that nobody knows beforehand.
+            checks.one_of(f"tool of {agent.name}", name, snapshot.tool_queues)
+        job = agent._definition.call_job(options.messages[-1], 0, snapshot)
         return await _perform(app, run, job, options, call=0)
 
 

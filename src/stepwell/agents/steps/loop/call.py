@@ -7,6 +7,7 @@ from stepwell.agents.approvals.policy import ApprovalPolicy
 from stepwell.agents.definition.loop_parts import unknown_calls
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import Message, ToolCall
+from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.approval import Refusal, Verdict, await_approval
 from stepwell.agents.steps.batches import batches_in, results_so_far
 from stepwell.agents.steps.context import C
@@ -91,6 +92,10 @@ class LoopTool:
         given = LoopCall[Any](step, results, verdict, refusal)
         match outcome := await self._body(given):
             case ToolResult(text=text, is_error=is_error, cause=cause):
+                if step.alone:
+                    if cause is not None:
+                        raise cause
+                    step.performed = Performed(value=outcome)
                 tool_calls.note_result(text)
                 if is_error and refusal is None:
                     tool_calls.note_failure(type(cause).__name__ if cause else "tool_error", text)

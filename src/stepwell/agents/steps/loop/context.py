@@ -1,6 +1,7 @@
 """What a custom loop is given in both its turns and its calls."""
 
 import json
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -47,6 +48,10 @@ class LoopContext(Context[C]):
         """The positions of the messages that a step refused, which the model must not be sent."""
         return frozenset(range(self._step.at)).difference(self._view.positions)
 
+    def messages_sync(self) -> list[Message]:
+        """The blocking form of `messages`."""
+        return self._step.view().messages
+
     @property
     def start(self) -> int:
         """The position at which this run began."""
@@ -54,11 +59,11 @@ class LoopContext(Context[C]):
 
     @property
     def request(self) -> Request:
-        """The agent's own instructions and tools. The agent answers the calls of those itself."""
+        """The agent's own instructions, output schema and tools. It answers those tools' calls."""
         snapshot = self._step.snapshot
         tools, queues = snapshot.request.tools, snapshot.tool_queues
         own = [spec for spec in tools if not self._loop.answers(spec.name, queues)]
-        return Request(snapshot.request.instructions, own)
+        return replace(self._step.turn_request, tools=tuple(own))
 
     async def from_context(self, function: OfContext[C, T], name: str) -> T:
         """Call a function of the context as `instructions=` is called. Errors call it `name`."""
@@ -86,9 +91,7 @@ class LoopContext(Context[C]):
         if all(isinstance(each, ours) for each in leaves(error)):
             return True
         transaction = self.job._transaction
-        if transaction is None or not transaction.is_troubled:
-            return False
-        return transaction.trouble.blame(error)[0] != "job"
+        return transaction is not None and transaction.is_to_blame_for(error)
 
     @property
     def _loop(self) -> LoopParts:

@@ -19,6 +19,8 @@ from stepwell.queue.jobs.returns import Cancel, Snooze
 
 C = TypeVar("C", default=Any, contravariant=True)
 
+_NOT_FOR_LOOPS = {"approval", "when", "sequential", "name", "aliases", "isolate"}
+
 
 class Loop(Protocol[C]):
     """Takes an agent's turns, and answers the calls of the tools that it offers in them.
@@ -41,6 +43,9 @@ class Loop(Protocol[C]):
 def require_loop(loop: object, compaction: object) -> None:
     if isinstance(loop, type) or not all(hasattr(loop, each) for each in ("tools", "turn", "call")):
         raise ConfigError(f"loop must be an object with tools, turn and call, not {loop!r}")
+    tools = getattr(loop, "tools", None)
+    if not (isinstance(tools, Mapping) and all(isinstance(v, Mapping) for v in tools.values())):
+        raise ConfigError('a loop\'s tools must be a dict of options, like {"pay": {"show": True}}')
     if compaction is not None:
         raise ConfigError("an agent with loop= takes no compaction=: the loop keeps the history")
 
@@ -54,14 +59,7 @@ def parts_of(
         options = dict(given)
         if name != OTHER_TOOLS and not TOOL_NAME.fullmatch(name):
             raise ConfigError(f"{name!r} is no tool's name: use 1 to 64 letters, digits, _ or -")
-        if left := options.keys() & {
-            "approval",
-            "when",
-            "sequential",
-            "name",
-            "aliases",
-            "isolate",
-        }:
+        if left := options.keys() & _NOT_FOR_LOOPS:
             raise ConfigError(f"{name}: a tool that a loop offers takes no {min(left)}=")
         tool = LoopTool(loop.call, take_approval_policy(options, tool_may_ask=True))
         show = take_flag(options, "show", name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from stepwell.agents.definition.loop_parts import UNKNOWN_CALLS
 from stepwell.agents.endings import Reason
@@ -10,7 +10,7 @@ from stepwell.agents.errors import OverBudget, StepMisuse
 from stepwell.agents.models import Message, Model, Reply, Request
 from stepwell.agents.runs.prompt_snapshot import with_specs
 from stepwell.agents.steps.batches import marks_of_batches, start_calls
-from stepwell.agents.steps.context import C
+from stepwell.agents.steps.context import C, require_question
 from stepwell.agents.steps.loop.context import LoopContext
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.turn import OUTPUT, give_answer, marks_of_reply, view_of
@@ -23,8 +23,15 @@ class _OutOfTurns(OverBudget):
     reason = "max_turns"
 
 
+class _OutOfSteps(OverBudget):
+    reason = "max_steps"
+
+
 class LoopTurn(LoopContext[C]):
-    """The `Context` of a loop's turn. A turn that has asked the model should keep its reply."""
+    """The `Context` of a loop's turn.
+
+    A turn counts toward `max_turns` if it has called `ask`, and otherwise toward `max_steps`.
+    """
 
     def __init__(self, step: StepState) -> None:
         super().__init__(step)
@@ -35,18 +42,21 @@ class LoopTurn(LoopContext[C]):
     async def ask(
         self,
         messages: Sequence[Message],
-        request: Request,
+        request: Request | None = None,
         *,
         model: Model | None = None,
         checked: bool = False,
     ) -> Reply:
         """Ask `model`, or else the agent's, within the run's budget and its tenant's cap.
 
-        The text streams to readers, unless it is `checked`: the loop may yet change or reject it.
+        The request is by default the agent's own. The text streams to readers, unless it is
+        `checked`: the loop may yet change or reject it.
         """
         step = self._step
+        require_question("ask", messages, request)
         if step.turns >= step.config.max_turns:
             raise _OutOfTurns(f"the model had no answer after {step.turns} turns")
+        request = self.request if request is None else request
         self._asked, self._is_checked = request, checked
         if step.run.snapshot is None:  # An approver's changes are checked against these schemas.
             step.use_snapshot(with_specs(step.snapshot, request.tools))
@@ -59,20 +69,24 @@ class LoopTurn(LoopContext[C]):
         reply: Message,
         batches: Sequence[Sequence[int]] = (),
         *,
-        offered: Collection[str],
+        offered: Collection[str] | None = None,
         hidden: Collection[str] = (),
     ) -> None:
         """Keep the reply, and run a job for each of its calls. The next turn follows the last.
 
         Args:
             batches: The indexes of the calls that run together, in order. By default all do.
-            offered: The names of the tools that the model was offered.
+            offered: The names of the tools that the model had; by default those of the last `ask`.
             hidden: Those of them whose calls end users are not shown at all.
         """
+        if not (isinstance(reply, Message) and reply.role == "assistant" and reply.tool_calls):
+            raise StepMisuse("call_tools takes a message with tool calls, such as reply.message")
         step, calls = self._step, reply.tool_calls
-        listed = {index for batch in batches for index in batch}
-        if not calls or not all(batches) or (batches and listed != set(range(len(calls)))):
-            raise StepMisuse("call_tools takes a reply with calls, and batches that list them all")
+        _require_batches(batches, len(calls))
+        if offered is None:
+            if self._asked is None:
+                raise StepMisuse("call_tools needs offered= in a turn that has not called ask")
+            offered = {spec.name for spec in self._asked.tools}
         marks: dict[str, Any] = {CALLS: [self._view_of(c.name, offered, hidden) for c in calls]}
         if unknown := [at for at, call in enumerate(calls) if call.name not in offered]:
             marks[UNKNOWN_CALLS] = unknown
@@ -83,6 +97,8 @@ class LoopTurn(LoopContext[C]):
 
     def ask_again(self, answer: Message, note: Message) -> None:
         """Keep an answer that the loop rejects, unseen by readers, and a note that says why."""
+        if not isinstance(note, Message) or note.role != "note":
+            raise StepMisuse("ask_again takes a note second, such as Message.note(text)")
         step = self._step
         step.append(self._as_reply(_without_calls(answer), {MISFIT: True}))
         step.append(replace(note, marks={"loop": None, **(note.marks or {}), MISFIT: True}))
@@ -93,15 +109,17 @@ class LoopTurn(LoopContext[C]):
 
         `output` is text, or for an agent with an output type the result of `output_to_json`.
         """
-        step, marks = self._step, {}
+        step, marks, answer = self._step, {}, _without_calls(answer)
         if (typed := step.config.output) and output != answer.text:
             marks[SHOWN_AS] = typed.for_end_users(output)
         if step.answer_check() is not None and output != answer.text:
             marks[OUTPUT] = output
-        give_answer(step, self._as_reply(_without_calls(answer), marks), output)
+        give_answer(step, self._as_reply(answer, marks), output)
 
     def fail(self, reason: Reason, detail: str, error: Exception | None = None) -> None:
         """End the run as failed. If `detail` quotes an `error`, readers are not shown it."""
+        if reason not in get_args(Reason):
+            raise StepMisuse(f"a run fails for one of {get_args(Reason)}, not for {reason!r}")
         self._has_ended = True
         self._step.fail(reason, detail, error)
 
@@ -109,7 +127,12 @@ class LoopTurn(LoopContext[C]):
         if self._has_ended:
             raise StepMisuse("a loop ends each turn once")
         step, self._has_ended = self._step, True
-        step.turns += self._asked is not None
+        if self._asked is not None:
+            step.turns += 1
+        elif step.steps < step.config.max_steps:
+            step.steps += 1
+        else:
+            raise _OutOfSteps(f"the run had no answer after {step.steps} steps")
         ours = marks_of_reply(step, (self._asked or step.snapshot.request).instructions)
         return replace(reply, marks={**(reply.marks or {}), **ours, **marks})
 
@@ -139,7 +162,15 @@ async def take_loops_turn(
             raise StepMisuse("a loop ends each turn with call_tools, ask_again, finish or fail")
 
 
+def _require_batches(batches: Sequence[Sequence[int]], calls: int) -> None:
+    are_lists = all(isinstance(batch, Sequence) and batch for batch in batches)
+    if not are_lists or any(len(set(batch)) < len(batch) for batch in batches):
+        raise StepMisuse(f"each batch is a list of different indexes, unlike in {batches!r}")
+    if batches and {index for batch in batches for index in batch} != set(range(calls)):
+        raise StepMisuse(f"the batches must list the calls 0 to {calls - 1}, unlike {batches!r}")
+
+
 def _without_calls(answer: Message) -> Message:
     if not isinstance(answer, Message) or answer.role != "assistant" or answer.tool_calls:
-        raise StepMisuse("an answer is an assistant message with no tool calls")
+        raise StepMisuse("an answer is an assistant message with no calls, such as reply.message")
     return answer
