@@ -23,6 +23,11 @@ class Request:
 
     It may then be billed twice.
     """
+    accept_any: bool
+    """Whether the caller judges a reply of your own model that is empty or broken off.
+
+    By default an agent takes such a reply for a failed call.
+    """
 
     def __init__(
         self,
@@ -32,6 +37,7 @@ class Request:
         output_schema: Mapping[str, Any] | None = None,
         max_tokens: int | None = None,
         resend: bool = True,
+        accept_any: bool = False,
     ) -> None:
         if not isinstance(instructions, str | None):
             raise InvalidInput(f"instructions must be a str, not {type(instructions).__name__}")
@@ -45,6 +51,7 @@ class Request:
         assign(self, "output_schema", None if output_schema is None else dict(output_schema))
         assign(self, "max_tokens", max_tokens)
         assign(self, "resend", resend)
+        assign(self, "accept_any", accept_any)
 
     def output_limit(self, models_own: int | None) -> int | None:
         """Returns the lower of `max_tokens` and the model's own limit. None means no limit."""

@@ -106,7 +106,8 @@ async def traced_complete(
         reply = await answer(messages, request)
     else:
         reply = await through_gate(model, messages, request, traced_answer)
-    check_answer(reply, messages, request)
+    if not request.accept_any:
+        check_answer(reply, messages, request)
     return reply
 
 

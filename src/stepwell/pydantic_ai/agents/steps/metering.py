@@ -16,6 +16,7 @@ from pydantic_ai.usage import RequestUsage
 
 from stepwell import agents
 from stepwell.agents import Identity, LoopTurn, Message, ModelError, Reply, Request, ToolSpec
+from stepwell.errors import ConfigError
 from stepwell.pydantic_ai.agents.storage import forms
 from stepwell.pydantic_ai.models.chains import ask_in_turn, is_chain
 from stepwell.pydantic_ai.models.history import attachment_of
@@ -59,7 +60,10 @@ class Asking:
     ) -> ModelResponse:
         async def attempt(choice: Model) -> ModelResponse:
             own = choice.prepare_messages(messages, parameters) if is_chain(model) else messages
-            return await self._ask(_Prepared(choice, own, settings, parameters, self.is_checked))
+            marks = _marks_by_time(self.turn)
+            return await self._ask(
+                _Prepared(choice, own, settings, parameters, marks, self.is_checked)
+            )
 
         try:
             return await ask_in_turn(model, attempt)
@@ -71,8 +75,8 @@ class Asking:
     async def _ask(self, prepared: "_Prepared") -> ModelResponse:
         self.identity = prepared.identity
         reply = await self.turn.ask(
-            list(_as_ours(prepared.messages, prepared.identity, _marks_by_time(self.turn))),
-            _request_of(prepared.messages, prepared.parameters),
+            prepared.as_ours,
+            prepared.request,
             model=prepared if self._wrap is None else self._wrap(prepared),
             checked=self.is_checked,
         )
@@ -112,17 +116,28 @@ class _Prepared:
         messages: list[ModelMessage],
         settings: ModelSettings | None,
         parameters: ModelRequestParameters,
+        marks: Mapping[int, Mapping[str, Any] | None],
         is_checked: bool,
     ) -> None:
         self.identity = identity_of(model, settings, stream=will_stream(model, not is_checked))
-        self.messages = messages
-        self.parameters = parameters
+        self.as_ours = list(_as_ours(messages, self.identity, marks))
+        self.request = _request_of(messages, parameters)
         self.response: ModelResponse | None = None
         self._send = partial(send, model, messages, settings, parameters, stream=not is_checked)
 
     async def complete(self, messages: list[Message], request: Request, /) -> Reply:
+        if messages != self.as_ours or _prompt_in(request) != _prompt_in(self.request):
+            raise ConfigError(
+                "a model from wrap_model= cannot change what a durable agent sends: "
+                "use a history processor or a hook of Pydantic AI's"
+            )
+        self.response = None
         self.response = await self._send(max_tokens=request.max_tokens)
         return reply_of(self.response, self.identity)
+
+
+def _prompt_in(request: Request) -> object:
+    return request.instructions, request.tools, request.output_schema
 
 
 def _request_of(messages: Sequence[ModelMessage], parameters: ModelRequestParameters) -> Request:
@@ -143,7 +158,7 @@ def _request_of(messages: Sequence[ModelMessage], parameters: ModelRequestParame
     texts += [part.content for part in parameters.instruction_parts or ()]
     in_text = None if parameters.output_tools else parameters.output_object
     schema = None if in_text is None else in_text.json_schema
-    return Request("\n\n".join(texts) or None, tools, output_schema=schema)
+    return Request("\n\n".join(texts) or None, tools, output_schema=schema, accept_any=True)
 
 
 def _marks_by_time(turn: LoopTurn[Any]) -> dict[int, Mapping[str, Any] | None]:
