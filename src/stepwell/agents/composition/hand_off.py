@@ -19,7 +19,7 @@ def hand_off_tool(
 ) -> Tool:
     if recipient is giver:
         raise ConfigError(f"{giver.name} cannot hand a conversation to itself")
-    if recipient.output_type != giver.output_type:
+    if (recipient.output_type or str) != (giver.output_type or str):
         raise ConfigError(
             f"{recipient.name} ends {giver.name}'s runs, so it needs the same output="
         )
