@@ -74,7 +74,7 @@ class Commit:
     def _recorded(self, reply: Message, kinds: dict[str, str] | None = None) -> Message:
         turn, visit = self._turn, self._visit
         before = History(turn.transcript, turn.hidden, visit.history.now)
-        added = visit.run.usage - visit.progress.usage(len(turn.transcript))
+        added = visit.run.usage - visit.used_before
         record = record_of(before, self._messages, reply)
         record = visit.progress.record(record, self._state(), added)
         return replace(reply, marks=forms.as_marks(record | ({"kinds": kinds} if kinds else {})))

@@ -74,6 +74,8 @@ class Visit:
         self.outermost = Outermost()
         self.innermost = Innermost()
         self.run: AgentRun[Any, Any]
+        self.used_before = RunUsage()
+        """What the run had used when this job took it up."""
         self._deps: Any = None
         self._deps_before: object = None
         self._metadata_before: object = None
@@ -143,6 +145,7 @@ class Visit:
         state, graph = self.progress.state, self.run.ctx
         graph.state.message_history[:] = messages
         graph.state.usage.incr(usage)
+        self.used_before = usage
         graph.state.run_step = self.progress.step
         graph.state.output_retries_used = state.output_retries
         graph.state.default_output_modes.update(state.output_modes)
