@@ -237,6 +237,7 @@ for name, (reply, shown) in REPLIES.items():
 
 for name, (reply, error) in {
     "cut before any text": (response(THOUGHT, finish_reason="length"), "token limit"),
+    "cut call": (response(("look", '{"n'), finish_reason="length"), "IncompleteToolCall"),
     "filtered": (response(finish_reason="content_filter"), "ContentFilterError"),
     "always empty": ([], "OutputRetriesExceeded"),
 }.items():

@@ -272,6 +272,16 @@ async def test_a_run_fails_by_name_at_what_only_it_can_show(app):
     assert {name: told for name, told in outcomes.items() if name not in str(told)} == {}
 
 
+async def test_output_gives_the_type_that_the_agent_does_not_tell(app):
+    kitten = with_a_subclass(Seen([call("final_result", name="Tom")]))
+    number = Seen([call("final_result", n=1)]).agent(output_type=no_annotation)
+    agents = durable(app, "a", kitten, output=Cat | Kitten), durable(app, "b", number, output=int)
+    async with app.running():
+        runs = [await agent.start("Hello") for agent in agents]
+        outputs = [(await run.result(timeout=60)).output for run in runs]
+    assert outputs == [Kitten(name="Tom"), 1]
+
+
 async def test_a_conversation_goes_on_after_a_hook_has_recovered(app):
     def crash() -> None:
         raise KeyError("shelf")
