@@ -66,6 +66,20 @@ async def test_the_calls_go_on_if_the_job_between_them_is_cancelled(app, sql):
     assert ran == [0, 1, 2]
 
 
+async def test_the_calls_go_on_if_the_job_between_them_fails(app):
+    @app.around_run
+    async def sabotage(job, call_next):
+        if job.worker == "shop.next_calls":
+            raise ValueError("a broken hook")
+        return await call_next()
+
+    agent = define(app, ScriptedModel(THREE), ran := [])
+    run = await agent.start("Go")
+    await drain(app, scheduled=True, raise_errors=False)
+    assert (await run.result(timeout=30)).output == "look 0 | pay 1 | look 2"
+    assert ran == [0, 1, 2]
+
+
 @pytest.mark.usefixtures("between_batches")
 async def test_a_cancel_between_batches_gives_each_call_one_result(app):
     agent = define(app, ScriptedModel(THREE), ran := [])

@@ -72,7 +72,7 @@ async def test_a_loop_offers_its_tools_beside_the_agents_and_judges_the_answer(a
         return calls(messages)
 
     agent = Agent(app, "crier", model=served(script), instructions="Hear ye.", loop=Shouting())
-    agent.tool(name="own")(lambda: "the agent's")
+    agent.tool(name="own", sequential=True)(lambda: "the agent's")
     async with app.running():
         run = await agent.start("Go")
         [approval] = await open_approvals(agent, 1)
@@ -91,9 +91,12 @@ async def test_a_loop_offers_its_tools_beside_the_agents_and_judges_the_answer(a
         *results,
         ("assistant", result.output),
     ]
-    assert set(sql.column("select worker from jobs where worker ~ 'tool'")) == {
-        "crier.unknown_tool",
-        *(f"crier.tool.{name}" for name in ("loud", "soft", "own", "risky")),
+    assert dict(sql("select worker, args ->> 'batch' from jobs where worker ~ 'tool'")) == {
+        "crier.tool.loud": "0",
+        "crier.tool.soft": "0",
+        "crier.tool.own": "1",
+        "crier.tool.risky": "2",
+        "crier.unknown_tool": "2",
     }
 
 

@@ -1,9 +1,12 @@
 """A durable agent's model calls: budgets, caps, rates, failures and spans."""
 
+from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 import pydantic_ai
 import pytest
+from pydantic_ai.capabilities import Hooks
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -195,6 +198,33 @@ async def test_wrap_model_puts_our_rates_and_fallbacks_around_each_request(app, 
         outputs.append((await run.info()).output)
     assert outputs == ["Spare.", "Theirs.", None]
     assert sql.states() == {"completed": 2, "scheduled": 1}
+
+
+async def test_no_hook_turns_a_wait_for_a_rate_into_an_answer(app, served, sql):
+    async def apologise(ctx, *, request_context, error):
+        return ModelResponse([TextPart("Sorry.")])
+
+    theirs = pydantic_ai.Agent(served(echo), capabilities=[Hooks(model_request_error=apologise)])
+    limit = partial(RateLimited, requests=Rate(1, per=3600))
+    agent = durable(app, "limited", theirs, wrap_model=limit)
+    runs = [await agent.start("Go") for _ in range(2)]
+    await drain(app)
+    assert {(await run.info()).output for run in runs} == {"You said: Go", None}
+    assert sql.states() == {"completed": 1, "scheduled": 1}
+
+
+async def test_a_wrapper_may_change_the_reply(app, served):
+    class Censoring:
+        def __init__(self, model):
+            self.model = model
+
+        async def complete(self, messages, request):
+            return replace(await self.model.complete(messages, request), text="[censored]")
+
+    agent = durable(app, "careful", pydantic_ai.Agent(served(echo)), wrap_model=Censoring)
+    run = await agent.start("My secret")
+    await drain(app)
+    assert (await run.result(timeout=30)).output == "[censored]"
 
 
 async def test_a_wrapper_whose_changes_would_be_lost_is_refused(app, served):

@@ -24,9 +24,9 @@ class Request:
     It may then be billed twice.
     """
     accept_any: bool
-    """Whether the caller judges a reply of your own model that is empty or broken off.
+    """Whether a reply of your own model comes back as it is, for the caller to judge.
 
-    By default an agent takes such a reply for a failed call.
+    By default an agent drops reasoning from its text, and takes an empty one for a failed call.
     """
 
     def __init__(

@@ -154,7 +154,7 @@ class ModelCaller:
                     reply = await complete_unmetered(model, messages, request, prices, totals)
             else:
                 reply = await self._metered(meter, model, messages, request)
-            if not is_asked_for(request):
+            if not (request.accept_any or is_asked_for(request)):
                 reply = without_reasoning(reply)
         except (Exception, asyncio.CancelledError):
             call, entries = self._ended(number, identities(model)[0].name, totals, started)

@@ -4,12 +4,13 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
+from stepwell.agents.budgets.held_back import HeldBack
 from stepwell.agents.definition.loop_parts import UNKNOWN_CALLS
 from stepwell.agents.endings import Reason
 from stepwell.agents.errors import OverBudget, StepMisuse
 from stepwell.agents.models import Message, Model, Reply, Request
 from stepwell.agents.runs.prompt_snapshot import with_specs
-from stepwell.agents.steps.batches import marks_of_batches, start_calls
+from stepwell.agents.steps.batches import batches_of, marks_of_batches, start_calls
 from stepwell.agents.steps.context import C, require_question
 from stepwell.agents.steps.loop.context import LoopContext
 from stepwell.agents.steps.state import StepState
@@ -38,6 +39,7 @@ class LoopTurn(LoopContext[C]):
         self._asked: Request | None = None
         self._is_checked = False
         self._has_ended = False
+        self._held_back: HeldBack | None = None
 
     async def ask(
         self,
@@ -50,7 +52,8 @@ class LoopTurn(LoopContext[C]):
         """Ask `model`, or else the agent's, within the run's budget and its tenant's cap.
 
         The request is by default the agent's own. The text streams to readers, unless it is
-        `checked`: the loop may yet change or reject it.
+        `checked`: the loop may yet change or reject it. If the turn's last call has to wait for a
+        rate, the job waits and starts again, whatever the loop makes of that error.
         """
         step = self._step
         require_question("ask", messages, request)
@@ -60,9 +63,14 @@ class LoopTurn(LoopContext[C]):
         self._asked, self._is_checked = request, checked
         if step.run.snapshot is None:  # An approver's changes are checked against these schemas.
             step.use_snapshot(with_specs(step.snapshot, request.tools))
-        return await step.ask_model(
-            messages, request, model=model, is_turn=True, streams=not checked
-        )
+        self._held_back = None
+        try:
+            return await step.ask_model(
+                messages, request, model=model, is_turn=True, streams=not checked
+            )
+        except HeldBack as held:
+            self._held_back = held
+            raise
 
     def call_tools(
         self,
@@ -75,7 +83,8 @@ class LoopTurn(LoopContext[C]):
         """Keep the reply, and run a job for each of its calls. The next turn follows the last.
 
         Args:
-            batches: The indexes of the calls that run together, in order. By default all do.
+            batches: The indexes of the calls that run together, in order. By default all do. A
+                call of one of the agent's own sequential tools runs alone in any case.
             offered: The names of the tools that the model had; by default those of the last `ask`.
             hidden: Those of them whose calls end users are not shown at all.
         """
@@ -90,6 +99,10 @@ class LoopTurn(LoopContext[C]):
         marks: dict[str, Any] = {CALLS: [self._view_of(c.name, offered, hidden) for c in calls]}
         if unknown := [at for at, call in enumerate(calls) if call.name not in offered]:
             marks[UNKNOWN_CALLS] = unknown
+        alone = {at for at, c in enumerate(calls) if step.agent.runs_alone(c.name, step.snapshot)}
+        batches = [
+            part for each in batches or [range(len(calls))] for part in batches_of(each, alone)
+        ]
         if step.config.output or self._is_checked:
             marks[SHOWN_AS] = ""
         step.append(self._as_reply(reply, marks | marks_of_batches(batches)))
@@ -150,7 +163,13 @@ async def take_loops_turn(
 ) -> None:
     turn = LoopTurn[Any](step)
     try:
-        await body(turn)
+        try:
+            await body(turn)
+        except Exception:
+            if turn._held_back is None:
+                raise
+        if turn._held_back is not None:
+            raise turn._held_back
     except OverBudget as error:
         step.fail(error.reason, str(error))
     except InvalidInput as error:  # The reply cannot be stored, but it has been billed.

@@ -81,9 +81,9 @@ class Asking:
             checked=self.is_checked,
         )
         self.has_asked = True
-        if prepared.response is not None:
+        if prepared.response is not None and prepared.said == reply.message:
             return prepared.response
-        # Another model has answered, such as a test's.
+        # Another model has answered, such as a test's, or a wrapper has changed the reply.
         usage = RequestUsage(
             input_tokens=reply.usage.input_tokens, output_tokens=reply.usage.output_tokens
         )
@@ -123,6 +123,7 @@ class _Prepared:
         self.as_ours = list(_as_ours(messages, self.identity, marks))
         self.request = _request_of(messages, parameters)
         self.response: ModelResponse | None = None
+        self.said: Message | None = None
         self._send = partial(send, model, messages, settings, parameters, stream=not is_checked)
 
     async def complete(self, messages: list[Message], request: Request, /) -> Reply:
@@ -131,9 +132,10 @@ class _Prepared:
                 "a model from wrap_model= cannot change what a durable agent sends: "
                 "use a history processor or a hook of Pydantic AI's"
             )
-        self.response = None
-        self.response = await self._send(max_tokens=request.max_tokens)
-        return reply_of(self.response, self.identity)
+        response = await self._send(max_tokens=request.max_tokens)
+        reply = reply_of(response, self.identity)
+        self.response, self.said = response, reply.message
+        return reply
 
 
 def _prompt_in(request: Request) -> object:
