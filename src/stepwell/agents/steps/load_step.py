@@ -15,10 +15,11 @@ from stepwell.agents.runs.cache import MAX_TRANSCRIPT_BYTES, RunState
 from stepwell.agents.runs.store import StoredRun
 from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.fan_out import gather
+from stepwell.agents.steps.place import StepArgs
 from stepwell.agents.steps.raw_context import WrongContext, fail_for_context, validate_context
 from stepwell.agents.steps.retries import ungrouped, wait_for_toolset, wait_out
 from stepwell.agents.steps.services import StepServices
-from stepwell.agents.steps.state import StepArgs, StepState
+from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.waiting import MOVED_ON, TRANSIENT_ERRORS, TRY_LATER, unless_capped
 from stepwell.queue.jobs.returns import Cancel, Snooze
 from stepwell.queue.lifecycle.claim import Claim

@@ -9,9 +9,10 @@ from stepwell.agents.runs.edited_calls import edited_arguments
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
 from stepwell.agents.steps.batches import start_next_calls
 from stepwell.agents.steps.fan_out import cancel_children_left
+from stepwell.agents.steps.place import StepArgs
 from stepwell.agents.steps.results import attempts
 from stepwell.agents.steps.services import StepServices
-from stepwell.agents.steps.state import StepArgs, StepState
+from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER
 from stepwell.agents.visibility.failures import told_of_call
 from stepwell.queue.jobs.job_error import Ended

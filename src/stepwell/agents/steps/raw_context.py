@@ -6,8 +6,9 @@ A context that does not validate stays raw, so runs fail in the same way until o
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.runs.cache import RunState
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
+from stepwell.agents.steps.place import StepArgs
 from stepwell.agents.steps.services import StepServices
-from stepwell.agents.steps.state import StepArgs, StepState
+from stepwell.agents.steps.state import StepState
 from stepwell.errors import InvalidInput
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.runtime.job import Job

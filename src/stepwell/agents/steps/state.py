@@ -1,11 +1,11 @@
-"""One attempt at a step: where it stands in its run, and the transition that it commits."""
+"""One attempt at a step: its model calls, and the transition that it commits."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from opentelemetry.trace import get_current_span
 
@@ -18,12 +18,12 @@ from stepwell.agents.events.emitter import Emitter
 from stepwell.agents.models import Attachment, Message, Model, Reply, Request, ToolCall
 from stepwell.agents.models.sizes import encode_message
 from stepwell.agents.runs.cache import RunState
-from stepwell.agents.runs.prompt_snapshot import PromptSnapshot, take_snapshot
+from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
 from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.asking.model_caller import ModelCaller
 from stepwell.agents.steps.asking.usage_log import UsageLog, step_name
+from stepwell.agents.steps.place import StepArgs, StepPlace
 from stepwell.agents.steps.services import StepServices, after_commit
-from stepwell.agents.visibility.messages import ModelView, for_run
 from stepwell.queue import json_text
 from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.job_error import JobError
@@ -35,23 +35,7 @@ from stepwell.runtime.job import Job
 from stepwell.telemetry import propagation
 
 
-class StepArgs(NamedTuple):
-    """The arguments of every step's job, apart from the input of a user's step."""
-
-    run: str
-    at: int | None = None
-    """The transcript's length as the step begins. The root job has None, and loads the value."""
-    turns: int = 0
-    steps: int = 0
-    call: int | None = None
-    """Which of the last reply's tool calls this step answers."""
-    alone: bool = False
-    """Whether a test performs this step by itself, and wants its function's own value or error."""
-    batch: int | None = None
-    """If the last reply's calls run in batches: this call's batch, or the next one to start."""
-
-
-class StepState:
+class StepState(StepPlace):
     """What a step's body works with.
 
     The body ends by calling `go_to`, `fan_out`, `go_to_calls`, `answer_call`, `leave_calls`,
@@ -70,21 +54,11 @@ class StepState:
         awaited_id: int,
     ) -> None:
         """`awaited_id` is the job that the run awaits. A follow-up gives the failed step's id."""
-        self.agent = agent
-        self.config = agent.config
+        super().__init__(agent, run, args, snapshot)
         self.database = services.database
         self.job = job
-        self.run = run
-        self.snapshot = snapshot or take_snapshot(None)
-        self.at = run.first_position + 1 if args.at is None else args.at
-        self.turns = args.turns
-        self.steps = args.steps
-        self.call = args.call
-        self.batch = args.batch
-        self.alone = args.alone
         self.performed: Performed | None = None
         """What the job returns if it completes. Only a step that is `alone` sets this."""
-        self.appended: list[Message] = []
         self.steered = False
         """Whether a new message waits for this run to give way."""
         self.has_waited = False
@@ -107,53 +81,9 @@ class StepState:
         """Made with the first `Context`, so that a turn has none."""
         self._services = services
         self._awaited_id = awaited_id
-        self._snapshot_to_keep = snapshot
         self._drafted = False
         self._encoded: list[str] = []
         self._trace = propagation.to_text(get_current_span()) if run.trace else None
-
-    @property
-    def has_snapshot(self) -> bool:
-        return self._snapshot_to_keep is not None
-
-    def use_snapshot(self, snapshot: PromptSnapshot) -> None:
-        """The transition stores it, unless the run has one by then."""
-        self.snapshot = self._snapshot_to_keep = snapshot
-
-    def messages(self) -> list[Message]:
-        """The stored transcript up to this step, and then what the step has appended."""
-        return self.run.transcript.messages[: self.at] + self.appended
-
-    def view(self, *, as_later_run: bool = False) -> ModelView:
-        """The part of `messages()` that this step and its model may see."""
-        return for_run(
-            self.run,
-            self.messages(),
-            has_guard=self.agent.message_step is not None,
-            may_take_over=self.agent.may_take_over,
-            as_later_run=as_later_run,
-        )
-
-    @property
-    def turn_request(self) -> Request:
-        """The run's prompt snapshot, with today's output schema, since today's type validates."""
-        request, output = self.snapshot.request, self.config.output
-        return request if output is None else replace(request, output_schema=output.schema)
-
-    @property
-    def is_between_batches(self) -> bool:
-        """Such a step must not end the run, since some calls have no result yet."""
-        return self.batch is not None and self.call is None
-
-    @property
-    def last_reply(self) -> Message:
-        """The reply whose calls this step starts or answers."""
-        if self.call is None and self.appended:
-            return self.appended[-1]
-        return self.run.transcript.messages[self.at - 1]
-
-    def tool_calls(self) -> Sequence[ToolCall]:
-        return self.last_reply.tool_calls
 
     def append(self, message: Message) -> None:
         self._encoded.append(encode_message(message, f"a {message.role} message"))
@@ -196,10 +126,6 @@ class StepState:
     def reply_marks(self) -> dict[str, Any]:
         """What to store with the model's last reply, such as its cost, or with its failure."""
         return self._model_caller.marks
-
-    def answer_check(self) -> NewJob | None:
-        """The job of the step that checks this run's answers, if there is one."""
-        return self.agent.answer_check(self.snapshot)
 
     def go_to(self, job: NewJob, *, withhold: bool = False) -> None:
         """Commit what was appended, and then run `job`. Readers do not see what is withheld."""

@@ -22,6 +22,7 @@ from stepwell.agents.steps.load_step import StepBody, run_span, run_step
 from stepwell.agents.steps.loop.call import LoopTool
 from stepwell.agents.steps.loop.loop import Loop, parts_of
 from stepwell.agents.steps.on_step_failure import on_step_failure
+from stepwell.agents.steps.place import StepArgs
 from stepwell.agents.steps.retries import (
     STEP_ATTEMPTS,
     STEP_TIMEOUT,
@@ -32,7 +33,7 @@ from stepwell.agents.steps.retries import (
     extra_turn_attempts,
 )
 from stepwell.agents.steps.services import StepServices
-from stepwell.agents.steps.state import StepArgs, StepState
+from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.tool import Tool, answer_unknown
 from stepwell.agents.steps.toolset import Toolset
 from stepwell.agents.steps.toolset_tool import ToolsetTool

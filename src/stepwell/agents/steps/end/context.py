@@ -13,8 +13,9 @@ from stepwell.agents.runs import store
 from stepwell.agents.runs.cache import RunState
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
 from stepwell.agents.steps.context import Context
+from stepwell.agents.steps.place import StepArgs
 from stepwell.agents.steps.services import StepServices
-from stepwell.agents.steps.state import StepArgs, StepState
+from stepwell.agents.steps.state import StepState
 from stepwell.errors import ClaimLost
 from stepwell.runtime.connections.database import Database
 from stepwell.runtime.connections.encoding_pace import time_to_encode
