@@ -160,4 +160,7 @@ class Fields:
 
 
 def _response_of(reply: Message) -> ModelResponse:
-    return response_of(replace(reply, tool_calls=deepcopy(reply.tool_calls)))
+    response = response_of(reply)
+    for call in response.tool_calls:
+        call.args = deepcopy(call.args)  # They are the node's cached ones.
+    return response
