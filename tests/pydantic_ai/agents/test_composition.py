@@ -62,3 +62,15 @@ async def test_agents_of_both_kinds_fan_out_hand_off_and_delegate(app, ours, the
     async with app.running():
         result = await (await lead.start("Go")).result(timeout=30)
     assert result.output == "You said: back: expert: scholar: page 3 & clerk"
+
+
+async def test_each_durable_agent_has_its_own_system_prompt_after_a_hand_off(app, served, theirs):
+    front = theirs("front", relaying("transfer_to_back"))
+    back = theirs("back", relaying("transfer_to_front"))
+    front.hand_off_to(back)
+    back.hand_off_to(front)
+    async with app.running():
+        result = await (await front.start("Go")).result(timeout=30)
+    assert result.output.startswith("front: ")
+    prompts = [[each["messages"][0]["content"] for each in s.requests] for s in served.servers]
+    assert prompts == [["front", "front"], ["back"]]

@@ -101,7 +101,7 @@ class Visit:
         with in_context(ctx), self._begun_once():
             async with durable.agent.iter(
                 self.prompt(),
-                message_history=earlier,
+                message_history=[each for each in earlier if each.run_id != ctx.run_id],
                 run_id=ctx.run_id,
                 conversation_id=ctx.conversation_id,
                 deps=self._deps,

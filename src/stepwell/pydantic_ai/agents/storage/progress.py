@@ -70,6 +70,8 @@ class Progress:
                 if at >= start and self._stored["agent"] == agent:
                     self.replies.append(at)
                     own = self._stored
+                else:  # An agent that is handed the run back begins anew.
+                    self.replies, own = [], None
         self.last_agent: str = self._stored["agent"]
         if own is not None:
             self.state = State(**own)
