@@ -1,5 +1,6 @@
 import pytest
 
+from stepwell.agents import Router
 from stepwell.agents.models import Fallback, ModelError, Request, traced_complete
 from stepwell.errors import ConfigError
 from stepwell.testing import ScriptedModel
@@ -26,6 +27,15 @@ async def test_the_next_model_answers_and_the_first_ones_text_is_taken_back(span
     reply = await traced_complete(Fallback(failing("first"), SECOND), HELLO, Request(), heard)
     assert (reply.text, reply.answered_by.name, heard) == ("Whole.", "second", ["Whole."])
     assert [span.name for span in spans.named()] == ["chat first", "chat second"]
+
+
+async def test_a_router_of_your_own_may_pass_on_a_request_that_was_left_out(spans):
+    class Choosing(Router):
+        async def complete(self, messages, request=None):
+            return await self.ask(SECOND, messages, request)
+
+    assert (await Choosing().complete(HELLO)).text == "Whole."
+    assert [span.name for span in spans.named()] == ["chat second"]
 
 
 async def test_a_rule_keeps_some_errors_from_the_next_model():

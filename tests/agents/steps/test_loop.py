@@ -17,8 +17,10 @@ from stepwell.agents import (
     Request,
     RunFailed,
     ToolCall,
+    ToolListing,
     ToolResult,
     ToolSpec,
+    Usage,
 )
 from stepwell.errors import ConfigError
 from stepwell.testing import ScriptedModel
@@ -175,9 +177,121 @@ async def test_a_fault_in_a_loop_is_tried_as_often_as_a_step_and_each_reply_is_c
 
 
 ANSWER, TWO = Message.assistant("Hi."), asking_for("a", "b")
+
+
+async def test_a_loops_tool_is_not_answered_by_a_namesake_that_the_run_lacks(app):
+    names = ["hidden", "former", "crm__find"]
+
+    async def turn(turn):
+        if turn.transcript[-1].role == "user":
+            turn.call_tools(asking_for(*names), offered=names)
+        else:
+            turn.finish(" ".join(each.text for each in turn.transcript[-3:]), ANSWER)
+
+    async def call(call):
+        return ToolResult(call.tool_call.name)
+
+    class Crm:
+        name = "crm"
+
+        async def listing(self, ctx):
+            return ToolListing([])
+
+        async def call(self, ctx, tool, arguments):
+            return "the toolset's"
+
+    agent = Agent(app, "twins", model=ScriptedModel(echo), loop=Turning(turn, call))
+    agent.tool(name="hidden", when=lambda context: False)(lambda: "the agent's")
+    agent.tool(name="renamed", aliases=["former"])(lambda: "the agent's")
+    agent.tools_from(Crm())
+    run = await agent.start("Go")
+    await drain(app)
+    assert (await run.result(timeout=30)).output.split() == names
+
+
+async def test_a_call_that_asks_again_after_a_denial_gets_the_denial(app):
+    class Insisting(Shouting):
+        async def call(self, call):
+            raise NeedsApproval
+
+    model = ScriptedModel(calling(("risky", {})))
+    agent = Agent(app, "stubborn", model=model, loop=Insisting(), max_turns=1)
+    async with app.running():
+        run = await agent.start("Go")
+        [approval] = await open_approvals(agent, 1)
+        await agent.deny(approval.id)
+        with pytest.raises(RunFailed, match="max_turns"):
+            await run.result(timeout=10)
+    assert "the call was denied" in (await agent.messages(run.conversation_id))[-1].text
+
+
+async def test_a_call_with_an_approval_is_not_left_to_a_job_that_lacks_the_edit(app):
+    async def turn(turn):
+        if turn.transcript[-1].role == "user":
+            turn.call_tools(asking_for("a"), [[0], [0]], offered="a")
+        else:
+            turn.finish(turn.transcript[-1].text, ANSWER)
+
+    async def call(call):
+        if call.was_left:
+            return ToolResult(f"ran with {call.tool_call.arguments}")
+        if not call.approved:
+            raise NeedsApproval
+        return None
+
+    agent = Agent(app, "slack", model=ScriptedModel(echo), loop=Turning(turn, call))
+    async with app.running():
+        run = await agent.start("Go")
+        [approval] = await open_approvals(agent, 1)
+        await agent.approve(approval.id, arguments={"cents": 1})
+        assert "StepMisuse" in (await run.result(timeout=30)).output
+
+
+async def test_a_turn_that_fails_after_all_keeps_no_reply(app):
+    async def turn(turn):
+        turn.append(Message.note("Kept."))
+        turn.call_tools(TWO, offered="ab")
+        turn.fail("step", "On second thoughts.")
+
+    agent = Agent(app, "fickle", model=ScriptedModel(echo), loop=Turning(turn))
+    run = await agent.start("Go")
+    await drain(app)
+    assert outline(await agent.messages(run.conversation_id)) == [("user", "Go"), ("note", "Kept.")]
+
+
+async def test_a_turn_that_a_limit_cuts_short_leaves_no_writes(app, sql):
+    async def turn(turn):
+        await (await turn.transaction()).execute("insert into under_test.made values (1)")
+        reply = await turn.ask(turn.transcript)
+        turn.ask_again(reply.message, Message.note("Again."))
+
+    sql("create table made (turn int)")
+    agent = Agent(app, "limited", model=ScriptedModel(echo), loop=Turning(turn), max_turns=1)
+    run = await agent.start("Go")
+    await drain(app)
+    assert ((await run.info()).reason, sql.column("select turn from made")) == ("max_turns", [1])
+
+
+async def test_a_reply_keeps_its_usage_if_the_turn_asks_another_model_about_it(app):
+    class Counting:
+        async def complete(self, messages, request=None):
+            return Reply("Yes.", usage=Usage(input_tokens=len(messages), output_tokens=1))
+
+    async def turn(turn):
+        reply = await turn.ask(turn.transcript)
+        await turn.complete(turn.transcript * 5)
+        turn.finish(reply.text, reply.message)
+
+    run = await Agent(app, "judged", model=Counting(), loop=Turning(turn)).start("Go")
+    await drain(app)
+    assert sorted(step.tokens[0] for step in (await run.info()).steps) == [1, 5]
+
+
 MISUSES = {
     "with call_tools, ask_again, finish or fail": lambda turn: None,
     "ends each turn once": lambda turn: [turn.finish("", ANSWER), turn.finish("", ANSWER)],
+    "cannot ask once": lambda turn: turn.finish("", ANSWER) or turn.ask(turn.transcript),
+    "cannot append once": lambda turn: turn.call_tools(TWO, offered="ab") or turn.append(ANSWER),
     "ask takes a list of messages": lambda turn: turn.ask("Hello", Request()),
     "ask takes a request second": lambda turn: turn.ask(turn.transcript, "Be brief."),
     "a message with tool calls": lambda turn: turn.call_tools(Reply("", TWO.tool_calls)),

@@ -261,6 +261,7 @@ async def test_turns_model_calls_and_tools_have_spans_under_the_runs(app, served
         return sorted(
             (names.get(span.parent and span.parent.span_id, ""), names[span.context.span_id])
             for span in own
+            if span.name != "wait slot"  # It depends on load.
         )
 
     assert tree(trees[1], "theirs") == tree(trees[0], "ours")

@@ -125,7 +125,7 @@ class AgentDefinition:
         if index in unknown_calls(reply):
             return self.jobs.unknown_tool
         if self.loop is not None and self.loop.answers(name, snapshot.tool_queues):
-            return self.loop.job(name)
+            return self.loop.job(name, is_taken=self.offers.is_taken(name))
         return self.tool_job(name, snapshot)
 
     def runs_alone(self, tool_name: str, snapshot: PromptSnapshot) -> bool:

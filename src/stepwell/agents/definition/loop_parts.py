@@ -31,9 +31,10 @@ class LoopParts(NamedTuple):
         """A run that began before a deploy brought the loop may have its tool as the agent's."""
         return name in self.tools or name not in agents_own
 
-    def job(self, name: str) -> NewJob:
+    def job(self, name: str, *, is_taken: bool) -> NewJob:
+        """The worker is named after the tool, unless that name would reach another worker."""
         job = self.tool(name).job
-        if name in self.tools or not TOOL_NAME.fullmatch(name):
+        if name in self.tools or is_taken or not TOOL_NAME.fullmatch(name):
             return job
         return NewJob({**job.spec, "worker": job.worker.removesuffix(OTHER_TOOLS) + name})
 

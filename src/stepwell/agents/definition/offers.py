@@ -100,6 +100,11 @@ class Offers:
         found = self.tool_of(tool_name, snapshot) or self.toolset_of(tool_name, snapshot)
         return Exposure(None, False) if found is None else found.exposure
 
+    def is_taken(self, tool_name: str) -> bool:
+        """Whether a job named after this tool would reach one of these tools or toolsets."""
+        is_own = tool_name in self.tools or tool_name in self._aliases
+        return is_own or any(tool_name.startswith(f"{name}__") for name in self.toolsets)
+
     def worker_of(self, tool_name: str, toolset: str | None) -> str:
         """The worker of a call. It names the toolset, unless the tool's own name does."""
         return ".".join(filter(None, [self._agent, "tool", toolset, tool_name]))

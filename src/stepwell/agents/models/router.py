@@ -18,10 +18,12 @@ class Router(SelfTraced):
     async def complete(self, messages: Sequence[Message], request: Request | None = None) -> Reply:
         """Returns the reply of one of the models that it asks."""
 
-    async def ask(self, model: Model, messages: Sequence[Message], request: Request) -> Reply:
+    async def ask(
+        self, model: Model, messages: Sequence[Message], request: Request | None = None
+    ) -> Reply:
         """Calls `model` as an agent would, within budgets and rates and with a span of its own.
 
         Text that an earlier model has streamed is taken back.
         """
         with Speaking():
-            return await traced_complete(model, messages, request)
+            return await traced_complete(model, messages, request or Request())

@@ -86,12 +86,16 @@ async def await_approval(
     return Refusal(f"Not run: {_REFUSALS[str(verdict.state)]}{ending}")
 
 
-async def ask_for_tool(step: StepState, policy: ApprovalPolicy, call: ToolCall) -> Snooze | Cancel:
+async def ask_for_tool(
+    step: StepState, policy: ApprovalPolicy, call: ToolCall, earlier: Verdict
+) -> Snooze | Cancel:
     """Ask since the tool raised `NeedsApproval`. Every outcome rolls back the tool's writes."""
     if step.approved:
         raise StepMisuse(f"{call.name} asks for an approval that it has: check ctx.approved first")
-    verdict = await _ask(step, _question(step, policy, call))
+    verdict = earlier if earlier.state else await _ask(step, _question(step, policy, call))
     outcome = await await_approval(step, policy, call, {}, verdict)
+    if earlier.state and isinstance(outcome, Refusal):  # A loop was told this, and still asks.
+        return Cancel(outcome.text)
     return outcome if isinstance(outcome, Snooze | Cancel) else TRY_LATER
 
 

@@ -89,6 +89,10 @@ class StepState(StepPlace):
         self._encoded.append(encode_message(message, f"a {message.role} message"))
         self.appended.append(message)
 
+    def take_back(self, kept: int) -> None:
+        """Drop all but the first `kept` of the appended messages."""
+        del self._encoded[kept:], self.appended[kept:]
+
     async def ask_model(
         self,
         messages: Sequence[Message],

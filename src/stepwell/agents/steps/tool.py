@@ -141,7 +141,7 @@ async def answer_call(
             # Cancelling rolls back the tool's writes. The follow-up reports the error.
             outcome = _cancel_for(raised)
     except* NeedsApproval:
-        outcome = await ask_for_tool(step, policy, call)
+        outcome = await ask_for_tool(step, policy, call, verdict)
     if outcome is None:
         step.leave_calls()
     if not isinstance(outcome, ToolResult):

@@ -101,6 +101,8 @@ class LoopTool:
                     tool_calls.note_failure(type(cause).__name__ if cause else "tool_error", text)
             case Snooze() | Cancel():
                 pass
+            case None if verdict.state is not None:  # A later job would not know of an edit.
+                raise StepMisuse("a loop must answer a call whose approval has been decided")
             case None if given.may_be_left:
                 given.roll_back()
             case _:

@@ -38,7 +38,11 @@ class LoopTurn(LoopContext[C]):
         super().__init__(step)
         self._asked: Request | None = None
         self._is_checked = False
+        self._marks: dict[str, Any] | None = None
+        """Those of the last `ask`'s reply. A later `complete` replaces the step's own."""
         self._has_ended = False
+        self._kept: int | None = None
+        """How many messages the turn had appended before its reply."""
         self._held_back: HeldBack | None = None
 
     async def ask(
@@ -57,6 +61,7 @@ class LoopTurn(LoopContext[C]):
         """
         step = self._step
         require_question("ask", messages, request)
+        self._require_open("ask")
         if step.turns >= step.config.max_turns:
             raise _OutOfTurns(f"the model had no answer after {step.turns} turns")
         request = self.request if request is None else request
@@ -65,12 +70,19 @@ class LoopTurn(LoopContext[C]):
             step.use_snapshot(with_specs(step.snapshot, request.tools))
         self._held_back = None
         try:
-            return await step.ask_model(
+            reply = await step.ask_model(
                 messages, request, model=model, is_turn=True, streams=not checked
             )
         except HeldBack as held:
             self._held_back = held
             raise
+        self._marks = marks_of_reply(step, request.instructions)
+        return reply
+
+    def append(self, message: Message) -> None:
+        """Add a message to the transcript, before the turn's reply."""
+        self._require_open("append")
+        super().append(message)
 
     def call_tools(
         self,
@@ -134,19 +146,28 @@ class LoopTurn(LoopContext[C]):
         if reason not in get_args(Reason):
             raise StepMisuse(f"a run fails for one of {get_args(Reason)}, not for {reason!r}")
         self._has_ended = True
+        if self._kept is not None:  # Its calls would get no results, and its text no check.
+            self._step.take_back(self._kept)
         self._step.fail(reason, detail, error)
+
+    def _require_open(self, method: str) -> None:
+        """The transition is made when the turn ends, so it would lack what came later."""
+        if self._has_ended:
+            raise StepMisuse(f"a loop cannot {method} once it has ended its turn")
 
     def _as_reply(self, reply: Message, marks: Mapping[str, Any]) -> Message:
         if self._has_ended:
             raise StepMisuse("a loop ends each turn once")
         step, self._has_ended = self._step, True
+        self._kept = len(step.appended)
         if self._asked is not None:
             step.turns += 1
         elif step.steps < step.config.max_steps:
             step.steps += 1
         else:
             raise _OutOfSteps(f"the run had no answer after {step.steps} steps")
-        ours = marks_of_reply(step, (self._asked or step.snapshot.request).instructions)
+        if (ours := self._marks) is None:
+            ours = marks_of_reply(step, (self._asked or step.snapshot.request).instructions)
         return replace(reply, marks={**(reply.marks or {}), **ours, **marks})
 
     def _view_of(self, name: str, offered: Collection[str], hidden: Collection[str]) -> CallView:
@@ -171,11 +192,13 @@ async def take_loops_turn(
         if turn._held_back is not None:
             raise turn._held_back
     except OverBudget as error:
-        step.fail(error.reason, str(error))
+        turn.roll_back()
+        turn.fail(error.reason, str(error))
     except InvalidInput as error:  # The reply cannot be stored, but it has been billed.
         if turn._asked is None:
             raise
-        step.fail("model", str(error), error)
+        turn.roll_back()
+        turn.fail("model", str(error), error)
     else:
         if not turn._has_ended:
             raise StepMisuse("a loop ends each turn with call_tools, ask_again, finish or fail")
