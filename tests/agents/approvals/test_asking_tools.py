@@ -41,6 +41,20 @@ async def test_a_denied_call_leaves_no_writes(app, sql, shop):
     assert sql.column("select cents from refunds") == []
 
 
+async def test_a_tool_can_ask_although_its_transaction_has_locked_the_conversation(app, served):
+    agent = Agent(app, "shop", model=served(calling(("remind", {}))))
+
+    @agent.tool
+    async def remind(ctx: Context) -> None:
+        await agent.send(ctx.conversation_id, "A reminder", conn=await ctx.transaction())
+        raise NeedsApproval
+
+    async with app.running():
+        await agent.start("remind")
+        (asked,) = await open_approvals(agent, 1)
+    assert asked.tool == "remind"
+
+
 async def test_asking_again_after_the_approval_is_an_error_and_no_endless_wait(app, served):
     agent = Agent(app, "shop", model=served(calling(("refund", {}))))
 

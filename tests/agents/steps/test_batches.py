@@ -80,6 +80,20 @@ async def test_the_calls_go_on_if_the_job_between_them_fails(app):
     assert ran == [0, 1, 2]
 
 
+async def test_the_run_ends_if_a_hook_refuses_a_later_call(app):
+    @app.around_enqueue
+    def refuse(jobs):
+        if any(job.worker == "shop.tool.pay" for job in jobs):
+            raise ValueError("no payments today")
+        yield jobs
+
+    agent = define(app, ScriptedModel(THREE), [])
+    run = await agent.start("Go")
+    await drain(app, scheduled=True, raise_errors=False)
+    assert (await run.info()).state == "cancelled"
+    assert_each_call_has_one_result(await agent.messages(run.conversation_id))
+
+
 @pytest.mark.usefixtures("between_batches")
 async def test_a_cancel_between_batches_gives_each_call_one_result(app):
     agent = define(app, ScriptedModel(THREE), ran := [])

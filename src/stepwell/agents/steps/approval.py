@@ -1,5 +1,6 @@
 """Holding a tool call back until a person has approved it."""
 
+import asyncio
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ class Verdict(NamedTuple):
 
 
 _HELD_UP = Verdict("held up")
+_SECONDS_TO_FREE_LOCKS = 0.2
 
 
 async def earlier_verdict(step: StepState) -> Verdict:
@@ -92,11 +94,22 @@ async def ask_for_tool(
     """Ask since the tool raised `NeedsApproval`. Every outcome rolls back the tool's writes."""
     if step.approved:
         raise StepMisuse(f"{call.name} asks for an approval that it has: check ctx.approved first")
-    verdict = earlier if earlier.state else await _ask(step, _question(step, policy, call))
+    verdict = earlier if earlier.state else await _ask_after_body(step, policy, call)
     outcome = await await_approval(step, policy, call, {}, verdict)
     if earlier.state and isinstance(outcome, Refusal):  # A loop was told this, and still asks.
         return Cancel(outcome.text)
     return outcome if isinstance(outcome, Snooze | Cancel) else TRY_LATER
+
+
+async def _ask_after_body(step: StepState, policy: ApprovalPolicy, call: ToolCall) -> Verdict:
+    """A tool that has sent a message holds the lock that asking needs, in each attempt."""
+    question = _question(step, policy, call)
+    verdict = await _ask(step, question)
+    if verdict == _HELD_UP and (transaction := step.job._transaction) is not None:
+        transaction.abandon()
+        await asyncio.sleep(_SECONDS_TO_FREE_LOCKS)
+        return await _ask(step, question)
+    return verdict
 
 
 def _question(step: StepState, policy: ApprovalPolicy, call: ToolCall) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def start_calls(step: StepState) -> None:
 
 
 async def start_next_calls(step: StepState, _: object = None) -> Snooze | None:
-    """This runs no code of the user's, so that every call gets its job, and so its result."""
+    """This never ends the run, since some calls have no result yet."""
     assert step.batch is not None
     try:
         answered = await results_so_far(step)

@@ -4,13 +4,14 @@ from stepwell.agents.approvals.edits import marks_of_edit
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
 from stepwell.agents.runs import run_spans, store
-from stepwell.agents.runs.cancel import cancel_jobs
+from stepwell.agents.runs.cancel import cancel_jobs, cancel_run
 from stepwell.agents.runs.edited_calls import edited_arguments
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
 from stepwell.agents.steps.batches import start_next_calls
 from stepwell.agents.steps.fan_out import cancel_children_left
 from stepwell.agents.steps.place import StepArgs
 from stepwell.agents.steps.results import attempts
+from stepwell.agents.steps.retries import STEP_ATTEMPTS
 from stepwell.agents.steps.services import StepServices
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER
@@ -40,7 +41,7 @@ async def on_step_failure(
         step = StepState(agent, services, job, run, args, snapshot, ended.id)
         step.steered, step.has_waited = stored.steered, ended.id in stored.waiters
         if step.is_between_batches:
-            return await start_next_calls(step)
+            return await _go_on_with_calls(step)
         try:
             if ended.id in stored.waiters:
                 abandon = store.abandon_call(run.id, ended.id, database.notify)
@@ -59,6 +60,16 @@ async def on_step_failure(
     else:
         runs.drop(run)
     return None
+
+
+async def _go_on_with_calls(step: StepState) -> Snooze | None:
+    """If a hook keeps refusing the next jobs, only a cancel can give their calls results."""
+    try:
+        return await start_next_calls(step)
+    except Exception:
+        if step.job.attempt >= STEP_ATTEMPTS:
+            await cancel_run(step.database, step.run.id, "its next calls could not be enqueued")
+        raise
 
 
 async def _stand_in_for(step: StepState, ended: Ended) -> None:
