@@ -232,6 +232,18 @@ def validator_changes_what_a_field_validator_changed(seen):
     return validated(seen, lambda it: it.model_copy(update={"n": it.n + 1}), output_type=Doubled)
 
 
+class Thought(BaseModel):
+    reply: str
+    reasoning: str = Field(exclude=True)
+
+
+@case(final(reply="card 4111", reasoning="why"), gives=Thought(reply="hidden", reasoning="why"))
+def validator_changes_a_model_with_an_excluded_field(seen):
+    return validated(
+        seen, lambda it: it.model_copy(update={"reply": "hidden"}), output_type=Thought
+    )
+
+
 for strategy, looks in {"early": 0, "graceful": 1, "exhaustive": 1}.items():
     case.add(
         f"two outputs and a call, {strategy}",

@@ -7,7 +7,7 @@ import pytest
 from pydantic_ai import ModelRetry, RunContext
 
 from stepwell import Wait
-from stepwell.agents import Budget, Message, ToolError
+from stepwell.agents import Budget, Message, RunFailed, ToolError
 from stepwell.pydantic_ai import current_context, durable
 from tests.agents.scripts import calling, echo
 from tests.pydantic_ai.agents.serving import served
@@ -55,6 +55,28 @@ async def test_a_tools_writes_commit_once_and_only_with_its_result(app, served, 
     assert [how for how, run in runs.items() if (await run.info()).state != "completed"] == [
         "crash"
     ]
+
+
+async def test_a_tools_exception_is_retried_only_as_often_as_max_attempts_says(app, served):
+    attempts = []
+
+    async def fetch(works_at: int) -> str:
+        attempts.append((works_at, attempt := current_context().attempt))
+        if attempt < works_at:
+            raise ConnectionError("down")
+        return "fetched"
+
+    def script(messages):
+        return calling(("fetch", {"works_at": int(messages[0].text)}))(messages)
+
+    theirs = pydantic_ai.Agent(served(script), tools=[fetch])
+    agent = durable(app, "fetcher", theirs, tool_options={"*": {"max_attempts": 2}})
+    second, third = await agent.start("2"), await agent.start("3")
+    await drain(app, scheduled=True, raise_errors=False)
+    assert sorted(attempts) == [(2, 1), (2, 2), (3, 1), (3, 2)]
+    assert (await second.result(timeout=30)).output == "fetched"
+    with pytest.raises(RunFailed, match="ConnectionError: down"):
+        await third.result(timeout=30)
 
 
 async def test_a_tool_waits_for_a_signal_and_asks_the_model_within_the_budget(app, served, sql):

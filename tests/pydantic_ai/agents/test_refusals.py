@@ -3,7 +3,7 @@
 import asyncio
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from pydantic_ai import (
     RunContext,
     Tool,
     ToolDefinition,
+    ToolReturn,
     UsageLimits,
     capabilities,
 )
@@ -153,6 +154,8 @@ def test_durable_names_a_bad_option(refusal):
         "model must be": {"model": 5},
         "wrap_model must be": {"wrap_model": 5},
         "deps must be a function": {"deps": 5},
+        "not yield them": {"deps": lambda context: (yield)},
+        "requires_approval=True": {"tool_options": {"look": {"approval": True}}},
         "tool_options must be": {"tool_options": {"look": 5}},
         "names 'lock', but the agent's tools are: look": {"tool_options": {"lock": {}}},
     }.items():
@@ -225,6 +228,10 @@ def with_a_subclass(seen):
     return agent
 
 
+def row() -> dict[str, Any]:
+    return {"day": date(2020, 1, 1)}
+
+
 def submitting(seen):
     async def submit(ctx, *, request_context, response):
         await ctx.submit_output("final_result", {"response": 1})
@@ -260,7 +267,9 @@ FAILING = {
     "ctx.submit_output()": Case(submitting, [LOOK]),
     "surrogates not allowed": acting(returning(["a\ud800"])),
     "ctx.enqueue()": Case(enqueuing, [[call("final_result", response=1), call("act")]]),
-    "a Kitten, cannot be stored": Case(with_a_subclass, [call("final_result", name="Tom")]),
+    "a Kitten, would not be": Case(with_a_subclass, [call("final_result", name="Tom")]),
+    "a dict, would not be": Case(lambda seen: seen.agent(output_type=row), [call("final_result")]),
+    "metadata that act returned": acting(returning(ToolReturn("paid", metadata=object()))),
 }
 
 

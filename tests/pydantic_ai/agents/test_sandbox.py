@@ -3,7 +3,7 @@
 import pydantic_ai
 import pytest
 
-from stepwell import App
+from stepwell import App, InvalidInput
 from stepwell.agents import Budget, Reply, ToolCall
 from stepwell.agents.models.guard import refusals
 from stepwell.pydantic_ai import durable
@@ -43,6 +43,8 @@ async def test_one_tool_is_performed_by_itself(agent, url, schema):
         assert (await sandbox.perform_tool(agent, "divide", {"a": 1})).is_error
         with pytest.raises(ZeroDivisionError):
             await sandbox.perform_tool(agent, "divide", {"a": 1, "b": 0})
+        with pytest.raises(InvalidInput, match="divider has no tool 'divid'"):
+            await sandbox.perform_tool(agent, "divid")
 
 
 async def test_the_guard_stops_a_request_before_it_is_sent(agent, served, url, schema, monkeypatch):

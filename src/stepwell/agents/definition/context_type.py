@@ -106,5 +106,5 @@ def _adapter_for(agent: str, given: Any) -> TypeAdapter[Any]:
             raise ConfigError(f"{agent}: context: {error.message}") from None
         raise ConfigError(
             f"{agent}: a context is stored as JSON, so its type must be a dataclass, a "
-            f"pydantic model or the like, not {given!r}"
-        ) from None
+            f"pydantic model or the like, with no client among its fields, not {given!r}"
+        ) from error

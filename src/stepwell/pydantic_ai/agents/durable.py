@@ -118,7 +118,7 @@ def durable(
     wrap_model = options.pop("wrap_model", None)
     given = None if model is None else ModelPerLoop(model)
     own = ModelPerLoop(agent.model) if isinstance(agent.model, Model) else None
-    loop = _Loop(Durable(name, agent, deps, given, own, wrap_model, limits, output, tools), tools)
+    loop = _Loop(Durable(name, agent, deps, given, own, wrap_model, limits, output, tools))
     settings: dict[str, Any] = {"max_turns": _NO_LIMIT, **options, "context": context}
     return Agent(
         app,
@@ -131,9 +131,9 @@ def durable(
 
 
 class _Loop:
-    def __init__(self, given: Durable, tools: Mapping[str, Mapping[str, Any]]) -> None:
+    def __init__(self, given: Durable) -> None:
         self._given = given
-        self.tools = tools
+        self.tools = given.tools
 
     async def turn(self, turn: LoopTurn[Any], /) -> None:
         await TurnStep(self._given, turn).take()
@@ -149,7 +149,10 @@ def _check_options(options: Mapping[str, Any]) -> None:
     if not isinstance(limits := options.get("usage_limits"), UsageLimits | None):
         raise ConfigError(f"usage_limits must be a UsageLimits, not {type(limits).__name__}")
     if not isinstance(model := options.get("model"), Model | str | None):
-        raise ConfigError(f"model must be one of Pydantic AI's, not {type(model).__name__}")
+        raise ConfigError(
+            f"model must be one of Pydantic AI's, not {type(model).__name__}. In a test, give a "
+            "model of stepwell's to the durable agent's override()"
+        )
     if not (options.get("wrap_model") is None or callable(options["wrap_model"])):
         raise ConfigError("wrap_model must be a function that takes a model and gives one")
 
@@ -157,6 +160,12 @@ def _check_options(options: Mapping[str, Any]) -> None:
 def _check_deps(name: str, agent: pydantic_ai.Agent[Any, Any], context: Any, deps: Any) -> None:
     wanted, given = agent.deps_type, type(None) if context is None else context
     if deps is not None:
+        unwrapped = inspect.unwrap(deps)
+        if inspect.isgeneratorfunction(unwrapped) or inspect.isasyncgenfunction(unwrapped):
+            raise ConfigError(
+                f"{name}: deps must return the dependencies, and not yield them. Open a client "
+                "once, as a resource of the app, and have deps hand it out"
+            )
         try:
             inspect.signature(deps).bind(None)
         except TypeError:
@@ -176,6 +185,8 @@ def _options_by_tool(
     """A tool that is known now gets a worker, by which other nodes learn that this one has it."""
     if not isinstance(given, Mapping) or not all(isinstance(v, Mapping) for v in given.values()):
         raise ConfigError('tool_options must be like {"refund": {"approver": "user"}}')
+    if any("approval" in options for options in given.values()):
+        raise ConfigError("tool_options takes no approval: give the tool requires_approval=True")
     plain = [each for each in agent.toolsets if isinstance(each, pydantic_ai.FunctionToolset)]
     known = [
         name for each in plain for name in each.tools if re.fullmatch(r"[\w-]{1,64}", name, re.A)

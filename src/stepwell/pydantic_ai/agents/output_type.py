@@ -10,6 +10,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
@@ -22,7 +23,7 @@ from pydantic_ai.output import (
     TextOutput,
     ToolOutput,
 )
-from pydantic_core import SchemaValidator, to_jsonable_python
+from pydantic_core import SchemaValidator, to_json, to_jsonable_python
 
 from stepwell.agents import LoopCall, LoopTurn
 from stepwell.errors import ConfigError, InvalidInput
@@ -31,8 +32,13 @@ from stepwell.pydantic_ai.agents.storage.validated import without_validators
 _TYPE, _VALUE, _VALIDATED = "$type", "$value", "$validated"
 
 
+class OutputNotStored(InvalidInput):
+    pass
+
+
 class OutputType:
-    """
+    """The type of one agent's results.
+
     Attributes:
         annotation: What `Agent` takes as `output`.
         is_plain_text: Whether the output is the model's text as it came.
@@ -65,13 +71,15 @@ class OutputType:
                 if type(read) is type(output):
                     if read == output:
                         return stored
-                    if to_jsonable_python(read) == to_jsonable_python(output):
+                    has_no_equality = read != ctx.output_from_json(stored)
+                    if has_no_equality and to_json(read) == to_json(output):
                         alike.append(stored)
-        if alike:  # Some classes have no equality, or count private attributes in it.
+        if alike:
             return alike[0]
-        raise InvalidInput(
-            f"the output, a {type(output).__name__}, cannot be stored as JSON that reads back the "
-            f"same as {' or '.join(self._by_name)}: give durable() its type as output="
+        raise OutputNotStored(
+            f"the output, a {type(output).__name__}, would not be the same when read back from "
+            f"JSON as {' or '.join(self._by_name)}: declare the type of each of its values, in the "
+            "output type or as durable()'s output=, and set no private attribute on it"
         )
 
     def _forms(self, output: object, given: object) -> Iterator[object]:
@@ -80,8 +88,10 @@ class OutputType:
         yield from values
         with suppress(ValueError):
             own = to_jsonable_python(output, by_alias=False, round_trip=True)
-            for key in (_VALUE, _VALIDATED):
-                yield from ({_TYPE: name, key: own} for name in self._by_name)
+            completed = [_completed(own, value) for value in values]
+            yield from completed
+            for key, value in product((_VALUE, _VALIDATED), (own, *completed)):
+                yield from ({_TYPE: name, key: value} for name in self._by_name)
         yield from ({_TYPE: name, _VALUE: value} for name in self._by_name for value in values)
 
     def _read(self, value: Any, handler: object) -> Any:
@@ -100,6 +110,15 @@ def _name_of(kind: Any) -> str:
     if get_origin(kind) is Annotated:
         return _name_of(get_args(kind)[0])
     return f"{name}[{', '.join(map(_name_of, get_args(kind)))}]" if get_args(kind) else name
+
+
+def _completed(own: object, given: object) -> object:
+    """A result's own JSON, and what the model gave for the fields that it excludes."""
+    if isinstance(own, dict) and isinstance(given, dict):
+        return given | {key: _completed(each, given.get(key)) for key, each in own.items()}
+    if isinstance(own, list) and isinstance(given, list) and len(own) == len(given):
+        return list(map(_completed, own, given))
+    return own
 
 
 def _values_in(given: object) -> Iterator[object]:

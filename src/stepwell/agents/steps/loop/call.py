@@ -16,6 +16,7 @@ from stepwell.agents.steps.results.result import ToolResult
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.tool import answer_call, call_of
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER, wait_for_deploy
+from stepwell.errors import InvalidInput
 from stepwell.queue.jobs.returns import Cancel, Snooze
 from stepwell.telemetry import tool_calls
 
@@ -51,6 +52,8 @@ class LoopCall(LoopContext[C]):
 
     async def wait_for_deploy(self) -> Snooze | Cancel:
         """Return this if this node lacks the tool. Others may claim it, within `deploy_grace`."""
+        if self._step.alone:
+            raise InvalidInput(f"{self._step.agent.name} has no tool {call_of(self._step).name!r}")
         worker = self.job.worker
         if worker.rpartition(".")[2] in self._loop.tools:  # Other nodes take this one to have it.
             return Cancel(f"{worker} no longer exists")

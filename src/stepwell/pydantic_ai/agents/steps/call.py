@@ -12,7 +12,7 @@ from pydantic_ai import (
     ToolDenied,
     UserError,
 )
-from pydantic_ai.exceptions import OutputRetriesExceeded
+from pydantic_ai.exceptions import AgentRunError, OutputRetriesExceeded
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -21,9 +21,10 @@ from pydantic_ai.messages import (
     ToolReturnPart,
 )
 from pydantic_ai.usage import RunUsage
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 from pydantic_graph import End
 
-from stepwell import Cancel, Snooze
+from stepwell import Cancel, Snooze, StepwellError
 from stepwell.agents import LoopCall, NeedsApproval, ToolResult
 from stepwell.pydantic_ai.agents import refusals
 from stepwell.pydantic_ai.agents.steps.hooks import Leave, Next, Node, RunNode
@@ -33,6 +34,8 @@ from stepwell.pydantic_ai.agents.steps.visit import Durable, Visit, failure_of
 from stepwell.pydantic_ai.agents.storage.enqueued import changes_to_queue, dump_queue, restore_queue
 from stepwell.pydantic_ai.agents.storage.progress import usage_of_turn
 from stepwell.pydantic_ai.agents.storage.results import Effects, result_of
+
+_UNSURE = "It may or may not have taken effect."
 
 
 class _ToolIsElsewhere(Leave):
@@ -59,6 +62,13 @@ class CallStep(Visit):
         self.outermost.on_deferral = self._put_off
         self.innermost.on_deferral = self._ask_a_person
 
+    def is_passing(self, error: Exception) -> bool:
+        """A tool's own exception ends a plain run. It is retried only if `max_attempts` says so."""
+        tools = self.durable.tools
+        attempts = tools.get(self._call.tool_name, tools["*"]).get("max_attempts", 1)
+        is_tools_own = not isinstance(error, AgentRunError | UserError | StepwellError)
+        return super().is_passing(error) or (is_tools_own and self.ctx.attempt < attempts)
+
     async def answer(self) -> ToolResult | Snooze | Cancel | None:
         ctx = self.ctx
         if (skipped := self._siblings.skip(ctx.index, was_put_off=ctx.was_left)) is not None:
@@ -75,7 +85,7 @@ class CallStep(Visit):
             if self.is_passing(error):
                 raise
             ctx.roll_back()
-            told = f"Error: the tool failed ({type(error).__name__})."
+            told = f"Error: the tool failed ({type(error).__name__}). {_UNSURE}"
             failed = Effects(failure=failure_of(error))
             return result_of([self._returned(told, "failed")], failed, error)
 
@@ -92,7 +102,7 @@ class CallStep(Visit):
         if not has_run:  # The agent's `on_run_error` has given an output in place of the error.
             assert self.run.result is not None
             output = self.durable.output.store(ctx, self.run.result.output, None)
-            self._parts = [self._returned("Error: the tool failed.", "failed")]
+            self._parts = [self._returned(f"Error: the tool failed. {_UNSURE}", "failed")]
             self._effects = Effects(output=[output], ends=True)
 
         returned = self._parts[0]
@@ -101,6 +111,12 @@ class CallStep(Visit):
             return returned.content
         if returned.outcome != "success" or self._cause is not None:
             ctx.roll_back()
+        try:
+            to_jsonable_python(returned.metadata, bytes_mode="base64")
+        except PydanticSerializationError as error:  # The call has its result all the same.
+            problem = f"the metadata that {returned.tool_name} returned, since it is not JSON"
+            self._effects.failure = failure_of(UserError(f"a durable agent cannot keep {problem}"))
+            self._cause, returned.metadata = error, None
         return result_of(self._parts, self._effects, self._cause)
 
     async def _run_call(self, ctx: RunContext[Any], node: Node, handler: RunNode) -> Next:
@@ -153,7 +169,7 @@ class CallStep(Visit):
         assert manager.tools is not None
         if not self.ctx.is_offered:
             manager.tools.pop(name, None)
-        elif name not in manager.tools and name not in self.durable.known_tools:
+        elif name not in manager.tools and name not in self.durable.tools:
             raise _ToolIsElsewhere
 
     def _take(self, result: Next, messages: list[ModelMessage]) -> None:

@@ -1,6 +1,6 @@
 """One job's stay in a Pydantic AI run, which it enters where the last job left."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from pydantic_ai.usage import RunUsage, UsageLimits
 
 from stepwell.agents import LoopCall, LoopTurn, NeedsApproval, OfContext, Reason
 from stepwell.pydantic_ai.agents import deps, refusals
-from stepwell.pydantic_ai.agents.output_type import OutputType
+from stepwell.pydantic_ai.agents.output_type import OutputNotStored, OutputType
 from stepwell.pydantic_ai.agents.steps.hooks import (
     AlreadyBegun,
     AroundNode,
@@ -36,6 +36,7 @@ from stepwell.pydantic_ai.models.history import part_of
 _REASONS: tuple[tuple[type[Exception], Reason], ...] = (
     (exceptions.UsageLimitExceeded, "budget"),
     (exceptions.OutputRetriesExceeded, "output"),
+    (OutputNotStored, "output"),
     (exceptions.UnexpectedModelBehavior, "model"),
     (exceptions.RunCancelled, "cancelled"),
 )
@@ -54,7 +55,8 @@ class Durable:
     wrap_model: WrapModel | None
     usage_limits: UsageLimits | None
     output: OutputType
-    known_tools: Collection[str]
+    tools: Mapping[str, Mapping[str, Any]]
+    """The options of each tool that is known beforehand, and under "*" those of the rest."""
 
     async def open_model(self) -> Model | None:
         """The run's `model=`. Connections stay open between jobs, and close with the event loop."""
