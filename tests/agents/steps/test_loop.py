@@ -272,6 +272,30 @@ async def test_a_turn_that_a_limit_cuts_short_leaves_no_writes(app, sql):
     assert ((await run.info()).reason, sql.column("select turn from made")) == ("max_turns", [1])
 
 
+async def test_a_turn_that_asks_for_ever_stops_at_max_turns(app):
+    replies = []
+
+    async def turn(turn):
+        while True:
+            replies.append(await turn.ask(turn.transcript))
+
+    agent = Agent(app, "spinning", model=ScriptedModel(echo), loop=Turning(turn), max_turns=3)
+    run = await agent.start("Go")
+    await drain(app)
+    assert ((await run.info()).reason, len(replies)) == ("max_turns", 3)
+
+
+async def test_a_run_does_not_complete_with_an_output_that_cannot_be_read(app):
+    async def turn(turn):
+        turn.finish("[1]", ANSWER)
+
+    agent = Agent(app, "typed", model=ScriptedModel(echo), loop=Turning(turn), output=list[int])
+    run = await agent.start("Go")
+    await drain(app, raise_errors=False)
+    with pytest.raises(RunFailed, match="finish takes the result of output_to_json"):
+        await run.result(timeout=10)
+
+
 async def test_a_reply_keeps_its_usage_if_the_turn_asks_another_model_about_it(app):
     class Counting:
         async def complete(self, messages, request=None):

@@ -50,6 +50,12 @@ class LoopCall(LoopContext[C]):
         self.refusal = refusal
         self.denial = (verdict.reason or "") if verdict.state == "denied" else None
 
+    @property
+    def tool_call(self) -> ToolCall:
+        """The call to answer, with an approver's changes."""
+        assert self._step.answering is not None
+        return self._step.answering
+
     async def wait_for_deploy(self) -> Snooze | Cancel:
         """Return this if this node lacks the tool. Others may claim it, within `deploy_grace`."""
         if self._step.alone:

@@ -37,6 +37,7 @@ class LoopTurn(LoopContext[C]):
     def __init__(self, step: StepState) -> None:
         super().__init__(step)
         self._asked: Request | None = None
+        self._replies = 0
         self._is_checked = False
         self._marks: dict[str, Any] | None = None
         """Those of the last `ask`'s reply. A later `complete` replaces the step's own."""
@@ -64,6 +65,8 @@ class LoopTurn(LoopContext[C]):
         self._require_open("ask")
         if step.turns >= step.config.max_turns:
             raise _OutOfTurns(f"the model had no answer after {step.turns} turns")
+        if self._replies >= step.config.max_turns:
+            raise _OutOfTurns(f"one turn had no answer after {self._replies} replies")
         request = self.request if request is None else request
         self._asked, self._is_checked = request, checked
         if step.run.snapshot is None:  # An approver's changes are checked against these schemas.
@@ -76,6 +79,7 @@ class LoopTurn(LoopContext[C]):
         except HeldBack as held:
             self._held_back = held
             raise
+        self._replies += 1
         self._marks = marks_of_reply(step, request.instructions)
         return reply
 
@@ -135,6 +139,10 @@ class LoopTurn(LoopContext[C]):
         `output` is text, or for an agent with an output type the result of `output_to_json`.
         """
         step, marks, answer = self._step, {}, _without_calls(answer)
+        try:
+            step.config.read_output(output)
+        except InvalidInput as error:
+            raise StepMisuse(f"finish takes the result of output_to_json, but {error}") from None
         if (typed := step.config.output) and output != answer.text:
             marks[SHOWN_AS] = typed.for_end_users(output)
         if step.answer_check() is not None and output != answer.text:

@@ -176,7 +176,7 @@ class CallStep(Visit):
         history = self.run.ctx.state.message_history
         if isinstance(result, End):
             request = history.pop()
-            given = self.ctx.tool_call and self.ctx.tool_call.arguments
+            given = self.ctx.tool_call.arguments
             self._effects.output = [self.durable.output.store(self.ctx, result.data.output, given)]
         else:
             assert isinstance(result, ModelRequestNode)
@@ -198,7 +198,7 @@ class CallStep(Visit):
         if ctx.refusal is not None:
             told = ctx.refusal if ctx.denial is None else ctx.denial
             return {self._call.tool_call_id: ToolDenied(told) if told else ToolDenied()}
-        if ctx.approved and ctx.tool_call is not None:
+        if ctx.approved:
             is_edited = ctx.tool_call != self._reply.tool_calls[ctx.index]
             edited = dict(ctx.tool_call.arguments) if is_edited else None
             return {self._call.tool_call_id: ToolApproved(override_args=edited)}
