@@ -11,6 +11,7 @@ from stepwell import Next
 from stepwell.agents import Agent, Caps, Context, Conversations, Fail, Reply, ToolCall
 from stepwell.testing import ScriptedModel
 from tests.agents.scripts import open_approvals
+from tests.chat.backwards import backwards
 from tests.chat.desk import PNG, SECRET, WAITS, Plan
 from tests.chat.requests import asking, deciding, post, streaming
 from tests.support.waiting import until
@@ -457,6 +458,22 @@ async def test_a_sub_agents_question_reaches_the_user(page, js, app, serve, desk
         await page.shows("tool-desk output-available", "tool-refund output-available", "Handled.")
         await page.equals_history()
     assert desk.ran == ["refund A1"]
+
+
+async def test_a_later_call_asks_before_an_earlier_one_has_run(page, js, app, serve):
+    page = Page(js, page.version, await serve(backwards(app)))
+    async with app.running():
+        await page.new("backwards")
+        await js.send({"text": "pay lookup refund"})
+        await page.shows("tool-refund approval-requested")
+        await page.equals_history()
+        await page.decide(True)
+        await page.shows("tool-refund approval-responded", "tool-pay approval-requested")
+        await page.equals_history()
+        await page.decide(False)
+        ended = ["tool-refund output-available", "tool-pay output-denied"]
+        await page.shows(*ended, "tool-lookup output-available", "Done.")
+        await page.equals_history()
 
 
 async def test_both_clients_outlive_a_worker_that_is_killed(javascript, app, web, desk, nodes):

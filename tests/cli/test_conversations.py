@@ -8,6 +8,7 @@ from stepwell.agents import (
     Context,
     Finish,
     Message,
+    NeedsApproval,
     Price,
     Reply,
     ToolCall,
@@ -103,6 +104,18 @@ async def test_an_approval_is_listed_and_decided_once(agent, run, words, told):
     assert "already decided" in run("conversations approve", approval.id).complaint(4)
     async with agent.app.running():
         assert told in (await started.result(timeout=30)).output
+
+
+async def test_an_approvals_details_are_shown_on_one_line(app, run):
+    agent = Agent(app, "shop", model=ScriptedModel(script))
+
+    @agent.tool
+    async def refund(cents: int) -> str:
+        raise NeedsApproval("new\npayee")
+
+    started, _ = await waiting(agent)
+    assert 'details: "new\\npayee"' in run("conversations approvals").out
+    assert 'details: "new\\npayee"' in run("conversations show", started.conversation_id).out
 
 
 async def test_an_approval_is_edited(agent, run):

@@ -8,11 +8,12 @@ import pytest
 from httpx_sse import aconnect_sse
 
 from stepwell import Job
-from stepwell.agents import Context, Conversations, Finish, Reply, Usage
+from stepwell.agents import Agent, Context, Conversations, Finish, NeedsApproval, Reply, Usage
 from stepwell.agents.events import reader
 from stepwell.testing import ScriptedModel
 from stepwell.web import Viewer, dashboard
 from stepwell.web.api import event_stream
+from tests.agents.scripts import calling
 from tests.agents.visibility.witness import HIDDEN_THINGS, hide_things
 from tests.support.waiting import until
 
@@ -178,6 +179,21 @@ async def test_an_approvals_arguments_are_edited(shop, web):
     await run.result(timeout=30)
     assert shop.refunds == ["8"]
     assert "edited to" in (await web.get(f"/conversations/{run.conversation_id}")).text
+
+
+async def test_an_approvals_details_are_shown_as_text(make_app, web):
+    agent = Agent(make_app(), "asker", model=ScriptedModel(calling(("pay", {}))))
+
+    @agent.tool
+    def pay() -> None:
+        raise NeedsApproval({"why": "<b>new</b>"})
+
+    async with agent.app.running():
+        await agent.start("pay")
+        await until(agent.approvals)
+    assert (await web.get("/api/approvals")).json()[0]["details"] == {"why": "<b>new</b>"}
+    page = (await web.get("/approvals")).text
+    assert ("&lt;b&gt;new" in page, "<b>new" in page) == (True, False)
 
 
 async def test_the_page_has_the_whole_transcript_with_its_errors(make_app, web):

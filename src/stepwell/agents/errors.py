@@ -1,10 +1,14 @@
 """The exceptions of runs. Models raise `ModelError`, which is defined with them."""
 
-from typing import ClassVar
+import json
+from typing import Any, ClassVar
 
 from stepwell.agents.endings import Reason
 from stepwell.agents.models import Usage
-from stepwell.errors import StepwellError
+from stepwell.errors import InvalidInput, StepwellError
+from stepwell.queue import json_text
+
+_MAX_DETAILS_BYTES = 64 * 1024
 
 
 class RunFailed(StepwellError):
@@ -56,7 +60,18 @@ class NeedsApproval(StepwellError):
     """Raise this in a tool to roll back its writes and ask a person to approve the call.
 
     Once they have, the tool is called again, and `ctx.approved` is true.
+
+    Args:
+        details: What the approver is shown besides the call: up to 64 KiB as JSON.
     """
+
+    def __init__(self, details: object = None) -> None:
+        super().__init__()  # The details stay out of the message, and so out of logs and spans.
+        try:
+            text = json_text.encode(details, "an approval's `details`", _MAX_DETAILS_BYTES)
+        except InvalidInput as error:
+            raise StepMisuse(str(error)) from None
+        self.details: Any = json.loads(text)
 
 
 class ToolsetError(StepwellError):

@@ -47,6 +47,8 @@ class Approval:
     partition: str | None = None
     owner: str | None = None
     """`partition` and `owner` are those of the conversation."""
+    details: Any = None
+    """The JSON value that the tool gave to `NeedsApproval`, such as why it asks."""
 
     @classmethod
     def read(cls, row: Mapping[str, Any]) -> "Approval":

@@ -121,13 +121,13 @@ begin
     if p_request ? 'tool' then
         insert into approvals (
             id, conversation_id, run_id, job_id, position, agent, tool, arguments, expires_at,
-            call_id, approver, on_message
+            call_id, approver, on_message, details
         )
         values (wanted, top.conversation_id, top.id, job, first_gap(top), p_request ->> 'agent',
                 p_request ->> 'tool', (p_request ->> 'arguments')::json,
                 now() + make_interval(secs => (p_request ->> 'expires')::float8),
                 p_request ->> 'call', coalesce(p_request ->> 'approver', 'operator'),
-                if_written_to)
+                if_written_to, (p_request ->> 'details')::json)
         on conflict do nothing;
         if found then
             -- A sender whose snapshot is too old to see the approval must fail to serialize.

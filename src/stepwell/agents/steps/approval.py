@@ -89,21 +89,21 @@ async def await_approval(
 
 
 async def ask_for_tool(
-    step: StepState, policy: ApprovalPolicy, call: ToolCall, earlier: Verdict
+    step: StepState, policy: ApprovalPolicy, call: ToolCall, earlier: Verdict, details: object
 ) -> Snooze | Cancel:
     """Ask since the tool raised `NeedsApproval`. Every outcome rolls back the tool's writes."""
     if step.approved:
         raise StepMisuse(f"{call.name} asks for an approval that it has: check ctx.approved first")
-    verdict = earlier if earlier.state else await _ask_after_body(step, policy, call)
+    question = _question(step, policy, call, details)
+    verdict = earlier if earlier.state else await _ask_after_body(step, question)
     outcome = await await_approval(step, policy, call, {}, verdict)
     if earlier.state and isinstance(outcome, Refusal):  # A loop was told this, and still asks.
         return Cancel(outcome.text)
     return outcome if isinstance(outcome, Snooze | Cancel) else TRY_LATER
 
 
-async def _ask_after_body(step: StepState, policy: ApprovalPolicy, call: ToolCall) -> Verdict:
+async def _ask_after_body(step: StepState, question: Mapping[str, Any]) -> Verdict:
     """A tool that has sent a message holds the lock that asking needs, in each attempt."""
-    question = _question(step, policy, call)
     verdict = await _ask(step, question)
     if verdict == _HELD_UP and (transaction := step.job._transaction) is not None:
         transaction.abandon()
@@ -112,11 +112,14 @@ async def _ask_after_body(step: StepState, policy: ApprovalPolicy, call: ToolCal
     return verdict
 
 
-def _question(step: StepState, policy: ApprovalPolicy, call: ToolCall) -> dict[str, Any]:
+def _question(
+    step: StepState, policy: ApprovalPolicy, call: ToolCall, details: object = None
+) -> dict[str, Any]:
     return {
         "agent": step.agent.name,
         "tool": call.name,
         "arguments": json_text.dumps(call.arguments),
+        "details": None if details is None else json_text.dumps(details),
         "call": json_text.clean(call.id, MAX_MESSAGE_LENGTH),
         "expires": policy.timeout,
         "approver": policy.approver,

@@ -4,19 +4,16 @@ A reply with several batches is marked with them. The job `AGENT.next_calls` run
 and enqueues those calls of the next one that have no result yet.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+import json
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from stepwell.agents.models import Message
+from stepwell.agents.runs.call_order import batches_in
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER
-from stepwell.queue.db.statement import Statement
+from stepwell.queue.db.statement import Statement, scalar
 from stepwell.queue.jobs.returns import Snooze
-
-_MARK = "batches"
-
-Batches = Sequence[Sequence[int]]
-"""Each batch holds the indexes of its calls in their reply."""
 
 
 def batches_of(calls: Iterable[int], alone: Collection[int]) -> list[list[int]]:
@@ -26,15 +23,6 @@ def batches_of(calls: Iterable[int], alone: Collection[int]) -> list[list[int]]:
         if not batches or call in alone or batches[-1][-1] in alone:
             batches.append([])
         batches[-1].append(call)
-    return batches
-
-
-def marks_of_batches(batches: Batches) -> dict[str, Any]:
-    return {_MARK: [list(batch) for batch in batches]} if len(batches) > 1 else {}
-
-
-def batches_in(reply: Message) -> Batches:
-    batches: Batches = (reply.marks or {}).get(_MARK) or [range(len(reply.tool_calls))]
     return batches
 
 
@@ -68,3 +56,37 @@ async def results_so_far(step: StepState) -> dict[int, Message]:
         lambda rows: {index: Message.from_json(body) for index, body in rows},
     )
     return await step.database.run(statement)
+
+
+async def store_left_value(step: StepState, value_json: str) -> None:
+    """Keep a value with the reply, for the job that takes this step's call up in a later batch."""
+    statement = Statement(
+        "update {schema}.messages"
+        " set left_with = coalesce(left_with, jsonb_build_object())"
+        " || jsonb_build_object(%(call)s::text, %(value)s::text)"
+        " where conversation_id = %(id)s and position = %(reply)s"
+        # An erased conversation's id may be in use again.
+        " and exists (select from {schema}.runs where id = %(run)s and state = 'running')",
+        {**_place_of_call(step), "run": step.run.id, "value": value_json},
+        lambda rows: None,
+    )
+    await step.database.run(statement)
+
+
+async def left_value(step: StepState) -> Any:
+    statement: Statement[str | None] = Statement(
+        "select (select left_with ->> %(call)s::text from {schema}.messages"
+        " where conversation_id = %(id)s and position = %(reply)s)",
+        _place_of_call(step),
+        scalar,
+    )
+    text = await step.database.run(statement)
+    return None if text is None else json.loads(text)
+
+
+def was_left(step: StepState) -> bool:
+    return any(step.call in batch for batch in batches_in(step.last_reply)[: step.batch or 0])
+
+
+def _place_of_call(step: StepState) -> dict[str, Any]:
+    return {"id": step.run.conversation_id, "reply": step.at - 1, "call": str(step.call)}

@@ -140,8 +140,8 @@ async def answer_call(
         except* reported as raised:  # It is in a group if the tool used a TaskGroup.
             # Cancelling rolls back the tool's writes. The follow-up reports the error.
             outcome = _cancel_for(raised)
-    except* NeedsApproval:
-        outcome = await ask_for_tool(step, policy, call, verdict)
+    except* NeedsApproval as asking:
+        outcome = await ask_for_tool(step, policy, call, verdict, _details_in(asking))
     if outcome is None:
         step.leave_calls()
     if not isinstance(outcome, ToolResult):
@@ -178,6 +178,12 @@ def _performed(unpacked: Unpacked, result: ToolResult) -> Performed:
         value=unpacked.value if is_used_up else unpacked.returned,
         problem=None if result.cause is None else str(result.cause),
     )
+
+
+def _details_in(raised: BaseException) -> object:
+    """A call has one approval, so of several tasks that ask, the first with details counts."""
+    given = (each.details for each in leaves(raised) if isinstance(each, NeedsApproval))
+    return next((details for details in given if details is not None), None)
 
 
 def _cancel_for(raised: BaseException) -> Cancel:

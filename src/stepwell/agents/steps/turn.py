@@ -7,7 +7,8 @@ from stepwell.agents.definition.output import Output
 from stepwell.agents.errors import OverBudget, StepMisuse
 from stepwell.agents.models import Message, ModelError, Reply
 from stepwell.agents.models.model import OVERFLOW_CODE
-from stepwell.agents.steps.batches import Batches, batches_of, marks_of_batches, start_calls
+from stepwell.agents.runs.call_order import Batches, marks_of_batches
+from stepwell.agents.steps.batches import batches_of, start_calls
 from stepwell.agents.steps.compact import compact_first
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.visibility.end_users import CALLS, NOT_FOR_USERS, SHOWN_AS, CallView

@@ -9,6 +9,7 @@ from typing import Literal
 from stepwell.agents.approvals.approval import Approval
 from stepwell.agents.approvals.edits import arguments_used, is_edited
 from stepwell.agents.models import Attachment, FileReference, Message, ToolCall
+from stepwell.agents.runs.call_order import is_out_of_order
 from stepwell.agents.runs.store import RunSummary
 from stepwell.agents.visibility.labels import without_labels
 from stepwell.agents.visibility.reasoning import SECTIONS, answer_in
@@ -29,6 +30,8 @@ SHOWN_AS = "shown_as"
 """Marks a reply of an agent that has an output type with the text that stands in for its own."""
 SENT_AS = "sent_as"
 """Marks a user's message with the id that the user's client gave it."""
+OUT_OF_ORDER = "out_of_order"
+"""Marks what users get of a reply in which a call may wait for a later one. It is not stored."""
 
 WAITS_FOR_CAP = "A usage limit has been reached. The answer will go on once the limit allows it."
 
@@ -52,7 +55,8 @@ def reply(message: Message, message_id: str) -> Message | None:
     text = marks[SHOWN_AS] if SHOWN_AS in marks else answer_in(message)
     if not (text or calls):
         return None
-    return Message("assistant", text, calls, partial=message.partial, id=message_id)
+    order = {OUT_OF_ORDER: True} if is_out_of_order(message) else None
+    return Message("assistant", text, calls, partial=message.partial, id=message_id, marks=order)
 
 
 def result(
@@ -105,6 +109,7 @@ def approval(whole: Approval, run: RunSummary) -> Approval:
         decided_at=whole.decided_at,
         approver=whole.approver,
         call_id=whole.call_id,
+        details=whole.details if is_theirs else None,
     )
 
 

@@ -11,7 +11,7 @@ from stepwell.cli.chat.prompt import Prompt
 from stepwell.cli.chat.run_screen import RunScreen
 from stepwell.cli.failures import complain
 from stepwell.cli.views import terminal
-from stepwell.cli.views.conversations import call_text
+from stepwell.cli.views.conversations import call_text, details_text
 from stepwell.errors import StepwellError
 from stepwell.runtime.app import core_of
 
@@ -98,6 +98,8 @@ class Dialogue:
         """Waits for an answer at the prompt, or for the approval to be closed in another way."""
         self._prompt.drop_typed()  # A "y" typed before the call was shown must not approve it.
         terminal.err(f"  needs approval: {call_text(asked.tool, asked.arguments)}")
+        if asked.details is not None:
+            terminal.err(f"  {details_text(asked)}")
         answer = asyncio.create_task(self._prompt.ask("  approve? y, n, or your reason to deny: "))
         closed = asyncio.create_task(_closing_of(asked, run, cursor))
         try:

@@ -37,6 +37,8 @@ def print_approvals(approvals: Sequence[Approval]) -> None:
         whose = "".join(f", {key} {name}" for key in _WHOSE if (name := getattr(each, key)))
         terminal.out(f"{each.id}  {each.agent}{whose}, asked{whom} {relative(each.created_at)}")
         terminal.out(f"  {call_text(each.tool, each.arguments)}")
+        if each.details is not None:
+            terminal.out(f"  {details_text(each)}")
 
 
 def print_transcript(conversation: Conversation, *, at_cap: bool) -> None:
@@ -84,6 +86,8 @@ def _transcript(conversation: Conversation, at_cap: bool) -> Iterator[list[Cell]
     for each in conversation.approvals:
         if each.state == "pending":
             yield from _labelled("approval", f"{each.id} {call_text(each.tool, each.arguments)}")
+            if each.details is not None:
+                yield from _labelled("", details_text(each))
         elif each.edited_arguments is not None:
             asked = call_text(each.tool, each.arguments)
             edited = call_text(each.tool, each.edited_arguments)
@@ -127,6 +131,11 @@ def _labelled(label: str, text: str, style: str = "") -> Iterator[list[Cell]]:
     """Yields indented text, so that no line of a message can look like a new message."""
     indented = textwrap.indent(terminal.plain(text), " " * _LABEL_WIDTH)
     yield [Cell(label.ljust(_LABEL_WIDTH), "bold"), Cell(indented.lstrip(" "), style)]
+
+
+def details_text(approval: Approval) -> str:
+    """As JSON, so that no line break in the details can pass for another approval."""
+    return f"details: {json.dumps(approval.details, ensure_ascii=False)}"
 
 
 def call_text(tool: str, arguments: Mapping[str, Any]) -> str:

@@ -90,6 +90,8 @@ class PydanticToolset(Generic[C]):
                 validated = await tools.validate_tool_call(
                     _call_part(ctx, tool, arguments), wrap_validation_errors=False
                 )
+            if isinstance(validated.deferral, ApprovalRequired):
+                raise validated.deferral  # If the rule asked instead, the metadata would be lost.
         return validated.validated_args or {}
 
     async def call(self, ctx: Context[C], tool: str, arguments: dict[str, Any]) -> object:
@@ -150,7 +152,7 @@ def _in_our_terms(tool: str) -> Iterator[None]:
         )
         raise ToolError(f"{tool}: {'; '.join(problems)}") from error
     except ApprovalRequired as error:
-        raise NeedsApproval from error
+        raise NeedsApproval(error.metadata or None) from error
     except CallDeferred as error:
         raise _not_retried(
             f"{tool} raised CallDeferred, which tools_from does not support: to wait for a result "

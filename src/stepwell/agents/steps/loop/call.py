@@ -7,9 +7,10 @@ from stepwell.agents.approvals.policy import ApprovalPolicy
 from stepwell.agents.definition.loop_parts import unknown_calls
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import Message, ToolCall
+from stepwell.agents.runs.call_order import batches_in
 from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.approval import Refusal, Verdict, await_approval
-from stepwell.agents.steps.batches import batches_in, results_so_far
+from stepwell.agents.steps.batches import left_value, results_so_far, store_left_value, was_left
 from stepwell.agents.steps.context import C
 from stepwell.agents.steps.loop.context import LoopContext
 from stepwell.agents.steps.results.result import ToolResult
@@ -17,6 +18,7 @@ from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.tool import answer_call, call_of
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER, wait_for_deploy
 from stepwell.errors import InvalidInput
+from stepwell.queue import json_text
 from stepwell.queue.jobs.returns import Cancel, Snooze
 from stepwell.telemetry import tool_calls
 
@@ -31,13 +33,19 @@ class LoopCall(LoopContext[C]):
         results: By their indexes, the results of the calls of earlier batches, and perhaps more.
         is_offered: False if the model made the tool's name up.
         was_left: Whether an earlier batch has left this call without a result.
+        left_with: What that batch's job gave to `leave`, or None.
         may_be_left: Whether a later batch lists this call too.
         refusal: Why the call must not run, if its approval was not given.
         denial: The approver's own words, or "" if they gave none, if the call was denied.
     """
 
     def __init__(
-        self, step: StepState, results: Mapping[int, Message], verdict: Verdict, refusal: str | None
+        self,
+        step: StepState,
+        results: Mapping[int, Message],
+        verdict: Verdict,
+        refusal: str | None,
+        left_with: Any,
     ) -> None:
         super().__init__(step)
         assert step.call is not None
@@ -45,7 +53,8 @@ class LoopCall(LoopContext[C]):
         self.results = results
         self.is_offered = step.call not in unknown_calls(step.last_reply)
         batches, number = batches_in(step.last_reply), step.batch or 0
-        self.was_left = any(step.call in batch for batch in batches[:number])
+        self.was_left = was_left(step)
+        self.left_with = left_with
         self.may_be_left = any(step.call in batch for batch in batches[number + 1 :])
         self.refusal = refusal
         self.denial = (verdict.reason or "") if verdict.state == "denied" else None
@@ -55,6 +64,15 @@ class LoopCall(LoopContext[C]):
         """The call to answer, with an approver's changes."""
         assert self._step.answering is not None
         return self._step.answering
+
+    async def leave(self, value: object) -> Snooze | None:
+        """Return this in place of None, to pass a JSON value on to the later batch's job."""
+        text = json_text.encode(value, "the value that a call is left with")
+        try:
+            await store_left_value(self._step, text)
+        except TRANSIENT_ERRORS:
+            return TRY_LATER
+        return None
 
     async def wait_for_deploy(self) -> Snooze | Cancel:
         """Return this if this node lacks the tool. Others may claim it, within `deploy_grace`."""
@@ -96,9 +114,10 @@ class LoopTool:
                 return held
         try:
             results = await results_so_far(step) if step.batch or step.has_waited else {}
+            left_with = await left_value(step) if was_left(step) else None
         except TRANSIENT_ERRORS:
             return TRY_LATER
-        given = LoopCall[Any](step, results, verdict, refusal)
+        given = LoopCall[Any](step, results, verdict, refusal, left_with)
         match outcome := await self._body(given):
             case ToolResult(text=text, is_error=is_error, cause=cause):
                 if step.alone:

@@ -9,8 +9,9 @@ from stepwell.agents.definition.loop_parts import UNKNOWN_CALLS
 from stepwell.agents.endings import Reason
 from stepwell.agents.errors import OverBudget, StepMisuse
 from stepwell.agents.models import Message, Model, Reply, Request
+from stepwell.agents.runs.call_order import marks_of_batches
 from stepwell.agents.runs.prompt_snapshot import with_specs
-from stepwell.agents.steps.batches import batches_of, marks_of_batches, start_calls
+from stepwell.agents.steps.batches import batches_of, start_calls
 from stepwell.agents.steps.context import C, require_question
 from stepwell.agents.steps.loop.context import LoopContext
 from stepwell.agents.steps.state import StepState

@@ -42,6 +42,12 @@ class _ToolIsElsewhere(Leave):
     pass
 
 
+class _PutOff(Leave):
+    def __init__(self, details: object) -> None:
+        super().__init__()
+        self.details = details
+
+
 class CallStep(Visit):
     ctx: LoopCall[Any]
 
@@ -74,13 +80,13 @@ class CallStep(Visit):
         if (skipped := self._siblings.skip(ctx.index, was_put_off=ctx.was_left)) is not None:
             return result_of([self._returned(skipped, "skipped")], self._effects)
         if ctx.was_left and not (self._is_decided or self._has_handler):
-            raise NeedsApproval
+            raise NeedsApproval(ctx.left_with)
         try:
             return await self._result()
         except _ToolIsElsewhere:
             return await ctx.wait_for_deploy()
-        except Leave:
-            return None
+        except _PutOff as put_off:
+            return None if put_off.details is None else await ctx.leave(put_off.details)
         except Exception as error:
             if self.is_passing(error):
                 raise
@@ -207,15 +213,19 @@ class CallStep(Visit):
     def _put_off(self, requests: DeferredToolRequests) -> None:
         self._effects.deferred = True
         if self.ctx.may_be_left and (requests.approvals or self._has_handler):
-            raise Leave
+            # With a handler the tool runs again. Without one, the later job only asks.
+            raise _PutOff(None if self._has_handler else self._asking(requests).details)
 
     def _ask_a_person(self, requests: DeferredToolRequests) -> None:
         if not requests.calls:
-            raise NeedsApproval
+            raise self._asking(requests)
         raise UserError(
             f"a durable agent cannot have CallDeferred, which {self._call.tool_name} raised: to "
             "wait for an outside answer, return what current_context().signal() gives"
         )
+
+    def _asking(self, requests: DeferredToolRequests) -> NeedsApproval:
+        return NeedsApproval(requests.metadata.get(self._call.tool_call_id) or None)
 
     def _returned(
         self, content: str, outcome: Literal["success", "failed", "skipped"]

@@ -117,12 +117,13 @@ class Transcript:
         if approval.state != "pending":
             self.interrupts.pop(approval.id, None)
             return None
+        details = {} if approval.details is None else {"details": approval.details}
         self.interrupts[approval.id] = {
             "id": approval.id,
             "reason": "tool_call" if bound else "confirmation",
             "message": f"Allow {approval.tool}?",
             "responseSchema": _ANSWER_SCHEMA,
-            "metadata": {"tool": approval.tool, "arguments": approval.arguments},
+            "metadata": {"tool": approval.tool, "arguments": approval.arguments, **details},
             **bound,
             **({"expiresAt": approval.expires_at.isoformat()} if approval.expires_at else {}),
         }

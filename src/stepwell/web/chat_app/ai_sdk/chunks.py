@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from stepwell.web.chat_app.ai_sdk.messages import Part
+from stepwell.web.chat_app.ai_sdk.parts import Part
 
 Chunk = dict[str, Any]
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from stepwell.agents import Event
-from stepwell.web.chat_app.ai_sdk.messages import AssistantMessage, FileUrl, message_id, user_json
+from stepwell.web.chat_app.ai_sdk.messages import AssistantMessage, message_id, user_json
+from stepwell.web.chat_app.ai_sdk.parts import FileUrl
 from stepwell.web.chat_app.conversation import UserConversation
 
 

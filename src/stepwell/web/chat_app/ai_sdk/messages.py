@@ -1,16 +1,12 @@
 """Building `UIMessage`s from events. Streams and the history both show what is built here."""
 
-import json
 from collections import deque
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from stepwell.agents import Approval, Event, Message, ToolCall
-from stepwell.agents.models import FileReference
+from stepwell.agents.visibility.end_users import OUT_OF_ORDER
+from stepwell.web.chat_app.ai_sdk.parts import FileUrl, Part, file_parts, output_of, tool_part
 from stepwell.web.chat_app.runs import Answer
-
-Part = dict[str, Any]
-FileUrl = Callable[[str], str]
 
 _FAILED = "The tool call failed."
 
@@ -28,6 +24,9 @@ class AssistantMessage:
     A reply's calls are shown one at a time, as their results come in order, and so are questions
     to the user. The SDK sends a user's decision only once every other call of the last step has
     its result, and a later call's result cannot come before the decision.
+
+    If the calls may run in another order, the first could be waiting for a later one's decision.
+    So none is shown as running, and each question is shown as it comes.
     """
 
     def __init__(self, answer: Answer, file_url: FileUrl) -> None:
@@ -48,6 +47,7 @@ class AssistantMessage:
         """The user's approvals and the operators' refusals, until their calls have results."""
         self._partial: str | None = None
         self._data = 0
+        self._is_out_of_order = False
 
     @property
     def metadata(self) -> dict[str, Any] | None:
@@ -95,6 +95,7 @@ class AssistantMessage:
                 self.asked.append(event.message)
             case "message" if event.message.role == "assistant":
                 self._begin_step(key)
+                self._is_out_of_order = OUT_OF_ORDER in (event.message.marks or ())
                 self._partial = key if event.message.partial else None
                 if key in self.parts:
                     self.parts[key] = {**self.parts[key], "state": "done"}
@@ -151,45 +152,62 @@ class AssistantMessage:
     def _show_open_call(self) -> None:
         self.question = None
         if self._calls:
-            key, call, data = self._calls[0]
-            approval = next((it for it in self._approvals.values() if _holds(it, call)), None)
-            self._show(key, _tool_part(key, call, approval))
-            for value in data:
+            first = self._calls[0]
+            if not self._is_out_of_order:
+                self._show_call(first)
+            for value in first.data:
                 self._add_data(value)
-            data.clear()
-            if approval and approval.state == "pending":
-                self.question = approval
-        for approval in list(self._approvals.values()):
-            if approval.approver == "user" and not self._has_call_of(approval):
+            first.data.clear()
+        for approval in [it for it in self._approvals.values() if it.approver == "user"]:
+            held = next((it for it in self._calls if _holds(approval, it.call)), None)
+            if held is None:
                 self._show_apart(approval)
+            elif self._is_out_of_order:
+                self._show_call(held)
+
+    def _show_call(self, shown: _Call) -> None:
+        key, call, _ = shown
+        approval = next((it for it in self._approvals.values() if _holds(it, call)), None)
+        self._show(key, tool_part(key, call, approval), approval)
 
     def _show_apart(self, approval: Approval) -> None:
         """A sub-agent's call has no part yet, and its result is not for the user."""
-        if approval.id not in self.parts and self.question is not None:
-            return
-        self._begin_step(approval.id)
-        part = _tool_part(approval.id, ToolCall(approval.tool), approval)
+        if approval.id not in self.parts and not self._is_out_of_order:
+            if self.question is not None:
+                return
+            self._begin_step(approval.id)
+        part = tool_part(approval.id, ToolCall(approval.tool), approval)
         if approval.state == "approved":
             part |= {"state": "output-available", "output": None}
-        if approval.state == "pending":
-            self.question = approval
-        self._show(approval.id, part)
+        self._show(approval.id, part, approval)
 
-    def _show(self, key: str, part: Part) -> None:
+    def _show(self, key: str, part: Part, approval: Approval | None) -> None:
         if self.parts.get(key) != part:
             self.parts[key] = part
+        if approval is None:
+            return
+        if approval.state == "pending":
+            self.question = approval
+        if approval.details is not None:  # No field of a call's part can be streamed for these.
+            key, data = f"{key}.details", {"approvalId": approval.id, "details": approval.details}
+            self.parts.setdefault(key, {"type": "data-approval", "id": key, "data": data})
 
     def _add_result(self, result: Message, edited: ToolCall | None) -> None:
+        self._show_call(self._calls[0])
         key, call, _ = self._calls.popleft()
         self._approvals = {id: it for id, it in self._approvals.items() if not _holds(it, call)}
         if edited is not None:
             self.parts[key] = {**self.parts[key], "input": edited.arguments}
         part = self.parts[key]
         if not result.is_error:
-            self.parts[key] = {**part, "state": "output-available", "output": _output(result.text)}
+            self.parts[key] = {
+                **part,
+                "state": "output-available",
+                "output": output_of(result.text),
+            }
         elif part["state"] != "output-denied":
             self.parts[key] = {**part, "state": "output-error", "errorText": _FAILED}
-        for index, file in enumerate(_file_parts(result.files, self._file_url)):
+        for index, file in enumerate(file_parts(result.files, self._file_url)):
             # The SDK drops any other field of a file that is streamed.
             file["providerMetadata"] = {"stepwell": {"filename": file.pop("filename")}}
             self.parts[f"{key}.file-{index}"] = file
@@ -201,57 +219,8 @@ def message_id(answer: Answer) -> str:
 
 def user_json(message: Message, file_url: FileUrl) -> dict[str, Any]:
     text = [{"type": "text", "text": message.text}] if message.text else []
-    return {"id": message.id, "role": "user", "parts": _file_parts(message.files, file_url) + text}
+    return {"id": message.id, "role": "user", "parts": file_parts(message.files, file_url) + text}
 
 
 def _holds(approval: Approval, call: ToolCall) -> bool:
     return (approval.call_id, approval.tool) == (call.id, call.name)
-
-
-def _tool_part(key: str, call: ToolCall, approval: Approval | None) -> Part:
-    part: Part = {
-        "type": f"tool-{call.name}",
-        "toolCallId": key,
-        "state": "input-available",
-        "input": call.arguments,
-        "providerExecuted": True,  # Or the SDK would ask the page to run it.
-    }
-    if approval is None:
-        return part
-    if approval.approver == "user":
-        # Early releases of the SDK send no decision on a call that the provider executes.
-        part |= {"input": approval.arguments, "providerExecuted": False}
-    if approval.state == "pending":
-        return part | {"state": "approval-requested", "approval": {"id": approval.id}}
-    approved = approval.state == "approved"
-    is_undecided = approval.state in ("superseded", "expired")
-    reason = {"reason": approval.reason or approval.state} if is_undecided else {}
-    return part | {
-        "state": "approval-responded" if approved else "output-denied",
-        "approval": {"id": approval.id, "approved": approved, **reason},
-    }
-
-
-def _file_parts(files: Sequence[FileReference], file_url: FileUrl) -> list[Part]:
-    return [
-        {
-            "type": "file",
-            "mediaType": it.media_type,
-            "filename": it.name,
-            "url": file_url(reference),
-        }
-        for it in files
-        if (reference := it.reference) is not None
-    ]
-
-
-def _output(text: str) -> object:
-    """A result is stored as text. Pages expect the object or the list that a tool returned."""
-    if not text.startswith(("{", "[")):
-        return text or None
-    try:
-        value = json.loads(text)
-        json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
-        return text
-    return value

@@ -16,7 +16,8 @@ from stepwell.agents import Event
 from stepwell.errors import NotFound
 from stepwell.web.chat_app.ai_sdk.chunks import RESUME, ChunkWriter
 from stepwell.web.chat_app.ai_sdk.history import History, history_of
-from stepwell.web.chat_app.ai_sdk.messages import AssistantMessage, Part
+from stepwell.web.chat_app.ai_sdk.messages import AssistantMessage
+from stepwell.web.chat_app.ai_sdk.parts import Part
 from stepwell.web.chat_app.conversation import UserConversation
 from stepwell.web.chat_app.runs import Answer
 from stepwell.web.chat_app.sse import EventStream, Frame
