@@ -27,7 +27,8 @@ PUBLIC = {
         ApprovalRequestedEvent ApprovalRule ApprovalState Approver Attachment Audience Budget
         CallOptions Cap Caps Compaction Context Conversation ConversationBusy ConversationInfo
         ConversationList Conversations DataEvent Decision EndStepDecorator Entry Event Fail Fallback
-        FileReference Finish ForeignToolset Identity IfBusy ListingContext Loop LoopCall LoopTurn
+        FileReference Finish FittedTools ForeignToolset Identity IfBusy ListingContext Loop
+        LoopCall LoopTurn
         MCPServer Message MessageEvent Model ModelError ModelOptions NamedModelOptions Native
         NeedsApproval OfContext OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget OverCap
         Price RateLimited Reason Reply Request ResetEvent Role Router Run RunEndedEvent RunFailed

@@ -69,6 +69,7 @@ from stepwell.agents.models.identity import Identity
 from stepwell.agents.models.message import Role
 from stepwell.agents.models.resolve import NamedModelOptions
 from stepwell.agents.models.router import Router
+from stepwell.agents.models.schemas.fitted_tools import FittedTools
 from stepwell.agents.models.tool_spec import ToolLike
 from stepwell.agents.models.wire import read_call
 from stepwell.agents.options import (
@@ -123,6 +124,7 @@ __all__ = [
     "Fallback",
     "FileReference",
     "Finish",
+    "FittedTools",
     "ForeignToolset",
     "Identity",
     "IfBusy",

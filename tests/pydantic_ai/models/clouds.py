@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 SECRET = "made-up-secret-0123456789"
+AWS_KEYS = ("made-up-id", "made-up-signing-key")
 SIGNATURE = "c2lnbmVk"
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 
@@ -56,8 +57,8 @@ class Cloud:
             provider = BedrockProvider(
                 base_url=self.url,
                 region_name="us-east-1",
-                aws_access_key_id="made-up",
-                aws_secret_access_key="made-up",
+                aws_access_key_id=AWS_KEYS[0],
+                aws_secret_access_key=AWS_KEYS[1],
                 aws_session_token=SECRET,
             )
             model = BedrockConverseModel(name or CLAUDE, provider=provider)

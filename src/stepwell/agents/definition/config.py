@@ -105,9 +105,11 @@ class AgentConfig:
                 self._named_models[model] = resolve_model(model)
             return self._named_models[model]
         if isinstance(model, type) or not hasattr(model, "complete"):
+            is_theirs = any(c.__module__ == "pydantic_ai.models" for c in type(model).__mro__)
+            advice = ". Wrap it: stepwell.pydantic_ai.PydanticModel(model)" if is_theirs else ""
             raise ConfigError(
                 f'{self.name}: model must be "openai:NAME" or an object with a complete method, '
-                f"not {type(model).__name__}"
+                f"not {type(model).__name__}{advice}"
             )
         checked: Model = model
         return checked

@@ -41,6 +41,7 @@ OVERFLOW = _any_of(
 NO_CREDIT = _any_of(
     r"credit balance is too low|reached your specified .{0,20}usage limits|insufficient balance",
     r"used all available credits|enable billing|free-models-per-day",
+    r"too many (tokens|requests) per day",
 )
 WRONG_KEY = _any_of(r"api_key_invalid|api key (not valid|expired)|(incorrect|invalid) api key")
 WRONG_MODEL = _any_of(

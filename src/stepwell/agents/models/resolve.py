@@ -66,7 +66,9 @@ def resolve_model(spec: str, **options: Unpack[NamedModelOptions]) -> Model:
     if prefix not in _BY_PREFIX or not name.strip():
         raise ConfigError(
             f'unknown model {spec!r}: write "openai:NAME" or the like ({", ".join(_BY_PREFIX)}), '
-            'or pass a model such as OpenAIChat("NAME", base_url=...)'
+            'or pass a model such as OpenAIChat("NAME", base_url=...). For one of the providers of '
+            "Pydantic AI, such as Bedrock or Vertex AI, pass "
+            'stepwell.pydantic_ai.PydanticModel("bedrock:NAME")'
         )
     if unknown := sorted(options.keys() - NamedModelOptions.__optional_keys__):
         raise ConfigError(f"a model has no setting named {' or '.join(unknown)}")

@@ -8,7 +8,7 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
-from stepwell.agents import Message, ModelError, Reply, Request
+from stepwell.agents import FittedTools, Message, ModelError, Reply, Request
 from stepwell.pydantic_ai.models import requests
 from stepwell.pydantic_ai.models.identity import identity_of
 from stepwell.pydantic_ai.models.replies import as_fresh_start, reply_of, since_fresh_start
@@ -28,6 +28,13 @@ class Attempt:
         self.identity = identity_of(model, settings, stream=will_stream(model, stream))
 
     async def complete(self, messages: list[Message], request: Request) -> Reply:
+        if (name := requests.strict_model(self._model, self.identity)) is None:
+            return await self._with_signatures(messages, request)
+        tools = FittedTools(request, name)
+        reply = await self._with_signatures(tools.as_offered(messages), tools.request)
+        return tools.as_declared(reply)
+
+    async def _with_signatures(self, messages: list[Message], request: Request) -> Reply:
         messages = since_fresh_start(messages, self.identity)
         try:
             return await self._with_schema(messages, request)

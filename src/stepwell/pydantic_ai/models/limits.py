@@ -7,6 +7,7 @@ from pydantic_ai.settings import ModelSettings
 
 from stepwell.agents import ModelError
 from stepwell.pydantic_ai.models.chains import unwrapped
+from stepwell.pydantic_ai.models.thinking import thinking_within
 
 # These settings are merged into the request's body, where their fields win over `max_tokens`.
 _BODIES = ("extra_body", "bedrock_additional_model_requests_fields")
@@ -46,6 +47,7 @@ def within(model: Model, settings: ModelSettings | None, limit: int | None) -> M
     lowered: dict[str, Any] = {"max_tokens": min(given.get("max_tokens") or limit, limit)}
     for key, body in _bodies(given):
         lowered[key] = body | {n: min(body[n] or limit, limit) for n in _FIELDS if n in body}
+    lowered |= thinking_within(unwrapped(model), given | lowered, lowered["max_tokens"])
     return cast("ModelSettings", {**(settings or {}), **lowered})
 
 

@@ -29,24 +29,49 @@ _STRICT_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _FLAGS = {"image": "image", "audio": "audio_file", "video": "video", "document": "document"}
 
 
+def strict_model(model: Model, identity: Identity) -> str | None:
+    """Claude and Bedrock refuse blank text, odd ids and some schemas, which Pydantic AI passes on.
+
+    Returns the name to fit tools to, or None for any other model.
+    """
+    name = identity.name.lower()
+    if "claude" in name:
+        return name
+    # The ARN of an inference profile, or a gateway's alias, does not name the model.
+    variant = _profile(model).get("bedrock_thinking_variant")
+    if "anthropic" in (identity.provider, variant) or name.startswith("arn:"):
+        return "claude"
+    return name if identity.provider == "aws.bedrock" else None
+
+
 def messages_of(
     messages: Sequence[Message], model: Model, identity: Identity
 ) -> list[ModelMessage]:
-    is_strict = identity.provider in ("anthropic", "aws.bedrock")
+    is_strict = strict_model(model, identity) is not None
     history: list[ModelMessage] = []
     for message in well_formed(
         messages, takes=partial(_takes, model), call_id=_STRICT_CALL_ID if is_strict else None
     ):
         if message.role == "assistant":
-            history.append(response_of(message, identity))
-        elif history and isinstance(last := history[-1], ModelRequest):
+            response = response_of(message, identity)
+            history.append(_without_blank_parts(response) if is_strict else response)
+            continue
+        if is_strict and not message.text.strip():
+            message = replace(message, text="" if message.attachments else "(empty)")
+        if history and isinstance(last := history[-1], ModelRequest):
             last.parts = [*last.parts, *part_of(message)]
         else:
             history.append(ModelRequest(part_of(message)))
     return history
 
 
+def _without_blank_parts(response: ModelResponse) -> ModelResponse:
+    parts = [p for p in response.parts if not isinstance(p, TextPart) or p.content.strip()]
+    return replace(response, parts=parts)
+
+
 def parameters_of(request: Request, mode: OutputMode) -> ModelRequestParameters:
+    instructions = request.instructions or ""
     parameters = ModelRequestParameters(
         function_tools=[
             ToolDefinition(
@@ -57,7 +82,7 @@ def parameters_of(request: Request, mode: OutputMode) -> ModelRequestParameters:
             )
             for tool in request.tools
         ],
-        instruction_parts=[InstructionPart(request.instructions)] if request.instructions else [],
+        instruction_parts=[InstructionPart(instructions)] if instructions.strip() else [],
     )
     if (schema := request.output_schema) is None:
         return parameters

@@ -15,7 +15,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.settings import ModelSettings
 
 from stepwell.agents import stream_text
-from stepwell.pydantic_ai.models.botocore_hooks import one_attempt
+from stepwell.pydantic_ai.models.botocore_hooks import Watch, one_attempt
 from stepwell.pydantic_ai.models.chains import ask_in_turn, is_chain, unwrapped
 from stepwell.pydantic_ai.models.failures import model_error
 from stepwell.pydantic_ai.models.limits import within
@@ -53,14 +53,16 @@ async def send(
         # An SDK's retry is a call that no budget sees. The client's other users keep theirs.
         settings = {**(settings or {}), "max_retries": 0}
     request = _streamed if will_stream(model, stream) else _plain
-    with one_attempt(inner) as headers:
-        try:
+    watch = Watch()
+    try:
+        with one_attempt(inner) as watch:
             return _whole(await request(model, messages, settings, parameters), inner)
-        except Exception as error:
-            ours = model_error(error, hide_secrets(error, model, settings, headers))
-            if ours is None or ours is error:
-                raise
-            raise ours from error
+    except Exception as error:
+        hide = hide_secrets(error, model, settings, watch.secrets)
+        ours = model_error(error, hide, is_unsent=watch.is_unsent)
+        if ours is None or ours is error:
+            raise
+        raise ours from error
 
 
 def _whole(response: ModelResponse, model: Model) -> ModelResponse:

@@ -62,6 +62,7 @@ STOP = {
     "spend limit": error(429, code="project_spend_limit_exceeded"),
     "nested spend limit": error(429, details={"error_code": "enforced_spend_limit_reached"}),
     "Gemini's day": gemini("GenerateRequestsPerDayPerProjectPerModel-FreeTier"),
+    "Bedrock's day": error(429, "Too many tokens per day, please wait before trying again."),
     "Moonshot's balance": error(429, type="exceeded_current_quota_error"),
     "Z.ai's balance": error(429, code="1113"),
     "a plan's limit": error(429, type="usage_limit_reached"),
