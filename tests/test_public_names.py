@@ -3,12 +3,12 @@
 import importlib
 import inspect
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from stepwell import App, Job
+from tests.support.type_checks import MYPY
 
 PUBLIC = {
     "stepwell": """
@@ -73,6 +73,6 @@ def test_every_client_call_has_a_blocking_twin_with_its_parameters():
 @pytest.mark.slow
 def test_a_program_with_the_public_methods_and_keywords_passes_strict_mypy(tmp_path):
     program = Path(__file__).with_name("public_program.py")
-    command = [sys.executable, "-m", "mypy", "--strict", "-c", program.read_text()]
+    command = [*MYPY, "-c", program.read_text()]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

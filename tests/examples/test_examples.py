@@ -8,6 +8,7 @@ import pytest
 
 from stepwell.runtime.embedded import Cluster
 from tests.support.sql import Sql
+from tests.support.type_checks import MYPY
 
 pytestmark = pytest.mark.slow
 
@@ -112,5 +113,5 @@ def test_the_examples_pass_strict_mypy_as_a_users_programs(tmp_path):
     programs = sorted([*EXAMPLES.glob("*.py"), *EXAMPLES.glob("mcp_agent/*.py")])
     # Two of the folders have a module named `agent`, so they cannot be checked together.
     for files in (programs, sorted(EXAMPLES.glob("support_chat/*.py"))):
-        output = python("-m", "mypy", "--strict", *files, cwd=tmp_path)
+        output = python(*MYPY[1:], *files, cwd=tmp_path)
         assert f"no issues found in {len(files)} source files" in output

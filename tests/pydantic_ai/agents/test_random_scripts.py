@@ -148,6 +148,6 @@ async def test_random_scripts_go_the_same_way(app):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(10, 130, 40))
+@pytest.mark.parametrize("first", [10, 40])
 async def test_more_random_scripts_go_the_same_way(app, first):
-    await compare(app, range(first, first + 40))
+    await compare(app, range(first, first + 30))

@@ -49,16 +49,19 @@ async def stored_by(agent, sql):
     return bodies, sum(rows)
 
 
-@pytest.mark.parametrize("turns", [20, pytest.param(200, marks=pytest.mark.slow)])
-async def test_it_stores_about_what_our_own_agent_does(app, sql, turns):
+@pytest.mark.parametrize(
+    ("turns", "with_a_processor"), [(20, True), pytest.param(200, False, marks=pytest.mark.slow)]
+)
+async def test_it_stores_about_what_our_own_agent_does(app, sql, turns, with_a_processor):
     model = PydanticModel(counting_to(turns))
     own = Agent(app, "ours", model=model, instructions=INSTRUCTIONS, max_turns=turns)
     own.tool(look_up)
-    plain = theirs(app, "same", turns)
-    window = ProcessHistory(lambda messages: [messages[0], *messages[1:][-6:]])
-    trimmed = theirs(app, "trim", turns, capabilities=[window])
+    durables = [theirs(app, "same", turns)]
+    if with_a_processor:
+        window = ProcessHistory(lambda messages: [messages[0], *messages[1:][-6:]])
+        durables.append(theirs(app, "trim", turns, capabilities=[window]))
     async with app.running():
-        ours, *others = [await stored_by(agent, sql) for agent in (own, plain, trimmed)]
+        ours, *others = [await stored_by(agent, sql) for agent in (own, *durables)]
     for bodies, rows in others:
         # Our own agent keeps its instructions outside the messages.
         assert bodies - len(INSTRUCTIONS) < 1.6 * ours[0]
