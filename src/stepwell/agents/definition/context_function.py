@@ -41,14 +41,19 @@ class ContextFunction(Generic[T]):
         except OverCap:  # It has called a model, and the run is to fail with that reason.
             raise
         except Exception as error:
-            how = f"took more than {TIMEOUT:g} s" if limit.expired() else f"raised {error!r}"
-            failure = ContextFunctionError(f"{self._what} {how}")
-            failure.retryable = not isinstance(error, StepwellError) or error.retryable
-            raise failure from error
+            raise failure_of(self._what, error, limit) from error
         try:
             return self._check(value)
         except ConfigError as error:
             raise StepMisuse(str(error)) from None
+
+
+def failure_of(what: str, error: Exception, limit: asyncio.Timeout) -> ContextFunctionError:
+    """The error for a function of the user's that has raised, or has run past `limit`."""
+    how = f"took more than {TIMEOUT:g} s" if limit.expired() else f"raised {error!r}"
+    failure = ContextFunctionError(f"{what} {how}")
+    failure.retryable = not isinstance(error, StepwellError) or error.retryable
+    return failure
 
 
 def taking_context(function: Any, what: str) -> UserFunction:

@@ -8,10 +8,10 @@ from typing import Any, Generic, NamedTuple
 
 from typing_extensions import TypeVar
 
-from stepwell.agents.definition.context_function import TIMEOUT
-from stepwell.agents.errors import ContextFunctionError, OverCap, StepMisuse, ToolsetError
+from stepwell.agents.definition.context_function import TIMEOUT, failure_of
+from stepwell.agents.errors import OverCap, StepMisuse, ToolsetError
 from stepwell.agents.models import Message, ToolSpec
-from stepwell.errors import ConfigError, StepwellError
+from stepwell.errors import ConfigError
 
 C = TypeVar("C", default=Any, covariant=True)
 
@@ -68,10 +68,7 @@ async def ask_for_listing(
     except ConfigError as error:
         raise StepMisuse(f"{what} is wrong: {error}") from error
     except Exception as error:
-        how = f"took more than {TIMEOUT:g} s" if limit.expired() else f"raised {error!r}"
-        failure = ContextFunctionError(f"{what} {how}")
-        failure.retryable = not isinstance(error, StepwellError) or error.retryable
-        raise failure from error
+        raise failure_of(what, error, limit) from error
 
 
 def _checked(listed: object) -> ToolListing:

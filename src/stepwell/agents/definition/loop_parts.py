@@ -1,17 +1,15 @@
 """What an agent's definition holds of a custom loop, and which jobs answer that loop's calls."""
 
-import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from stepwell.agents.models import Message
+from stepwell.agents.models.tool_spec import TOOL_NAME
 from stepwell.queue.jobs.new_job import NewJob
 
 UNKNOWN_CALLS = "unknown"
 """Marks a loop's reply with the indexes of its calls of tools that the model was not offered."""
 OTHER_TOOLS = "*"
-TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
-"""The names that a worker's name may end with."""
 
 
 class LoopsTool(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from stepwell.agents.models.descriptions.functions import name_of, read_function
 from stepwell.errors import ConfigError
 
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ class ToolSpec:
     """Asks the provider to enforce the schema, which must then meet its strict rules."""
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)):
+        if not (isinstance(self.name, str) and TOOL_NAME.fullmatch(self.name)):
             raise ConfigError(
                 f"providers refuse the tool name {self.name!r}: "
                 "use 1 to 64 ASCII letters, digits, underscores or hyphens"

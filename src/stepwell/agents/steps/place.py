@@ -1,6 +1,6 @@
 """Where a step stands in its run, and what it sees from there."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,7 +59,9 @@ class StepPlace:
         """The stored transcript up to this step, and then what the step has appended."""
         return self.run.transcript.messages[: self.at] + self.appended
 
-    def view(self, *, as_later_run: bool = False) -> ModelView:
+    def view(
+        self, *, as_later_run: bool = False, withheld: Collection[int] | None = None
+    ) -> ModelView:
         """The part of `messages()` that this step and its model may see."""
         return for_run(
             self.run,
@@ -67,6 +69,7 @@ class StepPlace:
             has_guard=self.agent.message_step is not None,
             may_take_over=self.agent.may_take_over,
             as_later_run=as_later_run,
+            withheld=withheld,
         )
 
     @property

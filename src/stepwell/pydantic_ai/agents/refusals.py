@@ -15,9 +15,10 @@ from pydantic_ai.capabilities import (
     WrapperCapability,
 )
 from pydantic_ai.durable_exec import BaseDurabilityCapability
-from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ExternalToolset, WrapperToolset
+from pydantic_ai.toolsets import ExternalToolset
 
 from stepwell.errors import ConfigError
+from stepwell.pydantic_ai.toolsets.nesting import toolsets_in
 
 _SPANS_JOBS = "no process sees a whole run. Use before_run, after_run or on_run_error"
 _OF_NODES = "the node that runs tools is split among jobs. Use the hooks of requests and of tools"
@@ -57,7 +58,7 @@ def check_agent(agent: object) -> None:
     own = [each for each in vars(agent).values() if isinstance(each, AbstractCapability)]
     problems = [problem for each in own for problem in _of_capabilities(each)]
     answers_deferred = handles_deferred_calls(agent.root_capability)
-    for toolset in (each for top in agent.toolsets for each in _toolsets_in(top)):
+    for toolset in (each for top in agent.toolsets for each in toolsets_in(top)):
         name = type(toolset).__name__
         if isinstance(toolset, ExternalToolset) and not answers_deferred:
             problems.append(f"{name}: nothing outside a run answers its calls. Use function tools")
@@ -125,15 +126,6 @@ def _hooks_of(capability: AbstractCapability[Any]) -> set[str]:
     if isinstance(capability, Hooks):  # Only its repr tells which functions it has been given.
         hooks |= set(re.findall(r"'_?(\w+)':", Hooks.__repr__(capability)))
     return hooks
-
-
-def _toolsets_in(toolset: AbstractToolset[Any]) -> Iterator[AbstractToolset[Any]]:
-    yield toolset
-    if isinstance(toolset, WrapperToolset):
-        yield from _toolsets_in(toolset.wrapped)
-    elif isinstance(toolset, CombinedToolset):
-        for each in toolset.toolsets:
-            yield from _toolsets_in(each)
 
 
 def _is_users(definition: Any) -> bool:

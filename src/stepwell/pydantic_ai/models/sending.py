@@ -16,7 +16,7 @@ from pydantic_ai.settings import ModelSettings
 
 from stepwell.agents import stream_text
 from stepwell.pydantic_ai.models.botocore_hooks import Watch, one_attempt
-from stepwell.pydantic_ai.models.chains import ask_in_turn, is_chain, unwrapped
+from stepwell.pydantic_ai.models.chains import unwrapped
 from stepwell.pydantic_ai.models.failures import model_error
 from stepwell.pydantic_ai.models.limits import within
 from stepwell.pydantic_ai.models.secrets import hide_secrets
@@ -34,19 +34,9 @@ async def send(
     """Makes one request, which no SDK repeats, and passes its text to `stream_text`.
 
     `max_tokens` applies if it is lower than the settings' own. Raises ModelError, whose cause is
-    Pydantic AI's exception. A chain makes a request for each attempt: to have each metered, call
-    this once for each, inside `ask_in_turn`.
+    Pydantic AI's exception. `model` is no chain: `ask_in_turn` takes those apart, so that each
+    attempt is metered.
     """
-    if is_chain(model):
-
-        async def attempt(choice: Model) -> ModelResponse:
-            own = choice.prepare_messages(messages, parameters)
-            return await send(
-                choice, own, settings, parameters, max_tokens=max_tokens, stream=stream
-            )
-
-        return await ask_in_turn(model, attempt)
-
     inner = unwrapped(model)
     settings = within(model, settings, max_tokens)
     if inner.provider is not None and "max_retries" not in inner.unsupported_settings:

@@ -7,7 +7,6 @@ import re
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import (
     AbstractToolset,
-    CombinedToolset,
     DeferredLoadingToolset,
     ExternalToolset,
     FunctionToolset,
@@ -17,6 +16,7 @@ from pydantic_ai.toolsets import (
 
 from stepwell.agents import ToolSpec
 from stepwell.errors import ConfigError
+from stepwell.pydantic_ai.toolsets.nesting import toolsets_in
 
 _LONGEST_NAME = 24
 _DIGEST_LENGTH = 8
@@ -38,19 +38,15 @@ def name_of(toolset: AbstractToolset[object]) -> str:
 
 def refuse_unsupported(toolset: AbstractToolset[object]) -> None:
     """Refuse what shows without a listing. `spec_of` refuses the rest."""
-    if isinstance(toolset, ExternalToolset):
-        raise _unsupported("ExternalToolset", _EXTERNAL)
-    if isinstance(toolset, DeferredLoadingToolset):
-        raise _unsupported("DeferredLoadingToolset", _DEFERRED)
-    if isinstance(toolset, WrapperToolset):
-        refuse_unsupported(toolset.wrapped)
-    elif isinstance(toolset, CombinedToolset):
-        for each in toolset.toolsets:
-            refuse_unsupported(each)
-    elif isinstance(toolset, FunctionToolset):
-        for name, tool in toolset.tools.items():
-            if tool.defer_loading:
-                raise _unsupported(f"defer_loading, as on {name}", _DEFERRED)
+    for each in toolsets_in(toolset):
+        if isinstance(each, ExternalToolset):
+            raise _unsupported("ExternalToolset", _EXTERNAL)
+        if isinstance(each, DeferredLoadingToolset):
+            raise _unsupported("DeferredLoadingToolset", _DEFERRED)
+        if isinstance(each, FunctionToolset):
+            for name, tool in each.tools.items():
+                if tool.defer_loading:
+                    raise _unsupported(f"defer_loading, as on {name}", _DEFERRED)
 
 
 def spec_of(tool: ToolDefinition) -> ToolSpec:

@@ -16,7 +16,7 @@ from stepwell.agents.errors import (
 )
 from stepwell.agents.models import Message, ModelError, Request
 from stepwell.agents.steps.context import C, Context
-from stepwell.agents.visibility.messages import MISFIT, ModelView, for_run
+from stepwell.agents.visibility.messages import MISFIT, ModelView
 from stepwell.errors import ClaimLost, DatabaseUnavailable
 from stepwell.queue import json_text
 from stepwell.runtime.concurrency.tasks import leaves
@@ -104,11 +104,7 @@ class LoopContext(Context[C]):
         step = self._step
         messages = step.messages()
         withheld = step.run.transcript.withheld
-        return for_run(
-            step.run,
-            messages,
-            has_guard=step.agent.message_step is not None,
-            may_take_over=step.agent.may_take_over,
+        return step.view(
             withheld={at for at in withheld if at < step.at and not _is_own_misfit(messages[at])},
         )
 

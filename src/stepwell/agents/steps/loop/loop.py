@@ -7,8 +7,9 @@ from typing import Any, Protocol
 from typing_extensions import TypeVar
 
 from stepwell.agents.approvals.policy import take_approval_policy
-from stepwell.agents.definition.loop_parts import OTHER_TOOLS, TOOL_NAME, LoopParts, LoopsTool
+from stepwell.agents.definition.loop_parts import OTHER_TOOLS, LoopParts, LoopsTool
 from stepwell.agents.definition.offers import take_flag
+from stepwell.agents.models.tool_spec import TOOL_NAME
 from stepwell.agents.steps.load_step import StepBody
 from stepwell.agents.steps.loop.call import LoopCall, LoopTool
 from stepwell.agents.steps.loop.turn import LoopTurn, take_loops_turn
