@@ -2,6 +2,7 @@
 
 from stepwell.web.api import (
     approvals,
+    conversation_list,
     conversations,
     fleet,
     job_changes,
@@ -16,6 +17,7 @@ from stepwell.web.api import (
 ALL = [
     endpoint
     for module in (
+        conversation_list,
         conversations,
         approvals,
         spending,

@@ -2,11 +2,11 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
-from stepwell.agents import Conversation, ConversationInfo, RunInfo
+from stepwell.agents import Conversation, RunInfo
 from stepwell.agents.agent import Agent, agents_of
 from stepwell.agents.client.submission import UNCHANGED, IfBusy
 from stepwell.errors import InvalidInput, NotFound
@@ -14,7 +14,7 @@ from stepwell.web.api import shown_runs
 from stepwell.web.api.event_stream import EventStream
 from stepwell.web.api.job_changes import Changed
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import Key, Limit, Params, Text
+from stepwell.web.params import Key, Params, Text
 from stepwell.web.reads import runs
 from stepwell.web.request_context import RequestContext
 
@@ -34,22 +34,6 @@ class Guarded(ByKey):
 class Reading(ByKey):
     whole: bool = False
     """Include what is withheld from readers, such as answers that did not pass their check."""
-
-
-class ConversationPage(Params):
-    agent: str | None = None
-    partition: str | None = None
-    owner: str | None = None
-    """With this, the conversations of sub-agents are left out."""
-    state: Literal["running", "completed", "failed", "cancelled"] | None = None
-    """Of the last run that began."""
-    any_failed: bool | None = None
-    """Whether any of its runs has failed."""
-    search: str | None = None
-    """Words that must all be in its messages. Without `partition` or `owner`, a request looks at
-    1,000 conversations at most, so its page may be short or empty."""
-    limit: Limit = 50
-    cursor: str | None = None
 
 
 class Opening(Params):
@@ -89,33 +73,9 @@ class Following(ByKey):
 
 
 @dataclass(frozen=True)
-class Listed:
-    conversations: list[ConversationInfo]
-    next: str | None
-    """Pass this as `cursor` to go on. Null at the end."""
-
-
-@dataclass(frozen=True)
 class Begun:
     run_id: str
     conversation_id: str
-
-
-@endpoints("GET", "/api/agents")
-async def list_agents(ctx: RequestContext, params: Params) -> list[str]:
-    """The names of the agents that this server can send messages to."""
-    return sorted(agents_of(ctx.app))
-
-
-@endpoints("GET", "/api/conversations")
-async def list_conversations(ctx: RequestContext, params: ConversationPage) -> Listed:
-    """Conversations, the newest first."""
-    filters = params.model_dump(exclude={"limit", "cursor"})
-    found = await ctx.site.conversations.list(
-        **filters, limit=params.limit + 1, before=params.cursor
-    )
-    page = found[: params.limit]
-    return Listed(page, page[-1].cursor if len(found) > params.limit else found.next_cursor)
 
 
 @endpoints("POST", "/api/conversations", 202)

@@ -1,9 +1,27 @@
 """The pages. They only read: their buttons call the API."""
 
-from stepwell.web.pages import conversations, jobs, overview, schedules, storage, workflows
+from stepwell.web.pages import (
+    approvals,
+    conversation_list,
+    conversations,
+    jobs,
+    overview,
+    schedules,
+    storage,
+    workflows,
+)
 
 ALL = [
     endpoint
-    for module in (overview, jobs, workflows, schedules, conversations, storage)
+    for module in (
+        overview,
+        jobs,
+        workflows,
+        schedules,
+        conversation_list,
+        conversations,
+        approvals,
+        storage,
+    )
     for endpoint in module.endpoints
 ]

@@ -1,4 +1,4 @@
-"""The list of conversations, one conversation, and the inbox of approvals."""
+"""One conversation."""
 
 from collections import defaultdict
 from typing import Annotated
@@ -8,7 +8,6 @@ from starlette.responses import Response
 
 from stepwell.agents.agent import agents_of
 from stepwell.agents.runs.explain_wait import waits_for_cap
-from stepwell.web.api import approvals as approvals_api
 from stepwell.web.api import conversations as api
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.request_context import RequestContext
@@ -23,17 +22,6 @@ class Excerpt(api.ByKey):
     """How many of the last runs are shown."""
     run: str | None = None
     """A run that is shown however old it is, with those after it."""
-
-
-@endpoints("GET", "/conversations")
-async def conversations(ctx: RequestContext, params: api.ConversationPage) -> Response:
-    found = await api.list_conversations(ctx, params)
-    agents = await api.list_agents(ctx, params)
-    query = {
-        name: str(value).lower() if isinstance(value, bool) else value
-        for name, value in params.model_dump(exclude={"limit", "cursor"}, exclude_none=True).items()
-    }
-    return render(ctx, "conversations", params=params, query=query, found=found, agents=agents)
 
 
 @endpoints("GET", "/conversations/{id}")
@@ -56,9 +44,3 @@ async def conversation(ctx: RequestContext, params: Excerpt) -> Response:
         at_cap=active and whole.partition and await ctx.run(waits_for_cap(active)),
         has_agent=whole.agent in agents_of(ctx.app),
     )
-
-
-@endpoints("GET", "/approvals")
-async def approvals(ctx: RequestContext, params: approvals_api.ApprovalPage) -> Response:
-    found = await approvals_api.list_approvals(ctx, params)
-    return render(ctx, "approvals", params=params, found=found)
