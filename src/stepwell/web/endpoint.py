@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from types import NoneType
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from urllib.parse import unquote
 
 from pydantic import ValidationError
@@ -16,6 +16,7 @@ from stepwell.errors import InvalidInput
 from stepwell.queue import exact_json
 from stepwell.web import values
 from stepwell.web.failures import explain
+from stepwell.web.filter_form import FilterForm
 from stepwell.web.params import Params
 from stepwell.web.request_context import RequestContext
 
@@ -33,7 +34,8 @@ class Endpoint:
 
     def __post_init__(self) -> None:
         hints = get_type_hints(self.function)
-        self.takes: type[Params] = hints["params"]
+        self.has_form = "form" in hints
+        self.takes: type[Params] = get_args(hints["form"])[0] if self.has_form else hints["params"]
         self.gives: Any = hints["return"]
         if self.gives is NoneType:
             self.status = 204
@@ -52,8 +54,10 @@ class Endpoint:
         except Exception as error:
             return explain(request, error)
 
-    def _read(self, ctx: RequestContext) -> Params:
+    def _read(self, ctx: RequestContext) -> Params | FilterForm[Params]:
         request = ctx.request
+        if self.has_form:
+            return FilterForm(self.takes, request.query_params.multi_items())
         given = self._query(request) if self.method == "GET" else _body(ctx)
         for name in self.in_path:
             _give_once(given, name, unquote(request.path_params[name]))
