@@ -1,4 +1,7 @@
-"""A page or an API call: a function of the request's context and its checked parameters."""
+"""A page or an API call: a function of the request's context and its checked parameters.
+
+The function takes the parameters as `params`, or, for a page with a filter, as a `form`.
+"""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -22,7 +25,7 @@ from stepwell.web.request_context import RequestContext
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
-_NEVER_EMPTY = ("partition", "owner")
+_NEVER_EMPTY = ("partition", "owner", "conversation")
 
 
 @dataclass
@@ -71,7 +74,7 @@ class Endpoint:
     def _query(self, request: Request) -> dict[str, Any]:
         """Reads the query parameters, and drops empty values, which forms send for blank fields.
 
-        The API refuses an empty tenant or owner, which would select everyone's data.
+        The API refuses an empty tenant, owner or conversation, which would select everyone's data.
         """
         given: dict[str, Any] = {}
         for name, value in request.query_params.multi_items():

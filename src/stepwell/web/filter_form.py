@@ -20,6 +20,7 @@ _ADVICE = {
     "less_than": "this number is too large",
     "bool_parsing": "write true or false",
     "datetime_from_date_parsing": "write a time that exists, such as 2030-01-31T09:00",
+    "dict_type": 'write a JSON object, such as {"user_id": 7}',
     "extra_forbidden": "there is no such filter",
 }
 

@@ -25,11 +25,12 @@ def _dated(value: object) -> object:
     raise ValueError("write a date such as 2030-01-31, or a time such as 2030-01-31T09:00:00Z")
 
 
-Moment = Annotated[
-    datetime,
-    BeforeValidator(_dated),
-    AfterValidator(lambda at: at if at.tzinfo else at.replace(tzinfo=UTC)),
-]
+def _zoned(at: datetime) -> datetime:
+    checks.moment("it", at := at if at.tzinfo else at.replace(tzinfo=UTC))
+    return at
+
+
+Moment = Annotated[datetime, BeforeValidator(_dated), AfterValidator(_zoned)]
 
 
 class Params(BaseModel):

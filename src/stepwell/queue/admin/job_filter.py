@@ -5,17 +5,18 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from stepwell.errors import InvalidInput
-from stepwell.queue import checks, json_text
+from stepwell.queue import checks
 from stepwell.queue.admin.job_admin import Change
+from stepwell.queue.admin.job_conditions import CONDITIONS, FAILING_IN, STATE_IN, Table, checked
 from stepwell.queue.admin.job_info import BRIEF_COLUMNS, JobInfo, read_jobs
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.queue.jobs.states import ENDED, STATES, State
-from stepwell.queue.jobs.values import forms
-
-Table = Literal["live_jobs", "finished_jobs"]
 
 BATCH = 1000
 BATCH_BYTES = 8 * 2**20
+
+# The `jobs` view hides the columns or the indexes that these parts need.
+_BY_TABLE = {"partition", "workflow", "subject", "failing", "error"}
 
 
 class Filter(TypedDict, total=False):
@@ -28,6 +29,11 @@ class Filter(TypedDict, total=False):
         worker: The job is for this worker, or for one of these workers.
         partition: The job is in this partition. This alone cannot be None, so that a missing
             tenant never selects the jobs of all tenants.
+        workflow: The job belongs to the workflow or batch with this id.
+        subject: The job works on this subject, or on one of these. A `JobInfo` gives a job's
+            subject as `run_id`.
+        failing: The job was discarded, or its last attempt failed and it is being tried again.
+        error: The job is failing, and its last error has this type, or one of these types.
         tags: The job has all of these tags.
         args: The job has at least these arguments, with these values.
         created_after: The job was created at or after this time.
@@ -39,28 +45,15 @@ class Filter(TypedDict, total=False):
     queue: str | Collection[str] | None
     worker: str | Collection[str] | None
     partition: str
+    workflow: int | None
+    subject: str | Collection[str] | None
+    failing: bool | None
+    error: str | Collection[str] | None
     tags: str | Collection[str] | None
     args: Mapping[str, Any] | None
     created_after: datetime | None
     created_before: datetime | None
 
-
-# With `any`, the partition stays a part of the order, which only the index on partitions can give.
-# The planner would otherwise walk all jobs by id for a tenant that it believes to have many.
-IN_PARTITION = "partition = any(array[%(partition)s::text]) and partition <> ''"
-
-_CONDITIONS = {
-    "ids": "id = any(%(ids)s::bigint[])",
-    "state": "{state} = any(%(state)s::text[])",
-    "queue": "queue = any(%(queue)s::text[])",
-    "worker": "worker = any(%(worker)s::text[])",
-    "partition": IN_PARTITION,
-    "tags": "tags @> %(tags)s::text[]",
-    "args": """(select bool_or(stored || {schema}.comparable(wanted::json) = stored)
-                from {schema}.comparable(args) stored, unnest(%(args)s::text[]) wanted)""",
-    "created_after": "created_at >= %(created_after)s::timestamptz",
-    "created_before": "created_at < %(created_before)s::timestamptz",
-}
 
 # A bulk cancel also covers successors that are inserted while it runs, so that a chain of jobs
 # cannot outrun it. It spares the follow-ups that it causes itself.
@@ -94,24 +87,32 @@ class Selection:
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.params: dict[str, Any] = {}
         for part, value in given.items():
-            checks.one_of("filter", part, _CONDITIONS)
+            checks.one_of("filter", part, CONDITIONS)
             if part == "partition" and value is None:
                 raise InvalidInput(
                     "partition cannot be None: give a name, or leave it out for every partition"
                 )
             # Empty `tags` or `args` match every job and are dropped. Empty `ids` match no job.
             if value is not None and (value or value == "" or part not in ("tags", "args")):
-                self.params[part] = _checked(part, value)
+                self.params[part] = checked(part, value)
 
     @property
     def is_everything(self) -> bool:
         return not self.params
 
+    @property
+    def states(self) -> set[str]:
+        """The states that a matching job can be in."""
+        states = set(self.params.get("state", STATES))
+        if self.params.get("failing") or "error" in self.params:
+            return states - {"completed", "cancelled"}
+        return states
+
     def page(self, limit: int, before: int | None) -> Statement[list[JobInfo]]:
         """Returns one page of the matching jobs, newest first, with their large values left out."""
         below = "id < coalesce(%(before)s::bigint, 9223372036854775807)"
-        where = f"{self.where('state')} and {below}"
-        if "partition" in self.params:  # The view hides the index, so the tables give the ids.
+        where = f"{self.where('finished_jobs')} and {below}"
+        if self.params.keys() & _BY_TABLE:
             newest = self._in_each_table(
                 f"and {below} order by {self.order('desc')} limit %(limit)s"
             )
@@ -130,8 +131,8 @@ class Selection:
         )
 
     def count(self) -> Statement[int]:
-        query = f"select count(*) from {{schema}}.jobs where {self.where('state')}"
-        if "partition" in self.params:
+        query = f"select count(*) from {{schema}}.jobs where {self.where('finished_jobs')}"
+        if self.params.keys() & _BY_TABLE:
             query = f"select count(*) from ({self._in_each_table('')}) ids"
         return Statement(query, self.params, scalar)
 
@@ -140,7 +141,7 @@ class Selection:
 
         Live jobs come first. Otherwise a job that is revived from history would be changed twice.
         """
-        states = set(self.params.get("state", STATES))
+        states = self.states
         live: list[Table] = ["live_jobs"] if states - set(ENDED) else []
         return [*live, "finished_jobs"] if states & set(ENDED) and change != "cancel" else live
 
@@ -155,14 +156,12 @@ class Selection:
         if table == "finished_jobs":
             # Skip jobs that ended after the change began, such as jobs that the pass over live jobs
             # made due.
-            where = f"{self.where('state')} and finished_at <= %(time)s"
+            where = f"{self.where(table)} and finished_at <= %(time)s"
             if change == "retry" and not self.params.keys() & {"state", "ids"}:
                 where += " and state <> 'completed'"  # Work that is done repeats only on request.
         else:
             successors = _SUCCESSOR if change == "cancel" else "false"
-            where = (
-                f"{self.where('{schema}.state_of(job)')} and (id <= %(newest_id)s or {successors})"
-            )
+            where = f"{self.where(table)} and (id <= %(newest_id)s or {successors})"
         matching = f"from {{schema}}.{table} job where {where} and id > %(after)s"
         in_order = f"order by {self.order('asc')}"
         return Statement(
@@ -192,44 +191,25 @@ class Selection:
             lambda rows: ChangedBatch(*rows[0]),
         )
 
-    def where(self, state: str) -> str:
-        """Return the SQL condition, given the expression for a job's state. It needs `params`."""
-        conditions = [_CONDITIONS[part].replace("{state}", state) for part in self.params]
-        return " and ".join(conditions) or "true"
+    def where(self, table: Table, but: Collection[str] = ()) -> str:
+        """Return the SQL condition on a row named `job`, without some parts. It needs `params`."""
+        where = " and ".join(CONDITIONS[part] for part in self.params if part not in but) or "true"
+        return where.replace("{state}", STATE_IN[table]).replace("{failing}", FAILING_IN[table])
 
     def order(self, direction: Literal["asc", "desc"]) -> str:
         """Return the order by id of a table's matching jobs, in the terms of the best index."""
+        if "subject" in self.params:  # Sorting its few jobs beats a walk over all jobs by id.
+            return f"id + 0 {direction}"
         keys = ["partition", "id"] if "partition" in self.params else ["id"]
         return ", ".join(f"{key} {direction}" for key in keys)
 
     def _in_each_table(self, rest: str) -> str:
-        states = {"live_jobs": "{schema}.state_of(job)", "finished_jobs": "state"}
         return " union all ".join(
-            f"(select id from {{schema}}.{table} job where {self.where(state)} {rest})"
-            for table, state in states.items()
+            f"(select id from {{schema}}.{table} job where {self.where(table)} {rest})"
+            for table in STATE_IN
         )
 
 
 def starting_point() -> Statement[StartingPoint]:
     query = "select {schema}.newest_job_id(), clock_timestamp()"
     return Statement(query, {}, lambda rows: StartingPoint(*rows[0]))
-
-
-def _checked(part: str, value: Any) -> object:
-    match part:
-        case "ids":
-            if isinstance(value, str) or not isinstance(value, Collection):
-                raise InvalidInput(f"ids must be a list of job ids, not {type(value).__name__}")
-            return [checks.job_id(each) for each in value]
-        case "partition":
-            return checks.name(part, value)
-        case "args":
-            if not isinstance(value, Mapping):
-                raise InvalidInput(f"args must be a mapping, not {type(value).__name__}")
-            # A model is stored with only the fields that are set, but older jobs have all of them.
-            whole = json_text.encode(dict(value), "the filter's args")
-            return sorted({whole, forms.as_set("the filter", dict(value))})
-        case "created_after" | "created_before":
-            return checks.moment(part, value)
-    names = checks.names(part, [value] if isinstance(value, str) else value, most=1000)
-    return [checks.one_of("state", name, STATES) for name in names] if part == "state" else names

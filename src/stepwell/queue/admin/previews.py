@@ -8,6 +8,7 @@ from uuid import uuid4
 
 from stepwell.errors import NotFound
 from stepwell.queue.admin.job_admin import Change
+from stepwell.queue.admin.job_conditions import STATE_IN
 from stepwell.queue.admin.job_filter import BATCH, BATCH_BYTES, SIZE, Selection
 from stepwell.queue.db.statement import Statement, nothing, scalar
 from stepwell.queue.jobs.states import ENDED, STATES, State
@@ -76,9 +77,9 @@ def _note(preview_id: str, how: Change, chosen: Selection, before: int) -> State
     stored = " union all ".join(
         f"""
         select id, {state} as state, attempt, {SIZE} as size
-        from {{schema}}.{table} job where {chosen.where(state)}
+        from {{schema}}.{table} job where {chosen.where(table)}
         """
-        for table, state in (("live_jobs", "{schema}.state_of(job)"), ("finished_jobs", "state"))
+        for table, state in STATE_IN.items()
     )
     return Statement(
         f"""

@@ -81,6 +81,10 @@ begin
             partition || '_partition', partition, ''
         );
         execute format(
+            'create index %I on %I (id) where state = %L',
+            partition || '_discarded', partition, 'discarded'
+        );
+        execute format(
             'alter table finished_jobs attach partition %I for values from (%L) to (%L)',
             partition, lower, upper
         );

@@ -1,13 +1,17 @@
 -- Indexes on tables that may be large by the time a release wants them. No job can finish during a
 -- migration, so it builds only those of small tables. The leader builds the others concurrently.
 
--- Jobs by partition. A job without one has no entry.
+-- Jobs by partition, and discarded jobs. Any other job has no entry, so its finish writes none.
 create or replace view job_indexes as
 select relname || '_partition' as name, relname::text as relation,
        $$(partition, id) where partition <> ''$$ as definition
 from pg_class
 where oid = 'live_jobs'::regclass
-   or oid in (select inhrelid from pg_inherits where inhparent = 'finished_jobs'::regclass);
+   or oid in (select inhrelid from pg_inherits where inhparent = 'finished_jobs'::regclass)
+union all
+select relname || '_discarded', relname::text, $$(id) where state = 'discarded'$$
+from pg_inherits join pg_class on pg_class.oid = inhrelid
+where inhparent = 'finished_jobs'::regclass;
 
 create or replace function index_if_small(p_name text, p_table text, p_definition text) returns void
 language plpgsql

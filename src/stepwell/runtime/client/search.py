@@ -11,19 +11,23 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from stepwell.errors import InvalidInput
-from stepwell.queue.admin.job_filter import IN_PARTITION, Selection
+from stepwell.queue.admin.job_conditions import CONDITIONS, Table
+from stepwell.queue.admin.job_filter import Selection
 from stepwell.queue.db.statement import Schema, Statement
 from stepwell.queue.encryption.envelope import conceal
-from stepwell.queue.jobs.states import ENDED, STATES, State
+from stepwell.queue.jobs.states import ENDED, State
 from stepwell.runtime.connections.database import Database
 
 SECONDS = 0.08
 SLICE = 10_000
-_SLICE_OF_ARGS = 1000  # A filter on arguments parses each row's JSON, so its slices are smaller.
+# These parts parse each row's JSON, or look each row up, so their slices are smaller.
+_COSTLY = ("args", "error", "workflow")
+_COSTLY_SLICE = 1000
+_INDEXED = ("ids", "partition", "subject")
 _PREVIEW = 160
 _TOP = 2**63 - 1
 _CLAIMED = "id = any(array(select id from {schema}.live_jobs where node is not null))"
-_NAMED = "id = any(%(ids)s::bigint[])"
+_DISCARDED = "state = 'discarded'"
 _NOT_APART = "tableoid <> all(array(select to_regclass(unnest(%(apart)s::text[]))))"
 
 
@@ -101,18 +105,22 @@ def summaries(ids: list[int]) -> Statement[list[JobSummary]]:
 
 
 def _walks(chosen: Selection, cursor: str | None) -> list[_Walk]:
-    states = set(chosen.params.get("state", STATES))
+    states = chosen.states
     live, kept, held, recent = _places(cursor)
     if not states - set(ENDED):
         live = 0
     if not states & set(ENDED):
         kept = held = recent = 0
-    among = _NAMED if "ids" in chosen.params else "true"
+    if "workflow" in chosen.params:
+        kept = recent = 0
+    # With a partition, that index gives the order, and a slice must not skip rows without limit.
+    is_narrowed = states & set(ENDED) == {"discarded"} and "partition" not in chosen.params
+    among = _DISCARDED if is_narrowed else "true"
     # Failed jobs are kept for long, so they are in the default partition, or held with their
     # workflow. Walking those partitions separately finds them at once, however many jobs have
     # completed since.
     return [
-        _Walk("live_jobs", live, _CLAIMED if states == {"executing"} else among),
+        _Walk("live_jobs", live, _CLAIMED if states == {"executing"} else "true"),
         _Walk("finished_jobs_default", kept, among),
         _Walk("finished_jobs_held", held, among),
         _Walk("finished_jobs", recent, among, also=_NOT_APART),
@@ -146,18 +154,13 @@ def _slice(
     The filter is a selected column and not a condition of the scan, so the plan is the same walk
     down the index whatever the statistics say.
     """
-    size = _SLICE_OF_ARGS if "args" in chosen.params else SLICE
+    size = SLICE if chosen.params.keys().isdisjoint(_COSTLY) else _COSTLY_SLICE
     apart = [f"{schema.quoted}.finished_jobs_{name}" for name in ("default", "held")]
-    state = "{schema}.state_of(job)" if walk.table == "live_jobs" else "state"
-    among = f"{walk.among} and {IN_PARTITION}" if "partition" in chosen.params else walk.among
     return Statement(
         f"""
         select id, matches, place from (
-            select id, matches, row_number() over () as place from (
-                select id, {chosen.where(state)} and {walk.also} as matches
-                from {{schema}}.{walk.table} job where id < %(below)s::bigint and {among}
-                order by {chosen.order("desc")} limit {size}
-            ) slice
+            select id, matches, row_number() over () as place
+            from ({_candidates(walk, chosen)} limit {size}) slice
         ) numbered
         where matches or place = {size}
         limit {limit}
@@ -168,3 +171,24 @@ def _slice(
             rows[-1][0] if len(rows) == limit or (rows and rows[-1][2] == size) else 0,
         ),
     )
+
+
+def _candidates(walk: _Walk, chosen: Selection) -> str:
+    """The ids that are left for a walk, newest first, and whether each one matches."""
+    table: Table = "live_jobs" if walk.table == "live_jobs" else "finished_jobs"
+    if "workflow" in chosen.params:  # No table of jobs has an index for it.
+        return f"""
+            select job_id as id, exists (
+                select from {{schema}}.{walk.table} job
+                where id = member.job_id and {chosen.where(table, but=["workflow"])} offset 0
+            ) as matches
+            from {{schema}}.workflow_jobs member
+            where workflow_id = %(workflow)s and job_id < %(below)s::bigint order by job_id desc
+        """
+    indexed = [part for part in _INDEXED if part in chosen.params]
+    among = " and ".join([walk.among, *(CONDITIONS[part] for part in indexed)])
+    return f"""
+        select id, {chosen.where(table, but=indexed)} and {walk.also} as matches
+        from {{schema}}.{walk.table} job where id < %(below)s::bigint and {among}
+        order by {chosen.order("desc")}
+    """

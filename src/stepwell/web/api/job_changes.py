@@ -113,7 +113,7 @@ async def delete_jobs(ctx: RequestContext, params: ManyJobs) -> Changed:
 @endpoints("POST", "/api/previews")
 async def take_preview(ctx: RequestContext, params: NewPreview) -> Preview:
     """Note which jobs a change would reach now, and count them by state. No job is changed."""
-    chosen = Selection(params.filter())
+    chosen = Selection(await params.filter(ctx))
     if chosen.is_everything and not params.everything:
         raise InvalidInput('give a filter, or "everything": true')
     return await previews.take(ctx.run, params.change, chosen)
@@ -131,7 +131,7 @@ async def _change_many(ctx: RequestContext, how: Change, params: ManyJobs) -> Ch
             raise InvalidInput("shown: it names the jobs, so give no filter with it")
         return await _change_shown(ctx, how, params.shown)
     change = getattr(ctx.app.jobs, f"{how}_many")
-    return Changed(await change(everything=params.everything, **params.filter()))
+    return Changed(await change(everything=params.everything, **await params.filter(ctx)))
 
 
 async def _change_shown(ctx: RequestContext, how: Change, jobs: Sequence[ShownJob]) -> Changed:

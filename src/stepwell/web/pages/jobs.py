@@ -1,6 +1,7 @@
 """The list of jobs, and one job."""
 
 import asyncio
+from functools import partial
 
 from starlette.responses import Response
 
@@ -8,8 +9,9 @@ from stepwell.queue.admin.filter_words import described
 from stepwell.queue.jobs.states import STATES
 from stepwell.queue.storage import backlog
 from stepwell.runtime.client import search
-from stepwell.web.api.jobs import JobFilter, JobSearch, list_jobs
+from stepwell.web.api.jobs import JobSearch, list_jobs
 from stepwell.web.endpoint import Endpoints
+from stepwell.web.filter_form import FilterForm
 from stepwell.web.params import ById
 from stepwell.web.reads import queues, related_jobs
 from stepwell.web.request_context import RequestContext
@@ -19,22 +21,19 @@ endpoints = Endpoints()
 
 
 @endpoints("GET", "/jobs")
-async def jobs(ctx: RequestContext, params: JobSearch) -> Response:
+async def jobs(ctx: RequestContext, form: FilterForm[JobSearch]) -> Response:
     found, job_counts, history = await asyncio.gather(
-        list_jobs(ctx, params), ctx.site.job_counts.get(), ctx.site.history.get()
+        form.find(partial(list_jobs, ctx)), ctx.site.job_counts.get(), ctx.site.history.get()
     )
     counts = dict.fromkeys(STATES, 0) | queues.count(job_counts or [])
-    live_nodes, asked = await ctx.run(backlog.live_nodes()), ctx.request.query_params
+    live_nodes = await ctx.run(backlog.live_nodes())
     return render(
         ctx,
         "jobs",
-        params=params,
-        query={
-            name: values
-            for name in JobFilter.model_fields
-            if (values := list(filter(None, asked.getlist(name))))
-        },
-        filter_words=described(params.filter()),
+        form=form,
+        params=form.params,
+        query=form.query(),
+        filter_words=described(form.params.given()),
         found=found,
         counts=counts | (history.counts if history else {}),
         estimated=["completed"] if history and not history.exact else [],

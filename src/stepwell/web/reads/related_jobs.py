@@ -1,4 +1,4 @@
-"""Finds a job's trace, and the jobs that it enqueued, without an index on `parent_id`."""
+"""Finds a job's trace, the jobs that it enqueued, and the subjects of a conversation's jobs."""
 
 from stepwell.queue.admin.job_info import JobInfo
 from stepwell.queue.db.statement import Statement, column
@@ -10,9 +10,9 @@ _REACH = 5000
 def successors(job: JobInfo) -> Statement[list[int]]:
     """Selects the ids of the jobs that `job` enqueued.
 
-    Ids grow with time, so bisection finds the ids that were issued when the job began and when it
-    ended, and only the ids near those two are searched. A job that was enqueued in the middle of a
-    long attempt may be missed.
+    No index has `parent_id`. Ids grow with time, so bisection finds the ids that were issued when
+    the job began and when it ended, and only the ids near those two are searched. A job that was
+    enqueued in the middle of a long attempt may be missed.
     """
     return Statement(
         f"""
@@ -50,6 +50,27 @@ def successors(job: JobInfo) -> Statement[list[int]]:
         limit {MOST}
         """,
         {"id": job.id, "moments": [at for at in (job.started_at, job.finished_at) if at]},
+        column,
+    )
+
+
+def runs_within(conversation_id: str) -> Statement[list[str]]:
+    """Selects the ids of a conversation's runs, and those of its sub-agents at any depth."""
+    return Statement(
+        """
+        with recursive family (id) as (
+            select id from {schema}.runs where conversation_id = %(id)s
+            union
+            select sibling.id from family, lateral (
+                select id from {schema}.runs where conversation_id = any(array(
+                    select conversation_id from {schema}.runs where parent_run = family.id
+                ))
+                offset 0
+            ) sibling
+        )
+        table family
+        """,
+        {"id": conversation_id},
         column,
     )
 

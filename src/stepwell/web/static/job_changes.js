@@ -24,7 +24,7 @@ function show() {
   chosen.querySelector("output").textContent = `${jobs.length} selected: ${byState(jobs)}`;
 
   // The buttons act on the filter that the list was drawn with, so they wait while another is typed.
-  const isEdited = [...filters.querySelectorAll("input")].some((field) => field.value !== applied.get(field));
+  const isEdited = [...filters.querySelectorAll("input, select")].some((field) => field.value !== applied.get(field));
   matching.classList.toggle("edited", isEdited);
 }
 
@@ -65,7 +65,7 @@ function onPress(bar, act) {
 
 // Going back, a browser would fill the form with the filter that was typed next.
 filters.reset();
-const applied = new Map([...filters.querySelectorAll("input")].map((field) => [field, field.value]));
+const applied = new Map([...filters.querySelectorAll("input, select")].map((field) => [field, field.value]));
 addEventListener("pageshow", ({ persisted }) => {
   if (persisted) filters.reset();
   if (chosen) show();

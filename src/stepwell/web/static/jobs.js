@@ -6,7 +6,7 @@ const found = document.getElementById("found");
 let latest = 0;
 
 async function searchOn() {
-  let older = found.querySelector("[data-searching]");
+  let older = found?.querySelector("[data-searching]");
   if (!older || "held" in found.dataset) return;
   const own = ++latest;
   found.dataset.held = ""; // Or each refresh would begin the search again.
