@@ -25,7 +25,7 @@ from stepwell import App, Job, Workflow
 from stepwell.agents import Agent, Reply, ToolCall
 from stepwell.queue.admin import charts
 from stepwell.testing import ScriptedModel
-from tests.web.browser import CHROMIUM, QUIET
+from tests.web.browser import QUIET
 
 TARGET_MS = 300
 LOADS = 5
@@ -140,7 +140,7 @@ def served(url: str) -> Iterator[str]:
 def measure(root: str, paths: list[str]) -> Iterator[tuple[str, float, list[float]]]:
     """Each path, the median time to its first byte, and the time of each load."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        browser = playwright.chromium.launch(executable_path="/usr/bin/chromium", args=QUIET)
         page = browser.new_page()
         for _ in range(10):  # The browser's own start is not the dashboard's.
             page.goto(f"{root}absent")

@@ -1,6 +1,7 @@
 """Debian's chromium, which talks to nothing but the loopback server that a test has started."""
 
-CHROMIUM = "/usr/bin/chromium"
+# The full browser also draws its own toolbar for each test, which costs more than most tests do.
+CHROMIUM = "/usr/bin/chromium-headless-shell"
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
