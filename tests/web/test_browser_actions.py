@@ -124,7 +124,7 @@ async def test_a_reason_keeps_the_focus_while_other_approvals_go(shop, page):
     await expect(page.get_by_label("Reason")).to_have_value("too much")
 
 
-async def test_retry_takes_neither_the_place_nor_the_focus_of_cancel(app, shop, page):
+async def test_retry_takes_neither_the_place_nor_the_key_meant_for_cancel(app, shop, page):
     await app.queues.pause("mail")
     ref = await shop.send.enqueue()
     await page.goto(f"jobs/{ref.id}")
@@ -134,7 +134,9 @@ async def test_retry_takes_neither_the_place_nor_the_focus_of_cancel(app, shop, 
     await app.jobs.cancel(ref.id)
     await expect(button(page, "Retry")).to_be_enabled()
     assert await cancel.bounding_box() == place
-    assert await page.evaluate("document.activeElement.tagName") == "BODY"
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#toast")).to_contain_text("that key did nothing")
+    assert (await app.jobs.get(ref.id)).state == "cancelled"
 
 
 async def test_a_workflows_dialogs_say_what_each_button_does(app, shop, page, sql):

@@ -57,9 +57,9 @@ async def crawl(web, root):
         assert answer.is_success, url
         pages[url] = answer.text
         if "text/html" in answer.headers["content-type"]:
-            targets = re.findall(r'(?:href|src|action|data-events)="([^"]*)"', answer.text)
+            targets = re.findall(r'(?:href|src|action|data-events)="(?!#)([^"]*)"', answer.text)
             assert [each for each in targets if not each.startswith(root)] == [], url
-            links = map(html.unescape, re.findall(r'(?:href|src)="([^"&]*)"', answer.text))
+            links = map(html.unescape, re.findall(r'(?:href|src)="(?!#)([^"&]*)"', answer.text))
             waiting |= set(links) - pages.keys()
     return pages
 

@@ -10,6 +10,7 @@
 
 import { PATIENCE, call, sayFailure, sayOutcome } from "./api.js";
 import { confirmed } from "./confirm.js";
+import { focusNextPage } from "./focus.js";
 import { refresh } from "./live.js";
 import { noteAction } from "./pointer.js";
 import { say } from "./toast.js";
@@ -69,6 +70,7 @@ async function submit(form) {
     if ("once" in options) keys.clear();
     if ("then" in options && answer.changed !== 0) {
       const field = (_, name) => encodeURIComponent(answer[name]);
+      focusNextPage();
       if (options.then) location.assign(options.then.replace(/{(\w+)}/, field));
       else location.reload();
       return true;

@@ -1,10 +1,12 @@
 // Keeps each element marked data-live up to date, by fetching the page again, and says how fresh
-// the page is.
+// the page is. A page whose subject has been deleted is cleared.
 
 import { morph } from "./morph.js";
 import { noteRedraw, wouldDisturb } from "./pointer.js";
+import { labelCells } from "./tables.js";
 
 const PAUSE = 2000;
+const HIDDEN_PAUSE = 60_000; // A hidden tab still shows its title, which must go with its subject.
 const FRESH = 6000; // For so long after it was asked for, a page counts as live.
 const PATIENCE = 30_000;
 
@@ -13,8 +15,9 @@ const regions = [...document.querySelectorAll("[data-live]")];
 
 let [begun, settled] = [0, 0];
 let answeredAt = performance.timeOrigin + performance.getEntriesByType("navigation")[0].requestStart;
-let drawnAt = answeredAt;
+let [drawnAt, triedAt] = [answeredAt, answeredAt];
 let trouble = null;
+let isGone = false;
 
 const TROUBLES = {
   offline: "The server cannot be reached",
@@ -31,9 +34,12 @@ export async function fetchPage(url) {
   const response = await fetch(url, { redirect: "manual", signal: AbortSignal.timeout(PATIENCE) });
   if (response.status === 401 && !hasSomethingToLose()) location.reload();
   if (isSignedOut(response) || response.status === 403) throw new Error("signed out");
-  if (!response.ok) throw new Error(response.status === 404 ? "gone" : "failing");
+  if (!response.ok && response.status !== 404) throw new Error("failing");
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (!page.getElementById("pulse")) throw new Error("signed out");
+  // A proxy's own 404 says nothing about the page's subject.
+  if (!page.getElementById("pulse")) throw new Error(response.ok ? "signed out" : "failing");
+  if (!response.ok) throw new Error("gone");
+  labelCells(page);
   return page;
 }
 
@@ -45,6 +51,7 @@ function hasSomethingToLose() {
 // With `force`, it shows what the user's own action did, wherever the pointer is.
 export async function refresh({ force = false } = {}) {
   const [own, askedAt] = [++begun, Date.now()];
+  triedAt = askedAt;
   let page, failure;
   try {
     page = await fetchPage(location.href);
@@ -54,12 +61,27 @@ export async function refresh({ force = false } = {}) {
   if (own < settled) return force && refresh({ force });
   const fresh = regions.map((region) => page?.getElementById(region.id));
   settled = own;
+  if (failure === "gone") clearPage();
+  if (isGone) return page && location.reload(); // Something new has taken its name.
   trouble = failure ?? (fresh.every(Boolean) ? null : "failing");
   if (!trouble) {
     answeredAt = askedAt;
     if (redraw(fresh, force)) drawnAt = askedAt;
     document.dispatchEvent(new Event("refreshed"));
   }
+  showPulse();
+}
+
+// Nothing waits for a selection, a sheet or a dialog: what was erased must not stay readable.
+function clearPage() {
+  if (isGone) return;
+  isGone = true;
+  const dialog = document.getElementById("confirm");
+  dialog.close("");
+  for (const part of dialog.querySelectorAll("p, .choices, .danger")) part.replaceChildren();
+  document.querySelector("main").replaceChildren(document.getElementById("gone").content);
+  regions.length = 0;
+  document.title = "Gone · stepwell";
   showPulse();
 }
 
@@ -85,17 +107,17 @@ function inUse(region) {
 }
 
 function showPulse() {
-  const wrong = trouble ?? (Date.now() - answeredAt > FRESH ? "stale" : null);
+  const wrong = isGone ? "gone" : trouble ?? (Date.now() - answeredAt > FRESH ? "stale" : null);
   const [tone, text] = wrong ? ["failed", wrong] : drawnAt < answeredAt ? ["cancelled", "paused"] : ["completed", "live"];
   Object.assign(pulse, { className: `state ${tone}`, textContent: text });
-  notice.hidden = !wrong;
+  notice.hidden = !wrong || isGone;
   const time = new Date(drawnAt).toLocaleTimeString();
   const words = wrong ? `${TROUBLES[wrong]}. This page is as it was at ${time}.` : "";
   if (notice.firstChild.textContent !== words) notice.firstChild.textContent = words;
 }
 
 async function tick() {
-  if (!document.hidden) await refresh();
+  if (!document.hidden || Date.now() - triedAt > HIDDEN_PAUSE) await refresh();
   setTimeout(tick, PAUSE);
 }
 

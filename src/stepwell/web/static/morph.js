@@ -3,7 +3,8 @@
 
 // A control is kept only if it still does the same to the same thing, in the same state. Otherwise
 // it is replaced, so that neither the focus nor a tick passes on to another action.
-const PURPOSE = ["id", "href", "action", "data-method", "data-body", "data-shown"];
+const PURPOSE = ["id", "href", "action", "data-method", "data-body", "data-shown", "data-change", "popovertarget"];
+const LOCAL = ["open", "tabindex"]; // Set in the browser, so the server's page knows nothing of them.
 
 export function keyOf(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
@@ -18,7 +19,7 @@ export function morph(old, fresh) {
   }
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (LOCAL.includes(name) || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }

@@ -9,7 +9,7 @@ import { say } from "./toast.js";
 
 const CONTROLS = "a[href], button, input";
 const AIMING = 1500;
-const REACTION = 700;
+export const REACTION = 700;
 
 let point, aimed, slid;
 let hasActed = false;
