@@ -170,6 +170,8 @@ def main() -> None:
                 "jobs?worker=absent",
                 'jobs?args={"user_id":1}',
             ),
+            *("jobs?error=ValueError", "jobs?error=Absent", "jobs?ids=1"),
+            *(f"jobs?workflow={workflow}", f"jobs?conversation={conversation}"),
             *("jobs/1", f"jobs/{jobs // 2}", "workflows", f"workflows/{workflow}"),
             *("conversations", f"conversations/{conversation}", "approvals"),
             *("storage", "storage?span=7d"),

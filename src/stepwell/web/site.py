@@ -6,7 +6,7 @@ from stepwell.agents import Caps, Conversations
 from stepwell.queue.storage import backlog
 from stepwell.runtime.app import App, core_of
 from stepwell.runtime.doctor.examination import examine
-from stepwell.web.reads import history
+from stepwell.web.reads import failing, history
 from stepwell.web.reads.recent import Recent
 from stepwell.web.security.sessions import Sessions
 from stepwell.web.security.token import Token
@@ -23,5 +23,6 @@ class Site:
         token = settings.auth
         self.sessions = Sessions(token, self.database) if isinstance(token, Token) else None
         self.job_counts = Recent(partial(self.database.run, backlog.job_counts()))
+        self.failing = Recent(partial(self.database.run, failing.count()))
         self.history = Recent(partial(history.count, self.database))
         self.checks = Recent(partial(examine, app), least_age=30)

@@ -8,6 +8,14 @@ from stepwell.queue.db.statement import Rows, Statement
 Kind = Literal["transaction", "standby", "replication slot", "prepared transaction"]
 KINDS: tuple[Kind, ...] = ("transaction", "standby", "replication slot", "prepared transaction")
 
+# A condition on pg_stat_activity. A writer in another database counts too, since its transaction id
+# holds back every snapshot in this database.
+HOLDS_HORIZON = """
+    pid <> pg_backend_pid() and pid not in (select pid from pg_stat_progress_vacuum)
+    and (backend_xid is not null
+         or backend_xmin is not null and coalesce(datname = current_database(), true))
+"""
+
 
 @dataclass(frozen=True)
 class Holder:
@@ -41,10 +49,9 @@ class Horizon:
 
 
 def read() -> Statement[Horizon]:
-    # A writer in another database counts too, since its transaction id holds back every snapshot in
-    # this database. A slot that is in use is reported as its standby.
+    # A slot that is in use is reported as its standby.
     return Statement(
-        """
+        f"""
         select pg_snapshot_xmax(pg_current_snapshot())::text::bigint, holder.*
         from (select) always left join (
             select case when pid in (select pid from pg_stat_replication) then 'standby'
@@ -53,9 +60,7 @@ def read() -> Statement[Horizon]:
                    greatest(age(backend_xmin), age(backend_xid)),
                    date_part('epoch', clock_timestamp() - xact_start)
             from pg_stat_activity
-            where pid <> pg_backend_pid() and pid not in (select pid from pg_stat_progress_vacuum)
-              and (backend_xid is not null
-                   or backend_xmin is not null and coalesce(datname = current_database(), true))
+            where {HOLDS_HORIZON}
             union all
             select case when pid is null then 'replication slot' else 'standby' end,
                    coalesce(pid::text, slot_name), nullif(application_name, ''), age(xmin), null

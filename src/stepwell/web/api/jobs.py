@@ -14,6 +14,7 @@ from stepwell.runtime.client.search import JobPage
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import ById, Id, Key, Limit, Moment, Name, Params
 from stepwell.web.reads import related_jobs
+from stepwell.web.reads.failing import FailingJobs
 from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
@@ -89,6 +90,12 @@ async def list_jobs(ctx: RequestContext, params: JobSearch) -> JobPage:
     """Find jobs, the newest first."""
     chosen = await params.filter(ctx)
     return await ctx.app.jobs.search(limit=params.limit, cursor=params.cursor, **chosen)
+
+
+@endpoints("GET", "/api/failures")
+async def count_failures(ctx: RequestContext, params: Params) -> FailingJobs:
+    """The jobs that are retrying or discarded, as last counted, by queue, worker and error."""
+    return await ctx.site.failing.wait()
 
 
 @endpoints("GET", "/api/jobs/{id}")

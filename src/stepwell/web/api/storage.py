@@ -4,8 +4,9 @@ from typing import Literal
 
 from stepwell.queue.admin import charts
 from stepwell.queue.admin.charts import Sizes
-from stepwell.queue.storage import tables
+from stepwell.queue.storage import tables, transactions
 from stepwell.queue.storage.tables import Table
+from stepwell.queue.storage.transactions import OpenTransactions
 from stepwell.runtime.doctor.report import Check
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import Name, Params
@@ -32,6 +33,12 @@ async def list_tables(ctx: RequestContext, params: Params) -> list[Table]:
 async def get_sizes(ctx: RequestContext, params: StorageSpan) -> list[Sizes]:
     """Bytes and dead rows, as 60 points up to now."""
     return await ctx.run(charts.sizes(SPANS[params.span], params.table))
+
+
+@endpoints("GET", "/api/transactions")
+async def list_transactions(ctx: RequestContext, params: Params) -> OpenTransactions:
+    """The oldest transactions that hold vacuum back, with their users, clients and queries."""
+    return await ctx.run(transactions.read())
 
 
 @endpoints("GET", "/api/doctor")

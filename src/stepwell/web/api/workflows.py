@@ -6,10 +6,13 @@ from pydantic import Field
 
 from stepwell.queue.admin import shown
 from stepwell.queue.flows.workflows import WorkflowInfo, WorkflowJob, WorkflowState
+from stepwell.runtime.client import search
+from stepwell.runtime.client.search import JobSummary
 from stepwell.web.api.job_changes import Changed
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.failures import NotAsShown
 from stepwell.web.params import ById, Id, Limit, Moment, Params
+from stepwell.web.reads import workflow_failures
 from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
@@ -60,6 +63,15 @@ async def get_workflow(ctx: RequestContext, params: ById) -> WorkflowInfo:
 async def list_workflow_jobs(ctx: RequestContext, params: MemberPage) -> list[WorkflowJob]:
     """A workflow's jobs, each with those that it runs after."""
     return await ctx.app.workflows.jobs(params.id, limit=params.limit, after=params.after)
+
+
+@endpoints("GET", "/api/workflows/{id}/failures")
+async def list_workflow_failures(ctx: RequestContext, params: ById) -> list[JobSummary]:
+    """The first few jobs that failed by themselves, and not because another job did."""
+    ids = await ctx.run(workflow_failures.causes(params.id))
+    if not ids:
+        await ctx.app.workflows.jobs(params.id, limit=1)  # It raises if there is no such workflow.
+    return sorted(await ctx.run(search.summaries(ids)), key=lambda job: ids.index(job.id))
 
 
 @endpoints("POST", "/api/workflows/{id}/retry")

@@ -2,18 +2,21 @@
 
 import asyncio
 from functools import partial
+from typing import Any
 
 from starlette.responses import Response
 
+from stepwell.queue.admin import shown
 from stepwell.queue.admin.filter_words import described
 from stepwell.queue.jobs.states import STATES
 from stepwell.queue.storage import backlog
 from stepwell.runtime.client import search
 from stepwell.web.api.jobs import JobSearch, list_jobs
+from stepwell.web.api.workflows import list_workflow_failures
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.filter_form import FilterForm
 from stepwell.web.params import ById
-from stepwell.web.reads import queues, related_jobs
+from stepwell.web.reads import queues, related_jobs, workflow_failures
 from stepwell.web.request_context import RequestContext
 from stepwell.web.views.rendering import render
 
@@ -53,4 +56,16 @@ async def job(ctx: RequestContext, params: ById) -> Response:
         successors=await ctx.run(search.summaries(await ctx.run(related_jobs.successors(info)))),
         most_successors=related_jobs.MOST,
         trace_id=await ctx.run(related_jobs.trace_id(info.id)),
+        failed=await _failed_workflow(ctx, info.workflow_id) if info.errors else None,
     )
+
+
+async def _failed_workflow(ctx: RequestContext, workflow_id: int | None) -> dict[str, Any] | None:
+    """What a job's page needs to offer the retry of its workflow, if that has failed jobs."""
+    if workflow_id is None or not await ctx.run(workflow_failures.has_failed_jobs(workflow_id)):
+        return None
+    return {
+        "attempts": await ctx.run(shown.failed_attempts(workflow_id)),
+        "workflow": await ctx.app.workflows.get(workflow_id),
+        "causes": await list_workflow_failures(ctx, ById(id=workflow_id)),
+    }

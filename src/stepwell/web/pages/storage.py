@@ -37,5 +37,6 @@ async def storage(ctx: RequestContext, params: api.StorageSpan) -> Response:
         total_dead=dead_rows,
         sizes=Chart(moments, [rows, indexes], formats.size, bars=True),
         dead=Chart(moments, [dead], formats.compact),
+        transactions=await api.list_transactions(ctx, params),
         checks=await ctx.site.checks.get(),
     )

@@ -6,8 +6,11 @@ from starlette.responses import Response
 
 from stepwell.queue.admin import shown
 from stepwell.queue.flows.workflows import WorkflowState
+from stepwell.queue.jobs.states import State
 from stepwell.web.api import workflows as api
 from stepwell.web.endpoint import Endpoints
+from stepwell.web.params import ById
+from stepwell.web.reads import workflow_failures
 from stepwell.web.reads.queues import LIVE
 from stepwell.web.request_context import RequestContext
 from stepwell.web.views.graph import GraphLayout
@@ -15,11 +18,19 @@ from stepwell.web.views.rendering import render
 
 endpoints = Endpoints()
 
+_TROUBLED: tuple[State, ...] = ("discarded", "cancelled", "retryable")
+
 
 @endpoints("GET", "/workflows")
 async def workflows(ctx: RequestContext, params: api.WorkflowPage) -> Response:
     found = await api.list_workflows(ctx, params)
-    return render(ctx, "workflows", params=params, found=found, states=get_args(WorkflowState))
+    causes = {
+        each.id: await api.list_workflow_failures(ctx, ById(id=each.id))
+        for each in found
+        if any(map(each.counts.get, _TROUBLED))
+    }
+    states = get_args(WorkflowState)
+    return render(ctx, "workflows", params=params, found=found, causes=causes, states=states)
 
 
 @endpoints("GET", "/workflows/{id}")
@@ -33,6 +44,8 @@ async def workflow(ctx: RequestContext, params: api.MemberPage) -> Response:
         workflow=info,
         members=members,
         attempts=attempts,
+        causes=await api.list_workflow_failures(ctx, params),
+        most_causes=workflow_failures.MOST,
         graph=GraphLayout(members),
         live_states=LIVE,
     )
