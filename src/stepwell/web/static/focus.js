@@ -17,7 +17,8 @@ let handed; // The control that was given the focus, until the user has shown th
 const isUsable = (element) => element.checkVisibility({ visibilityProperty: true }) && !element.disabled;
 const controlsIn = (element) => [...element.querySelectorAll(CONTROLS)].filter(isUsable);
 const labelOf = (control) => `${control.nodeName} ${control.ariaLabel ?? control.textContent.trim()}`;
-const buttonsIn = (element) => [...element.querySelectorAll("button")].filter(isUsable);
+const ownControls = (block) => controlsIn(block).filter((control) => control.closest(BLOCKS) === block);
+const buttonsIn = (block) => ownControls(block).filter((control) => control.matches("button"));
 
 function placeOf(element) {
   const path = [];
@@ -30,7 +31,7 @@ function placeOf(element) {
 
 function successorAt({ element, path, block, buttons }) {
   if (isUsable(block)) {
-    const again = controlsIn(block).filter((control) => labelOf(control) === labelOf(element));
+    const again = ownControls(block).filter((control) => labelOf(control) === labelOf(element));
     const novel = buttons && buttonsIn(block).find((button) => !buttons.includes(labelOf(button)));
     return (again.length === 1 && again[0]) || novel || block;
   }
@@ -77,7 +78,10 @@ addEventListener("focusout", ({ target }) =>
 // A run of quick presses counts as one, so that drumming on Enter does not get through either.
 function isMeant({ detail }) {
   if (detail > 0 || document.activeElement !== handed?.control) return true;
-  if (handed.isWarned && performance.now() - handed.at > REACTION) return !(handed = null);
+  if (handed.isWarned && performance.now() - handed.at > REACTION) {
+    handed = null;
+    return true;
+  }
   Object.assign(handed, { at: performance.now(), isWarned: true });
   say("The page changed under the focus, so that key did nothing", "warn");
   return false;
