@@ -1,18 +1,21 @@
 """How long each page of the dashboard takes with a large history.
 
-uv run python -m benchmarks.dashboard [--jobs 5000000]
+uv run python -m benchmarks.dashboard [--jobs 5000000] [--calls 2000000]
 
 It fills a private server, starts `stepwell web`, and loads each page in Debian's chromium, to the
 load event, with the styles and scripts in its cache. The status is 1 if any load missed the target,
-though it be the first, for which the server has nothing cached.
+though it be the first, for which the server has nothing cached. A Usage page may load before its
+sums are ready, so the time until it first shows them is given too.
 """
 
 import argparse
 import asyncio
 import json
+import logging
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -22,7 +25,7 @@ from playwright.sync_api import sync_playwright
 from benchmarks.machine import describe_hardware
 from benchmarks.server import private_server
 from stepwell import App, Job, Workflow
-from stepwell.agents import Agent, Reply, ToolCall
+from stepwell.agents import Agent, Caps, ModelError, Price, Reply, ToolCall
 from stepwell.queue.admin import charts
 from stepwell.testing import ScriptedModel
 from tests.web.browser import QUIET
@@ -30,7 +33,9 @@ from tests.web.browser import QUIET
 TARGET_MS = 300
 LOADS = 5
 BACKLOG = 50_000
-CONVERSATIONS = 200
+CONVERSATIONS = 300
+TENANTS = 5000
+CAPS = 100
 APPROVALS = 100
 WORKFLOWS = 25
 
@@ -68,13 +73,27 @@ SAMPLES = """
     from (select * from storage_samples order by at limit 1) first, generate_series(1, 7 * 1440) n
 """
 
+# Thirty days of model calls. A tenth are one tenant's, some have no price and some are bounds.
+LEDGER = """
+    insert into ledger_entries (
+        called_at, job_id, input_tokens, output_tokens, is_bound, is_open, dollars, agent, model,
+        partition
+    )
+    select now() - interval '29 days' * (1 - n::float8 / %(calls)s), n, 500 + n %% 3000, n %% 700,
+           n %% 997 = 0, false, case when n %% 7 > 0 then (1 + n %% 90) / 10000.0 end,
+           'agent_' || n %% 11, 'model_' || n %% 7,
+           'tenant_' || case when n %% 10 = 0 then 1 else abs(hashint8(n)) %% %(tenants)s end
+    from generate_series(1, %(calls)s::bigint) n
+"""
 
-def fill_history(url: str, jobs: int) -> None:
+
+def fill_history(url: str, jobs: int, calls: int) -> None:
     App(url).migrate_sync()
     with psycopg.connect(url, autocommit=True, options="-c search_path=stepwell") as conn:
         while conn.execute("select attach_partition()").fetchall()[0][0]:
             pass
         conn.execute(HISTORY, {"jobs": jobs})
+        conn.execute(LEDGER, {"calls": calls, "tenants": TENANTS})
         conn.execute("select setval('job_ids', %s)", [jobs])
         conn.execute("vacuum analyze")
         conn.execute("checkpoint")
@@ -89,16 +108,20 @@ def fill_charts(url: str) -> None:
 
 async def add_the_rest(url: str) -> tuple[int, str]:
     """Enough to fill the other pages. Gives a workflow and the longest conversation."""
+    logging.getLogger("stepwell").addHandler(logging.NullHandler())  # One run fails on purpose.
     app = App(url)
 
     @app.worker
     async def work(job: Job) -> None: ...
 
     def script(messages):
+        if messages[-1].text == "fail":
+            raise ModelError("the request was refused", retryable=False)
         tool = "pay" if messages[-1].text == "pay" else "act"
         return "Done." if messages[-1].role == "tool" else Reply("", [ToolCall(tool)])
 
-    agent = Agent(app, "support", model=ScriptedModel(script))
+    prices = {"scripted": Price(input=3, output=15)}
+    agent = Agent(app, "support", model=ScriptedModel(script), prices=prices)
 
     @agent.tool
     async def act() -> str:
@@ -112,9 +135,14 @@ async def add_the_rest(url: str) -> tuple[int, str]:
         workflow.add(str(number), work.new(), after=[str((number - 1) // 3)] if number else [])
     async with app.running():
         refs = [await app.workflows.enqueue(workflow) for _ in range(WORKFLOWS)]
-        for _ in range(APPROVALS):
-            await agent.start("pay")
-        runs = [await agent.start(f"question {number}") for number in range(CONVERSATIONS)]
+        for number in range(APPROVALS):
+            await agent.start("pay", partition=f"tenant_{number % 5}", owner=f"user_{number}")
+        failed = await agent.start("fail", partition="tenant_3")
+        runs = [
+            await agent.start(f"question {number}", partition=f"tenant_{number % 5}")
+            for number in range(CONVERSATIONS)
+        ]
+        runs.append(await agent.send(failed.conversation_id, "again"))
         runs += [await agent.send(runs[0].conversation_id, "again") for _ in range(50)]
         for run in runs:
             await run.result(timeout=300)
@@ -122,6 +150,8 @@ async def add_the_rest(url: str) -> tuple[int, str]:
             await app.workflows.wait(ref.id, timeout=300)
         if len(await agent.approvals()) < APPROVALS:
             raise SystemExit("not every approval was asked for")
+    for number in range(CAPS):
+        await Caps(app).set(f"tenant_{number}", dollars=1000)
     await app.enqueue_many([work.new()] * BACKLOG)
     return refs[0].id, runs[0].conversation_id
 
@@ -137,30 +167,36 @@ def served(url: str) -> Iterator[str]:
             process.terminate()
 
 
-def measure(root: str, paths: list[str]) -> Iterator[tuple[str, float, list[float]]]:
-    """Each path, the median time to its first byte, and the time of each load."""
+def measure(root: str, paths: list[str]) -> Iterator[tuple[str, float, list[float], float]]:
+    """Each path, its median time to the first byte, each load's time, and the wait for its sums."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path="/usr/bin/chromium", args=QUIET)
         page = browser.new_page()
         for _ in range(10):  # The browser's own start is not the dashboard's.
             page.goto(f"{root}absent")
         for path in paths:
-            timings = []
+            timings, began = [], time.monotonic()
             for _ in range(LOADS):
                 if not page.goto(root + path).ok:
                     raise SystemExit(f"/{path} was refused")
                 timings.append(page.evaluate("performance.getEntriesByType('navigation')[0]"))
             first_byte = statistics.median(each["responseStart"] for each in timings)
-            yield path, first_byte, [each["loadEventStart"] for each in timings]
+            summing, waited = page.get_by_text("Summing the ledger"), 0.0
+            if summing.count():
+                summing.wait_for(state="detached", timeout=600_000)
+                waited = time.monotonic() - began
+            yield path, first_byte, [each["loadEventStart"] for each in timings], waited
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=5_000_000)
-    jobs = parser.parse_args().jobs
-    print(f"{jobs:,} jobs in history, on {json.dumps(describe_hardware())}\n")
+    parser.add_argument("--calls", type=int, default=2_000_000)
+    given = parser.parse_args()
+    jobs, calls = given.jobs, given.calls
+    print(f"{jobs:,} jobs and {calls:,} model calls, on {json.dumps(describe_hardware())}\n")
     with private_server() as url:
-        fill_history(url, jobs)
+        fill_history(url, jobs, calls)
         workflow, conversation = asyncio.run(add_the_rest(url))
         fill_charts(url)
         paths = [
@@ -174,15 +210,21 @@ def main() -> None:
             *(f"jobs?workflow={workflow}", f"jobs?conversation={conversation}"),
             *("jobs/1", f"jobs/{jobs // 2}", "workflows", f"workflows/{workflow}"),
             *("conversations", f"conversations/{conversation}", "approvals"),
+            "conversations?partition=tenant_3&any_failed=true",
+            "conversations?search=question+7",
+            *("usage", "usage?partition=tenant_1", "usage?partition=tenant_7"),
             *("storage", "storage?span=7d"),
         ]
         print("| Page | First byte, ms | Loaded, ms | Slowest load, ms |\n|---|--:|--:|--:|")
-        slowest = 0.0
+        slowest, waits = 0.0, []
         with served(url) as root:
-            for path, first_byte, loads in measure(root, paths):
+            for path, first_byte, loads, waited in measure(root, paths):
                 median, slowest = statistics.median(loads), max(slowest, *loads)
                 print(f"| `/{path[:40]}` | {first_byte:.0f} | {median:.0f} | {max(loads):.0f} |")
+                if waited:
+                    waits.append(f"`/{path}` showed its first sums after {waited:.1f} s.")
     print(f"\nThe slowest load took {slowest:.0f} ms. The target is {TARGET_MS} ms.")
+    print(*waits, sep="\n")
     sys.exit(slowest > TARGET_MS)
 
 

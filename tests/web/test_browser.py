@@ -133,7 +133,7 @@ async def test_calls_are_approved_and_denied(shop, page):
     await page.get_by_text("Edit the arguments").click()
     await page.get_by_label("Arguments").fill("{}")
     await button(page, "Run as edited").click()
-    await expect(page.locator("#toast")).to_contain_text('"order" cannot be removed')
+    await expect(page.locator(".mistake")).to_contain_text('"order" cannot be removed')
     await page.get_by_label("Arguments").fill('{"order": "10"}')
     await button(page, "Run as edited").click()
     await run.result(timeout=30)

@@ -94,6 +94,9 @@ def test_the_demo_goes_on_with_its_dashboard_and_leaves_nothing(cli, temporary):
         until_sync(lambda: "That is done." in web.get(transcript).text)
         assert "Refund order 7" in web.get("/conversations").text
         assert "fulfil order" in web.get("/workflows").text
+        assert "Failed earlier" in web.get("/conversations?partition=free-trial").text
+        until_sync(lambda: 'id="tenant-tea-house"' in web.get("/usage").text)
+        assert "$5 a month" in web.get("/usage").text
     process.send_signal(signal.SIGINT)
     ended = cli.finish(process)
     assert (ended.code, ended.err) == (0, "")

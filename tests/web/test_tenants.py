@@ -137,7 +137,7 @@ async def test_a_tenant_is_listed_explained_and_erased(app, web, monkeypatch):
 
     [asked] = await until(lambda: get("/api/approvals?partition=acme&owner=ann"))
     assert (asked["partition"], asked["owner"]) == ("acme", "ann")
-    assert "partition acme · owner ann" in await text("/approvals")
+    assert re.search(r"Tenant <a.*>acme<.*\s*.*Owner <a.*>ann<", await text("/approvals"))
     assert await get("/api/approvals?partition=poor") == await get("/api/approvals?owner=bob") == []
     [held] = await until(lambda: app.jobs.list(partition="patient", state="waiting"))
     jobs = (await get("/api/jobs?partition=patient"))["jobs"]

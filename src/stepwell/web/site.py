@@ -8,6 +8,7 @@ from stepwell.runtime.app import App, core_of
 from stepwell.runtime.doctor.examination import examine
 from stepwell.web.reads import failing, history
 from stepwell.web.reads.recent import Recent
+from stepwell.web.reads.spending import Spending
 from stepwell.web.security.sessions import Sessions
 from stepwell.web.security.token import Token
 from stepwell.web.settings import Settings
@@ -20,6 +21,7 @@ class Site:
         self.conversations = Conversations(app)
         self.caps = Caps(app)
         self.database = core_of(app).database
+        self.spending = Spending(self.database, self.caps)
         token = settings.auth
         self.sessions = Sessions(token, self.database) if isinstance(token, Token) else None
         self.job_counts = Recent(partial(self.database.run, backlog.job_counts()))

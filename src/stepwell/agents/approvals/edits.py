@@ -58,6 +58,8 @@ def _check(
 ) -> None:
     # Where the schema allows any name, it would allow that of a bound keyword or of the context.
     known = {*spec.parameters.get("properties", ()), *asked}
+    if not known:
+        raise InvalidInput(f"{spec.name} takes no arguments")
     for name in changed:
         checks.one_of(f"argument of {spec.name}", name, known)
     # The tool has accepted the model's values, and it may be more lenient than its schema.

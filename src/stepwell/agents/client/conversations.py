@@ -39,6 +39,7 @@ class Conversations:
     async def list(
         self,
         *,
+        id: str | UUID | None = None,
         agent: str | None = None,
         partition: str | None = None,
         owner: str | None = None,
@@ -54,6 +55,7 @@ class Conversations:
         For the next page, pass the list's `next_cursor` as `before`, until that is None.
 
         Args:
+            id: The id of a conversation or of one of its runs, with any white space around it.
             state: The state of the last run that began.
             any_failed: Whether any of the conversation's runs has failed.
             search: Words that must all be in the messages of the user or the model, in any case.
@@ -62,7 +64,7 @@ class Conversations:
             sub_agents: Whether to list the conversations of sub-agents and children too. By
                 default they are listed unless `owner` is given.
         """
-        chosen = Listing(_agent(agent), partition, owner, state, any_failed, sub_agents, search)
+        chosen = Listing(_agent(agent), partition, owner, state, any_failed, sub_agents, search, id)
         return await drive(chosen.page(limit, before), self._database.run)
 
     async def get(self, conversation_id: str | UUID, *, whole: bool = False) -> Conversation:

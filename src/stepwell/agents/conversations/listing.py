@@ -5,7 +5,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from stepwell.agents import ids
 from stepwell.agents.approvals.approval import moment
@@ -19,6 +21,8 @@ from stepwell.queue.db.statement import Routine, Statement
 
 _TEXT = re.compile(r'{"role":"\w+","text":"((?:[^"\\]|\\u....|\\[^u]){0,120})')
 _LARGEST_PAGE = 1000
+_LONGEST_ID = 512
+_LONGEST_FAILURE = 300
 _SEARCHED_AT_ONCE = 1000
 _STATES = ("running", "completed", "failed", "cancelled")
 
@@ -41,6 +45,14 @@ class ConversationInfo:
     updated_at: datetime
     owner: str | None = None
     partition: str | None = None
+    dollars: Decimal | None = None
+    """The sum of its runs' `dollars`, which include their children's. None if no run has any."""
+    unpriced_runs: int = 0
+    """How many runs are missing from `dollars`, since they called a model at an unknown cost."""
+    failed_run_id: str | None = None
+    """The last run that failed, even if later ones have completed."""
+    failure: str | None = None
+    """The start of that run's `detail`, or else its `reason`."""
 
     @property
     def cursor(self) -> str:
@@ -66,6 +78,7 @@ class Listing:
     any_failed: bool | None
     sub_agents: bool | None
     search: str | None
+    id: str | UUID | None
 
     def page(self, limit: int, before: str | None) -> Routine[ConversationList]:
         """A search goes on to the end of a tenant or an owner, and otherwise reads one slice."""
@@ -102,12 +115,22 @@ class Listing:
         return json.dumps(
             {
                 **scope(self.partition, self.owner),
+                **_id_filter(self.id),
                 "agent": self.agent,
                 "state": self.state,
                 "any_failed": self.any_failed,
                 "sub_agents": self.owner is None if self.sub_agents is None else self.sub_agents,
             }
         )
+
+
+def _id_filter(given: str | UUID | None) -> dict[str, str]:
+    """A pasted id may bring white space with it, but a stored one may also have spaces."""
+    if given is None:
+        return {}
+    text = str(given) if isinstance(given, UUID) else given
+    trimmed = (text.strip() or text) if isinstance(text, str) else text
+    return {"id": text, "trimmed_id": checks.name("id", trimmed, _LONGEST_ID)}
 
 
 def _cursor(created_at: datetime, conversation_id: str) -> str:
@@ -127,11 +150,19 @@ def _parse_cursor(cursor: str) -> tuple[str, str]:
 def _info(stored: Mapping[str, Any]) -> ConversationInfo:
     runs = stored["runs"]
     summaries = [RunSummary.read(run["summary"]) for run in runs]
+    both = list(zip(summaries, runs, strict=True))
+    costs = [Decimal(run["dollars"]) for run in runs if run["dollars"] is not None]
+    failures = [
+        (run["id"], (each.detail or each.reason or "")[:_LONGEST_FAILURE])
+        for each, run in both
+        if each.state == "failed"
+    ]
+    failed_run_id, failure = failures[-1] if failures else (None, None)
     return ConversationInfo(
         stored["id"],
         stored["agent"],
         _title(stored["opening"]),
-        [each for each, run in zip(summaries, runs, strict=True) if run["started"]][-1].state,
+        [each for each, run in both if run["started"]][-1].state,
         len(runs),
         sum((each.usage for each in summaries), Usage()),
         stored["pending"],
@@ -140,6 +171,10 @@ def _info(stored: Mapping[str, Any]) -> ConversationInfo:
         max(moment(run["at"]) for run in runs),
         stored["owner"],
         stored["partition"],
+        sum(costs, Decimal(0)) if costs else None,
+        sum(run["dollars"] is None and each.usage != Usage() for each, run in both),
+        failed_run_id,
+        failure,
     )
 
 

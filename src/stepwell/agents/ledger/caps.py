@@ -51,22 +51,13 @@ class Caps:
         A run that meets the cap fails with the reason "cap", or with `when_spent="wait"` it waits
         until the cap is raised or the period turns.
         """
-        if (dollars is None) == (tokens is None):
-            raise InvalidInput("a cap takes either dollars= or tokens=")
         await self._database.run(
             Statement(
                 "select {schema}.set_cap("
                 "%(partition)s, %(amount)s, %(unit)s, %(per)s, %(when_spent)s, %(notify)s)",
                 {
                     "partition": checks.name("partition", partition),
-                    "amount": _dollars(dollars)
-                    if tokens is None
-                    else checks.integer("a cap's tokens", tokens, 0, 2**53),
-                    "unit": "dollars" if tokens is None else "tokens",
-                    "per": checks.one_of("value of per", per, ("day", "month")),
-                    "when_spent": checks.one_of(
-                        "value of when_spent", when_spent, ("fail", "wait")
-                    ),
+                    **checked_terms(dollars, tokens, per, when_spent),
                     "notify": self._database.notify,
                 },
                 nothing,
@@ -97,6 +88,22 @@ class Caps:
     get_sync = blocking(get)
     list_sync = blocking(list)
     remove_sync = blocking(remove)
+
+
+def checked_terms(
+    dollars: float | Decimal | None, tokens: int | None, per: str, when_spent: str
+) -> dict[str, object]:
+    """The columns of a new cap, apart from its tenant."""
+    if (dollars is None) == (tokens is None):
+        raise InvalidInput("a cap takes either dollars= or tokens=")
+    return {
+        "amount": _dollars(dollars)
+        if tokens is None
+        else checks.integer("a cap's tokens", tokens, 0, 2**53),
+        "unit": "dollars" if tokens is None else "tokens",
+        "per": checks.one_of("value of per", per, ("day", "month")),
+        "when_spent": checks.one_of("value of when_spent", when_spent, ("fail", "wait")),
+    }
 
 
 def units_of_caps(partitions: list[str]) -> Statement[list[Unit | None]]:

@@ -1,4 +1,4 @@
--- Finding conversations and approvals by a filter, which conversations/listing.py makes.
+-- Finding conversations by a filter, which conversations/listing.py makes.
 
 -- See indexes.sql in the queue. A conversation has entries only for what it has.
 create or replace view conversation_indexes as
@@ -98,7 +98,17 @@ declare
     );
     has_more boolean;
 begin
-    if p_filter ->> 'state' is distinct from 'running' then
+    if p_filter ->> 'id' is not null then
+        execute format($q$select array(
+            select id from (select * from conversations where id = any($1) offset 0) it
+            where %s and (active_run is not null or $2 is distinct from 'running')
+            order by created_at desc, id desc limit $3
+        )$q$, query.conditions) into ids using array[
+            p_filter ->> 'id', p_filter ->> 'trimmed_id',
+            (select conversation_id from runs where id = p_filter ->> 'trimmed_id')
+        ], p_filter ->> 'state', p_limit;
+        return;
+    elsif p_filter ->> 'state' is distinct from 'running' then
         execute format('select array(select id from (%s) page)', newest) into ids using p_limit;
         return;
     end if;
@@ -153,7 +163,8 @@ begin
             ),
             'runs', (
                 select json_agg(json_build_object(
-                    'summary', describe_run(run), 'started', started_at is not null,
+                    'id', run.id, 'summary', describe_run(run), 'started', started_at is not null,
+                    'dollars', dollars_spent(run)::text,
                     'parent_run', parent_run, 'at', greatest(run.created_at, moved_at, finished_at)
                 ) order by number)
                 from runs run where conversation_id = p_id
@@ -213,46 +224,3 @@ begin atomic
         jsonb_build_object('agent', p_agent), '{}', p_before, p_id, p_limit, p_limit
     )::json -> 'found')::text;
 end;
-
-create or replace function copy_tenant_to_approval() returns trigger
-language plpgsql
-as $$
-begin
-    select options ->> 'partition', owner into new.partition, new.owner
-    from conversations where id = new.conversation_id;
-    return new;
-end
-$$;
-
-create or replace trigger copy_tenant before insert on approvals
-for each row execute function copy_tenant_to_approval();
-
--- pending_approvals, for one tenant or owner.
-create or replace function pending_approvals_of(
-    p_partition text, p_owner text, p_conversation text, p_agent text, p_limit integer
-)
-returns setof text
-language plpgsql stable
-set search_path from current
-set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
-set jit = off set plan_cache_mode = force_generic_plan
-as $$
-declare
-    key constant text := case when p_owner is null then 'partition' else 'owner' end;
-begin
-    if p_conversation is null then
-        -- See listing_query for the reason for `any`.
-        return query execute format($q$
-            select to_json(approval)::text from approvals approval
-            where state = 'pending' and %1$s = any($1) and ($2 is null or partition = $2)
-              and is_open_for(approval, $3)
-            order by %1$s, asked_as limit $4
-        $q$, key) using array[coalesce(p_owner, p_partition)], p_partition, p_agent, p_limit;
-    elsif (select belongs_to(it, p_partition, p_owner) from conversations it where id = p_conversation)
-    then
-        return query select * from pending_approvals(p_conversation, p_agent, p_limit);
-    else
-        return next null;
-    end if;
-end
-$$;

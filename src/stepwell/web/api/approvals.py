@@ -1,11 +1,15 @@
 """The tool calls that wait for a person."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
+
+from stepwell.agents.approvals import inbox
 from stepwell.agents.approvals.approval import Approval, Decision
+from stepwell.agents.approvals.inbox import Inbox
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import Limit, Params
+from stepwell.web.params import Key, Limit, Name, Params
 from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
@@ -17,6 +21,17 @@ class ApprovalPage(Params):
     partition: str | None = None
     owner: str | None = None
     limit: Limit = 100
+
+
+class InboxPage(Params):
+    conversation_id: Key | None = None
+    agent: Name | None = None
+    tool: Name | None = None
+    partition: Name | None = None
+    owner: Key | None = None
+    limit: Limit = 50
+    cursor: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """The `next` of the page before."""
 
 
 class Deciding(Params):
@@ -47,6 +62,13 @@ class Decided:
 async def list_approvals(ctx: RequestContext, params: ApprovalPage) -> list[Approval]:
     """The open approvals, the oldest first."""
     return await ctx.site.conversations.approvals(**dict(params))
+
+
+@endpoints("GET", "/api/inbox")
+async def page_approvals(ctx: RequestContext, params: InboxPage) -> Inbox:
+    """All the open approvals, a page at a time and the oldest first, with how many there are."""
+    chosen = params.model_dump(exclude={"limit", "cursor"})
+    return await ctx.run(inbox.page(params.cursor, params.limit, **chosen))
 
 
 @endpoints("POST", "/api/approvals/{id}/approve")

@@ -6,16 +6,18 @@ from typing import Literal
 from stepwell.agents import ConversationInfo
 from stepwell.agents.agent import agents_of
 from stepwell.web.endpoint import Endpoints
-from stepwell.web.params import Limit, Params
+from stepwell.web.params import Key, Limit, Name, Params
 from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
 
 
 class ConversationPage(Params):
-    agent: str | None = None
-    partition: str | None = None
-    owner: str | None = None
+    id: str | None = None
+    """Of a conversation or of one of its runs. White space around it does not matter."""
+    agent: Name | None = None
+    partition: Name | None = None
+    owner: Key | None = None
     """With this, the conversations of sub-agents are left out."""
     state: Literal["running", "completed", "failed", "cancelled"] | None = None
     """Of the last run that began."""

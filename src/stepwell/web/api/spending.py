@@ -9,8 +9,12 @@ from typing import Annotated, Literal
 from pydantic import Field, StrictInt
 
 from stepwell.agents import Cap, UsageKey, UsageSum
+from stepwell.agents.ledger import shown_caps
+from stepwell.agents.ledger.caps import checked_terms
+from stepwell.agents.ledger.shown_caps import CapTerms
 from stepwell.errors import InvalidInput, NotFound
 from stepwell.web.endpoint import Endpoints
+from stepwell.web.failures import NotAsShown
 from stepwell.web.params import Limit, Moment, Name, Params
 from stepwell.web.request_context import RequestContext
 
@@ -38,8 +42,22 @@ class CapPage(Params):
     """The last partition of the page before."""
 
 
+class ShownCap(Params):
+    limit: Annotated[Decimal, Field(ge=0, max_digits=1000)]
+    unit: Literal["dollars", "tokens"]
+    per: Literal["day", "month"]
+    when_spent: Literal["fail", "wait"]
+
+
 class OneCap(Params):
     partition: Name
+    shown: ShownCap | None = None
+    """The cap as you saw it, or null if you saw none. If that has changed, nothing is done, and the
+    status is 409. Leave it out to act on whatever is there."""
+
+    @property
+    def is_guarded(self) -> bool:
+        return "shown" in self.model_fields_set
 
 
 class NewCap(OneCap):
@@ -71,7 +89,11 @@ async def set_cap(ctx: RequestContext, params: NewCap) -> Cap:
     """Give a tenant a cap, in place of any that it has."""
     if (params.dollars is None) == (params.tokens is None):
         raise InvalidInput('a cap takes either "dollars" or "tokens"')
-    await ctx.site.caps.set(**dict(params))
+    terms = params.model_dump(exclude={"partition", "shown"})
+    if params.is_guarded:
+        await _change_as_shown(ctx, params, checked_terms(**terms))
+    else:
+        await ctx.site.caps.set(params.partition, **terms)
     if (cap := await ctx.site.caps.get(params.partition)) is None:
         raise NotFound(f'the cap of "{params.partition}" was set, but has been removed since')
     return cap
@@ -80,5 +102,25 @@ async def set_cap(ctx: RequestContext, params: NewCap) -> Cap:
 @endpoints("POST", "/api/caps/remove")
 async def remove_cap(ctx: RequestContext, params: OneCap) -> None:
     """Remove a tenant's cap, so that its waiting runs go on."""
-    if not await ctx.site.caps.remove(params.partition):
+    if params.is_guarded:
+        await _change_as_shown(ctx, params, None)
+        had_one = params.shown is not None
+    else:
+        had_one = await ctx.site.caps.remove(params.partition)
+    if not had_one:
         raise NotFound(f'"{params.partition}" has no cap')
+
+
+async def _change_as_shown(
+    ctx: RequestContext, params: OneCap, new: dict[str, object] | None
+) -> None:
+    tenant = params.partition
+    shown = None if params.shown is None else CapTerms(**dict(params.shown))
+    if await ctx.run(shown_caps.change(tenant, shown, new, ctx.database.notify)):
+        return
+    if (now := (await ctx.run(shown_caps.terms_of(tenant, "", 1))).get(tenant)) is None:
+        raise NotAsShown(f'the cap of "{tenant}" has been removed')
+    raise NotAsShown(
+        f'"{tenant}" {"now" if shown else "already"} has a cap of {now.limit:,f} {now.unit} '
+        f"a {now.per}, at which runs {now.when_spent}"
+    )

@@ -8,6 +8,7 @@ from stepwell.web.pages import (
     overview,
     schedules,
     storage,
+    usage,
     workflows,
 )
 
@@ -21,6 +22,7 @@ ALL = [
         conversation_list,
         conversations,
         approvals,
+        usage,
         storage,
     )
     for endpoint in module.endpoints

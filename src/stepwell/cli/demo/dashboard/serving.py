@@ -28,8 +28,7 @@ async def _serve(listener: socket.socket, app: App) -> None:
         terminal.out("Ctrl-C ends the demo.")
 
     async with app.running(), asyncio.TaskGroup() as tasks:
-        for question in support.QUESTIONS:
-            await agent.start(question)
+        await support.open_conversations(app, agent)
         trading = tasks.create_task(trade.carry_on())
         await served.serve_until_signalled(listener, announce)
         trading.cancel()

@@ -3,13 +3,36 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from stepwell import App
-from stepwell.agents import Agent, Message, Price, Reply, ToolCall, ToolError
+from stepwell.agents import Agent, Caps, Message, Price, Reply, RunFailed, ToolCall, ToolError
 from stepwell.cli.demo import shop
 from stepwell.testing import ScriptedModel
 
-QUESTIONS = ("Where is order 12?", "Order 44 came late. Can I have a voucher?")
+QUESTIONS = (
+    ("corner-books", "ann", "Where is order 12?"),
+    ("corner-books", "ben", "Has order 7 been sent?"),
+    ("tea-house", "chie", "When will order 21 arrive?"),
+    ("tea-house", "dev", "Order 44 came late. Can I have a voucher?"),
+)
+"""Each with its tenant and its owner."""
+
+
+async def open_conversations(app: App, agent: Agent[None]) -> None:
+    caps = Caps(app)
+    await caps.set("corner-books", dollars=5)
+    await caps.set("tea-house", tokens=200_000, per="day", when_spent="wait")
+    for tenant, owner, question in QUESTIONS:
+        await agent.start(question, partition=tenant, owner=owner)
+
+    # This tenant's first run fails at its cap, and its second completes under a higher one.
+    await caps.set("free-trial", dollars=0)
+    run = await agent.start("Where is order 3?", partition="free-trial", owner="eve")
+    with suppress(RunFailed):
+        await run.result()
+    await caps.set("free-trial", dollars=0.25)
+    await agent.send(run.conversation_id, "Hello? I asked about order 3.")
 
 
 def agent_of(app: App) -> Agent[None]:
