@@ -15,15 +15,24 @@
   const over = (top, below) => top.map((part, index) => part + below[index] * (1 - top[3]));
   const faded = (colour, opacity) => colour.map((part) => part * opacity);
 
+  const layers = new Map();
+  function layerOf(element) {
+    if (!layers.has(element)) {
+      const { backgroundColor, opacity } = getComputedStyle(element);
+      layers.set(element, { ground: parse(backgroundColor), opacity });
+    }
+    return layers.get(element);
+  }
+
   // What reaches the screen of a colour that is painted inside this element.
   function painted(colour, element) {
     const box = element.matches("text") && element.parentElement.querySelector(":scope > rect");
     if (box) colour = over(colour, parse(getComputedStyle(box).fill));
     for (let layer = element; layer; layer = layer.parentElement) {
-      const style = getComputedStyle(layer);
-      colour = faded(over(colour, parse(style.backgroundColor)), style.opacity);
+      const { ground, opacity } = layerOf(layer);
+      colour = faded(over(colour, ground), opacity);
     }
-    return over(colour, parse(getComputedStyle(document.body).backgroundColor));
+    return over(colour, layerOf(document.body).ground);
   }
 
   function luminance(colour) {
@@ -40,6 +49,7 @@
   }
 
   function measureAll(note) {
+    layers.clear();
     for (const element of shown) {
       const hasText = [...element.childNodes].some((node) => node.nodeType === Node.TEXT_NODE && node.data.trim());
       if (hasText || element.matches("input:not([type=checkbox]), select, textarea")) measure(element, null, note);

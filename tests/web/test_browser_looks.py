@@ -30,8 +30,10 @@ def shop(shop):
 
 async def faults_in_each_look(page, name):
     found = []
-    for width, scheme in LOOKS:
-        await page.set_viewport_size({"width": width, "height": 800})
+    # Resizing is slow, so the width that the page already has comes first.
+    for width, scheme in sorted(LOOKS, key=lambda look: look[0] != page.viewport_size["width"]):
+        if page.viewport_size["width"] != width:
+            await page.set_viewport_size({"width": width, "height": 800})
         await page.emulate_media(color_scheme=scheme)
         look = f"{name} {width} {scheme}"
         found += [f"{look}: {fault}" for fault in await page.evaluate(FIND_FAULTS)]
