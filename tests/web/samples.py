@@ -28,6 +28,7 @@ SAMPLES = {
         "conversations/{busy}",
     ],
     "/approvals": ["approvals"],
+    "/usage": ["usage", "usage?partition={long}"],
     "/storage": ["storage"],
 }
 
