@@ -4,6 +4,7 @@ The superuser drops them, since their owner may not end the session of an autova
 """
 
 import secrets
+import time
 from contextlib import contextmanager
 
 import psycopg
@@ -41,7 +42,7 @@ class Template:
         name = f"test_{secrets.token_hex(6)}"
         self._superuser(f"create database {name} template migrated owner tenant {self._strategy}")
         yield name
-        self._superuser(f"drop database {name} with (force)")
+        _drop(self._superuser, name)
 
 
 class Databases:
@@ -70,4 +71,14 @@ class Databases:
     def __exit__(self, *exception):
         with self._server:
             for name in self._names:
-                self._server(f"drop database {name} with (force)")
+                _drop(self._server, name)
+
+
+def _drop(superuser, name):
+    """Ends the sessions first, since `drop database` sleeps for 100 ms whenever it finds one."""
+    end_sessions = "select pg_terminate_backend(pid) from pg_stat_activity where datname = %s"
+    for _ in range(50):
+        if not superuser(end_sessions, name):
+            break
+        time.sleep(0.002)
+    superuser(f"drop database {name} with (force)")
