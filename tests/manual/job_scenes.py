@@ -156,5 +156,6 @@ async def orm(page):
         await page.read()
         await page.ending_of(page.refund.new(7, 500))
     finally:
+        await page.close()  # A connection that the node still held would be left open.
         await engine.dispose()
     assert page.sql("select * from refunds") == [(7, 500)]
