@@ -17,6 +17,7 @@ SAMPLES = {
     "/": ["", "?queue={long}"],
     "/jobs": ["jobs", "jobs?state=discarded&tags={long}", "jobs?args=oops"],
     "/jobs/{id}": ["jobs/{failed_job}", "jobs/{completed_job}", "jobs/999999"],
+    "/jobs/{id}/{part}": ["jobs/{failed_job}/args"],
     "/workflows": ["workflows"],
     "/workflows/{id}": ["workflows/{workflow}"],
     "/schedules": ["schedules"],

@@ -138,6 +138,13 @@ async def test_arguments_that_python_cannot_hold_are_shown_as_text(web, sql):
         assert args[9:-1] in (await web.get(f"/jobs/{job}")).text
 
 
+async def test_long_arguments_can_be_read_whole(shop, web):
+    url = f"/jobs/{(await shop.send.enqueue(to=(to := 'ann, ' * 10_000))).id}"
+    page = (await web.get(url)).text
+    assert (to in page, f'href="{url}/args"' in page) == (False, True)
+    assert to in (await web.get(f"{url}/args")).text
+
+
 async def test_a_result_that_could_not_be_stored_is_explained(app, web):
     @app.worker
     async def measure(job: Job):
@@ -204,3 +211,6 @@ async def test_what_is_encrypted_stays_hidden_though_the_server_has_the_key(make
                 assert "(encrypted)" in text
                 assert "X 123" not in text
                 assert "gAAAAA" not in text
+        for part in ("args", "result"):
+            text = (await web.get(f"/jobs/{refs[0].id}/{part}")).text
+            assert ("(encrypted)" in text, "X 123" in text, "gAAAAA" in text) == (1, 0, 0)

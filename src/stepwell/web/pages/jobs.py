@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from starlette.responses import Response
 
@@ -18,9 +18,14 @@ from stepwell.web.filter_form import FilterForm
 from stepwell.web.params import ById
 from stepwell.web.reads import queues, related_jobs, workflow_failures
 from stepwell.web.request_context import RequestContext
+from stepwell.web.views import formats
 from stepwell.web.views.rendering import render
 
 endpoints = Endpoints()
+
+
+class JobValue(ById):
+    part: Literal["args", "result", "progress", "meta"]
 
 
 @endpoints("GET", "/jobs")
@@ -57,6 +62,18 @@ async def job(ctx: RequestContext, params: ById) -> Response:
         most_successors=related_jobs.MOST,
         trace_id=await ctx.run(related_jobs.trace_id(info.id)),
         failed=await _failed_workflow(ctx, info.workflow_id) if info.errors else None,
+    )
+
+
+@endpoints("GET", "/jobs/{id}/{part}")
+async def job_value(ctx: RequestContext, params: JobValue) -> Response:
+    info = await ctx.app.jobs.get(params.id)
+    return render(
+        ctx,
+        "job_value",
+        title="Arguments" if params.part == "args" else params.part.capitalize(),
+        text=formats.json(info.to_json()[params.part]),
+        back=(f"{info.worker} #{info.id}", ctx.link("jobs", info.id)),
     )
 
 
