@@ -64,6 +64,7 @@ def test_every_page_has_a_sample_address():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)  # It grows with every page.
 @pytest.mark.usefixtures("failing_requests")
 async def test_every_page_has_contrast_and_fits_its_width(app, shop, page, sql):
     values = await samples.fill(app, shop, sql)
