@@ -89,6 +89,10 @@ from stepwell.agents.steps.loop.turn import LoopTurn
 from stepwell.agents.steps.results.result import ToolResult
 from stepwell.agents.steps.toolset import ForeignToolset, Toolset
 from stepwell.agents.steps.user_step import Step, StepFunction, StepResult, Turn
+from stepwell.agents.trials.comparison import Compare, Difference
+from stepwell.agents.trials.records import Figures, TrialReport, TrialTurn, Verdict
+from stepwell.agents.trials.trial import Trial
+from stepwell.agents.turn_inputs.reading import TurnInfo
 from stepwell.agents.visibility.end_users import Audience
 
 __all__ = [
@@ -109,6 +113,7 @@ __all__ = [
     "Cap",
     "Caps",
     "Compaction",
+    "Compare",
     "Context",
     "Conversation",
     "ConversationBusy",
@@ -117,11 +122,13 @@ __all__ = [
     "Conversations",
     "DataEvent",
     "Decision",
+    "Difference",
     "EndStepDecorator",
     "Entry",
     "Event",
     "Fail",
     "Fallback",
+    "Figures",
     "FileReference",
     "Finish",
     "FittedTools",
@@ -183,11 +190,16 @@ __all__ = [
     "ToolsetError",
     "ToolsetOptions",
     "Trace",
+    "Trial",
+    "TrialReport",
+    "TrialTurn",
     "Turn",
+    "TurnInfo",
     "Unchanged",
     "Usage",
     "UsageKey",
     "UsageSum",
+    "Verdict",
     "WaitingEvent",
     "batches_of",
     "read_call",

@@ -12,7 +12,7 @@ from typing_extensions import TypeVar
 from stepwell.agents.approvals.policy import ApprovalPolicy, take_approval_policy
 from stepwell.agents.budgets.budget import Budget
 from stepwell.agents.budgets.prices import Price
-from stepwell.agents.client.agent_client import AgentClient, C, R
+from stepwell.agents.client.agent_client import C, R
 from stepwell.agents.client.submission import Trace
 from stepwell.agents.composition.delegation import delegate_tool
 from stepwell.agents.composition.hand_off import hand_off_tool
@@ -41,6 +41,7 @@ from stepwell.agents.steps.tool import Tool
 from stepwell.agents.steps.toolset import ForeignToolset, Toolset, as_toolset
 from stepwell.agents.steps.user_step import Step, StepFunction, Turn
 from stepwell.agents.steps.workers import StepWorkers
+from stepwell.agents.trials.candidate import Candidate
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
 from stepwell.queue.jobs.new_job import NewJob
@@ -60,7 +61,7 @@ MAX_NAME_LENGTH = 56
 _AGENTS: "WeakKeyDictionary[App, WeakValueDictionary[str, Agent[Any, Any]]]" = WeakKeyDictionary()
 
 
-class Agent(AgentClient[C, R]):
+class Agent(Candidate[C, R]):
     """An LLM agent whose model turns, tool calls and steps run as jobs of `app`.
 
     It registers workers whose names start with `name` and a dot.
@@ -156,7 +157,7 @@ class Agent(AgentClient[C, R]):
             raise ConfigError(f'this app already has an agent named "{name}"')
         keep = None if retention is None else checks.seconds("retention", retention, zero=False)
         self._workers = StepWorkers(app, config, queue, loop)
-        super().__init__(app, self._workers.definition)
+        super().__init__(app, self._workers.definition, self._workers.services)
         self.turn = Turn(self._definition.jobs.turn)
         self._run_jobs = RunJobs(app, self._sender, queue)
         register_maintenance(app, self._definition, queue, keep, self._end_stranded_runs)

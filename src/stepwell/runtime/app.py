@@ -11,7 +11,6 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import (
-    AsyncExitStack,
     _AsyncGeneratorContextManager,
     _GeneratorContextManager,
     asynccontextmanager,
@@ -43,7 +42,6 @@ from stepwell.runtime.client.schedules import Schedules
 from stepwell.runtime.client.sequences import Sequences
 from stepwell.runtime.client.signals import Signals
 from stepwell.runtime.client.workflows import Workflows
-from stepwell.runtime.concurrency import forks
 from stepwell.runtime.connections.address import Address
 from stepwell.runtime.connections.caller import AsyncConn, SyncConn, follow, follow_sync
 from stepwell.runtime.connections.database import Database
@@ -356,17 +354,8 @@ class App:
     async def running(self, queues: Collection[str] | None = None) -> AsyncIterator[Node]:
         """Run a node for the length of the block, on every queue or only on `queues`."""
         self._database.refuse_in_test_transaction("a node")
-        node = Node(self._core.node_config(queues))
-        async with self._core.connected(), AsyncExitStack() as closing:
-            closing.enter_context(forks.guarded())  # A resource may be a pool of processes.
-            await closing.enter_async_context(self._core.resources.held())
-            for close in (*self._core.closers, *self._core.flushers):
-                closing.push_async_callback(close)
-            await node.start()
-            try:
-                yield node
-            finally:
-                await node.stop()
+        async with self._core.running(self._core.node_config(queues)) as node:
+            yield node
 
 
 def core_of(app: App) -> AppCore:

@@ -4,7 +4,9 @@ import importlib
 import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from typing import Any
 
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
@@ -12,13 +14,16 @@ from stepwell.queue.cron.cron_entries import CronEntry
 from stepwell.queue.encryption.keyring import Keyring
 from stepwell.runtime.client.enqueuer import Enqueuer
 from stepwell.runtime.client.middleware import EnqueueMiddleware
+from stepwell.runtime.concurrency import forks
 from stepwell.runtime.concurrency.service import Service
 from stepwell.runtime.connections.database import Database
 from stepwell.runtime.hooks import Hooks
 from stepwell.runtime.node.config import NodeConfig
+from stepwell.runtime.node.node import Node
 from stepwell.runtime.registry import Registry
 from stepwell.runtime.resources.resources import Resources
 from stepwell.runtime.settings import Queue
+from stepwell.runtime.worker import Worker
 
 
 class AppCore:
@@ -52,6 +57,35 @@ class AppCore:
         finally:
             await self.database.close()
 
+    @asynccontextmanager
+    async def running(self, config: NodeConfig) -> AsyncIterator[Node]:
+        node = Node(config)
+        async with self.connected(), AsyncExitStack() as closing:
+            closing.enter_context(forks.guarded())  # A resource may be a pool of processes.
+            await closing.enter_async_context(self.resources.held())
+            for close in (*self.closers, *self.flushers):
+                closing.push_async_callback(close)
+            await node.start()
+            try:
+                yield node
+            finally:
+                await node.stop()
+
+    def running_only(
+        self, worker: Worker[..., Any], limit: int
+    ) -> AbstractAsyncContextManager[Node]:
+        """Run a node that has only this worker, for a process whose code need not be deployed.
+
+        It stores nothing of the app's: no worker, cron entry, queue limit or retention.
+        """
+        self.database.refuse_in_test_transaction("a node")
+        registry = Registry()
+        registry.add(worker, publish=False)
+        usual = self._config({worker.queue: limit})
+        settings = replace(usual.settings, retention=None)
+        alone = replace(usual, registry=registry, cron_entries={}, services={}, declared={})
+        return self.running(replace(alone, settings=settings))
+
     def load_imports(self) -> None:
         for module in self._imports:
             try:
@@ -74,6 +108,9 @@ class AppCore:
             check()
         limits = self.node_limits(queues)
         self.registry.require_slots(limits)
+        return self._config(limits)
+
+    def _config(self, limits: dict[str, int]) -> NodeConfig:
         return NodeConfig(
             f"{socket.gethostname()}:{os.getpid()}",
             limits,

@@ -14,12 +14,14 @@ class Registry:
         self._workers: dict[str, Worker[..., Any]] = {}
         self.names: list[str] = []
         self.prefixes: list[str] = []
+        self._unpublished: set[str] = set()
         self.checks: list[Callable[[], object]] = []
         """Checks that need every module to be loaded. A node runs them before it starts."""
         self.details: dict[str, Callable[[], Mapping[str, Any]]] = {}
         """By a worker's name, what a higher layer publishes with its definition for its own SQL."""
 
-    def add(self, worker: Worker[..., Any]) -> None:
+    def add(self, worker: Worker[..., Any], *, publish: bool = True) -> None:
+        """A worker that no program enqueues by name need not be published."""
         names = list(dict.fromkeys([worker.name, *worker.aliases]))
         for name in names:
             if taken := self._workers.get(name):
@@ -29,6 +31,8 @@ class Registry:
                 )
         self._workers.update(dict.fromkeys(names, worker))
         self.names += names
+        if not publish:
+            self._unpublished.update(names)
         self.checks.append(worker.arguments.check)
         prefixes = [name[:-1] for name in names if name.endswith("*")]
         self.prefixes = sorted(self.prefixes + prefixes, key=len, reverse=True)
@@ -44,7 +48,7 @@ class Registry:
 
     def definitions(self, names: Iterable[str]) -> dict[str, Mapping[str, Any]]:
         """Return what a node publishes under each of these names."""
-        return {name: self._published(name) for name in names}
+        return {name: self._published(name) for name in names if name not in self._unpublished}
 
     def get(self, name: str) -> Worker[..., Any] | None:
         return self[name] if name in self else None  # noqa: SIM401

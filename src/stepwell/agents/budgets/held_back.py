@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from stepwell.agents.errors import WaitForCap
+from stepwell.agents.errors import OverBudget, WaitForCap
 from stepwell.agents.models import ModelError
 from stepwell.agents.models.sending import HELD_BACK, current_wait, is_put_off, sleep_out, using
 
@@ -49,6 +49,12 @@ def pause_for(error: ModelError) -> float | None:
     It tests the error's code and not its class, because a Fallback's own error keeps the code.
     """
     return error.retry_after if error.code == HELD_BACK else None
+
+
+def is_stopped_here(error: BaseException) -> bool:
+    """Whether a call has failed for one of our own limits, and not for its model."""
+    is_held = isinstance(error, ModelError) and error.code == HELD_BACK
+    return is_held or isinstance(error, OverBudget | WaitForCap)
 
 
 @asynccontextmanager

@@ -21,6 +21,7 @@ from stepwell.agents.models import Attachment
 from stepwell.agents.run import Run, run_handle
 from stepwell.agents.runs.cancel import cancel_jobs
 from stepwell.agents.runs.store import RunStatus
+from stepwell.agents.turn_inputs.reading import TurnInfo, read_turn
 from stepwell.agents.visibility.end_users import Audience
 from stepwell.errors import NotFound
 from stepwell.queue import checks, json_text
@@ -88,6 +89,23 @@ class Conversations:
             for entry in conversation.entries
         ]
         return dict(json.loads(json_text.dumps(exported)))
+
+    async def turn(
+        self, conversation_id: str | UUID, position: int, *, run_id: str | None = None
+    ) -> TurnInfo:
+        """Return what the model was sent for the reply at `position`, or raise `NotFound`.
+
+        A turn that failed has the position that its reply would have had. If several runs have
+        tried that position, `run_id` chooses one.
+        """
+        known_as = ids.conversation_id(conversation_id)
+        checks.integer("position", position, 0)
+        if run_id is not None:
+            ids.conversation_of(run_id)
+        if (turn := await read_turn(self._database, known_as, position, run_id)) is None:
+            missing = NotFound(f"there is no turn at {position} in a conversation {known_as!r}")
+            raise await self._database.explained(missing)
+        return turn
 
     async def file(self, conversation_id: str | UUID, reference: str) -> Attachment:
         """Return a file of the conversation that its end user was shown, or raise `NotFound`."""
@@ -225,6 +243,7 @@ class Conversations:
     set_usage_retention_sync = blocking(set_usage_retention)
     get_sync = blocking(get)
     export_sync = blocking(export)
+    turn_sync = blocking(turn)
     file_sync = blocking(file)
     cancel_sync = blocking(cancel)
     delete_sync = blocking(delete)

@@ -80,12 +80,16 @@ def sums(
         where {" and ".join([*conditions, "called_at >= %(since)s and called_at < %(until)s"])}
         {f"group by {listed} order by {listed}" if keys else ""}
         """,
-        {
-            **given,
-            "since": "-infinity" if since is None else _moment("since", since),
-            "until": "infinity" if until is None else _moment("until", until),
-        },
+        {**given, **dict(zip(("since", "until"), period(since, until), strict=True))},
         read,
+    )
+
+
+def period(since: date | None, until: date | None) -> tuple[str, str]:
+    """The two ends as text for PostgreSQL. A date stands for its start in UTC."""
+    return (
+        "-infinity" if since is None else _moment("since", since),
+        "infinity" if until is None else _moment("until", until),
     )
 
 

@@ -6,9 +6,8 @@ conversation that used it.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stepwell.agents import ids
 from stepwell.agents.models import Request, ToolSpec
@@ -48,7 +47,7 @@ def take_snapshot(
     answer_step: tuple[str, str] | None = None,
 ) -> PromptSnapshot:
     described: dict[str, object] = {
-        "specs": [asdict(tool.spec) for tool in tools],
+        "specs": [_stored(tool.spec) for tool in tools],
         "queues": {tool.spec.name: tool.queue for tool in tools},
         "answer_step": answer_step,
     }
@@ -65,17 +64,32 @@ def take_snapshot(
 def with_specs(snapshot: PromptSnapshot, specs: Sequence[ToolSpec]) -> PromptSnapshot:
     """Add the tools that a custom loop offers. They have no queue, since it answers them."""
     whole, known = json.loads(snapshot.body), {spec.name for spec in snapshot.request.tools}
-    whole["tools"]["specs"] += [asdict(spec) for spec in specs if spec.name not in known]
+    whole["tools"]["specs"] += [_stored(spec) for spec in specs if spec.name not in known]
     return read_snapshot(json_text.encode(whole, "the schemas of the agent's tools"))
+
+
+def snapshot_of(request: Request) -> PromptSnapshot:
+    """A turn's request that differs from its run's snapshot, in the form of a snapshot."""
+    whole: dict[str, object] = {
+        "instructions": request.instructions,
+        "tools": {"specs": list(map(_stored, request.tools)), "queues": {}, "answer_step": None},
+        "request": {"output_schema": request.output_schema, "max_tokens": request.max_tokens},
+    }
+    return read_snapshot(json_text.encode(whole, "a turn's instructions with its tools' schemas"))
 
 
 @lru_cache(maxsize=256)
 def read_snapshot(body: str) -> PromptSnapshot:
     stored = json.loads(body)
     tools = stored["tools"]
-    request = Request(stored["instructions"], [ToolSpec(**spec) for spec in tools["specs"]])
+    specs = [ToolSpec(**spec) for spec in tools["specs"]]
+    request = Request(stored["instructions"], specs, **stored.get("request", {}))
     answer_step = tools["answer_step"] and tuple(tools["answer_step"])
     toolsets, sequential = tools.get("toolsets", {}), frozenset(tools.get("sequential", ()))
     return PromptSnapshot(
         request, tools["queues"], toolsets, sequential, answer_step, body, ids.digest(body)
     )
+
+
+def _stored(spec: ToolSpec) -> dict[str, Any]:
+    return {name: getattr(spec, name) for name in ToolSpec.__slots__}

@@ -33,6 +33,8 @@ begin
                         (select waiting_for from live_jobs where id = join_job)
                     ) else coalesce(calls_left, cardinality(awaiting)) end
              from runs where id = run),
+            -- A trial's budget is to last for all its turns, even if a node loses its calls.
+            (select sampled from trials where id = run),
             1
         );
     end loop;
@@ -195,9 +197,10 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
 begin
     return (
-        select min(max_seconds - (
-            select date_part('epoch', clock_timestamp() - started_at) from runs where id = run
-        ))
+        select min(max_seconds - date_part('epoch', clock_timestamp() - coalesce(
+            (select started_at from runs where id = run),
+            (select created_at from trials where id = run)
+        )))
         from json_to_recordset(p_accounts) as limits (run text, max_seconds double precision)
     );
 end

@@ -170,6 +170,10 @@ begin
     insert into messages (conversation_id, position, run_id, withheld, body, error)
     select p_id, position, p_run, withheld, body, error from messages
     where conversation_id = p_source and position < p_length;
+    -- The copied replies refer to their requests. The source's uses keep those until this commits.
+    insert into setup_uses (conversation_id, hash)
+    select p_id, hash from setup_uses where conversation_id = p_source
+    on conflict do nothing;
     return 'forked';
 end
 $$;

@@ -40,7 +40,8 @@ begin
     with gone as (delete from conversations where id = any(ids) returning id, owner)
     select array_agg(id), array_agg(owner) into owned, owners from gone where owner is not null;
     perform disown_entries(owned, owners);
-    delete from runs where conversation_id = any(ids);  -- With their accounts and reservations.
+    delete from runs where conversation_id = any(ids);  -- With their calls, and trials' copies.
+    delete from accounts where run_id = any(run_ids);  -- With their reservations.
 end
 $$;
 

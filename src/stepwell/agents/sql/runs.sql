@@ -165,6 +165,7 @@ $$;
 --   next, ending              the jobs to enqueue, or else how the run ends
 --   children                  the jobs that the one job in `next` is to wait for
 --   setup, setup_hash         the prompt snapshot, if the run has none yet
+--   request, request_hash     the turn's request, if the conversation has yet to store that
 --   drafted, hand_to          whether a draft is to be deleted; the recipient of a hand-off
 --   locks                     the conversation's id, if the transition has to lock it
 --
@@ -243,6 +244,9 @@ begin
         end if;
         if transition.setup is not null then
             perform use_setup(transition.conversation, transition.setup_hash, transition.setup);
+        end if;
+        if transition.request is not null then
+            perform use_setup(transition.conversation, transition.request_hash, transition.request);
         end if;
         for i in 1..cardinality(transition.messages) loop
             appended := appended || row(

@@ -9,7 +9,7 @@ from stepwell.agents.budgets.direct_calls import DirectCalls
 from stepwell.agents.budgets.time_limit import TIME_IS_UP, TimeLimit
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.errors import ToolsetError
-from stepwell.agents.models import ModelError
+from stepwell.agents.models import Message, ModelError
 from stepwell.agents.runs import run_spans
 from stepwell.agents.runs.cache import MAX_TRANSCRIPT_BYTES, RunState
 from stepwell.agents.runs.store import StoredRun
@@ -65,14 +65,22 @@ async def run_step(
     if (limit := step.time_limit) and not limit.seconds_left and not step.is_between_batches:
         return _out_of_time(step)
     outcome, deadline = None, step.run.started + agent.config.deadline
+    kept: list[Message] = []
     try:
         with ungrouped(), unless_capped(step), DirectCalls(step.meter_for_direct_call):
             outcome = await _snapshot_first(step, deadline) or await body(step, given)
+            kept = step.appended
     except ModelError as error:
         outcome = wait_out(error, services.timetable, deadline)
     finally:
         if step.emitter is not None:
             await step.emitter.close()
+        if step.input is not None:
+            keeping = step.input.keep_unless_among(kept, services.database)
+            if job.interrupted:  # An attempt that is told to stop must not wait for the database.
+                services.backlog.start(keeping)
+            else:
+                await keeping
     if (outcome := step.cap_wait or outcome) is None:
         return step.performed
     return limit.shorten(outcome) if limit and isinstance(outcome, Snooze) else outcome

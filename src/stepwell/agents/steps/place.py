@@ -1,14 +1,13 @@
 """Where a step stands in its run, and what it sees from there."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.models import Message, Request, ToolCall
 from stepwell.agents.runs.cache import RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot, take_snapshot
-from stepwell.agents.visibility.messages import ModelView, for_run
+from stepwell.agents.visibility.messages import ModelView, Sight, for_model, sight_of
 from stepwell.queue.jobs.new_job import NewJob
 
 
@@ -63,20 +62,21 @@ class StepPlace:
         self, *, as_later_run: bool = False, withheld: Collection[int] | None = None
     ) -> ModelView:
         """The part of `messages()` that this step and its model may see."""
-        return for_run(
+        withheld = self.run.transcript.withheld if withheld is None else withheld
+        return for_model(self.messages(), withheld, *self.sight(as_later_run=as_later_run))
+
+    def sight(self, *, as_later_run: bool = False) -> Sight:
+        return sight_of(
             self.run,
             self.messages(),
             has_guard=self.agent.message_step is not None,
             may_take_over=self.agent.may_take_over,
             as_later_run=as_later_run,
-            withheld=withheld,
         )
 
     @property
     def turn_request(self) -> Request:
-        """The run's prompt snapshot, with today's output schema, since today's type validates."""
-        request, output = self.snapshot.request, self.config.output
-        return request if output is None else replace(request, output_schema=output.schema)
+        return self.config.request_for(self.snapshot.request)
 
     @property
     def is_between_batches(self) -> bool:

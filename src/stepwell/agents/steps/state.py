@@ -20,6 +20,7 @@ from stepwell.agents.models.sizes import encode_message
 from stepwell.agents.runs.cache import RunState
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
 from stepwell.agents.steps.alone import Performed
+from stepwell.agents.steps.asking.input_recorder import InputRecorder
 from stepwell.agents.steps.asking.model_caller import ModelCaller
 from stepwell.agents.steps.asking.usage_log import UsageLog, step_name
 from stepwell.agents.steps.place import StepArgs, StepPlace
@@ -79,6 +80,8 @@ class StepState(StepPlace):
         )
         self.emitter: Emitter | None = None
         """Made with the first `Context`, so that a turn has none."""
+        self.input: InputRecorder | None = None
+        """What this step's turn has sent last."""
         self._services = services
         self._awaited_id = awaited_id
         self._drafted = False
@@ -105,11 +108,15 @@ class StepState(StepPlace):
         """Call the model. A turn's text streams to readers, unless the agent checks its answers."""
         caller = self._model_caller
         try:
-            if not (is_turn and streams) or self.answer_check() is not None:
-                return await caller.ask(messages, request, model, is_turn=is_turn)
+            if not is_turn:
+                return await caller.ask(messages, request, model, None)
+            self.input = InputRecorder(self, messages, request)
+            turn = self.input.record
+            if not streams or self.answer_check() is not None:
+                return await caller.ask(messages, request, model, turn)
             # A loop's turn may ask again, and a call that fails leaves its draft too.
             drafted, self._drafted = self._drafted, True
-            reply, is_stored = await caller.ask_with_draft(messages, request, model, self.at)
+            reply, is_stored = await caller.ask_with_draft(messages, request, model, turn, self.at)
             self._drafted = drafted or is_stored
         except WaitForCap as held:
             self._wait_for_cap(held)
@@ -292,6 +299,8 @@ class StepState(StepPlace):
             transition["drafted"] = True
         if (snapshot := self._snapshot_to_keep) is not None and self.run.snapshot is None:
             transition.update(setup_hash=snapshot.hash, setup=snapshot.body)
+        if self.input is not None:
+            transition.update(self.input.for_commit())
         added = dict(enumerate(self.appended, at))
         withheld = transition.get("withheld", False)
         # A bound method would keep this object alive until the commit, and slow the collector.

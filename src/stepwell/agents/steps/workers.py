@@ -60,10 +60,10 @@ class StepWorkers:
         self._queue = queue
         backlog = Backlog(core.database)
         core.flushers.append(backlog.flush)
-        self._services = StepServices(
+        self.services = StepServices(
             core.database, app.rates, core.middleware, RunCache(core.database), Timetable(), backlog
         )
-        self._spans = StepSpans(config.name, core.database, self._services.runs)
+        self._spans = StepSpans(config.name, core.database, self.services.runs)
         self.tools: list[Tool] = []
         self.steps: dict[str, Step[Any]] = {}
         self.end_function: Callable[..., Any] | None = None
@@ -146,7 +146,7 @@ class StepWorkers:
         return self.steps[name]
 
     def add_end_step(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-        name, step = self.definition.end_worker, EndStep(function, self.definition, self._services)
+        name, step = self.definition.end_worker, EndStep(function, self.definition, self.services)
         if name in self._core.registry:
             raise ConfigError(f'{self._name} already has a step with on="end"')
         if named := options.keys() & {"name", "aliases"}:
@@ -156,7 +156,7 @@ class StepWorkers:
             return await step.take(job, run)
 
         worker = self._add_worker(name, work, _timed(options))
-        worker.trace_parent = partial(run_span, self._name, self._services)
+        worker.trace_parent = partial(run_span, self._name, self.services)
         self.end_function = function
 
     async def _begin_run(self, step: StepState, given: Mapping[str, Any] | None) -> Snooze | None:
@@ -189,11 +189,11 @@ class StepWorkers:
             batch: int | None = None,
         ) -> Snooze | Cancel | Performed | None:
             args = StepArgs(run, at, turns, steps, call, alone, batch)
-            return await run_step(self.definition, self._services, job, args, body, input)
+            return await run_step(self.definition, self.services, job, args, body, input)
 
         worker = self._add_worker(f"{self._name}.{role}", work, options, follow_up=self._follow_up)
         self._roles.add(role)
-        worker.trace_parent = partial(run_span, self._name, self._services)
+        worker.trace_parent = partial(run_span, self._name, self.services)
         worker.place_span = self._spans.of_step
         return worker
 
@@ -213,10 +213,10 @@ class StepWorkers:
     def _register_follow_up(self) -> Worker[..., Any]:
         @self._app.worker(name=f"{self._name}.ended", queue=self._queue)
         async def follow_up(job: Job, ended: Ended) -> Snooze | None:
-            return await on_step_failure(self.definition, self._services, job, ended)
+            return await on_step_failure(self.definition, self.services, job, ended)
 
         follow_up.trace_parent = lambda caller, given: run_span(
-            self._name, self._services, caller, given["ended"].args
+            self._name, self.services, caller, given["ended"].args
         )
         follow_up.place_span = self._spans.of_follow_up
         return follow_up

@@ -32,6 +32,8 @@ class AttachmentFilter:
         """`asked_at` is the message to answer. If its attachment is refused, the call fails."""
         self.marks: dict[str, Any] = {}
         """What the call has shown, to store with its reply or with its failure."""
+        self.left_out: set[int] = set()
+        """The positions whose attachments the last call lacked."""
         self._model = model
         self._transcript = transcript
         self._asked_at = asked_at
@@ -41,7 +43,8 @@ class AttachmentFilter:
         self, call: Callable[[Sequence[Message]], Awaitable[Reply]], messages: Sequence[Message]
     ) -> Reply:
         marked = (each.marks.get(_MARK, {}) for each in self._transcript if each.marks)
-        messages = self._without(messages, {at for by in marked for at in by.get(self._model, ())})
+        self.left_out = known = {at for by in marked for at in by.get(self._model, ())}
+        messages = without_attachments(messages, self._transcript, known)
         try:
             return await call(messages)
         except ModelError as error:
@@ -51,8 +54,9 @@ class AttachmentFilter:
 
         sent = self._positions_in(messages)
         for suspects in self._suspects(sent - {self._asked_at}):
+            self.left_out = known | suspects
             try:
-                reply = await call(self._without(messages, suspects))
+                reply = await call(without_attachments(messages, self._transcript, suspects))
             except ModelError as error:
                 if not self._may_be_the_cause(error):
                     raise
@@ -89,9 +93,12 @@ class AttachmentFilter:
         if unanswered != positions:
             yield positions
 
-    def _without(self, messages: Sequence[Message], positions: set[int]) -> Sequence[Message]:
-        gone = {id(file) for at in positions for file in self._transcript[at].attachments}
-        return [_replaced(each, gone) for each in messages] if gone else messages
+
+def without_attachments(
+    messages: Sequence[Message], transcript: Sequence[Message], positions: Collection[int]
+) -> Sequence[Message]:
+    gone = {id(file) for at in positions for file in transcript[at].attachments}
+    return [_replaced(each, gone) for each in messages] if gone else messages
 
 
 def _names_attachments(error: ModelError) -> bool:

@@ -33,6 +33,14 @@ class ModelView(NamedTuple):
     """Each message's position in the stored transcript."""
 
 
+class Sight(NamedTuple):
+    """What decides which messages a run's model is shown, beside those that are withheld."""
+
+    refused: Collection[int]
+    own: int
+    """The messages from this position are the run's own work."""
+
+
 def for_reader(message: Message) -> Message:
     """What a reader gets of a message that is not withheld."""
     if not _is_checked(message):
@@ -40,16 +48,14 @@ def for_reader(message: Message) -> Message:
     return replace(message, text="" if message.tool_calls else message.text, native=None)
 
 
-def for_run(
+def sight_of(
     run: RunState,
     messages: list[Message],
     *,
     has_guard: bool,
     may_take_over: bool,
-    as_later_run: bool = False,
-    withheld: Collection[int] | None = None,
-) -> ModelView:
-    """What the steps and the model of a run get of its transcript so far."""
+    as_later_run: bool,
+) -> Sight:
     own = len(messages) if as_later_run else run.first_position + 1
     refused = set(run.refused)
     if may_take_over:
@@ -58,8 +64,7 @@ def for_run(
         refused.update(run.unchecked)
     if refused:  # A resumed run gives its message to the guard again.
         refused.discard(run.asked_at)
-    withheld = run.transcript.withheld if withheld is None else withheld
-    return for_model(messages, withheld, refused, own)
+    return Sight(refused, own)
 
 
 def for_model(

@@ -8,7 +8,7 @@ from stepwell.django.schema import UpdateSchema
 class Migration(migrations.Migration):
     initial = True
     operations = (
-        UpdateSchema(queue=38, agents=24, sql=1),
+        UpdateSchema(queue=38, agents=25, sql=1),
         migrations.CreateModel(
             name="StepwellJob",
             fields=[

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepwell.agents.budgets.accounts import Accounts
 from stepwell.agents.budgets.charge import Totals
-from stepwell.agents.budgets.held_back import HeldBack
+from stepwell.agents.budgets.held_back import HeldBack, is_stopped_here
 from stepwell.agents.budgets.meter import Meter
 from stepwell.agents.budgets.prices import Tariff, free, load_price_list, tariff_for
 from stepwell.agents.budgets.time_limit import TimeLimit
@@ -20,7 +20,7 @@ from stepwell.agents.context_window.window import window
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.events.drafts import Draft
 from stepwell.agents.ledger.caps import Unit, units_of_caps
-from stepwell.agents.ledger.entries import LedgerEntry, Payer
+from stepwell.agents.ledger.entries import LedgerEntry, Payer, model_name
 from stepwell.agents.models import Message, Model, ModelError, Reply, Request, traced_complete
 from stepwell.agents.models.identity import Identity, identities
 from stepwell.agents.models.quirks.inline_reasoning import is_asked_for, without_reasoning
@@ -35,6 +35,7 @@ from stepwell.agents.models.tracing import is_built_in
 from stepwell.agents.runs.cache import RunState
 from stepwell.agents.runs.model_calls import ModelCall
 from stepwell.agents.steps.asking.usage_log import UsageLog
+from stepwell.agents.turn_inputs.record import SENT, Record
 from stepwell.agents.visibility.attachments import AttachmentFilter
 from stepwell.agents.visibility.reasoning import sections_named_in
 from stepwell.errors import DatabaseUnavailable
@@ -83,10 +84,12 @@ class ModelCaller:
         messages: Sequence[Message],
         request: Request,
         model: Model | None,
-        *,
-        is_turn: bool,
+        turn: Record | None,
     ) -> Reply:
-        """Call the model with the part of `messages` that it can take. Raises `OverBudget`."""
+        """Call the model with the part of `messages` that it can take. Raises `OverBudget`.
+
+        `turn` is the record of the input, if the call is a turn. This completes it.
+        """
         config, run = self._config, self._run
         genai.conversation_id.set(run.conversation_id)
         replaced: tuple[Identity, ...] | None = None
@@ -95,12 +98,14 @@ class ModelCaller:
             replaced = () if usual is None else identities(usual)
         elif model is None:
             model = await config.model_for(run.context)
-        call = partial(self._call, model, replaced, request, is_turn)
-        if is_turn and self._has_loop:  # It alone decides what its model is sent.
+        call = partial(self._call, model, replaced, request, turn)
+        if turn is not None and self._has_loop:  # It alone decides what its model is sent.
             return await call(messages)
         if self._may_take_over:
             messages = as_taken_over(messages)
-        messages = window(messages, config.max_result_length)
+        whole, messages = messages, window(messages, config.max_result_length)
+        if turn is not None and messages is not whole:
+            turn["cut"] = config.max_result_length
         if not any(each.attachments for each in messages):
             return await call(messages)
         name, compacts = identities(model)[0].name, config.compaction is not None
@@ -109,14 +114,21 @@ class ModelCaller:
             return await files.ask(call, messages)
         finally:
             self.marks |= files.marks
+            if turn is not None and files.left_out:
+                turn["without"] = sorted(files.left_out)
 
     async def ask_with_draft(
-        self, messages: Sequence[Message], request: Request, model: Model | None, position: int
+        self,
+        messages: Sequence[Message],
+        request: Request,
+        model: Model | None,
+        turn: Record,
+        position: int,
     ) -> tuple[Reply, bool]:
         """Take a turn whose text streams to readers. Also returns whether a draft may be stored."""
         for_users = self._config.output is None and not sections_named_in(request.instructions)
         draft = Draft(self._database, self._job, self._run.id, position, for_users=for_users)
-        asking = self.ask(messages, request, model, is_turn=True)
+        asking = self.ask(messages, request, model, turn)
         reply = await draft.show(asking, with_reasoning=is_asked_for(request))
         # An earlier attempt that was killed may have left a draft too.
         return reply, draft.written or self._job.attempt > 1
@@ -137,13 +149,13 @@ class ModelCaller:
         model: Model,
         replaced: tuple[Identity, ...] | None,
         request: Request,
-        is_turn: bool,
+        turn: Record | None,
         messages: Sequence[Message],
     ) -> Reply:
         """`replaced` has the models that `model` stands in for, if it is a test's override."""
         self._calls += 1
         number, started = self._calls, time.monotonic()
-        is_uncapped = is_turn and started < self._uncapped_until
+        is_uncapped = turn is not None and started < self._uncapped_until
         cap = None if is_uncapped else await self._cap(self._wait)
         meter = await self._meter(model, cap, replaced)
         totals = meter.totals if meter else Totals()
@@ -156,8 +168,10 @@ class ModelCaller:
                 reply = await self._metered(meter, model, messages, request)
             if not (request.accept_any or is_asked_for(request)):
                 reply = without_reasoning(reply)
-        except (Exception, asyncio.CancelledError):
+        except (Exception, asyncio.CancelledError) as error:
             call, entries = self._ended(number, identities(model)[0].name, totals, started)
+            if turn is not None and not is_stopped_here(error):
+                turn["model"] = model_name(call.model)
             if call.usage.total_tokens or call.dollars:
                 await self._log.store(call._replace(failed=True), entries)
             else:
@@ -171,7 +185,11 @@ class ModelCaller:
             marks["tokens"] = [usage.input_tokens, usage.output_tokens + usage.unlisted_tokens]
         if call.dollars is not None:
             marks["dollars"] = f"{call.dollars:f}"
-        if is_turn:
+        if turn is not None:
+            turn.update(model=model_name(name), ms=round((call.finished - started) * 1000))
+            if call.dollars is None and totals.dollars is not None:
+                turn["dollars"] = f"{totals.dollars:f}"
+            marks[SENT] = turn
             self._log.count_turn(call, entries)
         else:
             # A summary's note has these marks, and is shown as a step in place of its call.

@@ -1,0 +1,1 @@
+"""Trials: giving stored turns to a candidate, and comparing its decisions with the stored ones."""

@@ -1,0 +1,96 @@
+"""The statements that begin, work on and end trials."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from stepwell.queue.db.statement import Statement, column, scalar
+
+Place = tuple[str, int]
+"""A stored turn: its run, and its reply's position."""
+
+
+class Task(NamedTuple):
+    """What a job needs to try its turn, apart from the turn itself."""
+
+    run_id: str
+    position: int
+    conversation_id: str
+    context: str
+    owner: str | None
+    partition: str | None
+    budget: str
+
+
+def sample(
+    agent: str, partition: str | None, since: str, until: str, limit: int
+) -> Statement[list[Place]]:
+    return Statement(
+        """
+        select * from {schema}.sample_turns(
+            %(agent)s, %(partition)s, %(since)s::timestamptz, %(until)s::timestamptz, %(limit)s
+        )
+        """,
+        {"agent": agent, "partition": partition, "since": since, "until": until, "limit": limit},
+        lambda rows: [(run_id, position) for run_id, position in rows],
+    )
+
+
+def begin(
+    trial: Mapping[str, Any], places: Sequence[Place], jobs: Sequence[object], notify: bool
+) -> Statement[list[int]]:
+    """Store the trial, and enqueue a job for each place. Returns the jobs' ids."""
+    return Statement(
+        "select {schema}.begin_trial(%(trial)s, %(places)s, %(jobs)s, %(notify)s)",
+        {
+            "trial": json.dumps(trial),
+            "places": json.dumps(places),
+            "jobs": json.dumps(jobs),
+            "notify": notify,
+        },
+        scalar,
+    )
+
+
+def task(trial_id: str, number: int) -> Statement[Task | None]:
+    """The result is None if the turn has a verdict, or has been deleted."""
+    return Statement(
+        "select * from {schema}.load_trial_turn(%(id)s, %(number)s)",
+        {"id": trial_id, "number": number},
+        lambda rows: Task(*rows[0]) if rows else None,
+    )
+
+
+def worker_of(trial_id: str) -> Statement[tuple[str, bool] | None]:
+    """The worker of a trial's jobs, and whether a node that is alive has it."""
+    return Statement(
+        """
+        select worker, exists (
+            select from {schema}.nodes
+            where worker = any(workers) and queues ? queue and expires_at > now()
+        )
+        from {schema}.trials where id = %(id)s
+        """,
+        {"id": trial_id},
+        lambda rows: (rows[0][0], rows[0][1]) if rows else None,
+    )
+
+
+def live_jobs(trial_id: str) -> Statement[list[int]]:
+    return Statement("select * from {schema}.jobs_of_trial(%(id)s)", {"id": trial_id}, column)
+
+
+def ended(trial_ids: list[str]) -> Statement[dict[str, bool]]:
+    """Those of the trials that have no job left, or do not exist."""
+    return Statement(
+        """
+        select id from json_array_elements_text(%(ids)s) id
+        where not exists (select from {schema}.jobs_of_trial(id))
+        """,
+        {"ids": json.dumps(trial_ids)},
+        lambda rows: {row[0]: True for row in rows},
+    )
+
+
+def delete(trial_id: str) -> Statement[bool]:
+    return Statement("select {schema}.delete_trial(%(id)s)", {"id": trial_id}, scalar)
