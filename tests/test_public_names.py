@@ -25,18 +25,18 @@ PUBLIC = {
     "stepwell.agents": """
         Agent AgentOptions Anthropic AnthropicOptions Approval ApprovalDecidedEvent
         ApprovalRequestedEvent ApprovalRule ApprovalState Approver Attachment Audience Budget
-        CallOptions Cap Caps Compaction Context Conversation ConversationBusy ConversationInfo
-        ConversationList Conversations DataEvent Decision EndStepDecorator Entry Event Fail Fallback
-        FileReference Finish FittedTools ForeignToolset Identity IfBusy ListingContext Loop
-        LoopCall LoopTurn
-        MCPServer Message MessageEvent Model ModelError ModelOptions NamedModelOptions Native
-        NeedsApproval OfContext OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget OverCap
-        Price RateLimited Reason Reply Request ResetEvent Role Router Run RunEndedEvent RunFailed
-        RunInfo RunResult RunStatus Spending Step StepDecorator StepFunction StepInfo StepOptions
-        StepResult TextEvent ToolCall ToolCallEvent ToolDecorator ToolError ToolLike ToolListing
-        ToolOptions ToolResult ToolResultEvent ToolSpec Toolset ToolsetError ToolsetOptions Trace
-        Turn Unchanged Usage UsageKey UsageSum WaitingEvent batches_of read_call read_error redact
-        resolve_model stream_text well_formed
+        CallOptions Cap Caps Compaction Compare Context Conversation ConversationBusy
+        ConversationInfo ConversationList Conversations DataEvent Decision Difference
+        EndStepDecorator Entry Event Fail Fallback Figures FileReference Finish FittedTools
+        ForeignToolset Identity IfBusy ListingContext Loop LoopCall LoopTurn MCPServer Message
+        MessageEvent Model ModelError ModelOptions NamedModelOptions Native NeedsApproval OfContext
+        OpenAIChat OpenAIChatOptions OpenAIResponses OverBudget OverCap Price RateLimited Reason
+        Reply Request ResetEvent Role Router Run RunEndedEvent RunFailed RunInfo RunResult RunStatus
+        Spending Step StepDecorator StepFunction StepInfo StepOptions StepResult TextEvent ToolCall
+        ToolCallEvent ToolDecorator ToolError ToolLike ToolListing ToolOptions ToolResult
+        ToolResultEvent ToolSpec Toolset ToolsetError ToolsetOptions Trace Trial TrialReport
+        TrialTurn Turn TurnInfo Unchanged Usage UsageKey UsageSum Verdict WaitingEvent batches_of
+        read_call read_error redact resolve_model stream_text well_formed
     """,
     "stepwell.pydantic_ai": "DurableOptions PydanticModel PydanticToolset current_context durable",
     "stepwell.testing": """

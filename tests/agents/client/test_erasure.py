@@ -13,11 +13,13 @@ from stepwell.agents import (
     Context,
     Conversations,
     Message,
+    ModelError,
     Reply,
     ToolCall,
 )
 from stepwell.testing import ScriptedModel
 from tests.agents.scripts import calling, echo, open_approvals
+from tests.agents.visibility.witness import ended
 from tests.support.dump import TABLES, tables_holding
 from tests.support.history import add_history
 from tests.support.waiting import until
@@ -30,13 +32,12 @@ MARKED = {
     *["conversations", "runs", "messages", "drafts", "approvals", "accounts", "reservations"],
     *["setups", "setup_uses", "awaited_calls", "live_jobs", "finished_jobs", "recorded_outcomes"],
     *["signals", "waits", "subject_signals", "sequences", "turns", "model_calls", "join_results"],
-    "ledger_entries",
-    "emitted",
+    *["ledger_entries", "emitted", "unanswered_turns", "trial_turns"],
 }
 NOTHING_OF_A_CONVERSATION = {
     *["migrations", "installed_functions", "churning_tables", "retention", "queues"],
     *["unlinked_history", "ended_spans"],  # A span loses its run's id: see test_run_span.py.
-    "unmarked_conversations",
+    *["unmarked_conversations", "trials"],
     *["nodes", "leader", "published_workers", "cron_entries", "wakeups", "tallies"],
     *["activity", "storage_samples", "previews", "ended_sessions", "caps", "ledger_retention"],
     *["unique_keys", "countdowns", "workflows", "workflow_jobs", "dependencies", "ended_joins"],
@@ -68,6 +69,8 @@ class Desk:
 
     async def script(self, messages):
         user, *names = next(m.text for m in reversed(messages) if m.role == "user").split()
+        if names == ["refuse"]:
+            raise ModelError("not today", status=400)
         if names == ["stream"]:
             yield f"Dear {user}, "
             await asyncio.Event().wait()
@@ -145,6 +148,8 @@ async def test_a_marker_in_every_place_is_in_none_after_delete(app, sql):
     desk = Desk(app)
     async with app.running():
         await desk.converse(MARKER)
+        await ended(await desk.front.send(MARKER, f"{MARKER} refuse"))
+        await (await desk.back.try_on()).report(30)
         calls = "retry wait pay hang hang helper clerk" + " wait" * 40
         await desk.front.send(MARKER, f"{MARKER} {calls}")
         committed, _ = await desk.stuck.get(), await desk.stuck.get()
@@ -207,12 +212,15 @@ async def test_what_conversations_share_goes_with_the_last_and_a_fork_stays(app,
         await Conversations(app).delete("a")
         assert sql("select from setups, signals") == [()]
         await Conversations(app).delete("b")
-        assert sql("select from setups") == sql("select from signals") == []
+        assert sql("select from signals") == []
+        assert (await Conversations(app).turn(copy, 1)).request.instructions == "Serve acme."
 
         assert await shop.messages(copy) == whole
         await app.signals.send("opening", "Open again")
         assert (await (await shop.send(copy, "Hi")).result(30)).output == "Open again"
     assert sql.column("select body ->> 'instructions' from setups") == ["Serve acme."]
+    await Conversations(app).delete(copy)
+    assert sql("select from setups") == []
 
 
 @pytest.mark.parametrize("first", ["use", "release"])

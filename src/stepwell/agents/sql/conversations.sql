@@ -172,7 +172,11 @@ begin
     where conversation_id = p_source and position < p_length;
     -- The copied replies refer to their requests. The source's uses keep those until this commits.
     insert into setup_uses (conversation_id, hash)
-    select p_id, hash from setup_uses where conversation_id = p_source
+    select p_id, hash from setup_uses
+    where conversation_id = p_source and hash ^@ any(array(
+        select distinct readable_body(body) #>> '{marks,sent,setup}' from messages message
+        where conversation_id = p_id and is_reply(message)
+    ))
     on conflict do nothing;
     return 'forked';
 end

@@ -25,11 +25,6 @@ class Figures:
     seconds: float | None
     tokens: int | None
 
-    @classmethod
-    def read(cls, stored: Mapping[str, Any]) -> "Figures":
-        dollars = None if stored["dollars"] is None else Decimal(stored["dollars"])
-        return cls(dollars, stored["seconds"], stored["tokens"])
-
 
 @dataclass(frozen=True, slots=True)
 class TrialReport:
@@ -125,8 +120,8 @@ def _report(row: Mapping[str, Any]) -> TrialReport:
         row["differences"] or {},
         row["uncompared"],
         row["problems"] or {},
-        Figures.read(row["before"]),
-        Figures.read(row["after"]),
+        _figures(row["before"]),
+        _figures(row["after"]),
         Spending(tokens, None if dollars is None else Decimal(dollars), calls),
     )
 
@@ -144,6 +139,11 @@ def _turn(row: Mapping[str, Any]) -> TrialTurn:
         Message.from_json(row["stored"]),
         Message.from_json(copies["reply"]) if "reply" in copies else None,
         copies.get("instructions"),
-        row["before"] and Figures.read(row["before"]),
-        row["after"] and Figures.read(row["after"]),
+        row["before"] and _figures(row["before"]),
+        row["after"] and _figures(row["after"]),
     )
+
+
+def _figures(stored: Mapping[str, Any]) -> Figures:
+    dollars = None if stored["dollars"] is None else Decimal(stored["dollars"])
+    return Figures(dollars, stored["seconds"], stored["tokens"])
