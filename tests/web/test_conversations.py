@@ -239,5 +239,5 @@ async def test_the_model_calls_of_steps_are_shown_with_their_cost(app, shop, web
     assert float(call["dollars"]) == float(info["dollars"]) == 0.04
 
     page = (await web.get(f"/conversations/{run.conversation_id}")).text
-    row = re.search(r'<td class="clip">guard.*?</tr>', page, re.DOTALL)[0]
+    row = re.search(r'<td class="step">guard.*?</tr>', page, re.DOTALL)[0]
     assert [each for each in (">scripted<", "30 in, 5 out", "$0.04") if each not in row] == []

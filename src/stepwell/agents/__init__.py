@@ -12,7 +12,7 @@ from stepwell.agents.client.submission import IfBusy, Trace, Unchanged
 from stepwell.agents.context_window.compaction import Compaction
 from stepwell.agents.conversations.listing import ConversationInfo, ConversationList
 from stepwell.agents.conversations.records import Conversation, Entry, RunInfo
-from stepwell.agents.conversations.steps import StepInfo
+from stepwell.agents.conversations.step_info import StepInfo
 from stepwell.agents.decorators import EndStepDecorator, StepDecorator, ToolDecorator
 from stepwell.agents.definition.context_function import OfContext
 from stepwell.agents.definition.listing import ListingContext, ToolListing

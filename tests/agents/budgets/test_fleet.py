@@ -66,6 +66,7 @@ async def test_calls_lost_with_their_nodes_stay_spent(app, sql, nodes):
         assert (await failure_of(run)).reason == "budget"
     assert len(server.requests) == 2
     assert await run.spent() == Spending(2 * (BOUND_OF_GO + 5000), None, 2)
+    assert [(step.name, step.state) for step in (await run.info()).steps] == [("turn", "lost")] * 2
 
 
 async def test_a_step_that_is_killed_keeps_the_usage_of_its_answered_calls(app, sql, nodes):

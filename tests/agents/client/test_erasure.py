@@ -32,7 +32,7 @@ MARKED = {
     *["conversations", "runs", "messages", "drafts", "approvals", "accounts", "reservations"],
     *["setups", "setup_uses", "awaited_calls", "live_jobs", "finished_jobs", "recorded_outcomes"],
     *["signals", "waits", "subject_signals", "sequences", "turns", "model_calls", "join_results"],
-    *["ledger_entries", "emitted", "unanswered_turns", "trial_turns"],
+    *["ledger_entries", "charges", "emitted", "unanswered_turns", "trial_turns"],
 }
 NOTHING_OF_A_CONVERSATION = {
     *["migrations", "installed_functions", "churning_tables", "retention", "queues"],

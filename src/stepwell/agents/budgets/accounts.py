@@ -3,11 +3,12 @@
 import asyncio
 import json
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psycopg
 
@@ -18,7 +19,7 @@ from stepwell.agents.budgets.prices import WorstPrices
 from stepwell.agents.errors import OverBudget, OverCap, WaitForCap
 from stepwell.agents.ledger.backlog import Backlog
 from stepwell.agents.ledger.caps import Unit, expect_change
-from stepwell.agents.ledger.entries import Charged, Payer, model_name
+from stepwell.agents.ledger.entries import Charged, LedgerEntry, Payer, model_name
 from stepwell.agents.ledger.turnstile import run_in_turn
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db.connection import is_transient
@@ -52,8 +53,13 @@ class Accounts:
         budget: str | None,
         cap: Unit | None,
         abreast: set[uuid.UUID],
+        call: Mapping[str, Any] | None = None,
     ) -> None:
-        """`abreast` has this attempt's calls that have a reservation, or are asking for one."""
+        """`abreast` has this attempt's calls that have a reservation, or are asking for one.
+
+        `call` is stored with each charge to the budget: see sql/charges.sql.
+        """
+        self._call = call or {}
         self._database = database
         self._backlog = backlog
         self._payer = payer
@@ -89,15 +95,19 @@ class Accounts:
                 raise HeldBack("the tenant cannot be charged", _PAUSE, "database") from error
             raise
 
-    async def settle(self, reservation: Reservation, charged: Charged | None, turns: int) -> None:
+    async def settle(
+        self, reservation: Reservation, charged: Charged | None, turns: int, *, failed: bool = False
+    ) -> None:
         """Replace a reservation with what its call is charged, if anything."""
         self._abreast.discard(reservation.id)
-        key = {"called_at": str(reservation.called_at), "job_id": self._payer.job_id}
+        entry: LedgerEntry = {"called_at": str(reservation.called_at), "job_id": self._payer.job_id}
+        if charged:
+            entry |= {**charged.columns(), "outcome": _outcome(charged, failed)}
         statement = Statement(
             "select {schema}.settle_entry("
             "%(charged)s::jsonb, %(capped)s, %(top)s, %(id)s, %(turns)s)",
             {
-                "charged": json.dumps(key | (charged.columns() if charged else {})),
+                "charged": json.dumps(entry),
                 "capped": self._cap is not None,
                 "top": self._accounts[0].run if self._accounts else None,
                 "id": reservation.id,
@@ -111,13 +121,21 @@ class Accounts:
             self._backlog.start(self._backlog.write(statement))
             raise
 
-    async def add(self, tokens: int, dollars: Decimal | None, turns: int) -> None:
+    async def add(self, charged: Charged, turns: int) -> None:
         """Charge the budget what has been spent without a reservation, whatever its limits are."""
         if self._budget is not None:
             await self._database.run(
                 Statement(
-                    "select {schema}.charge_accounts(%(of)s, %(tokens)s, %(dollars)s, %(turns)s)",
-                    {"of": self._budget, "tokens": tokens, "dollars": dollars, "turns": turns},
+                    "select {schema}.charge_accounts("
+                    "%(of)s, %(tokens)s, %(dollars)s, %(turns)s, %(job)s, %(call)s::jsonb)",
+                    {
+                        "of": self._budget,
+                        "tokens": charged.usage.total_tokens,
+                        "dollars": charged.dollars,
+                        "turns": turns,
+                        "job": self._payer.job_id,
+                        "call": json.dumps({**self._call, **_outcome(charged, failed=False)}),
+                    },
                     nothing,
                 )
             )
@@ -141,6 +159,7 @@ class Accounts:
 
     async def _reserve(self, model: str, least: Reservation, output: Wanted) -> Reservation:
         for_input, per_output = least.prices or (None, None)
+        named = {"model": model_name(model)}
         statement = Statement(
             """
             select * from {schema}.open_entry(
@@ -149,7 +168,9 @@ class Accounts:
             )
             """,
             {
-                "entry": json.dumps({**self._payer.columns, "model": model_name(model)}),
+                "entry": json.dumps(
+                    {**self._payer.columns, **named, "call": {**self._call, **named}}
+                ),
                 "capped": self._cap is not None,
                 "accounts": self._budget,
                 "id": least.id,
@@ -173,6 +194,12 @@ class Accounts:
         if short_of == "price":  # The cap was in tokens a moment ago.
             raise OverCap(f"the cap is in dollars, and {model} has no known price")
         raise _refusal(least, short_of, remaining)
+
+
+def _outcome(charged: Charged, failed: bool) -> dict[str, Any]:
+    kept = ("model", "input_tokens", "output_tokens", "is_bound")
+    columns = charged.columns()
+    return {"failed": failed, **{name: columns[name] for name in kept if name in columns}}
 
 
 def _refusal(least: Reservation, short_of: str, remaining: Decimal) -> OverBudget:

@@ -84,9 +84,11 @@ class Charge:
         self._reservation: Reservation | None = None
         self._paid: Usage | None = None
         """The usage of the earlier requests for a reply that was paused."""
+        self._has_failed = False
 
     async def take(self, input_tokens: int, tariff: Tariff | None) -> None:
         """Make room for one request, and set its output limit. Raises what a reservation does."""
+        self._has_failed = False
         # Rates come before the budget: calls wait for rates far more often, and then have no
         # reservation to refund.
         if self.permit:
@@ -138,6 +140,7 @@ class Charge:
         self, error: BaseException, seconds: float, tariff: Tariff | None
     ) -> None:
         """Settle even if the whole bound is charged, or other calls would wait for it."""
+        self._has_failed = True
         if (usage := self._unpaid(usage_of(error))).reported:
             await self._pay(usage, tariff, turns=1)
         elif isinstance(error, ModelError) and not error.sent:
@@ -160,14 +163,14 @@ class Charge:
             turns = 0
         else:
             return
-        charged = rest if rest.reported else Usage(self._most_input(), _most_written(reply))
-        dollars = self._price(charged, tariff)
+        counted = rest if rest.reported else Usage(self._most_input(), _most_written(reply))
+        dollars = self._price(counted, tariff)
         self._totals.add(rest, dollars, tariff)
-        name = reply.model or self._model.name
-        self._totals.add_unreserved(Charged(name, charged, dollars, not rest.reported))
+        charged = Charged(reply.model or self._model.name, counted, dollars, not rest.reported)
+        self._totals.add_unreserved(charged)
         if self._accounts:
             with _best_effort():
-                await self._accounts.add(charged.total_tokens, dollars, turns)
+                await self._accounts.add(charged, turns)
 
     def _price(self, usage: Usage, tariff: Tariff | None) -> Decimal | None:
         if tariff and self._accounts and self._accounts.needs_prices:
@@ -228,7 +231,7 @@ class Charge:
         reservation, self._reservation = self._reservation, None
         if reservation and self._accounts:
             with _best_effort():
-                await self._accounts.settle(reservation, charged, turns)
+                await self._accounts.settle(reservation, charged, turns, failed=self._has_failed)
         elif charged:
             self._totals.add_unreserved(charged)
 

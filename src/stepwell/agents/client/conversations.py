@@ -83,6 +83,8 @@ class Conversations:
         conversation = await self.get(conversation_id, whole=whole)
         exported = asdict(replace(conversation, entries=[]))
         del exported["entries"], exported["cursor"]
+        for run, plain in zip(conversation.runs, exported["runs"], strict=True):
+            plain["queued_message"] = run.queued_message and run.queued_message.to_json()
         exported["messages"] = [
             {**entry.message.to_json(), "run_id": entry.run_id, "created_at": entry.created_at}
             | {flag: True for flag in ("withheld", "refused") if getattr(entry, flag)}

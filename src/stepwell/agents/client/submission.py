@@ -61,6 +61,8 @@ class Parent(NamedTuple):
     job: int
     context: str
     budget: str | None
+    position: int | None = None
+    """If that job is a tool call, the position of its result."""
 
 
 class Submission:
@@ -143,6 +145,7 @@ class Submission:
     def under(self, parent: Parent) -> Self:
         """Make the run a child, which shares its parent's budget and trace."""
         self._request.update(parent_run=parent.run, parent_job=parent.job, max_depth=MAX_DEPTH)
+        self._request["parent_position"] = parent.position
         self._request.pop("fingerprint", None)  # A call's key is its own, so no request repeats it.
         if accounts := self._agent.config.budget_for(self._run.id, self._budget, parent.budget):
             self._request["budget"] = accounts

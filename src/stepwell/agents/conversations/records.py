@@ -9,7 +9,8 @@ from decimal import Decimal
 from typing import Any
 
 from stepwell.agents.approvals.approval import Approval, moment
-from stepwell.agents.conversations.steps import Row, StepInfo, Stored, error_of, steps_of
+from stepwell.agents.conversations.step_info import Row, StepInfo
+from stepwell.agents.conversations.steps import Stored, error_of, steps_of
 from stepwell.agents.endings import Reason
 from stepwell.agents.events.cursor import EventCursor
 from stepwell.agents.models import Message, Usage
@@ -58,6 +59,10 @@ class RunInfo:
     """The exception that failed the run, with its traceback."""
     dollars: Decimal | None = None
     """What the run and its children were charged, if it is counted and every model has a price."""
+    is_estimate: bool = False
+    """Whether `dollars` counts some call at a bound, in place of its reported usage."""
+    queued_message: Message | None = None
+    """Its message, if that is in no transcript: the run is queued, or was cancelled then."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +159,7 @@ def _for_reader(entries: list[Entry], rows: Mapping[int, Row]) -> Iterator[Entry
 
 
 def _run(run: Row, messages: Stored) -> RunInfo:
-    summary = RunSummary.read(run["summary"])
+    summary, steps = RunSummary.read(run["summary"]), steps_of(run, messages)
     return RunInfo(
         run["id"],
         run["conversation_id"],
@@ -170,8 +175,10 @@ def _run(run: Row, messages: Stored) -> RunInfo:
         run["trace"] and run["trace"].split("-")[1],
         summary.continued_by,
         run["parent_run"],
-        run["children"],
-        steps_of(run, messages),
+        [child["id"] for child in run["children"] or ()],
+        steps,
         error_of(run),
         None if run["dollars"] is None else Decimal(run["dollars"]),
+        run["dollars"] is not None and any(step.is_estimate for step in steps),
+        run["prompt"] and Message.from_json(run["prompt"]),
     )

@@ -1,114 +1,163 @@
-"""A run's steps, derived from its messages and model calls, which outlast the jobs' history."""
+"""A run's steps, derived from rows that outlast the jobs' history."""
 
+import heapq
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import datetime
-from decimal import Decimal
-from typing import Any, Literal
+from decimal import MAX_PREC, Decimal, localcontext
+from itertools import accumulate
 
 from stepwell.agents.approvals.approval import moment
 from stepwell.agents.context_window.window import is_summary
+from stepwell.agents.conversations.charges import Charges
+from stepwell.agents.conversations.step_info import Row, StepInfo, dollars_in, tokens_in
 from stepwell.agents.models import Message
 from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.job_error import JobError
 
-Row = Mapping[str, Any]
 Stored = Mapping[int, tuple[Message, Row]]
 """A run's messages with their rows, by position and in order."""
 
 
-@dataclass(frozen=True, slots=True)
-class StepInfo:
-    """One model turn, tool call, other step or further model call of a run.
-
-    The kind "model" is a call through `ctx.complete`, or a turn or summary that was paid for but
-    not kept. It has the name of the step or tool that made it, and the time of the call alone. The
-    time of any other kind runs from what came before to its commit, with waits and retries.
-    """
-
-    kind: Literal["turn", "tool", "step", "model"]
-    name: str
-    started_at: datetime
-    finished_at: datetime | None
-    is_error: bool = False
-    tokens: tuple[int, int] | None = None
-    """The input and output tokens, for a model call that reported them."""
-    dollars: Decimal | None = None
-    """What a model call cost, if the run is counted and the model has a price."""
-    error: JobError | None = None
-    """The exception behind a tool's error result, with its causes in the traceback."""
-    model: str | None = None
-    """For the kind "model": the model that answered, or else the one that was asked."""
-
-
 def steps_of(run: Row, messages: Stored) -> list[StepInfo]:
     """`run` is as the SQL function `run_record` gives it."""
-    steps = list(_in_order(moment(run["started_at"]), messages, run["calls"] or ()))
-    if run["summary"]["state"] == "completed" and not run["summary"]["turns"]:
-        # Any replies in such a run are a fork's copies, which another run has paid for.
-        return [s if s.kind == "model" else replace(s, tokens=None, dollars=None) for s in steps]
-    return steps
+    charges = run["charges"] and Charges(run["charges"]["own"] or ())
+    with localcontext(prec=MAX_PREC):  # The database adds without rounding.
+        authors = dict(_authors(run, messages, charges))
+        calls = list(_model_calls(run, messages, charges))
+        others = _placed([*(charges.left() if charges else ()), *_children(run)], run, messages)
+        # The calls keep the order in which they began, which their times may be too rough to show.
+        merged = deque(heapq.merge(calls, sorted(others, key=_place), key=_place))
+        steps = list(_in_order(moment(run["started_at"]), messages, authors, merged))
+        return [*steps, *_remainder(run, steps)]
 
 
 def error_of(row: Row) -> JobError | None:
     return None if row["error"] is None else job_error.read(row["error"])
 
 
-def _in_order(since: datetime, messages: Stored, calls: Sequence[Row]) -> Iterator[StepInfo]:
+def _in_order(
+    since: datetime, messages: Stored, authors: Mapping[int, StepInfo], others: deque[StepInfo]
+) -> Iterator[StepInfo]:
     """A step's calls come before the messages that it committed, and a tool's follow the tool."""
-    summaries = [m.marks["call"] for m, _ in messages.values() if m.marks and "call" in m.marks]
-    waiting = deque(call for call in calls if [call["attempt_id"], call["number"]] not in summaries)
 
-    def calls_up_to(position: int) -> Iterator[StepInfo]:
-        while waiting and waiting[0]["position"] <= position:
-            yield _model_call(waiting.popleft())
+    def others_up_to(position: int) -> Iterator[StepInfo]:
+        while others and (others[0].position or 0) <= position:
+            yield others.popleft()
 
-    for at, (message, row) in messages.items():
-        if message.role in ("user", "tool"):
-            continue
-        for call in calls_up_to(at):
-            yield call
-            since = max(since, call.finished_at or since)
-        committed = max(moment(row["created_at"]), since)
-        yield _author_of(message, since, committed)
+    for at, author in authors.items():
+        for other in others_up_to(at):
+            yield other
+            since = max(since, other.finished_at or since)
+        committed = max(author.started_at, since)
+        yield replace(author, started_at=since, finished_at=committed)
         since = committed
-        for position, asked in enumerate(message.tool_calls, at + 1):
+        for position, asked in enumerate(messages[at][0].tool_calls, at + 1):
+            tool = StepInfo("tool", asked.name, committed, None, position=position)
             if position in messages:
                 result, stored = messages[position]
                 answered = max(moment(stored["created_at"]), committed)
                 failed, error = result.is_error, error_of(stored)
-                yield StepInfo("tool", asked.name, committed, answered, failed, error=error)
+                tool = replace(tool, finished_at=answered, is_error=failed, error=error)
                 since = max(since, answered)
-            else:
-                yield StepInfo("tool", asked.name, committed, None)
-            yield from calls_up_to(position)
-    yield from map(_model_call, waiting)
+            yield tool
+            yield from others_up_to(position)
+    yield from others
 
 
-def _author_of(message: Message, started_at: datetime, finished_at: datetime) -> StepInfo:
-    marks, is_turn = message.marks or {}, message.role == "assistant"
-    return StepInfo(
-        "turn" if is_turn else "step",
-        "turn" if is_turn else "compact" if is_summary(message) else "note",
-        started_at,
-        finished_at,
-        message.partial,
-        tuple(marks["tokens"]) if "tokens" in marks else None,
-        Decimal(marks["dollars"]) if "dollars" in marks else None,
-    )
+def _authors(run: Row, messages: Stored, charges: Charges | None) -> Iterator[tuple[int, StepInfo]]:
+    """The step that wrote each reply, note or summary. It has the time of its message so far."""
+    # Any replies in such a run are a fork's copies, which another run has paid for.
+    is_copy = run["summary"]["state"] == "completed" and not run["summary"]["turns"]
+    for at, (message, row) in messages.items():
+        if message.role in ("user", "tool"):
+            continue
+        marks, is_turn = message.marks or {}, message.role == "assistant"
+        step = StepInfo(
+            "turn" if is_turn else "step",
+            "turn" if is_turn else "compact" if is_summary(message) else "note",
+            moment(row["created_at"]),
+            None,
+            message.partial,
+            position=at,
+        )
+        if charges and "call" in marks:
+            step = charges.paid(step, marks["call"]) or step
+        elif not is_copy:
+            tokens = tuple(marks["tokens"]) if "tokens" in marks else None
+            dollars = dollars_in(marks)
+            # Only an earlier release gives a message dollars, and no call to find its charges by.
+            is_estimate = dollars is not None and tokens is None
+            step = replace(step, tokens=tokens, dollars=dollars, is_estimate=is_estimate)
+        yield at, step
 
 
-def _model_call(call: Row) -> StepInfo:
-    asked, answered, _, _, _, unlisted, unreported = call["usage"]
-    tokens = asked, answered + unlisted
-    return StepInfo(
-        "model",
-        call["step"],
-        moment(call["started_at"]),
-        moment(call["finished_at"]),
-        call["failed"],
-        tokens if any(tokens) or not (unreported or call["failed"]) else None,
-        None if call["dollars"] is None else Decimal(call["dollars"]),
-        model=call["model"],
-    )
+def _model_calls(run: Row, messages: Stored, charges: Charges | None) -> Iterator[StepInfo]:
+    kept = {tuple(m.marks["call"]) for m, _ in messages.values() if m.marks and "call" in m.marks}
+    for call in run["calls"] or ():
+        if (key := (call["attempt_id"], call["number"])) in kept:
+            continue
+        tokens, unreported = tokens_in(call["usage"]), call["usage"][-1]
+        step = StepInfo(
+            "model",
+            call["step"],
+            moment(call["started_at"]),
+            moment(call["finished_at"]),
+            call["failed"],
+            tokens if any(tokens) or not (unreported or call["failed"]) else None,
+            model=call["model"],
+            state="failed" if call["failed"] else None,
+            position=call["position"],
+        )
+        if charges and (paid := charges.paid(step, key)):
+            yield replace(paid, state="unused") if step.is_error else paid
+        elif not (charges and step.is_error):  # Its failed requests are steps of their own.
+            yield step
+
+
+def _children(run: Row) -> Iterator[StepInfo]:
+    deleted = (run["charges"] and run["charges"]["deleted"]) or ()
+    for child in [*(run["children"] or ()), *deleted]:
+        yield StepInfo(
+            "child",
+            child.get("agent") or "child",
+            moment(child["created_at"]),
+            moment(child["finished_at"]),
+            child.get("state") == "failed",
+            tokens_in(child["usage"]) if "usage" in child else None,
+            dollars_in(child),
+            is_estimate=child["is_estimate"],
+            state=child.get("state", "deleted"),
+            position=child.get("position"),
+            child=child.get("id"),
+        )
+
+
+def _placed(steps: list[StepInfo], run: Row, messages: Stored) -> list[StepInfo]:
+    """A step with no position goes after the messages that were there before it.
+
+    An earlier release did not record which call began a sub-agent, so it follows all of a reply's.
+    """
+    calls = ((at, len(message.tool_calls)) for at, (message, _) in messages.items())
+    after = (at + 1 + (count if count > 1 else 0) for at, count in calls)
+    places = list(accumulate(after, max, initial=run["first_position"] or 0))
+    times = list(accumulate((moment(row["created_at"]) for _, row in messages.values()), max))
+    return [
+        replace(step, position=places[bisect_right(times, step.started_at)])
+        if step.position is None
+        else step
+        for step in steps
+    ]
+
+
+def _place(step: StepInfo) -> tuple[int, datetime]:
+    return step.position or 0, step.started_at
+
+
+def _remainder(run: Row, steps: list[StepInfo]) -> Iterator[StepInfo]:
+    total = dollars_in(run)
+    if total and (rest := total - sum((step.dollars or 0 for step in steps), Decimal())):
+        began = moment(run["started_at"] or run["created_at"])
+        yield StepInfo("remainder", "unrecorded calls", began, began, dollars=rest)

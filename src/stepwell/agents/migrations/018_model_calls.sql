@@ -26,3 +26,39 @@ alter table model_calls set (
     autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
     vacuum_truncate = false, toast.vacuum_truncate = false
 );
+
+-- What each settled request has added to a chain of accounts. See sql/charges.sql.
+create table charges (
+    id         uuid not null,
+    job_id     bigint not null,
+    made_at    timestamptz not null,
+    settled_at timestamptz not null default clock_timestamp(),
+    top_run    text not null references accounts on delete cascade,
+    run_id     text not null,   -- the last of `runs`, whose step made the request
+    runs       text[] not null,
+    tokens     bigint not null,
+    dollars    numeric,
+    call       jsonb not null,
+    primary key (top_run, run_id, id)
+);
+
+alter table reservations add column call jsonb;
+
+-- How many of the account's requests count at a bound, in place of their reported usage.
+alter table accounts add column estimates integer not null default 0;
+
+update accounts set estimates = open.calls
+from (select run, count(*) as calls from reservations, unnest(runs) run group by run) open
+where run_id = open.run;
+
+-- For a sub-agent: the position of the result of the call that began it.
+alter table runs add column parent_position integer;
+
+insert into churning_tables (name) values ('charges');
+
+alter table charges set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);

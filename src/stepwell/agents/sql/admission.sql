@@ -32,12 +32,12 @@ declare
     moment timestamptz := clock_timestamp();
 begin
     insert into runs (
-        id, conversation_id, budget, parent_run, parent_job, steered, fingerprint,
+        id, conversation_id, budget, parent_run, parent_job, parent_position, steered, fingerprint,
         guarded, state, awaiting, first_position, length, started_at, moved_at
     )
     values (p_request ->> 'run', p_request ->> 'conversation', (p_request ->> 'budget')::json,
-            p_request ->> 'parent_run', (p_request -> 'parent_job')::bigint, p_steered,
-            p_request -> 'fingerprint',
+            p_request ->> 'parent_run', (p_request -> 'parent_job')::bigint,
+            (p_request ->> 'parent_position')::integer, p_steered, p_request -> 'fingerprint',
             is_guarded(p_request -> 'root'), 'running', array[root_id], 0, 1, moment, moment);
     insert into messages (conversation_id, position, run_id, body)
     values (p_request ->> 'conversation', 0, p_request ->> 'run', (p_request ->> 'prompt')::json);

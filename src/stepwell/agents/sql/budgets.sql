@@ -73,7 +73,7 @@ create or replace function reserve_call(
     p_accounts json, p_id uuid, p_job bigint, p_input bigint, p_least_output bigint,
     p_most_output bigint, p_input_dollars numeric, p_dollars_per_output numeric,
     p_usual_output bigint default null, p_ample_output bigint default null,
-    p_abreast integer default 1,
+    p_abreast integer default 1, p_call jsonb default null,
     out output bigint, out short_of text, out remaining numeric, out wait boolean
 )
 language plpgsql
@@ -141,16 +141,19 @@ begin
 
     cost := p_input_dollars + p_dollars_per_output * output;
     update accounts
-    set tokens = tokens + p_input + output, dollars = dollars + coalesce(cost, 0), turns = turns + 1
+    set tokens = tokens + p_input + output, dollars = dollars + coalesce(cost, 0), turns = turns + 1,
+        estimates = estimates + 1
     where run_id = any(chain);
-    insert into reservations (top_run, id, job_id, tokens, dollars, runs)
-    values (chain[1], p_id, p_job, p_input + output, cost, chain);
+    insert into reservations (top_run, id, job_id, tokens, dollars, runs, call)
+    values (chain[1], p_id, p_job, p_input + output, cost, chain, p_call);
 end
 $$;
 
--- Replaces a reservation with what the call used, at most once.
+-- Replaces a reservation with what the call used, at most once. p_outcome is laid over the
+-- reservation's `call` to make its charge, and is null for a call that cost nothing.
 create or replace function settle_call(
-    p_top_run text, p_id uuid, p_tokens bigint, p_dollars numeric, p_turns integer
+    p_top_run text, p_id uuid, p_tokens bigint, p_dollars numeric, p_turns integer,
+    p_outcome jsonb default null
 ) returns void
 language plpgsql
 set search_path from current
@@ -165,14 +168,22 @@ begin
 
     update accounts
     set tokens = tokens - reserved.tokens + p_tokens, turns = turns - 1 + p_turns,
-        dollars = dollars - coalesce(reserved.dollars, 0) + p_dollars
+        dollars = dollars - coalesce(reserved.dollars, 0) + p_dollars,
+        estimates = estimates - 1 + coalesce(p_outcome ? 'is_bound', false)::integer
     where run_id = any(reserved.runs);
+    if reserved.call is not null and p_outcome is not null then
+        insert into charges (id, job_id, made_at, top_run, run_id, runs, tokens, dollars, call)
+        values (p_id, reserved.job_id, reserved.made_at, p_top_run,
+                reserved.runs[cardinality(reserved.runs)], reserved.runs, p_tokens, p_dollars,
+                reserved.call || p_outcome);
+    end if;
 end
 $$;
 
 -- Charges what was spent with no reservation.
 create or replace function charge_accounts(
-    p_accounts json, p_tokens bigint, p_dollars numeric, p_turns integer
+    p_accounts json, p_tokens bigint, p_dollars numeric, p_turns integer,
+    p_job bigint default null, p_call jsonb default null
 ) returns void
 language plpgsql
 set search_path from current
@@ -183,8 +194,13 @@ declare
     chain text[] := lock_chain(p_accounts);
 begin
     update accounts
-    set tokens = tokens + p_tokens, dollars = dollars + p_dollars, turns = turns + p_turns
+    set tokens = tokens + p_tokens, dollars = dollars + p_dollars, turns = turns + p_turns,
+        estimates = estimates + coalesce(p_call ? 'is_bound', false)::integer
     where run_id = any(chain);
+    insert into charges (id, job_id, made_at, top_run, run_id, runs, tokens, dollars, call)
+    select gen_random_uuid(), p_job, now(), run_id, chain[cardinality(chain)], chain, p_tokens,
+           p_dollars, p_call
+    from accounts where run_id = chain[1] and p_call is not null;
 end
 $$;
 

@@ -82,9 +82,10 @@ begin
 
     if was = 'queued' then
         perform ask_for_run_span(run);
+        -- Its message is in no transcript, so it stays here for a person to read.
         update runs
         set state = 'cancelled', reason = 'cancelled', detail = p_detail,
-            prompt = null, root_job = null, finished_at = clock_timestamp()
+            root_job = null, finished_at = clock_timestamp()
         where id = p_run;
         perform insert_jobs(new_jobs, p_notify) from end_step_of(run, null) new_jobs
         where new_jobs <> '[]';

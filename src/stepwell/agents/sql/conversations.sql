@@ -12,13 +12,13 @@ begin
         'first_position', run.first_position, 'trace', run.trace, 'parent_run', run.parent_run,
         'created_at', run.created_at, 'started_at', run.started_at, 'finished_at', run.finished_at,
         'dollars', dollars_spent(run)::text,
-        'children', array(select id from runs where parent_run = run.id order by number),
+        'prompt', run.prompt, 'children', children_record(run.id),
+        'charges', case when run.budget is not null then charges_record(run) end,
         'calls', (
             select json_agg(call order by position, attempt_began, attempt_id, number)
             from (
                 select attempt_id, number, position, failed, started_at, finished_at, step, model,
-                       usage, dollars::text,
-                       min(started_at) over (partition by attempt_id) as attempt_began
+                       usage, min(started_at) over (partition by attempt_id) as attempt_began
                 from model_calls where run_id = run.id
             ) call
         )

@@ -128,7 +128,8 @@ begin
     if output is not null and p_accounts is not null then
         select * into output, short_of, remaining, wait from reserve_call(
             p_accounts, p_id, entry.job_id, p_input, p_least_output, output, p_input_dollars,
-            p_dollars_per_output, least(p_usual_output, output), p_ample_output, p_abreast
+            p_dollars_per_output, least(p_usual_output, output), p_ample_output, p_abreast,
+            p_entry -> 'call'
         );
     end if;
     if output is null then
@@ -169,7 +170,8 @@ begin
     end if;
     if p_top_run is not null then
         perform settle_call(
-            p_top_run, p_id, tokens, case when is_free then 0 else charged.dollars end, p_turns
+            p_top_run, p_id, tokens, case when is_free then 0 else charged.dollars end, p_turns,
+            p_charged -> 'outcome'
         );
     end if;
 

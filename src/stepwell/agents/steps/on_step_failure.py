@@ -4,6 +4,7 @@ from stepwell.agents.approvals.edits import marks_of_edit
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.endings import Reason
 from stepwell.agents.runs import run_spans, store
+from stepwell.agents.runs.attempt_limits import STEP_ATTEMPTS
 from stepwell.agents.runs.cancel import cancel_jobs, cancel_run
 from stepwell.agents.runs.edited_calls import edited_arguments
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
@@ -11,7 +12,6 @@ from stepwell.agents.steps.batches import start_next_calls
 from stepwell.agents.steps.fan_out import cancel_children_left
 from stepwell.agents.steps.place import StepArgs
 from stepwell.agents.steps.results import attempts
-from stepwell.agents.steps.retries import STEP_ATTEMPTS
 from stepwell.agents.steps.services import StepServices
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from stepwell.agents.budgets.held_back import Timetable, pause_for
 from stepwell.agents.errors import ContextFunctionError, OverBudget, ToolsetError
 from stepwell.agents.models import ModelError
+from stepwell.agents.runs.attempt_limits import STEP_ATTEMPTS as STEP_ATTEMPTS
+from stepwell.agents.runs.attempt_limits import TURN_ATTEMPTS
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.concurrency.tasks import leaves
 from stepwell.runtime.execution.outcomes import SnoozeFor
 from stepwell.runtime.worker import default_backoff
 
-TURN_ATTEMPTS = 8
-STEP_ATTEMPTS = 3
 STEP_TIMEOUT = 600
 
 _LONGEST_BACKOFF = 60

@@ -12,6 +12,7 @@ from stepwell.agents.definition.model_override import ModelOverride
 from stepwell.agents.definition.offers import OfferedTool, OfferedToolset, take_exposure, take_flag
 from stepwell.agents.definition.published import published
 from stepwell.agents.ledger.backlog import Backlog
+from stepwell.agents.runs.attempt_limits import STEP_ATTEMPTS, TURN_ATTEMPTS
 from stepwell.agents.runs.cache import RunCache
 from stepwell.agents.runs.step_spans import StepSpans
 from stepwell.agents.steps.alone import Performed
@@ -24,9 +25,7 @@ from stepwell.agents.steps.loop.loop import Loop, parts_of
 from stepwell.agents.steps.on_step_failure import on_step_failure
 from stepwell.agents.steps.place import StepArgs
 from stepwell.agents.steps.retries import (
-    STEP_ATTEMPTS,
     STEP_TIMEOUT,
-    TURN_ATTEMPTS,
     backoff,
     extra_attempts,
     extra_loop_attempts,

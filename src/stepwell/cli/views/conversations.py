@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from decimal import Decimal
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from stepwell.cli.views import layout, terminal
 from stepwell.cli.views.layout import Cell
+from stepwell.runtime.shares import rounded_parts
 from stepwell.runtime.wording import counted, relative
 
 if TYPE_CHECKING:
@@ -41,8 +42,9 @@ def print_approvals(approvals: Sequence[Approval]) -> None:
             terminal.out(f"  {details_text(each)}")
 
 
-def print_transcript(conversation: Conversation, *, at_cap: bool) -> None:
-    layout.print_rows(_transcript(conversation, at_cap))
+def print_transcript(conversation: Conversation, waits: Sequence[str]) -> None:
+    """`waits` say what the active run is waiting for."""
+    layout.print_rows(_transcript(conversation, waits))
 
 
 def _row(info: ConversationInfo, whose: Sequence[str]) -> list[Cell | str]:
@@ -59,13 +61,16 @@ def _row(info: ConversationInfo, whose: Sequence[str]) -> list[Cell | str]:
     ]
 
 
-def _transcript(conversation: Conversation, at_cap: bool) -> Iterator[list[Cell]]:
+def _transcript(conversation: Conversation, waits: Sequence[str]) -> Iterator[list[Cell]]:
     yield [Cell(conversation.id, "bold"), Cell(f" with {conversation.agent}")]
     for key in _WHOSE:
         if name := getattr(conversation, key):
             yield from _labelled(key, name)
     for run in conversation.runs:
         yield []
+        if run.queued_message:
+            yield from _message(run.queued_message)
+            yield from _labelled("", "[queued]" if run.state == "queued" else "[dropped]", "dim")
         for entry in conversation.entries:
             if entry.run_id == run.id:
                 yield from _message(entry.message)
@@ -73,16 +78,16 @@ def _transcript(conversation: Conversation, at_cap: bool) -> Iterator[list[Cell]
                     yield from _labelled("", "[withheld from readers]", "dim")
                 elif entry.refused:
                     yield from _labelled("", "[refused: hidden from the model]", "dim")
-        for step in run.steps:
-            if step.kind == "model":
-                yield from _labelled("model", _model_call(step), "red" if step.is_error else "dim")
+        costs = rounded_parts([step.dollars for step in run.steps], 6)
+        for exact, cost in zip(run.steps, costs, strict=True):
+            step = replace(exact, dollars=cost)
+            if step.kind in ("model", "child") or step.dollars is not None:
+                yield from _labelled(step.kind, _step(step), "red" if step.is_error else "dim")
             if step.error:
                 yield from _labelled("error", f"{step.name}: {step.error}", "red")
         yield from _labelled("run", _ending(run), _STYLES.get(run.state, ""))
-        if at_cap and run.state == "running":
-            yield from _labelled(
-                "", "it waits until its tenant's cap is raised or resets", "yellow"
-            )
+        for wait in waits if run.state == "running" else ():
+            yield from _labelled("", wait, "yellow")
     for each in conversation.approvals:
         if each.state == "pending":
             yield from _labelled("approval", f"{each.id} {call_text(each.tool, each.arguments)}")
@@ -106,23 +111,26 @@ def _message(message: Message) -> Iterator[list[Cell]]:
         yield from _labelled("call", call_text(call.name, call.arguments), "dim")
 
 
-def _model_call(step: StepInfo) -> str:
-    facts = ["failed" if step.is_error else "", step.tokens and _tokens(*step.tokens)]
-    known = ", ".join(fact for fact in [*facts, _cost(step.dollars)] if fact)
-    return f"{step.name} asked {step.model}" + (known and f" ({known})")
+def _step(step: StepInfo) -> str:
+    facts = [step.state, step.tokens and _tokens(*step.tokens), _cost(step)]
+    known = ", ".join(fact for fact in facts if fact)
+    whom = f" asked {step.model}" if step.model else f" {step.child}" if step.child else ""
+    return f"{step.name}{whom}" + (known and f" ({known})")
 
 
 def _tokens(asked: int, answered: int) -> str:
     return f"{asked:,} tokens in, {answered:,} out"
 
 
-def _cost(dollars: Decimal | None) -> str:
-    return "" if dollars is None else f"${dollars:.6f}"
+def _cost(of: RunInfo | StepInfo) -> str:
+    if of.dollars is None:
+        return ""
+    return f"${of.dollars:.6f}" + (" as an estimate" if of.is_estimate else "")
 
 
 def _ending(run: RunInfo) -> str:
     tokens = _tokens(run.usage.input_tokens, run.usage.output_tokens)
-    totals = ", ".join(filter(None, [counted(run.turns, "turn"), tokens, _cost(run.dollars)]))
+    totals = ", ".join(filter(None, [counted(run.turns, "turn"), tokens, _cost(run)]))
     cause = f": {run.detail or run.reason}" if run.state == "failed" else ""
     return f"{run.state}{cause} ({totals})"
 

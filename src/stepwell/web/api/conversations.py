@@ -9,6 +9,7 @@ from pydantic import Field
 from stepwell.agents import Conversation, RunInfo
 from stepwell.agents.agent import Agent, agents_of
 from stepwell.agents.client.submission import UNCHANGED, IfBusy
+from stepwell.agents.runs.explain_wait import RunWait, waits_of
 from stepwell.errors import InvalidInput, NotFound
 from stepwell.web.api import shown_runs
 from stepwell.web.api.event_stream import EventStream
@@ -70,6 +71,12 @@ class Following(ByKey):
 
     def cursor(self, ctx: RequestContext) -> str | None:
         return ctx.request.headers.get("last-event-id") or self.after
+
+
+@dataclass(frozen=True)
+class Waits:
+    waits: list[RunWait]
+    """What needs an operator comes first. It is empty once the run has ended."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +163,14 @@ async def follow_conversation(ctx: RequestContext, params: Following) -> EventSt
 async def get_run(ctx: RequestContext, params: ByKey) -> RunInfo:
     """A run's state, output, usage and steps."""
     return await ctx.site.conversations.run(params.id).info()
+
+
+@endpoints("GET", "/api/runs/{id}/waits")
+async def explain_run(ctx: RequestContext, params: ByKey) -> Waits:
+    """What a run and its children are waiting for, with their jobs' last errors and next tries."""
+    if (waits := await ctx.run(waits_of(params.id))) is None:
+        raise NotFound(f"there is no run {params.id}")
+    return Waits(waits)
 
 
 @endpoints("POST", "/api/runs/{id}/cancel")

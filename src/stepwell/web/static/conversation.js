@@ -1,13 +1,15 @@
-// A reply as it streams. The stream always goes on from the snapshot that is on show, so no text
-// is missed or shown twice. Any other event only means that there is a newer snapshot.
+// Replies as they stream. The stream always goes on from the snapshot that is on show, so no text
+// is missed or shown twice. While refreshes are paused, each message since then has its own bubble.
 
+import { leave } from "./deletion.js";
 import { refresh } from "./live.js";
 
 const CHANGES = ["message", "tool_result", "approval_requested", "approval_decided", "run_ended"];
-const [scroller, transcript, draft, drafting, composer] =
-  ["scroller", "transcript", "draft", "drafting", "composer"].map((id) => document.getElementById(id));
+const [scroller, transcript, drafting, composer] =
+  ["scroller", "transcript", "drafting", "composer"].map((id) => document.getElementById(id));
 
 let source, following, timer;
+let draft; // The bubble of the reply that is streaming.
 let atEnd = true;
 
 // As in stepwell/display.py.
@@ -15,22 +17,49 @@ const DECEPTIVE = /[\0-\x08\v\f\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u206
 const spellOut = (found) =>
   found.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt().toString(16).padStart(4, "0")}`);
 
-function showDraft(text) {
-  draft.textContent = text.replace(DECEPTIVE, spellOut);
-  drafting.hidden = !text;
+function addBubble(role) {
+  const message = Object.assign(document.createElement("div"), { className: `message ${role}` });
+  return drafting.appendChild(message).appendChild(document.createElement("p"));
 }
+
+// Text is only ever added, which leaves a selection in the bubble alone.
+const write = (bubble, text) => bubble.append(text.replace(DECEPTIVE, spellOut));
+
+function endDraft() {
+  draft?.removeAttribute("id");
+  draft = undefined;
+}
+
+const ON_EVENT = {
+  text: ({ text }) => write((draft ??= Object.assign(addBubble("assistant"), { id: "draft" })), text),
+  reset() {
+    draft?.parentNode.remove();
+    endDraft();
+  },
+  message({ text }) {
+    endDraft();
+    if (text) write(addBubble("user"), text);
+  },
+  run_ended: endDraft,
+  end() {
+    source.close(); // A conversation's stream ends only with the conversation.
+    leave();
+  },
+};
 
 function follow() {
   // A browser allows a host few connections, so a hidden tab gives its own up.
-  const wanted = document.hidden ? undefined : transcript.dataset.events;
+  const wanted = document.hidden || !transcript.isConnected ? undefined : transcript.dataset.events;
   if (wanted === following && source?.readyState !== EventSource.CLOSED) return;
   source?.close();
-  showDraft("");
+  endDraft();
+  drafting.replaceChildren();
   following = wanted;
   source = wanted && new EventSource(wanted);
   if (!source) return;
-  source.addEventListener("text", ({ data }) => showDraft(draft.textContent + JSON.parse(data).text));
-  source.addEventListener("reset", () => showDraft(""));
+  for (const [type, handle] of Object.entries(ON_EVENT)) {
+    source.addEventListener(type, ({ data }) => handle(JSON.parse(data)));
+  }
   for (const type of CHANGES) {
     source.addEventListener(type, () => {
       clearTimeout(timer);
@@ -39,9 +68,14 @@ function follow() {
   }
 }
 
+// A newer snapshot would replace the bubbles, and with them the selection.
+document.addEventListener("selectionchange", () => {
+  const { isCollapsed, anchorNode } = getSelection();
+  transcript.toggleAttribute("data-held", !isCollapsed && drafting.contains(anchorNode));
+});
+
 const keepAtEnd = new ResizeObserver(() => atEnd && scroller.scrollTo(0, scroller.scrollHeight));
-keepAtEnd.observe(transcript);
-keepAtEnd.observe(drafting);
+for (const part of scroller.children) keepAtEnd.observe(part);
 scroller.addEventListener("scroll", () => {
   atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
 });

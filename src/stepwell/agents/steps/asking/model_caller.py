@@ -137,7 +137,7 @@ class ModelCaller:
     async def meter_for_direct_call(self) -> AsyncIterator[Meter]:
         """Charge a call to the tenant, and not to the run: it has no budget and shows no step."""
         self._calls += 1
-        accounts = self._accounts(await self._cap(sleep_out), budget=None)
+        accounts = self._accounts(await self._cap(sleep_out), budget=None, number=self._calls)
         meter = Meter(self._rates, accounts, self._config.prices or {})
         try:
             yield meter
@@ -157,7 +157,7 @@ class ModelCaller:
         number, started = self._calls, time.monotonic()
         is_uncapped = turn is not None and started < self._uncapped_until
         cap = None if is_uncapped else await self._cap(self._wait)
-        meter = await self._meter(model, cap, replaced)
+        meter = await self._meter(model, cap, replaced, number)
         totals = meter.totals if meter else Totals()
         try:
             if meter is None:
@@ -185,6 +185,9 @@ class ModelCaller:
             marks["tokens"] = [usage.input_tokens, usage.output_tokens + usage.unlisted_tokens]
         if call.dollars is not None:
             marks["dollars"] = f"{call.dollars:f}"
+        if turn is None or self._run.budget is not None:
+            # The message that has these marks is shown as a step, with the charges of its call.
+            marks["call"] = [self._log.caller.attempt_id, number]
         if turn is not None:
             turn.update(model=model_name(name), ms=round((call.finished - started) * 1000))
             if call.dollars is None and totals.dollars is not None:
@@ -192,8 +195,6 @@ class ModelCaller:
             marks[SENT] = turn
             self._log.count_turn(call, entries)
         else:
-            # A summary's note has these marks, and is shown as a step in place of its call.
-            marks["call"] = [self._log.caller.attempt_id, number]
             await self._log.store(call, entries)
         return reply
 
@@ -207,10 +208,10 @@ class ModelCaller:
         return call, list(map(self._payer.entry, totals.unreserved))
 
     async def _meter(
-        self, model: Model, cap: Unit | None, replaced: tuple[Identity, ...] | None
+        self, model: Model, cap: Unit | None, replaced: tuple[Identity, ...] | None, number: int
     ) -> Meter | None:
         """Returns None for a call that needs no meter."""
-        config, accounts = self._config, self._accounts(cap, self._run.budget)
+        config, accounts = self._config, self._accounts(cap, self._run.budget, number)
         measures = config.compaction is not None
         if accounts is None and not measures and replaced is None and is_built_in(model):
             await load_price_list()  # Later, a cancel could part a reply from its entry.
@@ -218,11 +219,12 @@ class ModelCaller:
         default = None if replaced is None else await self._tariff_in_place_of(replaced, accounts)
         return Meter(self._rates, accounts, config.prices or {}, measures, default)
 
-    def _accounts(self, cap: Unit | None, budget: str | None) -> Accounts | None:
+    def _accounts(self, cap: Unit | None, budget: str | None, number: int) -> Accounts | None:
         """In a run with a budget, even a call that is not charged to it is entered beforehand."""
         if cap is None and self._run.budget is None:
             return None
-        return Accounts(self._database, self._log.backlog, self._payer, budget, cap, self._abreast)
+        log, call = self._log, {**self._log.caller._asdict(), "number": number}
+        return Accounts(self._database, log.backlog, self._payer, budget, cap, self._abreast, call)
 
     async def _metered(
         self, meter: Meter, model: Model, messages: Sequence[Message], request: Request

@@ -100,7 +100,7 @@ def list_conversations(
 def show(*, conversation_id: Id, as_json: JsonOption = False, app_flags: AppFlags) -> None:
     """Show one whole transcript, with its errors and how each run ended."""
     from stepwell.agents import Conversations
-    from stepwell.agents.runs.explain_wait import waits_for_cap
+    from stepwell.agents.runs.explain_wait import waits_of
 
     app = app_flags.app()
     if as_json:
@@ -108,8 +108,8 @@ def show(*, conversation_id: Id, as_json: JsonOption = False, app_flags: AppFlag
         return
     whole = Conversations(app).get_sync(conversation_id, whole=True)
     active = next((run.id for run in whole.runs if run.state == "running"), None)
-    at_cap = active is not None and core_of(app).database.run_sync(waits_for_cap(active))
-    conversation_views.print_transcript(whole, at_cap=at_cap)
+    waits = None if active is None else core_of(app).database.run_sync(waits_of(active))
+    conversation_views.print_transcript(whole, [str(wait) for wait in waits or ()])
 
 
 @conversations.command()

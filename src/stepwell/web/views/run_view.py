@@ -1,0 +1,52 @@
+"""One run, arranged for its part of the transcript and for its card."""
+
+from collections.abc import Sequence
+
+from stepwell.agents import Entry, Message, RunInfo, StepInfo
+from stepwell.agents.runs.explain_wait import RunWait
+from stepwell.agents.turn_inputs.record import SENT
+from stepwell.web.views.batches import Batch, batched
+from stepwell.web.views.waterfall import waterfall
+
+
+class RunView:
+    def __init__(
+        self, run: RunInfo, number: int, entries: Sequence[Entry], *, unfold: bool
+    ) -> None:
+        self.run, self.number = run, number
+        self.key = run.id.rpartition(".")[2]
+        items = list(batched(run.steps, unfold=unfold))
+        batches = [item for item in items if isinstance(item, Batch)]
+        self.waterfall = waterfall(run, items)
+        self.steps: list[StepInfo] = [row.step for row in self.waterfall.rows if row.step]
+        """Those that are not folded away."""
+        self.calls = {batch.position - 1: batch for batch in batches if not batch.is_fan_out}
+        """By the position of the reply that made them."""
+        self.fan_outs = [batch for batch in batches if batch.is_fan_out]
+        folded = {member.position for batch in self.calls.values() for member in batch.folded}
+        self.entries = [entry for entry in entries if entry.position not in folded]
+        self.turns = {entry.position for entry in entries if _is_of_a_turn(entry.message)}
+        """The positions of the replies that a model wrote. A step may write one too."""
+        self._last = entries[-1] if entries else None
+
+    def failed_turn(self, length: int | None) -> int | None:
+        """Where the reply went, or would have gone. `length` is from `failed_turns`."""
+        if length is None or self._last is None:
+            return length
+        message = self._last.message
+        if message.role == "assistant":
+            return self._last.position if message.partial else None
+        is_refusal = message.role == "note" and "refused_attachments" in (message.marks or ())
+        return self._last.position if is_refusal else length
+
+    def state(self, waits: Sequence[RunWait]) -> str:
+        if self.run.state != "running" or not waits:
+            return self.run.state
+        if any(wait.error for wait in waits):
+            return "failing"
+        return "running" if any(wait.kind == "executing" for wait in waits) else "waiting"
+
+
+def _is_of_a_turn(message: Message) -> bool:
+    has_marks = any(mark in (message.marks or ()) for mark in (SENT, "tokens"))
+    return message.role == "assistant" and bool(has_marks or message.tool_calls or message.partial)
