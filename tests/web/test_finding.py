@@ -73,16 +73,18 @@ async def test_a_row_has_the_cost_of_its_runs_and_leads_to_an_earlier_failure(ap
     [info] = await every.list(id=f" {failed.id}\n")
     assert info.dollars == sum(run.dollars for run in (await every.get("a.b")).runs) > 0
     assert (info.state, info.failed_run_id, info.unpriced_runs) == ("completed", failed.id, 0)
+    assert info.is_estimate == (await failed.info()).is_estimate is True
     [unpriced] = await every.list(id=" c ")
     assert (unpriced.dollars, unpriced.unpriced_runs, unpriced.failure) == (None, 1, None)
     for absent in ({"id": "a"}, {"id": "a.b.c"}, {"id": "a.b", "state": "running"}):
         assert await every.list(**absent) == []
     assert await every.list(id="a.b", partition="other") == []
+    assert [each.is_estimate for each in await every.list(agent="clerk")] == [False]
 
     for query in ({"id": " a.b "}, {"search": f"{failed.id} "}, {"any_failed": "true"}):
         page = await read(web, "/conversations", **query)
         [row] = rows(page, "conversation").values()
-        assert re.search(rf"Failed earlier: the model refused acme .* \${info.dollars:.2f} ", row)
+        assert re.search(rf"Failed earlier: the model refused acme .* ~\${info.dollars:.2f} ", row)
         assert f'href="/conversations/a.b?run={failed.id}#run-{failed.id[4:]}"' in page
     [row] = rows(await read(web, "/conversations?agent=free"), "conversation").values()
     assert ("no price" in row, "$" in row) == (True, False)

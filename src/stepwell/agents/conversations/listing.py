@@ -47,6 +47,8 @@ class ConversationInfo:
     partition: str | None = None
     dollars: Decimal | None = None
     """The sum of its runs' `dollars`, which include their children's. None if no run has any."""
+    is_estimate: bool = False
+    """Whether `dollars` counts some call at a bound, in place of its reported usage."""
     unpriced_runs: int = 0
     """How many runs are missing from `dollars`, since they called a model at an unknown cost."""
     failed_run_id: str | None = None
@@ -172,6 +174,7 @@ def _info(stored: Mapping[str, Any]) -> ConversationInfo:
         stored["owner"],
         stored["partition"],
         sum(costs, Decimal(0)) if costs else None,
+        any(run["is_estimate"] for run in runs if run["dollars"] is not None),
         sum(run["dollars"] is None and each.usage != Usage() for each, run in both),
         failed_run_id,
         failure,

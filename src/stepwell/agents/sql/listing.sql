@@ -165,6 +165,7 @@ begin
                 select json_agg(json_build_object(
                     'id', run.id, 'summary', describe_run(run), 'started', started_at is not null,
                     'dollars', dollars_spent(run)::text,
+                    'is_estimate', (select estimates > 0 from accounts where run_id = run.id),
                     'parent_run', parent_run, 'at', greatest(run.created_at, moved_at, finished_at)
                 ) order by number)
                 from runs run where conversation_id = p_id
