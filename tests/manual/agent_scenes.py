@@ -297,3 +297,18 @@ async def composition(page):
     page.script = obey
     await page.read()
     assert (await page.run.result(timeout=30)).output == "Three"
+
+
+async def trials(page):
+    add_agent(page, "support")
+    page.support.tool(name="look_up")(lambda order: "shipped")
+    page.given(look_up=lambda order: "shipped")
+    run = await start(page, "Where is order 7?")
+    await run.result(30)
+    await page.read(stop_at="Comparing answers")
+    assert (page.report.turns, page.report.same) == (1, 1)
+
+    page.script = lambda messages: "Order 8 has shipped."
+    await page.read()
+    assert page.report.differences == {"answer": 1}
+    assert page.turn.messages[0].text == "Where is order 7?"

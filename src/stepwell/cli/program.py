@@ -20,6 +20,7 @@ from stepwell.cli.commands.doctor import doctor
 from stepwell.cli.commands.enqueue import enqueue
 from stepwell.cli.commands.keys import keys
 from stepwell.cli.commands.migrate import migrate
+from stepwell.cli.commands.try_on import try_on
 from stepwell.cli.commands.usage import usage
 from stepwell.cli.commands.vacuum import vacuum
 from stepwell.cli.commands.web import web
@@ -35,6 +36,7 @@ program = typer.Typer(
 )
 for command in (demo, worker, web, migrate, chat, enqueue, doctor):
     program.command()(command)
+program.command("try")(try_on)
 for subcommands in (
     jobs,
     queues,

@@ -13,7 +13,15 @@ from stepwell.agents.models import Message, Model, Reply, Request, ToolCall
 from stepwell.runtime.concurrency.user_function import UserFunction
 
 Difference: TypeAlias = Literal["tools", "arguments", "now_calls", "now_answers", "answer"]
-"""Other tools, other arguments, a call for an answer, an answer for a call, or another answer."""
+"""How a candidate's decision differs from the stored one."""
+
+IN_WORDS: dict[Difference, str] = {
+    "tools": "with other tools",
+    "arguments": "with other arguments",
+    "now_calls": "with a call in place of an answer",
+    "now_answers": "with an answer in place of a call",
+    "answer": "with another answer",
+}
 
 Compare: TypeAlias = Callable[[str, str], bool | Awaitable[bool]] | Model | str
 """A function of the stored answer and the new one that says if they agree, or a model to ask."""

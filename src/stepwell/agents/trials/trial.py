@@ -53,7 +53,8 @@ class Trial:
                     await self._database.watch(store.ended, self.id, pause)
                     report = await self.progress()
         if (report := await self.progress()).pending:
-            raise TimeoutError(await self._explain(report.pending, seconds))
+            late = f"trial {self.id} has {report.pending:,} turns left after {seconds:g} s"
+            raise TimeoutError(": ".join(filter(None, [late, await obstacle_to(self)])))
         return report
 
     async def progress(self) -> TrialReport:
@@ -97,12 +98,13 @@ class Trial:
     async def _is_left_to(self, node: OwnNode) -> bool:
         return await self._database.run(store.worker_of(self.id)) == (node.worker, False)
 
-    async def _explain(self, pending: int, seconds: float) -> str:
-        late = f"trial {self.id} has {pending:,} turns left after {seconds:g} s"
-        match await self._database.run(store.worker_of(self.id)):
-            case (worker, False) if not (self._own_node and self._own_node.worker == worker):
-                return f"{late}: no node has the candidate and the compare= that it began with"
-        return late
-
     async def _not_found(self) -> NotFound:
         return await self._database.explained(NotFound(f"there is no trial {self.id!r}"))
+
+
+async def obstacle_to(trial: Trial) -> str | None:
+    """Why neither a node nor this process can work on a trial's pending turns, if that is so."""
+    match await trial._database.run(store.worker_of(trial.id)):
+        case (worker, False) if not (trial._own_node and trial._own_node.worker == worker):
+            return "no node has the candidate as it was, with any comparison that it was given"
+    return None

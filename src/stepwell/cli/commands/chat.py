@@ -7,12 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from stepwell.cli.database import DatabaseFlags, SchemaOption, UrlOption, require_database
+from stepwell.cli.agent_target import load_agent
+from stepwell.cli.database import DatabaseFlags, SchemaOption, UrlOption
 from stepwell.cli.failures import FAILED
-from stepwell.cli.loading import importing, load
-from stepwell.cli.logs import set_up_brief_logs
 from stepwell.errors import InvalidInput
-from stepwell.runtime.app import core_of
 from stepwell.telemetry.export import exporting
 
 
@@ -47,20 +45,12 @@ def chat(
 
     Answers go to stdout, and tool calls and approvals to stderr. Ctrl-C cancels the run.
     """
-    from stepwell.agents import Agent
     from stepwell.cli.chat.dialogue import Dialogue
 
     if text is not None and not text.strip():
         raise InvalidInput("TEXT is empty: write a message, or leave it out to be prompted")
     parsed = _parse(context)
-    flags = DatabaseFlags(url, schema)
-    flags.announce()
-    agent: Agent[Any] = load(target, Agent)
-    app = flags.apply(agent.app)
-    with importing(f"the imports= of {target}"):
-        core_of(app).load_imports()
-    require_database(app)
-    set_up_brief_logs()
+    agent = load_agent(target, DatabaseFlags(url, schema))
     streams = os.isatty(1) if stream is None else stream
     dialogue = Dialogue(agent, conversation, parsed, partition, owner, streams)
     with exporting():
