@@ -1,5 +1,6 @@
 """What the pages on agents take for granted, and what their samples must do."""
 
+import re
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -302,7 +303,7 @@ async def composition(page):
 async def trials(page):
     add_agent(page, "support")
     page.support.tool(name="look_up")(lambda order: "shipped")
-    page.given(look_up=lambda order: "shipped")
+    page.given(date, re, look_up=lambda order: "shipped")
     run = await start(page, "Where is order 7?")
     await run.result(30)
     await page.read(stop_at="Comparing answers")

@@ -1,5 +1,4 @@
 import asyncio
-import socket
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import httpx
@@ -20,8 +19,6 @@ expect.set_options(timeout=30_000)
 async def serving(asgi):
     """A client of a real server on a free loopback port."""
     with server.listen("127.0.0.1", 0, "loopback") as listener:
-        # Or the body of each response would wait 40 ms for the client to acknowledge its headers.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         served = server.DashboardServer(asgi)
         task = asyncio.create_task(served.serve([listener]))
         try:

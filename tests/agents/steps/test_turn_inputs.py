@@ -24,7 +24,7 @@ from stepwell.agents import (
     Usage,
 )
 from stepwell.testing import ScriptedModel
-from tests.agents.visibility.witness import ended, say
+from tests.agents.visibility.witness import all_that_is_read, ended, say
 from tests.support.dump import tables_holding
 from tests.support.waiting import until
 
@@ -174,6 +174,7 @@ async def test_a_loop_stores_each_message_of_its_own_once(app, sql):
     assert len(await checked_turns(app, model)) == 10
     stored = "".join(sql.column("select body::text from messages"))
     assert [stored.count(text) for text in ("preamble", "FIRST", "SECOND")] == [1, 1, 1]
+    assert "preamble" not in await all_that_is_read(agent)
 
     await Conversations(app).delete("c")
     assert tables_holding(sql, "Run 0.") == set()

@@ -21,9 +21,8 @@ from stepwell.agents.context_window.hand_off import as_taken_over
 from stepwell.agents.context_window.window import window
 from stepwell.agents.models import Message
 from stepwell.agents.visibility.attachments import without_attachments
-from stepwell.agents.visibility.messages import for_model
+from stepwell.agents.visibility.messages import SENT, for_model
 
-SENT = "sent"
 HASH_LENGTH = 12
 """It has only to tell apart the requests of one conversation."""
 

@@ -25,6 +25,8 @@ CHECKED = "checked"
 """Marks each reply of an agent that has an answer step. That step passes only an answer's text."""
 MISFIT = "misfit"
 """Marks the note that asks for another answer, and the answer too if a custom loop rejected it."""
+SENT = "sent"
+"""Marks a turn's reply with the record of its input. A loop's may quote what readers do not see."""
 
 
 class ModelView(NamedTuple):
@@ -43,6 +45,8 @@ class Sight(NamedTuple):
 
 def for_reader(message: Message) -> Message:
     """What a reader gets of a message that is not withheld."""
+    if (marks := message.marks) and "messages" in marks.get(SENT, ()):
+        message = replace(message, marks={key: marks[key] for key in marks if key != SENT})
     if not _is_checked(message):
         return message
     return replace(message, text="" if message.tool_calls else message.text, native=None)

@@ -35,8 +35,9 @@ from stepwell.agents.models.tracing import is_built_in
 from stepwell.agents.runs.cache import RunState
 from stepwell.agents.runs.model_calls import ModelCall
 from stepwell.agents.steps.asking.usage_log import UsageLog
-from stepwell.agents.turn_inputs.record import SENT, Record
+from stepwell.agents.turn_inputs.record import Record
 from stepwell.agents.visibility.attachments import AttachmentFilter
+from stepwell.agents.visibility.messages import SENT
 from stepwell.agents.visibility.reasoning import sections_named_in
 from stepwell.errors import DatabaseUnavailable
 from stepwell.runtime.client.rates import Rates
