@@ -5,6 +5,7 @@ import json
 import signal
 from collections import Counter
 from datetime import timedelta
+from decimal import Decimal
 from itertools import pairwise
 
 from stepwell import App
@@ -63,6 +64,8 @@ def begin_work(version, url):
 
 def losses(before, after, path=""):
     """Where a value has changed or gone. A later release may add fields, and nothing else."""
+    if path.endswith("/steps"):  # The first release listed a run's children only apart from these.
+        before, after = ([s for s in each if s["kind"] != "child"] for each in (before, after))
     if isinstance(before, dict) and isinstance(after, dict):
         for key, value in before.items():
             if key in after:
@@ -77,7 +80,13 @@ def losses(before, after, path=""):
 
 
 def assert_reads_back(url, before):
-    assert list(losses(before, asyncio.run(read(url)))) == []
+    after = asyncio.run(read(url))
+    assert list(losses(before, after)) == []
+    runs = [run for each in after["conversations"].values() for run in each["runs"]]
+    priced = [run for run in runs if run["dollars"] is not None]
+    assert [sum(Decimal(step["dollars"] or 0) for step in run["steps"]) for run in priced] == [
+        Decimal(run["dollars"]) for run in priced
+    ]
 
 
 def assert_runs_to_its_end(url, before, version=TODAY):

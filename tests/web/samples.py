@@ -23,6 +23,7 @@ SAMPLES = {
     "/schedules": ["schedules"],
     "/schedules/show": ["schedules/show?name={long}"],
     "/conversations": ["conversations"],
+    "/conversations/{id}/texts/{key}": ["conversations/{long}/texts/message-0"],
     "/conversations/{id}": [
         "conversations/{long}",
         "conversations/{checked}",

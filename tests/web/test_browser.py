@@ -94,7 +94,7 @@ async def test_a_stream_is_followed_and_answered(shop, page):
     await button(page, "New conversation").click()
     await page.get_by_label("Message").fill("slowly")
     await button(page, "Start").click()
-    replies = page.locator(".message.assistant:visible")
+    replies = page.locator(".message.assistant > p:visible")
     await expect(replies).to_have_text(["First half,"])
     await page.reload()
     await expect(replies).to_have_text(["First half,"])

@@ -74,8 +74,8 @@ async def test_every_page_has_contrast_and_fits_its_width(app, shop, page, sql):
             answer = await page.goto("./" + address.format(**values))
             assert answer.ok or (index > 0 and answer.status < 500), address
             if answer.ok and each.in_path:
-                # Only a page that refreshes learns that its subject has been deleted.
-                assert await page.locator("[data-live]").count(), address
+                # Only a page that refreshes, or checks, learns that its subject has been deleted.
+                assert await page.locator("[data-live], [data-exists]").count(), address
             found += await faults_of_page(page, address or "overview")
     await page.goto("/locked/")
     found += await faults_of_page(page, "sign in")
