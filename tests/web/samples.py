@@ -29,6 +29,8 @@ SAMPLES = {
         "conversations/{checked}",
         "conversations/{busy}",
     ],
+    "/conversations/{id}/turns/{position}": ["conversations/{long}/turns/3"],
+    "/conversations/{id}/turns/{position}/{key}": ["conversations/{long}/turns/3/message-1"],
     "/approvals": ["approvals"],
     "/usage": ["usage", "usage?partition={long}"],
     "/storage": ["storage"],

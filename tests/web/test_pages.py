@@ -55,7 +55,8 @@ async def crawl(web, root):
         url = waiting.pop()
         answer = await web.get(url)
         assert answer.is_success, url
-        pages[url] = answer.text
+        # JSON holds markup as it is, and `nosniff` keeps a browser from showing it as a page.
+        pages[url] = "" if answer.headers["content-type"] == "application/json" else answer.text
         if "text/html" in answer.headers["content-type"]:
             targets = re.findall(r'(?:href|src|action|data-events)="(?!#)([^"]*)"', answer.text)
             assert [each for each in targets if not each.startswith(root)] == [], url
@@ -124,7 +125,7 @@ async def test_answers_are_as_the_openapi_document_says(full, web):
             key = quote(str(full.get(path.split("/")[2])), safe="")
             needed = [each for each in operations["get"]["parameters"] if each["required"]]
             query = {each["name"]: MARKUP for each in needed if each["in"] == "query"}
-            answer = await web.get(path.replace("{id}", key), params=query)
+            answer = await web.get(re.sub(r"{\w+}", "1", path.replace("{id}", key)), params=query)
             [(kind, content)] = operations["get"]["responses"]["200"]["content"].items()
             assert (answer.status_code, answer.headers["content-type"].split(";")[0]) == (200, kind)
             if kind == "application/json":

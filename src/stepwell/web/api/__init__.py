@@ -11,6 +11,7 @@ from stepwell.web.api import (
     schedules,
     spending,
     storage,
+    turns,
     workflows,
 )
 
@@ -19,6 +20,7 @@ ALL = [
     for module in (
         conversation_list,
         conversations,
+        turns,
         approvals,
         spending,
         jobs,

@@ -8,6 +8,7 @@ from stepwell.web.pages import (
     overview,
     schedules,
     storage,
+    turns,
     usage,
     workflows,
 )
@@ -21,6 +22,7 @@ ALL = [
         schedules,
         conversation_list,
         conversations,
+        turns,
         approvals,
         usage,
         storage,
