@@ -5,8 +5,7 @@
 //   data-then     where to go afterwards, with {field} from the answer; empty to reload
 // A field marked data-json is sent as the JSON that it holds. A form marked data-edits sends only
 // the fields that were changed. One marked data-once sends a key, so that the server ignores a
-// repeat. One marked data-plain is left to the browser, or to its page's own script. A field
-// marked data-overlay holds an object that is laid over its first value, so no key may be removed.
+// repeat. One marked data-plain is left to the browser, or to its page's own script.
 
 import { PATIENCE, call, sayFailure, sayOutcome } from "./api.js";
 import { confirmed } from "./confirm.js";
@@ -28,13 +27,6 @@ function membersOf(form) {
     members.push(`"${field.name}":${value}`, field.selectedOptions?.[0].dataset.body?.slice(1, -1));
   }
   return members.filter(Boolean);
-}
-
-function removedKey(form) {
-  const field = form.querySelector("[data-overlay]");
-  if (!field) return;
-  const edited = Object(JSON.parse(field.value.trim() || "null"));
-  return Object.keys(JSON.parse(field.defaultValue)).find((key) => !Object.hasOwn(edited, key));
 }
 
 // A message is the same one again while its text is, whatever it is to do about a busy run.
@@ -61,8 +53,6 @@ async function submit(form) {
   } catch (error) {
     return say(`That is not JSON: ${error.message}`, "bad");
   }
-  const removed = removedKey(form);
-  if (removed !== undefined) return say(`"${removed}" cannot be removed, only given another value`, "bad");
   if ("once" in options) members.push(`"key":"${keyFor(form)}"`);
   if (options.confirm && !(await confirmed(options.confirm, options.verb))) return;
   try {
