@@ -32,6 +32,9 @@ SAMPLES = {
     "/conversations/{id}/turns/{position}": ["conversations/{long}/turns/3"],
     "/conversations/{id}/turns/{position}/{key}": ["conversations/{long}/turns/3/message-1"],
     "/approvals": ["approvals"],
+    "/trials": ["trials"],
+    "/trials/{id}": ["trials/{trial}?verdict=all"],
+    "/trials/{id}/turns/{number}": ["trials/{trial}/turns/1"],
     "/usage": ["usage", "usage?partition={long}"],
     "/storage": ["storage"],
 }
@@ -39,7 +42,7 @@ SAMPLES = {
 
 async def fill(app, shop, sql):
     values = {"long": LONG}
-    for part in (_jobs, _schedules, _conversations):
+    for part in (_jobs, _schedules, _conversations, _trial):
         values |= await part(app, shop, sql)
     return {name: quote(str(value), safe="") for name, value in values.items()}
 
@@ -101,3 +104,9 @@ async def _conversations(app, shop, sql):
         last = await shop.checked.send(checked.conversation_id, text)
     await last.result(timeout=30)
     return {"checked": checked.conversation_id, "busy": busy.conversation_id}
+
+
+async def _trial(app, shop, sql):
+    trial = await shop.checked.try_on("support", partition=LONG, compare=lambda old, new: False)
+    await trial.report(timeout=30)
+    return {"trial": trial.id}

@@ -36,6 +36,8 @@ async def full(app, shop, sql):
         )
         await shop.agent.approve((await until(shop.agent.approvals))[0].id, by=MARKUP)
         await run.result(timeout=30)
+        trial = await shop.agent.try_on()
+        await trial.report(timeout=30)
         await shop.agent.send(MARKUP, f"refund {MARKUP}")
         await until(shop.agent.approvals)
         await app.workflows.wait(flow.id, timeout=30)
@@ -45,6 +47,7 @@ async def full(app, shop, sql):
             "workflows": flow.id,
             "conversations": MARKUP,
             "runs": run.id,
+            "trials": trial.id,
         }
 
 

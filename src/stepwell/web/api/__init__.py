@@ -11,6 +11,7 @@ from stepwell.web.api import (
     schedules,
     spending,
     storage,
+    trials,
     turns,
     workflows,
 )
@@ -22,6 +23,7 @@ ALL = [
         conversations,
         turns,
         approvals,
+        trials,
         spending,
         jobs,
         job_changes,

@@ -8,6 +8,7 @@ from stepwell.web.pages import (
     overview,
     schedules,
     storage,
+    trials,
     turns,
     usage,
     workflows,
@@ -24,6 +25,7 @@ ALL = [
         conversations,
         turns,
         approvals,
+        trials,
         usage,
         storage,
     )

@@ -1,0 +1,75 @@
+"""The list of trials, and a trial's turns by how they differ."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from stepwell.agents.approvals.approval import moment
+from stepwell.agents.trials import records
+from stepwell.agents.trials.comparison import Difference
+from stepwell.agents.trials.records import TrialTurn, Verdict
+from stepwell.queue.db.statement import Statement
+
+
+@dataclass(frozen=True, slots=True)
+class TrialSummary:
+    id: str
+    candidate: str
+    agent: str
+    """The agent whose turns were sampled."""
+    created_at: datetime
+    same: int = 0
+    different: int = 0
+    failed: int = 0
+    skipped: int = 0
+    pending: int = 0
+
+
+def newest(before: tuple[datetime, str] | None, limit: int) -> Statement[list[TrialSummary]]:
+    """`before` is the time and the id of a trial, which need not exist any more."""
+
+    at, trial_id = (before[0].isoformat(), before[1]) if before else ("infinity", "")
+    return Statement(
+        "select {schema}.list_trials(%(at)s::timestamptz, %(id)s, %(limit)s)",
+        {"at": at, "id": trial_id, "limit": limit},
+        lambda rows: [_summary(json.loads(row[0])) for row in rows],
+    )
+
+
+def sampled(trial_id: str) -> Statement[int | None]:
+    """How many turns a trial began with. The result is None if there is no such trial."""
+    return Statement(
+        "select sampled from {schema}.trials where id = %(id)s",
+        {"id": trial_id},
+        lambda rows: rows[0][0] if rows else None,
+    )
+
+
+def turns(
+    trial_id: str, verdict: Verdict | None, difference: Difference | None, after: int, limit: int
+) -> Statement[list[TrialTurn]]:
+    by_verdict = records.turns(trial_id, verdict, after, limit)
+    if difference is None:
+        return by_verdict
+    return replace(
+        by_verdict,
+        sql="""
+        select {schema}.show_trial_turns(%(id)s, null, number - 1, 1) from (
+            select number from {schema}.trial_turns
+            where trial_id = %(id)s and number > %(after)s and difference = %(difference)s
+              and verdict = coalesce(%(verdict)s, verdict)
+            order by number limit %(limit)s
+        ) chosen
+        order by number
+        """,
+        params={**by_verdict.params, "difference": difference},
+    )
+
+
+def _summary(row: Mapping[str, Any]) -> TrialSummary:
+    counts = row["verdicts"] or {}
+    return TrialSummary(
+        row["id"], row["candidate"], row["agent"], moment(row["created_at"]), **counts
+    )
