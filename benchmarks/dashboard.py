@@ -1,6 +1,6 @@
 """How long each page of the dashboard takes with a large history.
 
-uv run python -m benchmarks.dashboard [--jobs 5000000] [--calls 2000000]
+uv run python -m benchmarks.dashboard [--jobs 5000000] [--calls 2000000] [--trials 30]
 
 It fills a private server, starts `stepwell web`, and loads each page in Debian's chromium, to the
 load event, with the styles and scripts in its cache. The status is 1 if any load missed the target,
@@ -38,6 +38,7 @@ TENANTS = 5000
 CAPS = 100
 APPROVALS = 100
 WORKFLOWS = 25
+TRIAL_TURNS = 10_000
 
 # An hour's jobs, spread over its partitions. One in 200 was discarded, and so is kept for a week.
 HISTORY = """
@@ -86,6 +87,40 @@ LEDGER = """
     from generate_series(1, %(calls)s::bigint) n
 """
 
+# The largest trials, which repeat the stored replies. The newest has a live job for every other
+# turn, and the one before it was cancelled halfway.
+TRIALS = """
+    with trial as (
+        insert into trials (
+            id, created_at, sampled, compares, candidate, agent, worker, queue, budget
+        )
+        select 'trial' || n, now() - n * interval '1 hour', %(turns)s, false, 'candidate',
+               'support', 'candidate.trial', 'agents', '{}'
+        from generate_series(1, %(trials)s) n
+        returning id
+    ), account as (
+        insert into accounts (run_id) select id from trial
+    ), reply as (
+        select row_number() over () - 1 as place, count(*) over () as places, run_id, position
+        from messages message where is_reply(message)
+    )
+    insert into trial_turns (
+        trial_id, number, run_id, position, job_id, verdict, difference, before, after, copies
+    )
+    select id, n, run_id, position, case id when 'trial1' then last_job - n else 0 end, result.*
+    from trial cross join generate_series(1, %(turns)s) n
+    cross join (select max(id) from live_jobs) backlog (last_job)
+    join reply on place = n %% (select places from reply limit 1)
+    left join lateral (
+        select case when n %% 5 = 0 then 'different' else 'same' end, 'answer', figures, figures,
+               json_build_object('reply', json_build_object(
+                   'role', 'assistant', 'text', repeat('Done, and here is why. ', 30)
+               ))
+        from cast('{"dollars": "0.01", "seconds": 1.5, "tokens": 900}' as jsonb) figures
+    ) result on id not in ('trial1', 'trial2') or n %% 2 = 0
+    order by id, n
+"""
+
 
 def fill_history(url: str, jobs: int, calls: int) -> None:
     App(url).migrate_sync()
@@ -104,6 +139,15 @@ def fill_charts(url: str) -> None:
         conn.execute(ACTIVITY, {"widths": list(charts.WIDTHS), "points": charts.POINTS})
         if not conn.execute(SAMPLES).rowcount:
             raise SystemExit("the node took no sample of the tables")
+
+
+def fill_trials(url: str, trials: int, conversation: str) -> int:
+    """Gives the position of the conversation's last turn."""
+    with psycopg.connect(url, autocommit=True, options="-c search_path=stepwell") as conn:
+        conn.execute(TRIALS, {"trials": trials, "turns": TRIAL_TURNS})
+        conn.execute("vacuum analyze trial_turns")
+        last = "select max(position) from messages where conversation_id = %s"
+        return conn.execute(last, [conversation]).fetchall()[0][0]
 
 
 async def add_the_rest(url: str) -> tuple[int, str]:
@@ -192,6 +236,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=5_000_000)
     parser.add_argument("--calls", type=int, default=2_000_000)
+    parser.add_argument("--trials", type=int, default=30)
     given = parser.parse_args()
     jobs, calls = given.jobs, given.calls
     print(f"{jobs:,} jobs and {calls:,} model calls, on {json.dumps(describe_hardware())}\n")
@@ -199,6 +244,7 @@ def main() -> None:
         fill_history(url, jobs, calls)
         workflow, conversation = asyncio.run(add_the_rest(url))
         fill_charts(url)
+        turn = fill_trials(url, given.trials, conversation)
         paths = [
             *("", "?span=24h", "jobs", "jobs?state=discarded", "jobs?state=executing"),
             *(
@@ -212,6 +258,8 @@ def main() -> None:
             *("conversations", f"conversations/{conversation}", "approvals"),
             "conversations?partition=tenant_3&any_failed=true",
             "conversations?search=question+7",
+            f"conversations/{conversation}/turns/{turn}",
+            *("trials", "trials/trial1", "trials/trial1?verdict=pending", "trials/trial1/turns/10"),
             *("usage", "usage?partition=tenant_1", "usage?partition=tenant_7"),
             *("storage", "storage?span=7d"),
         ]

@@ -60,7 +60,7 @@ class SideBySide:
         for pair in islice(_paired(old_calls, new_calls), room.calls):
             is_alone = self._marks and None in pair
             written = [_arguments(call) if call else "" for call in pair]
-            marked = self._texts(written[0], written[1], True)
+            marked = self._texts(written[0], written[1], not is_alone)
             for calls, call, arguments in zip((old, new), pair, marked, strict=True):
                 calls += [Call(call.name, is_alone, arguments)] if call else []
         self.stored = Side(texts[0], old, len(old_calls) - len(old))
