@@ -56,6 +56,10 @@ async def test_a_trial_shows_its_report_and_filters_its_turns(app, desk, web, se
     assert (len(same), orders) == (1, {"wrong", "reworded"})
     assert (await web.get(api)).json()["report"]["after"]["dollars"] is None
 
+    [listed] = (await web.get("/api/trials")).json()["trials"]
+    counts = {"same": 8, "different": 3, "failed": 1, "skipped": 0, "pending": 0}
+    assert listed.items() >= counts.items()
+
     assert "Delete trial" in page.text
     reader = await serve(read_only=True)
     assert not re.search("(Delete|Cancel) trial", words(await reader.get(page.url.path)))
@@ -80,6 +84,10 @@ async def test_trials_and_their_turns_come_a_page_at_a_time(app, desk, web):
     more = await web.get(href(page, "More turns"))
     assert re.findall(r'id="turn-(\d+)"', page.text + more.text) == [str(n) for n in range(1, 23)]
     assert "More turns" not in more.text
+
+    assert (await web.post(f"/api/trials/{ids[0]}/cancel")).json()["changed"] == 22
+    cancelled = (await web.get("/api/trials")).json()["trials"][-1]
+    assert (cancelled["pending"], cancelled["skipped"]) == (0, 22)
 
 
 async def test_only_the_start_of_a_message_is_read(app, desk, web, monkeypatch):

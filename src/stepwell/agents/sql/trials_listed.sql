@@ -1,4 +1,5 @@
--- The list of trials. It counts the turns of only the trials that it gives.
+-- The list of trials. It counts the turns of only the trials that it gives. The verdicts are those of
+-- `turns_of_trial`, but a trial's jobs are looked up in one scan, which is much quicker.
 
 create or replace function list_trials(p_before timestamptz, p_before_id text, p_limit integer)
 returns setof text
@@ -10,8 +11,17 @@ as $$
     select json_build_object(
         'id', id, 'candidate', candidate, 'agent', agent, 'created_at', created_at,
         'verdicts', (
-            select json_object_agg(verdict, count)
-            from (select verdict, count(*) from turns_of_trial(trial.id) group by 1) counted
+            select json_build_object(
+                'same', same, 'different', different, 'failed', failed, 'pending', pending,
+                'skipped', total - same - different - failed - pending
+            )
+            from (
+                select count(*) as total, count(*) filter (where verdict = 'same') as same,
+                       count(*) filter (where verdict = 'different') as different,
+                       count(*) filter (where verdict = 'failed') as failed,
+                       array_agg(job_id) filter (where verdict is null) as job_ids
+                from trial_turns where trial_id = trial.id
+            ) counted, lateral (select count(*) from live_jobs where id = any(job_ids)) live (pending)
         )
     )::text
     from (

@@ -20,11 +20,11 @@ class TrialSummary:
     agent: str
     """The agent whose turns were sampled."""
     created_at: datetime
-    same: int = 0
-    different: int = 0
-    failed: int = 0
-    skipped: int = 0
-    pending: int = 0
+    same: int
+    different: int
+    failed: int
+    skipped: int
+    pending: int
 
 
 def newest(before: tuple[datetime, str] | None, limit: int) -> Statement[list[TrialSummary]]:
@@ -69,7 +69,7 @@ def turns(
 
 
 def _summary(row: Mapping[str, Any]) -> TrialSummary:
-    counts = row["verdicts"] or {}
+    counts = row["verdicts"]
     return TrialSummary(
         row["id"], row["candidate"], row["agent"], moment(row["created_at"]), **counts
     )
