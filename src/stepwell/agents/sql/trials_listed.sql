@@ -6,7 +6,7 @@ returns setof text
 language sql stable
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
-set jit = off
+set jit = off set plan_cache_mode = force_generic_plan
 as $$
     select json_build_object(
         'id', id, 'candidate', candidate, 'agent', agent, 'created_at', created_at,
