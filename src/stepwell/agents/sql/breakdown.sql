@@ -13,7 +13,7 @@ returns table (
 )
 language plpgsql stable
 set search_path from current
-set enable_seqscan = off set enable_sort = off set work_mem = '32MB'
+set enable_sort = off set work_mem = '32MB'
 set jit = off set plan_cache_mode = force_custom_plan
 as $$
 begin

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stepwell.agents import Entry, Message, RunInfo, StepInfo
 from stepwell.agents.runs.explain_wait import RunWait
-from stepwell.agents.turn_inputs.record import SENT
+from stepwell.agents.visibility.messages import SENT
 from stepwell.web.views.batches import Batch, batched
 from stepwell.web.views.waterfall import waterfall
 
