@@ -20,13 +20,15 @@ def register(
     declared: Mapping[str, Limits],
     workers: list[str],
     lease: float,
+    *,
+    is_guest: bool = False,
 ) -> Statement[None]:
     limits = {queue: declared[queue].stored() for queue in queues if queue in declared}
     return Statement(
         """
         select {schema}.register_node(
             %(id)s, %(name)s, %(queues)s, %(limits)s, %(workers)s::text[],
-            make_interval(secs => %(lease)s)
+            make_interval(secs => %(lease)s), %(is_guest)s
         )
         """,
         {
@@ -36,6 +38,7 @@ def register(
             "limits": json.dumps({queue: each for queue, each in limits.items() if each}),
             "workers": workers,
             "lease": lease,
+            "is_guest": is_guest,
         },
         nothing,
     )
@@ -66,6 +69,17 @@ def elect(node_id: int, lease: float) -> Statement[tuple[bool, datetime]]:
         "select {schema}.elect(%(id)s, %(lease)s), clock_timestamp()",
         {"id": node_id, "lease": lease},
         lambda rows: (rows[0][0], rows[0][1]),
+    )
+
+
+def has_leader(lease: float) -> Statement[bool]:
+    return Statement(
+        """
+        select 1 from {schema}.leader
+        where {schema}.still_leads(leader, make_interval(secs => %(lease)s))
+        """,
+        {"lease": lease},
+        bool,
     )
 
 

@@ -1,5 +1,6 @@
 """The parts that an app is made of. stepwell's other layers use them, and programs do not."""
 
+import asyncio
 import importlib
 import os
 import socket
@@ -43,10 +44,12 @@ class AppCore:
         self.services: dict[str, Service] = {}
         """More services for every node to run, under the names that the log gives them."""
         self.closers: list[Callable[[], Awaitable[None]]] = []
-        """Cleanup functions. Every node calls each function once, after it has stopped."""
+        """Cleanup functions. Each is called once the last node on an event loop has stopped."""
         self.flushers: list[Callable[[], Awaitable[None]]] = []
         """Functions that end a service's work, once a node or a test's `drain` has stopped."""
         self._imports = imports
+        self._nodes_on: list[asyncio.AbstractEventLoop] = []
+        """The event loop of each node that runs."""
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -63,8 +66,10 @@ class AppCore:
         async with self.connected(), AsyncExitStack() as closing:
             closing.enter_context(forks.guarded())  # A resource may be a pool of processes.
             await closing.enter_async_context(self.resources.held())
-            for close in (*self.closers, *self.flushers):
-                closing.push_async_callback(close)
+            self._nodes_on.append(loop := asyncio.get_running_loop())
+            closing.push_async_callback(self._close_after_last_node, loop)
+            for flush in self.flushers:
+                closing.push_async_callback(flush)
             await node.start()
             try:
                 yield node
@@ -84,7 +89,7 @@ class AppCore:
         usual = self._config({worker.queue: limit})
         settings = replace(usual.settings, retention=None)
         alone = replace(usual, registry=registry, cron_entries={}, services={}, declared={})
-        return self.running(replace(alone, settings=settings))
+        return self.running(replace(alone, settings=settings, is_guest=True))
 
     def load_imports(self) -> None:
         for module in self._imports:
@@ -109,6 +114,13 @@ class AppCore:
         limits = self.node_limits(queues)
         self.registry.require_slots(limits)
         return self._config(limits)
+
+    async def _close_after_last_node(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._nodes_on.remove(loop)
+        if loop not in self._nodes_on:
+            async with AsyncExitStack() as closing:
+                for close in self.closers:
+                    closing.push_async_callback(close)
 
     def _config(self, limits: dict[str, int]) -> NodeConfig:
         return NodeConfig(

@@ -38,6 +38,27 @@ async def store_turns(agent, orders, **options):
             await run.result(timeout=60)
 
 
+def copy_turns(sql, order, others):
+    """The same as `store_turns` for each of the others, in far less time."""
+    for table, key in (
+        ("conversations", "id"),
+        ("runs", "conversation_id"),
+        ("messages", "conversation_id"),
+        ("setup_uses", "conversation_id"),
+    ):
+        sql(
+            f"""
+            insert into {table} overriding system value
+            select copy.* from {table} stored, unnest(%s::text[]) other,
+                 json_populate_record(null::{table}, replace(to_json(stored)::text, %s, other)::json) copy
+            where stored.{key} = %s
+            """,
+            others,
+            order,
+            order,
+        )
+
+
 def served_candidate(app, url):
     model = OpenAIChat("new", base_url=url, api_key="k", stream=False)
     return define(app, "candidate", as_stored, model=model)

@@ -1,16 +1,15 @@
 """Where a trial's jobs run, and how they end."""
 
 import asyncio
-import runpy
 from collections import Counter
 
 import pytest
 
-from stepwell import NotFound, Queue, Retention
-from stepwell.agents import Agent, Budget, Conversations, Reply, ToolCall
-from stepwell.agents.trials.version import version_of
+from stepwell import App, NotFound, Queue, Retention
+from stepwell.agents import Agent, Budget, Conversations, Fallback, OpenAIChat, Reply, ToolCall
 from stepwell.errors import ConfigError
 from stepwell.testing import ScriptedModel, ScriptedServer
+from stepwell.testing.drain import drain
 from tests.agents.trials import shop
 from tests.agents.trials.shop import as_stored, define, store_turns
 from tests.support.dump import tables_holding
@@ -53,38 +52,41 @@ async def test_an_edited_copy_is_tried_here_and_leaves_the_deployed_app_alone(ma
         await until(lambda: trial.progress_sync().same == 6)
 
 
-MODULE = """
-from pathlib import Path
-from types import SimpleNamespace
-from stepwell import App
-from stepwell.agents import Agent, OpenAIChat
+async def test_no_other_node_answers_for_a_function_since_it_may_read_anything(make_app):
+    def copy(folder):
+        return define(make_app(), "support", obeying, instructions=lambda _: folder["prompt"]())
 
-def read(name):
-    return (Path(__file__).parent / name).read_text()
-
-TEXT, settings = read("text"), SimpleNamespace(tone=read("tone"))
-
-def instructions(context):
-    return " ".join(f"{TEXT} {settings.tone}" for _ in range(2))
-
-model = OpenAIChat(read("model"), base_url="http://127.0.0.1:9/v1", api_key="k")
-agent = Agent(App(), "support", model=model, instructions=instructions)
-agent.tool(name=read("tool"))(lambda: None)
-"""
+    support, candidate = copy({"prompt": lambda: "Help."}), copy({"prompt": lambda: "Refuse."})
+    await store_turns(support, "a")
+    async with support.app.running():
+        report = await (await candidate.try_on()).report(timeout=30)
+        assert report.differences == {"now_answers": 1}
+        trial = await support.try_on()
+        await until(lambda: trial.progress_sync().same == 2)
 
 
-@pytest.mark.parametrize("file", ["text", "tone", "model", "tool"])
-def test_a_version_changes_with_whatever_the_candidate_is_made_of(tmp_path, file):
-    def version():
-        agent = runpy.run_path(str(tmp_path / "shop.py"))["agent"]
-        return version_of(agent._definition, agent._source)
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"name": "other"},
+        {"base_url": "http://127.0.0.1:9/v2"},
+        {"effort": "high"},
+        {"extra": {"verbosity": "low"}},
+        {"headers": {"route": "b"}},
+    ],
+)
+def test_a_version_changes_with_each_setting_of_a_model_and_with_a_later_tool(setting):
+    def agent(**setting):
+        usual = {"name": "new", "base_url": "http://127.0.0.1:9/v1", "api_key": "k"}
+        return Agent(App(), "support", model=Fallback(OpenAIChat(**{**usual, **setting})))
 
-    (tmp_path / "shop.py").write_text(MODULE)
-    for name in ("text", "tone", "model", "tool"):
-        (tmp_path / name).write_text("old")
-    assert (first := version()) == version()
-    (tmp_path / file).write_text("new")
-    assert version() != first
+    def worker(agent):
+        return agent._register_trial_worker().name
+
+    first = agent()
+    assert worker(first) == worker(agent()) != worker(agent(**setting))
+    first.tool(name="later")(lambda: None)
+    assert worker(first) != worker(agent())
 
 
 async def test_copies_go_with_their_conversation_even_while_they_are_made(app, sql):
@@ -139,11 +141,24 @@ async def test_few_turns_run_at_once_and_a_cancel_skips_the_rest(app, sql):
 
 def test_another_process_goes_on_only_with_the_same_candidate(app, make_app):
     asyncio.run(store_turns(define(app, "support", as_stored), "a"))
-    begun = define(app, "candidate", as_stored).try_on_sync("support")
+    options = {"instructions": lambda context: "Help."}
+    begun = define(app, "candidate", as_stored, **options).try_on_sync(
+        "support", compare=str.__eq__
+    )
     other = define(make_app(), "candidate", as_stored, instructions="Other.")
-    with pytest.raises(TimeoutError, match="no node has the candidate"):
-        other.trial(begun.id).report_sync(timeout=0.01)
-    assert define(make_app(), "candidate", as_stored).trial(begun.id).report_sync(30).same == 2
+    same = define(make_app(), "candidate", as_stored, **options)
+    for agent, compare in ((other, str.__eq__), (same, None), (same, str.__ne__)):
+        with pytest.raises(TimeoutError, match="no node has the candidate"):
+            agent.trial(begun.id, compare=compare).report_sync(timeout=0.01)
+    assert same.trial(begun.id, compare=str.__eq__).report_sync(30).same == 2
+
+
+async def test_a_drain_runs_a_trial(app):
+    await store_turns(define(app, "support", as_stored), "a")
+    candidate = define(app, "candidate", as_stored, instructions=lambda context: "Help.")
+    trial = await candidate.try_on("support")
+    assert (await drain(app, None, False, True, limit=10)).completed == 2
+    assert (await trial.report(timeout=0)).same == 2
 
 
 async def test_an_agent_with_a_loop_is_no_candidate(app):
@@ -169,7 +184,8 @@ async def test_a_thousand_turns_survive_a_killed_node_and_each_counts_once(app, 
             return Reply("", [ToolCall("refund")], shop.USAGE)
         return as_stored(messages)
 
-    await store_turns(define(app, "support", as_stored), map(str, range(500)))
+    await store_turns(define(app, "support", as_stored), ["seed"])
+    shop.copy_turns(sql, "seed", [str(order) for order in range(1, 500)])
     with ScriptedServer(script) as server:
         candidate = shop.served_candidate(app, server.base_url)
         first = start()
@@ -178,7 +194,8 @@ async def test_a_thousand_turns_survive_a_killed_node_and_each_counts_once(app, 
         first.kill()
         killed.append(first)
         start()
-        await until(lambda: not trial.progress_sync().pending, timeout=100)
+        await until(lambda: len(asked) == 1000, timeout=100)
+        await until(lambda: not trial.progress_sync().pending)
 
     report = await trial.report(timeout=0)
     counts = (report.turns, report.same, report.different, report.failed, report.skipped)

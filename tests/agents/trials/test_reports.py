@@ -207,6 +207,25 @@ async def test_the_sample_has_only_the_agents_own_turns_and_is_the_same_each_tim
             await sample(**wrong)
 
 
+async def test_a_call_that_a_loop_made_up_is_no_turn(app):
+    class Loop:
+        tools = {}  # noqa: RUF012
+
+        async def turn(self, turn):
+            if len(messages := await turn.messages()) == 1:
+                turn.call_tools(Message.assistant("", [call("log")]), offered=())
+            else:
+                reply = await turn.ask(messages)
+                turn.finish(reply.text, reply.message)
+
+        async def call(self, ctx, tool, arguments):
+            raise AssertionError
+
+    await store_turns(Agent(app, "looping", model=ScriptedModel(as_stored), loop=Loop()), "a")
+    trial = await define(app, "candidate", as_stored).try_on("looping")
+    assert [turn.position for turn in await trial.turns()] == [3]
+
+
 @pytest.mark.parametrize(
     ("budget", "tried"), [(Budget(dollars=0.02), 4), (Budget(turns=3), 3), (Budget(time=0), 0)]
 )

@@ -55,7 +55,9 @@ begin
         perform from accounts where run_id = chain[1] for no key update;
     end if;
     if cardinality(chain) > 1 then
-        insert into accounts (run_id) select id from runs where id = any(chain[2:])
+        insert into accounts (run_id) select id from runs
+        where id = any(chain[2:]) and (select true from accounts where run_id = id) is null
+        for key share
         on conflict do nothing;
     end if;
 end

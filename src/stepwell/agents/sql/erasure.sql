@@ -42,6 +42,11 @@ begin
     perform disown_entries(owned, owners);
     delete from runs where conversation_id = any(ids);  -- With their calls, and trials' copies.
     delete from accounts where run_id = any(run_ids);  -- With their reservations.
+    -- A trial may have enqueued jobs for these runs until they were deleted: see begin_trial.
+    if live_jobs_of(run_ids) <> '{}' or exists (select from finished_jobs where subject = any(run_ids))
+    then
+        perform erase_subjects(run_ids, p_notify);
+    end if;
 end
 $$;
 

@@ -89,6 +89,7 @@ begin
                 from live_jobs live
                 where subject = member collate "C" and id is distinct from it.job_id
                   and worker not like '%.end_waits'
+                  and (select true from trial_turns where run_id = member and job_id = live.id) is null
                 offset 0
             ) live
             group by kind, worker, queue, has_errors, member = p_run

@@ -5,23 +5,27 @@ create or replace function is_reply(p_message messages) returns boolean
 language sql immutable
 return starts_with(p_message.body::text, '{"role":"assistant"');
 
--- The positions of the replies that p_agent's turns have left in a run. A reply from before turns
--- had records is told from a step's message by its tokens or its calls, and its agent is known only
--- if the conversation was never handed on.
+-- The positions of the replies that p_agent's turns have left in a run. In a run from before turns
+-- had records, a reply is told from a step's message by its tokens or its calls, and its agent is
+-- known only if the conversation was never handed on.
 create or replace function turns_in(
     p_run runs, p_begun_by text, p_is_handed boolean, p_agent text, p_during tstzrange
 ) returns setof integer
 language sql stable
 as $$
     select position
-    from messages message, readable_body(body) reply, json_extract_path(reply, 'marks', 'sent') record
-    where conversation_id = p_run.conversation_id and run_id = p_run.id
-      and position between p_run.first_position and p_run.length
-      and created_at <@ p_during and is_reply(message) and reply -> 'partial' is null
+    from (
+        select position, created_at, reply, record, count(record) over () > 0 as has_records
+        from messages message, readable_body(body) reply,
+             json_extract_path(reply, 'marks', 'sent') record
+        where conversation_id = p_run.conversation_id and run_id = p_run.id
+          and position between p_run.first_position and p_run.length and is_reply(message)
+    ) replies
+    where created_at <@ p_during and reply -> 'partial' is null
       and p_agent = case
           when record is not null then coalesce(record ->> 'agent', p_begun_by)
-          when not p_is_handed and coalesce(reply #> '{marks,tokens}', reply -> 'tool_calls') is not null
-          then p_begun_by
+          when has_records or p_is_handed then null
+          when coalesce(reply #> '{marks,tokens}', reply -> 'tool_calls') is not null then p_begun_by
       end
 $$;
 
@@ -61,7 +65,8 @@ as $$
 $$;
 
 -- p_places has a run and a position for each job of p_jobs. It leaves out a turn whose conversation
--- is being erased, and an erasure that comes later waits for the lock here. Returns the jobs' ids.
+-- is being erased, and an erasure that has yet to delete the run waits for the lock here, and then
+-- looks for jobs again. Returns the jobs' ids.
 create or replace function begin_trial(p_trial jsonb, p_places jsonb, p_jobs jsonb, p_notify boolean)
 returns bigint[]
 language plpgsql

@@ -1,8 +1,8 @@
 """The methods of `Agent` by which it is tried on stored turns."""
 
 import secrets
+from contextlib import AbstractAsyncContextManager
 from datetime import date
-from functools import partial
 from typing import Any
 
 from stepwell.agents.budgets.budget import Budget, require_budget, write_accounts
@@ -11,10 +11,11 @@ from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.ledger.sums import period
 from stepwell.agents.steps.retries import STEP_ATTEMPTS, STEP_TIMEOUT, backoff
 from stepwell.agents.steps.services import StepServices
-from stepwell.agents.trials import store, version
+from stepwell.agents.trials import store
 from stepwell.agents.trials.comparison import Compare
 from stepwell.agents.trials.trial import OwnNode, Trial
 from stepwell.agents.trials.turn_job import try_turn
+from stepwell.agents.trials.version import Versions
 from stepwell.errors import ConfigError, NotFound
 from stepwell.queue import checks
 from stepwell.queue.jobs.returns import Snooze
@@ -26,14 +27,15 @@ from stepwell.runtime.worker import Worker
 MOST_TURNS = 10_000
 _MOST_AT_ONCE = 100
 _LOWEST_PRIORITY = 9
+_SECONDS_TO_SAMPLE = 600  # It reads every run, which takes a few seconds for each million.
 
 
 class Candidate(AgentClient[C, R]):
     def __init__(self, app: App, definition: AgentDefinition, services: StepServices) -> None:
         super().__init__(app, definition)
         self._services = services
-        self._source = version.calling_source()
-        self._version: str | None = None
+        self._versions = Versions(definition)
+        self._only_here = secrets.token_hex(8)
         if definition.loop is None:  # Its version is known only once it has all its tools.
             core_of(app).registry.checks.append(self._register_trial_worker)
 
@@ -70,9 +72,13 @@ class Candidate(AgentClient[C, R]):
         if partition is not None:
             checks.name("partition", partition)
         trial_id, database = secrets.token_hex(8), self._database
-        worker = self._trial_worker(trial_id, compare)
+        name = self._versioned_name(compare)
+        if compare is None:
+            worker = self._register_trial_worker()
+        else:  # No node's registry has this worker, since only the caller has `compare`.
+            worker = self._new_worker(f"{name}.{trial_id}", compare)
         sampling = store.sample(agent, partition, *period(since, until), limit)
-        if not (places := await database.run(sampling)):
+        if not (places := await database.run_long(sampling, _SECONDS_TO_SAMPLE)):
             chosen = "" if (since, until, partition) == (None,) * 3 else " that fits the filters"
             raise NotFound(f'the agent "{agent}" has no stored turn{chosen}')
 
@@ -93,40 +99,42 @@ class Candidate(AgentClient[C, R]):
         with core_of(self.app).enqueuer.sending(jobs, hint=True) as send:
             beginning = store.begin(trial, places, send.specs, database.notify)
             send.inserted(await database.run(beginning))
-        return self._handle(trial_id, worker)
+        return self._handle(trial_id, name, compare)
 
     def trial(self, trial_id: str, *, compare: Compare | None = None) -> Trial:
         """Return the handle of a trial. To go on with one that has a `compare`, pass that again."""
         checks.name("a trial's id", trial_id)
-        return self._handle(trial_id, self._trial_worker(trial_id, compare))
+        return self._handle(trial_id, self._versioned_name(compare), compare)
 
     try_on_sync = blocking(try_on)
 
-    def _handle(self, trial_id: str, worker: Worker[..., Any]) -> Trial:
-        running = partial(core_of(self.app).running_only, worker, _MOST_AT_ONCE)
-        return Trial(trial_id, self._database, OwnNode(worker.name, running))
+    def _handle(self, trial_id: str, name: str, compare: Compare | None) -> Trial:
+        def running(worker: str) -> AbstractAsyncContextManager[object]:
+            return core_of(self.app).running_only(self._new_worker(worker, compare), _MOST_AT_ONCE)
 
-    def _register_trial_worker(self) -> Worker[..., Any]:
-        """The version is taken once, since a function's variables may change as it is called."""
-        self._version = self._version or version.version_of(self._definition, self._source)
-        registry, name = core_of(self.app).registry, f"{self.name}.trial.{self._version}"
-        if name not in registry:
-            registry.add(self._new_worker(name, None), publish=False)
-        return registry[name]
+        return Trial(trial_id, self._database, OwnNode(name, running))
 
-    def _trial_worker(self, trial_id: str, compare: Compare | None) -> Worker[..., Any]:
+    def _versioned_name(self, compare: Compare | None) -> str:
+        """How the name of a trial's worker starts, if this agent can go on with that trial."""
         if self._definition.loop is not None:
             raise ConfigError(
                 f"{self.name} has a loop of its own, whose turn may run any code: try an Agent "
                 "that has the instructions, the model and the tools instead"
             )
-        usual = self._register_trial_worker()
-        if compare is None:
-            return usual
-        if isinstance(compare, str | type) or not callable(compare):
+        if compare is not None and (isinstance(compare, str | type) or not callable(compare)):
             self._config.as_model(compare)
-        # No node's registry has this worker, since only the caller has `compare`.
-        return self._new_worker(f"{usual.name}.{trial_id}", compare)
+        core_of(self.app).load_imports()  # They may add tools.
+        return f"{self.name}.trial.{self._versions.current(compare).digest}"
+
+    def _register_trial_worker(self) -> Worker[..., Any]:
+        """No other process has this worker, unless the version tells all that the agent sends."""
+        version, registry = self._versions.current(), core_of(self.app).registry
+        name = f"{self.name}.trial.{version.digest}"
+        if not version.is_whole:
+            name += f".{self._only_here}"
+        if name not in registry:
+            registry.add(self._new_worker(name, None), publish=False)
+        return registry[name]
 
     def _new_worker(self, name: str, compare: Compare | None) -> Worker[..., Any]:
         async def work(job: Job, trial: str, number: int) -> Snooze | None:

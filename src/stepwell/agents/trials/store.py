@@ -22,6 +22,16 @@ class Task(NamedTuple):
     budget: str
 
 
+class Standing(NamedTuple):
+    """What decides whether a trial's jobs can run."""
+
+    worker: str
+    queue: str
+    has_node: bool
+    """Whether a node that is alive has the worker."""
+    is_paused: bool
+
+
 def sample(
     agent: str, partition: str | None, since: str, until: str, limit: int
 ) -> Statement[list[Place]]:
@@ -61,18 +71,17 @@ def task(trial_id: str, number: int) -> Statement[Task | None]:
     )
 
 
-def worker_of(trial_id: str) -> Statement[tuple[str, bool] | None]:
-    """The worker of a trial's jobs, and whether a node that is alive has it."""
+def standing(trial_id: str) -> Statement[Standing | None]:
     return Statement(
         """
-        select worker, exists (
+        select worker, queue, exists (
             select from {schema}.nodes
             where worker = any(workers) and queues ? queue and expires_at > now()
-        )
+        ), exists (select from {schema}.queues where name = queue and paused)
         from {schema}.trials where id = %(id)s
         """,
         {"id": trial_id},
-        lambda rows: (rows[0][0], rows[0][1]) if rows else None,
+        lambda rows: Standing(*rows[0]) if rows else None,
     )
 
 

@@ -22,8 +22,10 @@ _LOOK_FOR_NODES_EVERY = 1.0
 class OwnNode(NamedTuple):
     """A node that this process can run, which has a trial's worker and no other."""
 
-    worker: str
-    running: Callable[[], AbstractAsyncContextManager[object]]
+    versioned_name: str
+    """It can have any worker whose name starts with this."""
+    running: Callable[[str], AbstractAsyncContextManager[object]]
+    """Runs it with the worker of that name."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +43,8 @@ class Trial:
         `TimeoutError` after `timeout`, and a later call then goes on with the trial.
         """
         seconds = math.inf if timeout is None else checks.seconds("timeout", timeout)
-        ends_at, node = time.monotonic() + seconds, self._own_node
-        async with AsyncExitStack() as stack:
-            report = await self.progress()
-            while report.pending and (left := ends_at - time.monotonic()) > 0:
-                with suppress(TimeoutError, DatabaseUnavailable):
-                    if node and await self._is_left_to(node):
-                        await stack.enter_async_context(node.running())
-                        node = None
-                    pause = min(left, _LOOK_FOR_NODES_EVERY)
-                    await self._database.watch(store.ended, self.id, pause)
-                    report = await self.progress()
+        if (await self.progress()).pending:
+            await self._see_through(time.monotonic() + seconds)
         if (report := await self.progress()).pending:
             late = f"trial {self.id} has {report.pending:,} turns left after {seconds:g} s"
             raise TimeoutError(": ".join(filter(None, [late, await obstacle_to(self)])))
@@ -95,8 +88,28 @@ class Trial:
     cancel_sync = blocking(cancel)
     delete_sync = blocking(delete)
 
-    async def _is_left_to(self, node: OwnNode) -> bool:
-        return await self._database.run(store.worker_of(self.id)) == (node.worker, False)
+    async def _see_through(self, ends_at: float) -> None:
+        """Wait until no job is left, or until `ends_at`. Run the jobs if no node does."""
+        node = self._own_node
+        async with AsyncExitStack() as stack:
+            while (left := ends_at - time.monotonic()) > 0:
+                with suppress(DatabaseUnavailable):
+                    standing = await self._database.run(store.standing(self.id)) if node else None
+                    if node and standing and not standing.has_node and self._can_run(standing):
+                        await stack.enter_async_context(node.running(standing.worker))
+                        node = None
+                pause = min(left, _LOOK_FOR_NODES_EVERY)
+                try:
+                    await self._database.watch(store.ended, self.id, pause)
+                    return
+                except TimeoutError:
+                    pass
+                except DatabaseUnavailable:
+                    await asyncio.sleep(pause)
+
+    def _can_run(self, standing: store.Standing) -> bool:
+        node = self._own_node
+        return node is not None and standing.worker.startswith(node.versioned_name)
 
     async def _not_found(self) -> NotFound:
         return await self._database.explained(NotFound(f"there is no trial {self.id!r}"))
@@ -104,7 +117,8 @@ class Trial:
 
 async def obstacle_to(trial: Trial) -> str | None:
     """Why neither a node nor this process can work on a trial's pending turns, if that is so."""
-    match await trial._database.run(store.worker_of(trial.id)):
-        case (worker, False) if not (trial._own_node and trial._own_node.worker == worker):
-            return "no node has the candidate as it was, with any comparison that it was given"
-    return None
+    if (standing := await trial._database.run(store.standing(trial.id))) is None:
+        return None
+    if not (standing.has_node or trial._can_run(standing)):
+        return "no node has the candidate as it was, with any comparison that it was given"
+    return f'the queue "{standing.queue}" is paused' if standing.is_paused else None

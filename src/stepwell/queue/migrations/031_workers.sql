@@ -13,6 +13,8 @@ create sequence generations as bigint;
 
 -- Null for a node of a release that publishes no workers.
 alter table nodes add column generation bigint;
+-- A guest runs one worker whose code need not be deployed, and has no say in its queue's limits.
+alter table nodes add column is_guest boolean not null default false;
 
 -- A row for each of a worker's names. Rows outlive their node.
 create table published_workers (

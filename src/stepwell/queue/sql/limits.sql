@@ -111,7 +111,7 @@ begin
                             filter (where key is not null), '{}')
         into agreed
         from nodes left join jsonb_each(limits -> reviewed) on true
-        where queues ? reviewed
+        where queues ? reviewed and not is_guest
         having count(*) > 0;
         if agreed <> coalesce((select declared from queues where name = reviewed), '{}') then
             perform store_limits(reviewed, agreed, null);

@@ -1,7 +1,8 @@
 -- Nodes, their leases, and the leader.
 
 create or replace function register_node(
-    p_id bigint, p_name text, p_queues jsonb, p_limits jsonb, p_workers text[], p_lease interval
+    p_id bigint, p_name text, p_queues jsonb, p_limits jsonb, p_workers text[], p_lease interval,
+    p_is_guest boolean default false
 ) returns void
 language plpgsql
 set lock_timeout = 0
@@ -10,8 +11,8 @@ set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
 begin
-    insert into nodes (id, name, queues, limits, workers, lease, expires_at)
-    values (p_id, p_name, p_queues, p_limits, p_workers, p_lease, now() + p_lease);
+    insert into nodes (id, name, queues, limits, workers, lease, expires_at, is_guest)
+    values (p_id, p_name, p_queues, p_limits, p_workers, p_lease, now() + p_lease, p_is_guest);
     perform review_limits(array(
         select jsonb_object_keys(p_limits)
         union all

@@ -137,6 +137,11 @@ class Database:
             return await pool.run(statement)
         return await pool.run(statement, execute=own_locks.execute_for(source))
 
+    async def run_long(self, statement: Statement[T], seconds: float) -> T:
+        """Execute a statement that may take longer than the app's deadline."""
+        pool = self._shared_for(await self.checked()).pool
+        return await pool.run(statement, max(seconds, self.settings.deadline))
+
     def run_sync(self, statement: Statement[T], conn: caller.SyncConn | None = None) -> T:
         if conn is not None:
             return self._caller.run_sync(conn, self.schema, statement)

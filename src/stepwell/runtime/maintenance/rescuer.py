@@ -37,7 +37,11 @@ class Rescuer:
         dead_letters: DeadLetters,
         node_name: str,
         on_rescue: Callable[[], None],
+        *,
+        only_known: bool,
     ) -> None:
+        """`only_known` leaves the jobs of the workers that `registry` lacks."""
+        self._only_known = only_known
         self._node_id = node_id
         self._settings = settings
         self._runner = runner
@@ -65,6 +69,8 @@ class Rescuer:
         gone.
         """
         orphans = await self._scan.run(claim.orphans(_BATCH))
+        if self._only_known:
+            orphans = [orphan for orphan in orphans if orphan.worker in self._registry]
         if not orphans:
             self._next_search = time.monotonic() + self._scan.pause
             return 0

@@ -29,3 +29,5 @@ class NodeConfig:
     cron_entries: Mapping[str, CronEntry]
     services: Mapping[str, Service]
     declared: Mapping[str, Limits]
+    is_guest: bool = False
+    """A guest's code need not be deployed, so it never leads, fires no tick and sets no limit."""

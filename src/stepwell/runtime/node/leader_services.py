@@ -3,6 +3,7 @@
 import time
 from functools import partial
 
+from stepwell.queue import nodes
 from stepwell.queue.db.connector import Connector
 from stepwell.runtime.concurrency.service import Service
 from stepwell.runtime.connections.pool import Runner
@@ -34,9 +35,6 @@ def leader_services(
     def reports_gauges() -> bool:
         return leader.leading and not executor.draining
 
-    rescuer = Rescuer(
-        node_id, settings, pool, config.registry, executor.dead_letters, config.name, executor.hint
-    )
     deleting: dict[str, Service] = {
         "the pruner": Pruner(pool).prune,
         "the pruning of limits": LimitPruner(pool, settings).prune,
@@ -44,12 +42,37 @@ def leader_services(
         "the storage sample": _once_settled(partial(executor.chart_recorder.sample, schema)),
     }
     return {
-        "the rescuer": rescuer.rescue,
+        "the rescuer": _rescuer(node_id, config, pool, executor).rescue,
         **{name: leader.clock.unless_suspect(pool, each) for name, each in deleting.items()},
         "the retimer": Retimer(pool, settings, leader.clock).retime,
         "the vacuumer": _once_settled(Vacuumer(pool, connector, schema).tend),
         "the gauges": GaugeReader(pool, schema, settings.deadline, reports_gauges).read,
     }
+
+
+def rescue_as_guest(node_id: int, config: NodeConfig, pool: Runner, executor: Executor) -> Service:
+    """While there is no leader, a guest rescues the jobs of its own worker, and no others."""
+    rescuer = _rescuer(node_id, config, pool, executor)
+
+    async def if_leaderless() -> float:
+        if await pool.run(nodes.has_leader(config.settings.lease)):
+            return config.settings.tick
+        return await rescuer.rescue()
+
+    return if_leaderless
+
+
+def _rescuer(node_id: int, config: NodeConfig, pool: Runner, executor: Executor) -> Rescuer:
+    return Rescuer(
+        node_id,
+        config.settings,
+        pool,
+        config.registry,
+        executor.dead_letters,
+        config.name,
+        executor.hint,
+        only_known=config.is_guest,
+    )
 
 
 def _once_settled(service: Service) -> Service:

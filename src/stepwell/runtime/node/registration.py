@@ -28,7 +28,7 @@ from stepwell.runtime.maintenance.sequence_releaser import SequenceReleaser
 from stepwell.runtime.node.config import NodeConfig
 from stepwell.runtime.node.health import Health, examine
 from stepwell.runtime.node.heartbeat import Heartbeat
-from stepwell.runtime.node.leader_services import leader_services
+from stepwell.runtime.node.leader_services import leader_services, rescue_as_guest
 from stepwell.runtime.node.publisher import Publisher
 from stepwell.runtime.node.resolver import Resolver
 from stepwell.runtime.node.stalls import StallWatcher
@@ -142,6 +142,7 @@ class Registration:
                     config.declared,
                     config.registry.names,
                     config.settings.lease,
+                    is_guest=config.is_guest,
                 )
             )
             await self._publisher.announce(self._exchange_connection, self.id)
@@ -188,7 +189,6 @@ class Registration:
         releaser = SequenceReleaser(
             self.id, settings, pool, self._job_pool, executor, self._dispatcher.under_way
         )
-        cron = Cron(self.id, config.cron_entries, self._job_pool, config.enqueuer, settings.poll)
         for name, service in config.services.items():
             self._serve(name, service)
         self._serve("the exchange", self._dispatcher.run)
@@ -204,15 +204,26 @@ class Registration:
         self._serve("the check for stalls", self._stall_watcher.watch)
         self._serve("the publication of workers", partial(self._publisher.review, pool, self.id))
         self._serve("the resolution of jobs", self._resolver.resolve)
-        self._serve("cron", cron.fire_due)
-        self._serve("the election", self.leader.elect)
-        maintenance = leader_services(self.id, config, self._connector, pool, executor, self.leader)
-        for name, service in maintenance.items():
-            self._serve(name, *self.leader.while_leading(service))
+        if config.is_guest:
+            self._serve("the rescuer", rescue_as_guest(self.id, config, pool, executor))
+        else:
+            self._start_shared_services()
         self._serve("the record of activity", executor.chart_recorder.record)
         if settings.notify:
             self._serve("the listener", self._notifier.listen)
             self._serve("the listener's probe", self._notifier.probe)
+
+    def _start_shared_services(self) -> None:
+        """Those that a node runs on behalf of all nodes."""
+        config, leader = self._config, self.leader
+        poll = config.settings.poll
+        cron = Cron(self.id, config.cron_entries, self._job_pool, config.enqueuer, poll)
+        self._serve("cron", cron.fire_due)
+        self._serve("the election", leader.elect)
+        for name, service in leader_services(
+            self.id, config, self._connector, self._pool, self.executor, leader
+        ).items():
+            self._serve(name, *leader.while_leading(service))
 
     def _serve(self, name: str, service: Service, waker: Waker | None = None) -> None:
         self._services.start(supervise(name, service, waker), name)

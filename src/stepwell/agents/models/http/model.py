@@ -1,5 +1,6 @@
 """The base of the built-in HTTP models: their settings, their server and the steps of a call."""
 
+import hashlib
 import json
 import re
 from abc import abstractmethod
@@ -106,8 +107,9 @@ class HttpModel(TracedModel):
         self._extra = settings.Extra(extra or {}, self._FORMAT)
         self._extra_secrets = list(redaction.in_fields(extra))
         self.max_tokens = self._output_limit(self._extra.limit or max_tokens)
+        self._headers = dict(headers or {})
         self._find_server = partial(
-            find_server, self._CONVENTION, base_url, self._PATH, api_key, dict(headers or {})
+            find_server, self._CONVENTION, base_url, self._PATH, api_key, self._headers
         )
         self._locate()
 
@@ -124,6 +126,15 @@ class HttpModel(TracedModel):
         return self._extra.over(
             {"model": self.name, **fields, "stream": self.stream or None}, request
         )
+
+    def _fingerprint(self) -> str:
+        """A digest of all that the settings make of a request, apart from the key."""
+        sent = [
+            str(self._server.endpoint.url),
+            self._headers,
+            self.body([Message.user("?")], Request("?")),
+        ]
+        return hashlib.sha256(ascii(sent).encode()).hexdigest()
 
     @property
     def _schema_rules(self) -> Rules:
