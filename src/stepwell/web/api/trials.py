@@ -82,8 +82,9 @@ async def list_trials(ctx: RequestContext, params: TrialPage) -> Trials:
 async def get_trial(ctx: RequestContext, params: ByName) -> TrialState:
     """A trial's report as it stands."""
     report = await Trial(params.id, ctx.database).progress()
-    worker = await ctx.run(store.worker_of(params.id)) if report.pending else None
-    return TrialState(report, await _sampled(ctx, params.id), worker is not None and not worker[1])
+    standing = await ctx.run(store.standing(params.id)) if report.pending else None
+    waits_for_node = standing is not None and not standing.has_node
+    return TrialState(report, await _sampled(ctx, params.id), waits_for_node)
 
 
 @endpoints("GET", "/api/trials/{id}/turns")
