@@ -50,7 +50,8 @@ def copy_turns(sql, order, others):
             f"""
             insert into {table} overriding system value
             select copy.* from {table} stored, unnest(%s::text[]) other,
-                 json_populate_record(null::{table}, replace(to_json(stored)::text, %s, other)::json) copy
+                 replace(to_json(stored)::text, %s, other) renamed,
+                 json_populate_record(null::{table}, renamed::json) copy
             where stored.{key} = %s
             """,
             others,
