@@ -140,3 +140,10 @@ def test_a_comparison_loses_no_text_when_its_steps_run_out():
         pieces = differ.compare(old, new)
         assert ["".join(side) for side in list(zip(*pieces, strict=True))[:2]] == [old, new]
         assert (differ.is_rough, len(pieces) > 10) == (is_rough, not is_rough)
+
+
+async def test_the_jobs_page_suggests_no_worker_of_a_trial(app, desk, web):
+    async with app.running():
+        suggested = re.findall(r'<option value="(desk\.[^"]*)"', (await web.get("/jobs")).text)
+    assert "desk.turn" in suggested
+    assert [name for name in suggested if ".trial." in name] == []

@@ -1,6 +1,7 @@
 """The list of jobs, and one job."""
 
 import asyncio
+import re
 from functools import partial
 from typing import Any, Literal
 
@@ -28,6 +29,10 @@ class JobValue(ById):
     part: Literal["args", "result", "progress", "meta"]
 
 
+_NOT_SUGGESTED = re.compile(r"\*|\.trial\.[0-9a-f]{12}\b")
+"""A pattern for many workers, or the worker that each version of an agent has for its trials."""
+
+
 @endpoints("GET", "/jobs")
 async def jobs(ctx: RequestContext, form: FilterForm[JobSearch]) -> Response:
     found, job_counts, history = await asyncio.gather(
@@ -35,6 +40,7 @@ async def jobs(ctx: RequestContext, form: FilterForm[JobSearch]) -> Response:
     )
     counts = dict.fromkeys(STATES, 0) | queues.count(job_counts or [])
     live_nodes = await ctx.run(backlog.live_nodes())
+    workers = {name for node in live_nodes for name in node.workers}
     return render(
         ctx,
         "jobs",
@@ -46,7 +52,7 @@ async def jobs(ctx: RequestContext, form: FilterForm[JobSearch]) -> Response:
         counts=counts | (history.counts if history else {}),
         estimated=["completed"] if history and not history.exact else [],
         queues=sorted({name for node in live_nodes for name in node.queues}),
-        workers=sorted({name for node in live_nodes for name in node.workers if "*" not in name}),
+        workers=sorted(name for name in workers if not _NOT_SUGGESTED.search(name)),
     )
 
 
