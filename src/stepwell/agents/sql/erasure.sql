@@ -42,7 +42,7 @@ begin
     perform disown_entries(owned, owners);
     delete from runs where conversation_id = any(ids);  -- With their calls, and trials' copies.
     delete from accounts where run_id = any(run_ids);  -- With their reservations.
-    -- A trial may have enqueued jobs for these runs until they were deleted: see begin_trial.
+    -- Pruning does not lock a sub-agent's conversation, so a trial may have enqueued jobs for it.
     if live_jobs_of(run_ids) <> '{}' or exists (select from finished_jobs where subject = any(run_ids))
     then
         perform erase_subjects(run_ids, p_notify);
@@ -71,6 +71,7 @@ $$;
 -- Locks a conversation and the live jobs of all its runs. Jobs are locked before conversations,
 -- except those that wait for a signal, and until the conversation is locked it can get new jobs.
 -- Waiting for either kind could deadlock, so this gives up its locks, waits, and begins again.
+-- A trial's jobs share sequences with those of other conversations, so none may come afterwards.
 create or replace function lock_for_erasure(p_id text) returns void
 language plpgsql
 as $$
@@ -80,17 +81,18 @@ begin
     loop
         run_ids := runs_of(with_sub_agents(array[p_id]));
         begin
-            perform lock_jobs(array(
+            perform lock_jobs(stopping_jobs_of(run_ids) || array(
                 select id from live_jobs where subject = any(run_ids) and awaiting is null
             ));
             perform lock_conversation(p_id);
             perform lock_accounts(p_id);
+            perform from conversations where id = any(with_sub_agents(array[p_id])) for update;
             exit when try_lock_subjects(runs_of(with_sub_agents(array[p_id])));
             raise sqlstate 'SW000';
         exception when sqlstate 'SW000' then
         end;
         begin
-            perform lock_jobs(live_jobs_of(run_ids));
+            perform lock_jobs(stopping_jobs_of(run_ids) || live_jobs_of(run_ids));
             raise sqlstate 'SW000';
         exception when sqlstate 'SW000' then
         end;

@@ -204,6 +204,8 @@ begin
         union
         select workflow_id, sequence from finished_jobs
         where id = any(p_ids) and expires_at = 'infinity'
+        union
+        select null, key from turns where job_id = any(p_ids)
     ) groups;
     perform lock_workflows(workflow_ids);
     perform from sequences where key = any(keys) order by key for update;

@@ -19,6 +19,18 @@ begin
 end
 $$;
 
+-- The subjects' cancelled jobs that still head their sequences: see keep_heads_until_stopped.
+create or replace function stopping_jobs_of(p_subjects text[]) returns bigint[]
+language plpgsql stable
+as $$
+begin
+    return array(
+        select job_id from turns where stopping_on is not null
+          and (select subject from finished_jobs where id = job_id) = any(p_subjects)
+    );
+end
+$$;
+
 -- Stops the work that jobs had begun on their subjects, in the commit that cancels or discards the
 -- jobs. p_functions gives each subject's `on_cancel`, which takes a list of subjects.
 create or replace function stop_subjects(p_functions jsonb, p_notify boolean) returns void
@@ -36,8 +48,8 @@ begin
 end
 $$;
 
--- Locks the subjects' live jobs without waiting, so it may be called out of the lock order. Returns
--- whether it got them all.
+-- Locks the subjects' live jobs and their sequences without waiting, so it may be called out of the
+-- lock order. Returns whether it got them all.
 create or replace function try_lock_subjects(p_subjects text[]) returns boolean
 language plpgsql
 as $$
@@ -45,8 +57,11 @@ declare
     locked bigint[] := array(
         select id from live_jobs where subject = any(p_subjects) for update skip locked
     );
+    ids bigint[] := locked || stopping_jobs_of(p_subjects);
+    keys text[] := array(select key from turns where job_id = any(ids));
 begin
-    return live_jobs_of(p_subjects) <@ locked;
+    return live_jobs_of(p_subjects) <@ locked
+       and keys <@ array(select key from sequences where key = any(keys) for update skip locked);
 end
 $$;
 
