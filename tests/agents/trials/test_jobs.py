@@ -7,8 +7,7 @@ import pytest
 
 from stepwell import App, NotFound, Queue, Retention
 from stepwell.agents import Agent, Budget, Conversations, Fallback, OpenAIChat, Reply, ToolCall
-from stepwell.errors import ConfigError
-from stepwell.testing import ScriptedModel, ScriptedServer
+from stepwell.testing import ScriptedServer
 from stepwell.testing.drain import drain
 from tests.agents.trials import shop
 from tests.agents.trials.shop import as_stored, define, store_turns
@@ -159,14 +158,6 @@ async def test_a_drain_runs_a_trial(app):
     trial = await candidate.try_on("support")
     assert (await drain(app, None, False, True, limit=10)).completed == 2
     assert (await trial.report(timeout=0)).same == 2
-
-
-async def test_an_agent_with_a_loop_is_no_candidate(app):
-    class Loop:
-        tools, turn, call = {}, None, None
-
-    with pytest.raises(ConfigError, match="loop of its own"):
-        await Agent(app, "looping", model=ScriptedModel(as_stored), loop=Loop()).try_on()
 
 
 @pytest.mark.slow

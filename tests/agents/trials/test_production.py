@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stepwell import Queue
-from stepwell.agents import Conversations, ToolListing
+from stepwell.agents import Conversations, ModelError, ToolListing
 from tests.agents.trials.shop import as_stored, define, store_turns
 from tests.support.dump import tables_holding
 from tests.support.waiting import until, until_sync
@@ -81,6 +81,19 @@ async def test_a_report_names_the_paused_queue_that_it_waits_for(app):
         await (await support.try_on()).report(timeout=0.01)
 
 
+async def test_a_report_names_the_rate_limit_that_it_waits_for(app, sql):
+    def limited(messages):
+        raise ModelError("slow down", status=429, retryable=True, retry_after=60)
+
+    await store_turns(define(app, "support", as_stored), "a")
+    candidate = define(app, "candidate", limited)
+    async with app.running():
+        trial = await candidate.try_on("support")
+        await until(lambda: sql("select from live_jobs where run_at > now()"))
+        with pytest.raises(TimeoutError, match=r"2 turns left .* wait for a rate limit"):
+            await trial.report(timeout=0)
+
+
 def test_a_trial_that_begins_during_an_erasure_keeps_no_job_of_it(app, sql):
     asyncio.run(store_turns(support := define(app, "support", as_stored), ["secret", "kept"]))
     with sql.connect() as conn, ThreadPoolExecutor() as threads:
@@ -92,3 +105,31 @@ def test_a_trial_that_begins_during_an_erasure_keeps_no_job_of_it(app, sql):
         deleting.result()
     assert tables_holding(sql, "secret") == set()
     assert trial.report_sync(30).turns == 2
+
+
+def test_two_erasures_do_not_deadlock_on_a_trial_that_begins_between_them(app, sql):
+    def waits_for(conn):
+        blocked = "select from pg_stat_activity where %s = any(pg_blocking_pids(pid))"
+        return sql(blocked, conn.info.backend_pid)
+
+    def erase(conversation_id):
+        with sql.connect() as conn:  # The pool would hide a deadlock, by trying again.
+            conn.execute("select delete_conversation(%s, false)", [conversation_id])
+
+    asyncio.run(store_turns(support := define(app, "support", as_stored), "ab"))
+    trial = support.try_on_sync()
+    first = trial.turns_sync()[0].conversation_id
+    [second] = {"a", "b"} - {first}
+    trial.delete_sync()
+    with ThreadPoolExecutor() as threads, sql.connect() as gate, sql.connect() as other:
+        gate.execute("select lock_conversation(%s)", [second])
+        erasing = threads.submit(erase, second)
+        until_sync(lambda: waits_for(gate))
+        support.try_on_sync(concurrency=1)
+        other.execute("select lock_for_erasure(%s)", [first])
+        gate.rollback()
+        until_sync(lambda: waits_for(other))
+        other.execute("select delete_conversation(%s, false)", [first])
+        other.commit()
+        erasing.result()
+    assert sql("select from live_jobs") == sql("select from sequences") == []

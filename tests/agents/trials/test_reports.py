@@ -105,6 +105,14 @@ def test_calls_are_compared_by_their_meaning(before, after, found):
     assert difference(Message.assistant("So.", before), Message.assistant("Well.", after)) == found
 
 
+@pytest.mark.parametrize(
+    ("after", "found"),
+    [(' {"b":"x y",\n"a":1.0}', None), ('{"a": 1, "b": "x  y"}', "answer"), ('{"a": 1', "answer")],
+)
+def test_answers_in_json_are_compared_by_their_values(after, found):
+    assert difference(Message.assistant('{"a": 1, "b": "x y"}'), Message.assistant(after)) == found
+
+
 async def test_a_function_or_a_model_compares_the_answers_that_differ(app):
     replies, compared = [], []
 

@@ -20,6 +20,8 @@ class LoopsTool(NamedTuple):
 class LoopParts(NamedTuple):
     take_turn: Callable[[Any], Awaitable[None]]
     """It takes the step's state."""
+    turn: Callable[[Any], Awaitable[None]]
+    """The loop's own method, which takes a `LoopTurn`."""
     tools: Mapping[str, LoopsTool]
 
     def tool(self, name: str) -> LoopsTool:

@@ -65,8 +65,8 @@ as $$
 $$;
 
 -- p_places has a run and a position for each job of p_jobs. It leaves out a turn whose conversation
--- is being erased, and an erasure that has yet to delete the run waits for the lock here, and then
--- looks for jobs again. Returns the jobs' ids.
+-- is being erased, and an erasure that comes later waits for the locks here, and then looks for jobs
+-- again. Returns the jobs' ids.
 create or replace function begin_trial(p_trial jsonb, p_places jsonb, p_jobs jsonb, p_notify boolean)
 returns bigint[]
 language plpgsql
@@ -87,7 +87,11 @@ begin
         insert into trial_turns (trial_id, number, run_id, position, job_id)
         select trial.id, number, place ->> 0, (place -> 1)::integer, nextval('job_ids')
         from jsonb_array_elements(p_places) with ordinality given (place, number)
-        where exists (select from runs where id = place ->> 0 for key share skip locked)
+        where exists (
+            select from runs run, conversations it
+            where run.id = place ->> 0 and it.id = run.conversation_id
+            for key share skip locked
+        )
         returning number, run_id, job_id
     )
     select jsonb_agg(
@@ -100,7 +104,8 @@ $$;
 
 create or replace function load_trial_turn(p_id text, p_number integer)
 returns table (
-    run text, place integer, conversation text, context text, owner text, partition text, budget text
+    run text, place integer, conversation text, context text, owner text, partition text, budget text,
+    agent text, first_position integer, refused integer[], unchecked integer[]
 )
 language sql stable
 set search_path from current
@@ -108,10 +113,12 @@ set enable_seqscan = off set enable_bitmapscan = off
 set jit = off
 as $$
     select run_id, position, it.id, (as_seen_by(it, run_id)).context::text, it.owner,
-           options ->> 'partition', (select budget::text from trials where id = p_id)
-    from trial_turns, conversations it
-    where trial_id = p_id and number = p_number and verdict is null
-      and it.id = (select conversation_id from runs where id = run_id)
+           it.options ->> 'partition', trial.budget::text, trial.agent,
+           run.first_position - (run.resumed is true)::integer,
+           coalesce(it.refused, '{}'), coalesce(it.unchecked, '{}')
+    from trial_turns turn, trials trial, runs run, conversations it
+    where trial_id = p_id and turn.number = p_number and verdict is null
+      and trial.id = p_id and run.id = run_id and it.id = run.conversation_id
 $$;
 
 -- A trial's job attaches the columns of its turn's row to its outcome.

@@ -71,6 +71,11 @@ class Context(Generic[C]):
         return self._step.approved
 
     @property
+    def trial_of(self) -> str | None:
+        """In a trial of a loop, the agent whose stored turn is being tried. In a run it is None."""
+        return self._step.trial_of
+
+    @property
     def idempotency_key(self) -> str:
         """A key for outside effects, unique to this step or call and the same on each attempt."""
         step = self._step

@@ -30,6 +30,8 @@ class StepArgs(NamedTuple):
 class StepPlace:
     """The part of a `StepState` that needs neither a job nor the database."""
 
+    trial_of: str | None = None
+
     def __init__(
         self, agent: AgentDefinition, run: RunState, args: StepArgs, snapshot: PromptSnapshot | None
     ) -> None:

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from stepwell.agents.budgets.held_back import Timetable, pause_for
 from stepwell.agents.errors import ContextFunctionError, OverBudget, ToolsetError
 from stepwell.agents.models import ModelError
-from stepwell.agents.runs.attempt_limits import STEP_ATTEMPTS as STEP_ATTEMPTS
-from stepwell.agents.runs.attempt_limits import TURN_ATTEMPTS
+from stepwell.agents.runs.attempt_limits import STEP_ATTEMPTS, TURN_ATTEMPTS
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.concurrency.tasks import leaves
 from stepwell.runtime.execution.outcomes import SnoozeFor

@@ -51,4 +51,5 @@ class TrialCalls:
                 reply = await traced_complete(model, messages, request)
         tokens = reply.usage.total_tokens if reply.usage.reported else None
         figures = Figures(meter.totals.dollars, time.monotonic() - started, tokens)
-        return reply if is_asked_for(request) else without_reasoning(reply), figures
+        is_whole = request.accept_any or is_asked_for(request)
+        return reply if is_whole else without_reasoning(reply), figures

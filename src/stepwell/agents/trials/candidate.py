@@ -9,14 +9,15 @@ from stepwell.agents.budgets.budget import Budget, require_budget, write_account
 from stepwell.agents.client.agent_client import AgentClient, C, R
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.ledger.sums import period
-from stepwell.agents.steps.retries import STEP_ATTEMPTS, STEP_TIMEOUT, backoff
+from stepwell.agents.runs.attempt_limits import STEP_ATTEMPTS
+from stepwell.agents.steps.retries import STEP_TIMEOUT, backoff
 from stepwell.agents.steps.services import StepServices
 from stepwell.agents.trials import store
 from stepwell.agents.trials.comparison import Compare
 from stepwell.agents.trials.trial import OwnNode, Trial
 from stepwell.agents.trials.turn_job import try_turn
 from stepwell.agents.trials.version import Versions
-from stepwell.errors import ConfigError, NotFound
+from stepwell.errors import NotFound
 from stepwell.queue import checks
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.app import App, core_of
@@ -36,8 +37,8 @@ class Candidate(AgentClient[C, R]):
         self._services = services
         self._versions = Versions(definition)
         self._only_here = secrets.token_hex(8)
-        if definition.loop is None:  # Its version is known only once it has all its tools.
-            core_of(app).registry.checks.append(self._register_trial_worker)
+        # Its version is known only once it has all its tools.
+        core_of(app).registry.checks.append(self._register_trial_worker)
 
     async def try_on(
         self,
@@ -116,11 +117,6 @@ class Candidate(AgentClient[C, R]):
 
     def _versioned_name(self, compare: Compare | None) -> str:
         """How the name of a trial's worker starts, if this agent can go on with that trial."""
-        if self._definition.loop is not None:
-            raise ConfigError(
-                f"{self.name} has a loop of its own, whose turn may run any code: try an Agent "
-                "that has the instructions, the model and the tools instead"
-            )
         if compare is not None and (isinstance(compare, str | type) or not callable(compare)):
             self._config.as_model(compare)
         core_of(self.app).load_imports()  # They may add tools.

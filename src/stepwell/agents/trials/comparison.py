@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel
@@ -50,7 +51,7 @@ def difference(before: Message, after: Message) -> Difference | None:
     if not (old and new):
         if old or new:
             return "now_calls" if new else "now_answers"
-        return None if before.text.strip() == after.text.strip() else "answer"
+        return None if _wording(before.text) == _wording(after.text) else "answer"
     if Counter(call.name for call in old) != Counter(call.name for call in new):
         return "tools"
     return None if sorted(map(_canonical, old)) == sorted(map(_canonical, new)) else "arguments"
@@ -78,10 +79,20 @@ async def by_model(
 
 
 def _canonical(call: ToolCall) -> str:
-    """Keys may come in any order, and 5.0 is 5."""
     given = call.raw_arguments if call.problem else call.arguments
-    plain = json.loads(json.dumps(given), parse_float=_number)
-    return json.dumps([call.name, plain], sort_keys=True)
+    return _canonical_json(json.dumps([call.name, given]))
+
+
+def _wording(answer: str) -> str:
+    if (text := answer.strip()).startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return _canonical_json(text)
+    return text
+
+
+def _canonical_json(text: str) -> str:
+    """Keys may come in any order, and 5.0 is 5."""
+    return json.dumps(json.loads(text, parse_float=_number), sort_keys=True)
 
 
 def _number(text: str) -> float:

@@ -20,6 +20,11 @@ class Task(NamedTuple):
     owner: str | None
     partition: str | None
     budget: str
+    agent: str
+    """The agent that took the stored turn."""
+    first_position: int
+    refused: list[int]
+    unchecked: list[int]
 
 
 class Standing(NamedTuple):
@@ -82,6 +87,20 @@ def standing(trial_id: str) -> Statement[Standing | None]:
         """,
         {"id": trial_id},
         lambda rows: Standing(*rows[0]) if rows else None,
+    )
+
+
+def waits_for_rate(trial_id: str) -> Statement[bool]:
+    """Whether a rate limit was the last thing to put off one of the trial's jobs."""
+    return Statement(
+        """
+        select exists (
+            select from {schema}.jobs_of_trial(%(id)s) job
+            where (select wait_reason from {schema}.live_jobs where id = job) = 'rate'
+        )
+        """,
+        {"id": trial_id},
+        scalar,
     )
 
 

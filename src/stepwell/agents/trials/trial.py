@@ -47,7 +47,10 @@ class Trial:
             await self._see_through(time.monotonic() + seconds)
         if (report := await self.progress()).pending:
             late = f"trial {self.id} has {report.pending:,} turns left after {seconds:g} s"
-            raise TimeoutError(": ".join(filter(None, [late, await obstacle_to(self)])))
+            why = await obstacle_to(self)
+            if why is None and await self._database.run(store.waits_for_rate(self.id)):
+                why = "its calls wait for a rate limit, the model's own or its provider's"
+            raise TimeoutError(f"{late}: {why}" if why else late)
         return report
 
     async def progress(self) -> TrialReport:

@@ -9,14 +9,16 @@ from stepwell.agents.context_window.window import unsigned
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.errors import OverBudget
 from stepwell.agents.models import Message, Model, ModelError, Reply, Request
+from stepwell.agents.runs.transcript import Transcript
 from stepwell.agents.steps.retries import wait_out
 from stepwell.agents.steps.services import StepServices
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER
 from stepwell.agents.trials import comparison, store
 from stepwell.agents.trials.calls import TrialCalls
 from stepwell.agents.trials.comparison import Compare, Judgement
+from stepwell.agents.trials.loop_turn import NotAsked, TrialLoopTurn, TrialStep
 from stepwell.agents.trials.records import Figures
-from stepwell.agents.turn_inputs.reading import TurnInfo, read_turn
+from stepwell.agents.turn_inputs.reading import TurnInfo, read_with_transcript
 from stepwell.errors import ClaimLost, InvalidInput
 from stepwell.queue import json_text
 from stepwell.queue.jobs.returns import Snooze
@@ -36,12 +38,12 @@ async def try_turn(
     """The verdict commits with the job's outcome, so a turn counts once, whatever fails."""
     try:
         task = await services.database.run(store.task(trial_id, number))
-        turn = task and await read_turn(
+        found = task and await read_with_transcript(
             services.database, task.conversation_id, task.position, task.run_id
         )
-        if task is None or turn is None:
+        if task is None or found is None:
             return None
-        result = await _Attempt(agent, services, compare, job, task, turn).result()
+        result = await _Attempt(agent, services, compare, job, task, *found).result()
     except TRANSIENT_ERRORS:
         return TRY_LATER
     if isinstance(result, Snooze):
@@ -61,13 +63,14 @@ class _Attempt:
         job: Job,
         task: store.Task,
         turn: TurnInfo,
+        transcript: Transcript,
     ) -> None:
         self._agent, self._config = agent, agent.config
         self._timetable = services.timetable
         self._compare = compare
         self._job = job
         self._task = task
-        self._turn = turn
+        self._turn, self._transcript = turn, transcript
         self._calls = TrialCalls(agent.config, services, job, task.budget)
         self._asked: dict[str, Any] | None = job.checkpoint
         """The candidate's reply with its figures, once there is one."""
@@ -84,6 +87,8 @@ class _Attempt:
             raise
         except OverBudget as error:
             outcome = {"verdict": "skipped", "reason": f"over budget: {error}"}
+        except NotAsked as error:
+            outcome = {"verdict": "failed", "reason": str(error)}
         except Exception as error:
             if getattr(error, "retryable", True) and not self._job.is_last_attempt:
                 raise
@@ -109,27 +114,30 @@ class _Attempt:
         return {"verdict": verdict, "difference": difference, "reason": judgement.reason}
 
     async def _ask(self) -> dict[str, Any]:
-        task, turn, config = self._task, self._turn, self._config
+        task, turn = self._task, self._turn
         snapshot = await self._agent.fresh_snapshot(
             task.context, task.run_id, task.owner, task.partition, lambda: list(turn.messages)
         )
-        request, messages = config.request_for(snapshot.request), turn.messages
-        if request != turn.request:
-            messages = list(map(unsigned, messages))
-        model = self._agent.override.get() or await config.model_for(task.context)
-        reply, figures = await self._calls.ask(model, messages, request)
+        step = TrialStep(self._agent, task, self._transcript, snapshot, self._job, self._calls)
+        if (loop := self._agent.loop) is not None:
+            request, reply, figures = await TrialLoopTurn(step).first_reply(loop.turn)
+        else:
+            request, messages = step.turn_request, turn.messages
+            if request != turn.request:
+                messages = list(map(unsigned, messages))
+            _, reply, figures = await step.ask(messages, request, None)
         copies: dict[str, Any] = {"reply": replace(reply.message, native=None).to_json()}
         if (request.instructions or "") != (turn.request.instructions or ""):
             copies["instructions"] = request.instructions or ""
         return {"copies": copies, "after": _stored(figures), "problem": self._problem_of(reply)}
 
     def _problem_of(self, reply: Reply) -> str | None:
-        """Why a run would not have taken this answer."""
+        """Why a run would not have taken this answer. A loop may make its output of any text."""
         if reply.tool_calls:
             return None
         if reply.truncated or reply.filtered:
             return f"the answer was cut short ({reply.finish})"
-        if (output := self._config.output) is not None:
+        if (output := self._config.output) is not None and self._agent.loop is None:
             try:
                 output.from_answer(reply.text)
             except InvalidInput as error:

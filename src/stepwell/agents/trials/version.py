@@ -53,6 +53,8 @@ class Versions:
             *map(self._part, [config.instructions, *conditions]),
             *(_Part(toolset.name, is_whole=False) for toolset in toolsets),
         ]
+        if (loop := self._agent.loop) is not None:
+            parts.append(self._part(loop.turn))
         if compare is not None:
             parts += [_Part(part.text, is_whole=False) for part in self._parts_of_model(compare)]
         return Version(ids.digest(ascii(parts))[:12], all(part.is_whole for part in parts))

@@ -45,6 +45,14 @@ async def read_turn(
     database: Database, conversation_id: str, position: int, run_id: str | None = None
 ) -> TurnInfo | None:
     """Returns None if there is no such turn. Several runs may have tried one position."""
+    found = await read_with_transcript(database, conversation_id, position, run_id)
+    return found[0] if found else None
+
+
+async def read_with_transcript(
+    database: Database, conversation_id: str, position: int, run_id: str | None
+) -> tuple[TurnInfo, Transcript] | None:
+    """The turn, and the transcript as it was when the turn began."""
     found = await database.run(_find(conversation_id, position, run_id))
     if found is None:
         return None
@@ -65,7 +73,7 @@ async def read_turn(
         messages = list(rebuilt(record, before, transcript.withheld))
         is_whole = "messages" not in record
     marks = {**record, **((reply and reply.marks) or {})}
-    return TurnInfo(
+    info = TurnInfo(
         conversation_id,
         turn["run"],
         position,
@@ -78,6 +86,7 @@ async def read_turn(
         tuple(marks["tokens"]) if "tokens" in marks else None,
         Decimal(marks["dollars"]) if "dollars" in marks else None,
     )
+    return info, transcript.before(position - record.get("appended", 0))
 
 
 def _inferred(turn: Mapping[str, Any]) -> Record:

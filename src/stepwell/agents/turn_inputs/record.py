@@ -10,6 +10,7 @@ It copies nothing that is stored already, and leaves out each key that made no d
 | cut           | What `window` was given as the most characters of a result                      |
 | without       | The positions whose attachments were left out                                   |
 | messages      | In place of those, what a custom loop sent: see `listing.py`                    |
+| appended      | How many messages a custom loop's turn put before its reply                     |
 | model, ms     | The model that answered or was asked, and how long that took                    |
 | dollars       | What the call cost, if the reply's own marks do not say                         |
 """

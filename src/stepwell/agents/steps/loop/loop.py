@@ -66,4 +66,4 @@ def parts_of(
         show = take_flag(options, "show", name)
         body = tool.answer_any if name == OTHER_TOOLS else tool.answer
         tools[name] = LoopsTool(register(name, body, options), show)
-    return LoopParts(partial(take_loops_turn, loop.turn), tools)
+    return LoopParts(partial(take_loops_turn, loop.turn), loop.turn, tools)

@@ -17,7 +17,7 @@ from stepwell.agents.steps.loop.context import LoopContext
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.turn import OUTPUT, give_answer, marks_of_reply, view_of
 from stepwell.agents.visibility.end_users import CALLS, SHOWN_AS, CallView
-from stepwell.agents.visibility.messages import MISFIT
+from stepwell.agents.visibility.messages import MISFIT, SENT
 from stepwell.errors import InvalidInput
 
 
@@ -177,6 +177,8 @@ class LoopTurn(LoopContext[C]):
             raise _OutOfSteps(f"the run had no answer after {step.steps} steps")
         if (ours := self._marks) is None:
             ours = marks_of_reply(step, (self._asked or step.snapshot.request).instructions)
+        elif self._kept:
+            ours[SENT]["appended"] = self._kept
         return replace(reply, marks={**(reply.marks or {}), **ours, **marks})
 
     def _view_of(self, name: str, offered: Collection[str], hidden: Collection[str]) -> CallView:

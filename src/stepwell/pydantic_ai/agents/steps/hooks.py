@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from pydantic_ai import DeferredToolRequests, RunContext
+from pydantic_ai import DeferredToolRequests, RunContext, UserError
 from pydantic_ai.capabilities import (
     AbstractCapability,
     AgentNode,
@@ -65,6 +65,16 @@ class Outermost(AbstractCapability[Any]):
     ) -> None:
         if self.on_deferral is not None:
             self.on_deferral(requests)
+
+
+class OutermostInTrial(Outermost):
+    """A trial's run gets no response from a model, but a hook may make up one, or an output."""
+
+    async def wrap_tool_execute(self, ctx: RunContext[Any], **_: Any) -> NoReturn:
+        raise UserError("a hook has called a tool, and a trial runs none")
+
+    async def wrap_output_process(self, ctx: RunContext[Any], **_: Any) -> NoReturn:
+        raise UserError("a hook has given an output, and a trial processes none")
 
 
 @dataclass

@@ -28,7 +28,7 @@ async def earlier_history(visit: Visit) -> list[ModelMessage]:
     earlier, asked_at = history.messages, _asked_at(visit)
     if parts := _unsent(visit, lambda at: at < asked_at):
         earlier.append(ModelRequest(parts, timestamp=history.now))
-    if earlier and visit.progress.last_agent != durable.name:
+    if earlier and visit.progress.last_agent != visit.name:
         system = await durable.agent.system_prompt_parts(
             deps=await visit.make_deps(), model=await durable.open_model(), prompt=visit.prompt()
         )

@@ -1,5 +1,6 @@
 """One job's stay in a Pydantic AI run, which it enters where the last job left."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from copy import copy
@@ -24,6 +25,7 @@ from stepwell.pydantic_ai.agents.steps.hooks import (
     Next,
     Node,
     Outermost,
+    OutermostInTrial,
 )
 from stepwell.pydantic_ai.agents.steps.metering import WrapModel
 from stepwell.pydantic_ai.agents.storage.history import History
@@ -72,8 +74,10 @@ class Visit:
         self.durable = durable
         self.ctx = ctx
         self.history = History(ctx.transcript, ctx.hidden, datetime.now(UTC))
-        self.progress = Progress(durable.name, ctx.transcript, ctx.start)
-        self.outermost = Outermost()
+        self.name = ctx.trial_of or durable.name
+        """Whose replies are its own. A candidate takes the place of the agent that is tried."""
+        self.progress = Progress(self.name, ctx.transcript, ctx.start)
+        self.outermost = Outermost() if ctx.trial_of is None else OutermostInTrial()
         self.innermost = Innermost()
         self.run: AgentRun[Any, Any]
         self.used_before = RunUsage()
@@ -95,7 +99,8 @@ class Visit:
     async def entered(self, earlier: list[ModelMessage]) -> AsyncIterator[None]:
         """Enter the run as it began, so that what it works out once comes out the same again.
 
-        `earlier` is the history from before the run. A hook may recover from an error.
+        `earlier` is the history from before the run. A hook may recover from an error, except in
+        a trial: no error ends a run there, and nor does the cancel that stops the turn.
         """
         durable, ctx, passing = self.durable, self.ctx, None
         self._deps = await self.make_deps()
@@ -117,8 +122,9 @@ class Visit:
                 self._metadata_before = deps.snapshot(self.run.metadata)
                 try:
                     yield
-                except Exception as error:
-                    if not self.is_passing(error):
+                except (Exception, asyncio.CancelledError) as error:
+                    is_passing = isinstance(error, Exception) and self.is_passing(error)
+                    if not is_passing and ctx.trial_of is None:
                         raise
                     passing = error
         if passing is not None:
