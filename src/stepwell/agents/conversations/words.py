@@ -13,17 +13,20 @@ from stepwell.errors import InvalidInput
 _LONGEST = 200
 _MOST_WORDS = 16
 _LAST_CASED = 0x1E943
+# A quote that is not one of a pair around whole words is a character like any other.
+_TERM = re.compile(r'["“]\s*([^"”\s][^"”]*)["”](?!\S)|(\S+)')
 
 
 def patterns(search: str | None) -> list[str]:
-    """Return a regular expression for each word."""
+    """Return a regular expression for each word, and one for each phrase in quotes."""
     if search is None:
         return []
     if not isinstance(search, str) or len(search) > _LONGEST:
         raise InvalidInput(f"search must be text of up to {_LONGEST} characters")
-    if len(words := set(search.split())) > _MOST_WORDS:
+    if len(set(search.split())) > _MOST_WORDS:
         raise InvalidInput(f"search must have at most {_MOST_WORDS} words")
-    return [_pattern(_folded(word)) for word in sorted(words)]
+    terms = {tuple(_folded(phrase or word).split()) for phrase, word in _TERM.findall(search)}
+    return [r"\s+".join(map(_pattern, term)) for term in sorted(terms)]
 
 
 def _folded(text: str) -> str:
