@@ -42,6 +42,8 @@ async def test_a_search_goes_on_by_itself(app, shop, page, monkeypatch):
     await expect(page.get_by_text("That is all.")).to_be_visible()
     await expect(page.locator("#found .name")).to_have_text([f"send #{oldest.id}"])
     await expect(page.locator("#pulse")).to_have_text("paused")
+    await app.jobs.delete(oldest.id)
+    await expect(page.locator("#found tbody tr")).to_have_text(["Deleted"])
 
 
 async def test_a_search_that_is_cut_off_can_be_taken_further(

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from playwright.async_api import expect
 
-from stepwell.agents import Caps, RunFailed
+from stepwell.agents import Caps, Conversations, RunFailed
 from tests.support.waiting import until
 from tests.web.browser import button, confirm, refreshed
 from tests.web.test_finding import ask_for_refunds
@@ -49,7 +49,7 @@ async def test_a_tenants_cap_is_changed_and_its_failed_run_is_found(app, shop, p
     await caps.set("acme", dollars=20)
     await button(page, "Save the cap").click()
     await expect(page.locator("#toast")).to_contain_text("now has a cap of 20 dollars")
-    await expect(page.locator("#cap-acme")).to_contain_text("$20 a month")
+    await expect(page.locator("#cap-acme")).to_contain_text("$20.00 a month")
     await page.mouse.move(0, 0)
     await button(page, "Change").click()
     await expect(limit).to_have_value("20")
@@ -62,6 +62,9 @@ async def test_a_tenants_cap_is_changed_and_its_failed_run_is_found(app, shop, p
     await confirm(page, "Remove the cap")
     await expect(page.get_by_text("This tenant has no cap")).to_be_visible()
     assert await caps.get("acme") is None
+    await button(page, "Add a cap").click()
+    await button(page, "Cancel").click()
+    await expect(limit).to_have_count(0)
 
     found = page.locator("#conversations tbody tr")
     await link(page, "Conversations →").click()
@@ -74,11 +77,16 @@ async def test_a_tenants_cap_is_changed_and_its_failed_run_is_found(app, shop, p
     await expect(page.locator(":target")).to_contain_text("failed")
 
     filters = page.locator("#filters")
-    for label, typed in {"Words": "PARCEL", "Id": f" {failed.id} ", "Owner": "ann"}.items():
+    for label, typed in {"Id": f" {failed.id} ", "Owner": "ann ", "Words": "PARCEL"}.items():
         await page.goto("conversations")
         await filters.get_by_label(label).fill(typed)
         await button(page, "Filter").click()
         await expect(found.locator(".name")).to_have_text(["my parcel is lost"])
+        await expect(button(page, "Filter")).to_be_focused()
+    await expect(page.locator("#pulse")).to_have_text("not refreshed")
+    await Conversations(app).delete(failed.conversation_id)
+    await expect(found).to_have_text(["Deleted"])
+    assert "is lost" not in await page.content()
 
 
 async def test_an_approval_on_a_later_page_is_edited(shop, page):
@@ -111,3 +119,15 @@ async def test_an_approval_on_a_later_page_is_edited(shop, page):
     await expect(page.locator(".whose a")).to_have_text(["acme", "user4"])
     await expect(page.locator("#heading")).to_contain_text("2 to 2")
     assert await until(lambda: shop.refunds) == ["9"]
+
+    # A deleted card is blanked where it is, and stays while the pointer is on the next one.
+    await link(page, "Previous").click()
+    first, second = (page.locator(".approval").nth(index) for index in (0, 1))
+    await button(second, "Approve").hover()
+    place = await second.bounding_box()
+    await Conversations(shop.app).delete((await shop.agent.approvals())[0].conversation_id)
+    await expect(first).to_have_text("Deleted")
+    await refreshed(page)
+    assert await second.bounding_box() == place
+    await page.mouse.move(0, 0)
+    await expect(page.locator(".whose a")).to_have_text(["acme", "user4"])

@@ -96,7 +96,7 @@ def test_the_demo_goes_on_with_its_dashboard_and_leaves_nothing(cli, temporary):
         assert "fulfil order" in web.get("/workflows").text
         assert "Failed earlier" in web.get("/conversations?partition=free-trial").text
         until_sync(lambda: 'id="tenant-tea-house"' in web.get("/usage").text)
-        assert "$5 a month" in web.get("/usage").text
+        assert "$5.00 a month" in web.get("/usage").text
     process.send_signal(signal.SIGINT)
     ended = cli.finish(process)
     assert (ended.code, ended.err) == (0, "")

@@ -4,6 +4,7 @@ import html
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from urllib.parse import urlencode
 
 import pytest
 
@@ -42,7 +43,7 @@ def _gap(found):
 
 
 def rows(page, kind):
-    found = re.findall(rf'<tr id="{kind}-([^"]*)">(.*?)</tr>', page, re.DOTALL)
+    found = re.findall(rf'<tr id="{kind}-([^"]*)"[^>]*>(.*?)</tr>', page, re.DOTALL)
     return {name: words(row) for name, row in found}
 
 
@@ -90,6 +91,69 @@ async def test_a_row_has_the_cost_of_its_runs_and_leads_to_an_earlier_failure(ap
     assert ("no price" in row, "$" in row) == (True, False)
 
 
+@pytest.mark.usefixtures("node")
+async def test_a_phrase_is_found_and_its_row_learns_of_a_deletion(app, shop, web):
+    async def begin(name, text):
+        run = await shop.agent.start(text, conversation_id=name)
+        await run.result(timeout=30)
+        return run
+
+    run, kept = await begin("a&b", "my Parcel\nzebra"), await begin("c", 'zebra, 5" parcel')
+    for typed, found in {'"parcel zebra"': "a%26b", "“zebra,” my": "", '5" "parcel"': "c"}.items():
+        assert (
+            "".join(rows(await read(web, "/conversations", search=typed), "conversation")) == found
+        )
+
+    pages = await read(web, "/conversations?search=zebra") + await read(web, "/jobs")
+    query = "&".join(
+        [*re.findall('data-of="([^"]+)"', pages), urlencode({"run": [run.id, kept.id]}, True)]
+    )
+    assert (await web.get(f"/api/deleted?{query}")).json() == {"job": [], "run": [], "listed": []}
+    [info], jobs = (
+        await Conversations(app).list(id="a&b"),
+        await web.get("/api/jobs", params={"run": run.id}),
+    )
+    await Conversations(app).delete("a&b")
+    await begin("a&b", "another with the same id")
+    assert (await web.get(f"/api/deleted?{query}")).json() == {
+        "job": [str(job["id"]) for job in jobs.json()["jobs"]],
+        "run": [run.id],
+        "listed": [info.cursor],
+    }
+    for bad in ("job=x", "run=%00.a", "listed=c"):
+        assert (await web.get(f"/api/deleted?{bad}")).status_code == 400
+
+
+@pytest.mark.usefixtures("node")
+async def test_a_cap_says_what_its_share_does_not(app, shop, web, sql, monkeypatch):
+    monkeypatch.setattr(recent, "_PATIENCE", 30)
+    monkeypatch.setattr(recent, "_SPACING", 0)
+    caps = Caps(app)
+    enter(sql, partition="lost", dollars=Decimal("0.25"))
+    sql("update ledger_entries set is_bound = true")
+    for tenant in ("lost", "typo "):
+        await caps.set(tenant, dollars=0.5)
+    await caps.set("zero", dollars=0)
+    await caps.set("small", tokens=1)
+    await caps.set("patient", tokens=1, when_spent="wait")
+    with pytest.raises(RunFailed):
+        await (await shop.agent.start("hi", partition="small")).result(timeout=30)
+    await shop.agent.start("hi", partition="patient")
+    await until(lambda: app.jobs.list(partition="patient", state="waiting"))
+
+    shown = rows(await read(web, "/usage"), "cap")
+    for tenant, said in {
+        "lost": "lost $0.50 a month ~$0.25 · 50%",
+        "typo%20": "This tenant has made no calls. Check its name The name has a space",
+        "zero": "Nothing is left, so runs fail $0.00 a month $0.00 · 100%",
+        "small": "A run failed at its cap",
+        "patient": "Calls are waiting for this cap",
+    }.items():
+        assert said in shown[tenant]
+    enter(sql, partition="small")
+    assert "failed" not in rows(await read(web, "/usage"), "cap")["small"]
+
+
 async def test_a_mistake_in_a_filter_is_beside_its_field(web):
     for path, name, typed in [
         ("conversations", "search", "x" * 201),
@@ -102,6 +166,16 @@ async def test_a_mistake_in_a_filter_is_beside_its_field(web):
         page = await read(web, f"/{path}", **{name: typed})
         assert f'id="mistake-{name}"' in page, (path, name)
         assert f'value="{typed}"' in page
+    backwards = await read(web, "/jobs", created_after="2030-01-02", created_before="2030-01-01")
+    assert 'id="mistake-created_before"' in backwards
+    assert (
+        'class="rarer" open' in backwards,
+        'class="rarer" open' in await read(web, "/jobs"),
+    ) == (
+        True,
+        False,
+    )
+    assert "It has a space at its start or end" in await read(web, "/jobs", partition="acme ")
     for query in ("first=0001-01-01&last=9999-12-31", "last=0001-01-02"):
         assert "mistake-first" not in await read(web, f"/usage?{query}")
 
@@ -119,6 +193,12 @@ async def test_no_approval_is_skipped_when_some_are_decided_between_pages(shop, 
     await Conversations(shop.app).delete(first["approvals"][-1]["conversation_id"])
     orders, second = await get(partition="acme", limit=2, cursor=first["next"])
     assert (orders, second["waiting"], second["earlier"], second["next"]) == ("34", 3, 1, None)
+
+    _, last = await get(limit=1, cursor=(await get(limit=3))[1]["next"])
+    for expected in "310":
+        orders, last = await get(limit=1, cursor=last["previous"])
+        assert orders == expected
+    assert last["previous"] is None
 
     own = second["approvals"][0]["conversation_id"]
     for query, expected in [
@@ -160,6 +240,7 @@ async def test_usage_adds_up_and_says_what_it_does_not_know(web, sql, monkeypatc
     assert rows(page, "model") == {"small": "small 5 ~500 ~$7.00", "local": "local 2 200 no price"}
     assert rows(page, "day")[str(then.date())].endswith(" 3 300 $6.00")
     assert "Cost ~$7.00+" in words(page)
+    assert "$1.00 of the cost is an estimate" in words(page)
     assert "leaves out 2 calls with no known price" in page
     assert "3 others… 3 ~300 ~$1.00+" in words(await read(web, "/usage?limit=1"))
     narrowed = await read(web, "/usage?partition=acme&model=small")
@@ -189,7 +270,7 @@ async def test_a_cap_changes_only_as_it_was_shown(app, web, serve):
     assert (await Caps(app).get("acme")).limit == 5
 
     page = await read(await serve(read_only=True), "/usage")
-    assert "$5 a month" in rows(page, "cap")["acme"]
+    assert "$5.00 a month" in rows(page, "cap")["acme"]
     assert re.findall(r"<button[^>]*>(\w+)", page.partition("<main")[2].partition("</main")[0]) == [
         "Filter"
     ]

@@ -87,7 +87,7 @@ class Listing:
         checks.integer("limit", limit, 1, _LARGEST_PAGE)
         chosen, patterns, page = self._filter(), words.patterns(self.search), ConversationList()
         while True:
-            created_at, last_id = ("infinity", "") if before is None else _parse_cursor(before)
+            created_at, last_id = ("infinity", "") if before is None else parse_cursor(before)
             stored = yield Statement(
                 "select {schema}.find_conversations(cast(%(filter)s as jsonb), "
                 "cast(%(patterns)s as text[]), cast(%(at)s as timestamptz), %(id)s, %(limit)s, "
@@ -139,7 +139,7 @@ def _cursor(created_at: datetime, conversation_id: str) -> str:
     return f"{created_at:%Y%m%dT%H%M%S.%fZ}_{conversation_id}"
 
 
-def _parse_cursor(cursor: str) -> tuple[str, str]:
+def parse_cursor(cursor: str) -> tuple[str, str]:
     time, _, last_id = str(cursor).partition("_")
     try:
         return checks.moment("before", datetime.fromisoformat(time)), ids.conversation_id(last_id)

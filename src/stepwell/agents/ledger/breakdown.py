@@ -24,6 +24,8 @@ class Amounts(NamedTuple):
     output_tokens: int = 0
     bound_calls: int = 0
     unpriced_calls: int = 0
+    bound_dollars: Decimal = Decimal(0)
+    """The part of `dollars` that is an estimate."""
 
 
 def total_of(each: Iterable[Amounts]) -> Amounts:

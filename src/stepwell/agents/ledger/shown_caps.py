@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from typing import Literal
 
@@ -17,6 +18,25 @@ class CapTerms:
     unit: Unit
     per: Literal["day", "month"]
     when_spent: Literal["fail", "wait"]
+
+
+@dataclass(frozen=True)
+class CapEffect:
+    """What the share that is spent does not tell: a cap may bind nobody, or fit no call."""
+
+    has_calls: bool
+    waiting: bool
+    failed_run: str | None
+    """A run that failed at the cap in its present period, if no call has been made since."""
+    failed_at: datetime | None
+
+
+def effects_on(tenants: list[str]) -> Statement[dict[str, CapEffect]]:
+    return Statement(
+        "select * from {schema}.effects_of_caps(%(tenants)s)",
+        {"tenants": tenants},
+        lambda rows: {name: CapEffect(*facts) for name, *facts in rows},
+    )
 
 
 def terms_of(partition: str | None, after: str, limit: int) -> Statement[dict[str, CapTerms]]:

@@ -9,7 +9,8 @@ create or replace function break_down_calls(
 )
 returns table (
     tenant text, agent_name text, model_name text, day date, calls bigint, tokens bigint,
-    cost numeric, tokens_in bigint, tokens_out bigint, bound_calls bigint, unpriced_calls bigint
+    cost numeric, tokens_in bigint, tokens_out bigint, bound_calls bigint, unpriced_calls bigint,
+    bound_cost numeric
 )
 language plpgsql stable
 set search_path from current
@@ -21,7 +22,8 @@ begin
     select partition, agent, model, (called_at at time zone 'UTC')::date, count(*),
            sum(input_tokens + output_tokens)::bigint, coalesce(sum(dollars), 0),
            sum(input_tokens)::bigint, sum(output_tokens)::bigint,
-           count(*) filter (where is_bound), count(*) filter (where dollars is null)
+           count(*) filter (where is_bound), count(*) filter (where dollars is null),
+           coalesce(sum(dollars) filter (where is_bound), 0)
     from ledger_entries
     where called_at >= p_since and called_at < p_until
       and (p_partition is null or partition = p_partition)

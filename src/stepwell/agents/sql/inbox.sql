@@ -67,24 +67,30 @@ begin
 end
 $$;
 
--- A page of open approvals. It also counts the oldest p_most that meet the filter, and how many of
--- those come before the page.
+-- A page of open approvals, and one more. It also counts the oldest p_most that meet the filter, and
+-- how many of those come before the page. `previous` is the p_after of the page before.
 create or replace function inbox_page(
     p_filter jsonb, p_after bigint, p_limit integer, p_most integer,
-    out page text[], out waiting integer, out earlier integer
+    out page text[], out waiting integer, out earlier integer, out previous bigint
 )
 language plpgsql stable
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
+declare
+    places bigint[];
 begin
     execute format(
-        'select array(select to_json(approval)::text %s limit $1)', inbox_query(p_filter, p_after)
+        'select array(select to_json(approval)::text %s limit $1 + 1)', inbox_query(p_filter, p_after)
     ) into page using p_limit;
     execute format(
-        'select count(*), count(*) filter (where asked_as <= $1) from (select asked_as %s limit $2) it',
-        inbox_query(p_filter, 0)
-    ) into waiting, earlier using p_after, p_most;
+        'select array(select asked_as %s limit $1)', inbox_query(p_filter, 0)
+    ) into places using p_most;
+    waiting := cardinality(places);
+    earlier := (select count(*) from unnest(places) place where place <= p_after);
+    if earlier between 1 and p_most - 1 then
+        previous := coalesce(places[earlier - p_limit], 0);
+    end if;
 end
 $$;

@@ -4,6 +4,7 @@ from stepwell.web.api import (
     approvals,
     conversation_list,
     conversations,
+    deleted,
     fleet,
     job_changes,
     jobs,
@@ -32,6 +33,7 @@ ALL = [
         queues,
         fleet,
         storage,
+        deleted,
     )
     for endpoint in module.endpoints
 ]

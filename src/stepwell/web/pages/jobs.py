@@ -2,9 +2,11 @@
 
 import asyncio
 import re
+from datetime import datetime
 from functools import partial
 from typing import Any, Literal
 
+from pydantic import ValidationInfo, field_validator
 from starlette.responses import Response
 
 from stepwell.queue.admin import shown
@@ -25,6 +27,15 @@ from stepwell.web.views.rendering import render
 endpoints = Endpoints()
 
 
+class JobsPage(JobSearch):
+    @field_validator("created_before")
+    @classmethod
+    def _in_order(cls, before: datetime | None, known: ValidationInfo) -> datetime | None:
+        if before and (after := known.data.get("created_after")) and before < after:
+            raise ValueError("it must be later than “Created after”")
+        return before
+
+
 class JobValue(ById):
     part: Literal["args", "result", "progress", "meta"]
 
@@ -34,7 +45,7 @@ _NOT_SUGGESTED = re.compile(r"\*|\.trial\.[0-9a-f]{12}\b")
 
 
 @endpoints("GET", "/jobs")
-async def jobs(ctx: RequestContext, form: FilterForm[JobSearch]) -> Response:
+async def jobs(ctx: RequestContext, form: FilterForm[JobsPage]) -> Response:
     found, job_counts, history = await asyncio.gather(
         form.find(partial(list_jobs, ctx)), ctx.site.job_counts.get(), ctx.site.history.get()
     )

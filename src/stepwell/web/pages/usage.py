@@ -71,7 +71,12 @@ async def _read(ctx: RequestContext, today: date, params: UsagePage) -> dict[str
     )
     page = dict(list(caps.items())[:_CAPS_AT_ONCE])
     sums_reading, caps_reading = ctx.site.spending.usage(chosen), ctx.site.spending.spent(page)
-    sums, spent = await asyncio.gather(sums_reading.get(), caps_reading.get())
+    sums, spent, effects, estimated = await asyncio.gather(
+        sums_reading.get(),
+        caps_reading.get(),
+        ctx.site.spending.effects(tuple(page)).get(),
+        ctx.site.spending.estimated_calls(page, params.partition, today),
+    )
     return {
         "chosen": chosen,
         "total": sums and sums.total,
@@ -80,6 +85,8 @@ async def _read(ctx: RequestContext, today: date, params: UsagePage) -> dict[str
         "caps": page,
         "next_caps": list(page)[-1] if len(caps) > len(page) else None,
         "spent": spent or {},
+        "effects": effects or {},
+        "estimated": estimated,
         "caps_reading": caps_reading,
     }
 

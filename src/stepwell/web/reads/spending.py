@@ -9,7 +9,7 @@ from typing import Any
 
 from stepwell.agents import Cap, Caps
 from stepwell.agents.ledger.breakdown import Breakdown, Selection, add_calls
-from stepwell.agents.ledger.shown_caps import CapTerms
+from stepwell.agents.ledger.shown_caps import CapEffect, CapTerms, effects_on
 from stepwell.queue.db.statement import Statement, drive
 from stepwell.runtime.connections.database import Database
 from stepwell.web.reads.recent import Recent
@@ -28,11 +28,30 @@ class Spending:
         self._caps = caps
         self._connections = asyncio.Semaphore(2)  # The others stay free for other pages.
         self.usage = lru_cache(_KEPT_PAGES)(self._usage)
+        self.effects = lru_cache(_KEPT_PAGES)(self._effects)
         self._spent_of = lru_cache(_KEPT_PAGES)(self._spent)
 
     def spent(self, terms: Mapping[str, CapTerms]) -> Recent[dict[str, Cap]]:
         """What has been spent of a page of caps. Any change to one of them begins a new reading."""
         return self._spent_of(tuple(terms.items()))
+
+    async def estimated_calls(
+        self, terms: Mapping[str, CapTerms], partition: str | None, today: date
+    ) -> dict[str, int]:
+        """How many calls each cap counts at their bounds. A tally does not know, but a sum does."""
+        firsts = {"day": today, "month": today.replace(day=1)}
+        periods = list({cap.per for cap in terms.values()})
+        chosen = (Selection(partition, None, None, firsts[per], today) for per in periods)
+        found = await asyncio.gather(*(self.usage(each).get() for each in chosen))
+        return {
+            tenant: amounts.bound_calls
+            for per, sums in zip(periods, found, strict=True)
+            for tenant, cap in terms.items()
+            if sums and cap.per == per and (amounts := sums.by["partition"].get(tenant))
+        }
+
+    def _effects(self, tenants: tuple[str, ...]) -> Recent[dict[str, CapEffect]]:
+        return Recent(lambda: self._run(effects_on(list(tenants))))
 
     def _usage(self, chosen: Selection) -> Recent[Breakdown]:
         return Recent(_Sum(self._run, chosen).read)

@@ -13,6 +13,7 @@ import { focusNextPage } from "./focus.js";
 import { refresh } from "./live.js";
 import { noteAction } from "./pointer.js";
 import { say } from "./toast.js";
+import "./typing.js";
 
 const busy = new Set();
 const keys = new Map(); // Of the requests whose success has not been heard of.

@@ -114,13 +114,28 @@ addEventListener("keydown", (event) => {
   stayInSheet(event);
 });
 
-// An action that leads to another page leaves the focus on that page's heading.
-export function focusNextPage() {
-  if (navigator.cookieEnabled) sessionStorage.setItem("stepwell-focus", "heading");
+// An action that leads to another page leaves the focus on that page's heading, unless it says where.
+export function focusNextPage(selector = "h1") {
+  if (navigator.cookieEnabled) sessionStorage.setItem("stepwell-focus", selector);
 }
 
-// Where cookies are blocked, so is the storage.
-if (navigator.cookieEnabled && sessionStorage.getItem("stepwell-focus")) {
-  sessionStorage.removeItem("stepwell-focus");
-  if (!document.querySelector("#sign-in")) focusOn(document.querySelector("h1"));
+// A filter leads to the same page, where the focus stays as it was.
+addEventListener("submit", ({ target }) => {
+  if (!target.matches(".filters")) return;
+  const { name } = document.activeElement;
+  focusNextPage(name ? `.filters [name="${name}"]` : ".filters button");
+});
+addEventListener("click", ({ target }) => target.matches(".filters a") && focusNextPage(".filters button"));
+
+function focusOnArrival() {
+  const selector = navigator.cookieEnabled && sessionStorage.getItem("stepwell-focus"); // Blocked with cookies.
+  if (selector) sessionStorage.removeItem("stepwell-focus");
+  const element = document.querySelector(".filters [aria-invalid]") ?? (selector && document.querySelector(selector));
+  if (!element || document.querySelector("#sign-in")) return;
+  element.closest("details")?.setAttribute("open", "");
+  focusOn(element);
+  element.scrollIntoView({ block: "nearest" });
+  if (element.type === "text") element.selectionStart = element.value.length;
 }
+
+focusOnArrival();

@@ -79,5 +79,5 @@ if (chosen) {
     if (target.id === "all") for (const box of boxes()) box.checked = target.checked;
     show();
   });
-  document.addEventListener("refreshed", show);
+  for (const type of ["refreshed", "blanked"]) document.addEventListener(type, show);
 }

@@ -1,6 +1,7 @@
 // Keeps each element marked data-live up to date, by fetching the page again, and says how fresh
-// the page is. A page whose subject has been deleted is cleared.
+// the page is. A page whose subject has been deleted is cleared, and so is a row, even while the page waits.
 
+import { blankDeleted } from "./blanking.js";
 import { morph } from "./morph.js";
 import { noteRedraw, wouldDisturb } from "./pointer.js";
 import { labelCells } from "./tables.js";
@@ -12,6 +13,7 @@ const PATIENCE = 30_000;
 
 const [pulse, notice] = ["pulse", "notice"].map((id) => document.getElementById(id));
 const regions = [...document.querySelectorAll("[data-live]")];
+const isLive = regions.length > 0;
 
 let [begun, settled] = [0, 0];
 let answeredAt = performance.timeOrigin + performance.getEntriesByType("navigation")[0].requestStart;
@@ -117,7 +119,11 @@ function showPulse() {
 }
 
 async function tick() {
-  if (!document.hidden || Date.now() - triedAt > HIDDEN_PAUSE) await refresh();
+  if (!document.hidden || Date.now() - triedAt > HIDDEN_PAUSE) {
+    if (isLive) await refresh();
+    else triedAt = Date.now();
+    if (!isLive || drawnAt < answeredAt) await blankDeleted();
+  }
   setTimeout(tick, PAUSE);
 }
 
@@ -127,10 +133,10 @@ function wake() {
   refresh();
 }
 
-if (regions.length) {
+if (isLive) {
   notice.querySelector("button").addEventListener("click", () => location.reload());
   document.addEventListener("visibilitychange", wake);
   showPulse();
   setInterval(showPulse, 500);
-  setTimeout(tick, PAUSE);
-}
+} else if (pulse) pulse.textContent = "not refreshed";
+setTimeout(tick, PAUSE);

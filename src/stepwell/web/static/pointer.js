@@ -7,7 +7,7 @@
 import { keyOf } from "./morph.js";
 import { say } from "./toast.js";
 
-const CONTROLS = "a[href], button, input";
+const CONTROLS = "a[href], button, input, .deleted"; // A blanked row stands for the controls that it had.
 const AIMING = 1500;
 export const REACTION = 700;
 

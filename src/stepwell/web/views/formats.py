@@ -53,7 +53,16 @@ def duration(seconds: float | None) -> str:
 
 
 def dollars(amount: Decimal | None) -> str:
-    return NOTHING if amount is None else f"${amount:,.{2 if amount >= 1 else 4}f}"
+    """To the cent, or to a hundredth of one for less than a dollar that is not whole cents."""
+    if amount is None:
+        return NOTHING
+    return f"${amount:,.{2 if amount >= 1 or amount == round(amount, 2) else 4}f}"
+
+
+def exact_dollars(amount: Decimal) -> str:
+    """For an amount that someone chose, which must not be rounded."""
+    whole, _, fraction = f"{amount:,f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
 def when(moment: datetime | None) -> str:
@@ -75,5 +84,17 @@ def json(value: object, indent: int | None = 2) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (number, compact, size, duration, dollars, when, field_time, cut, json, counted)
+    for each in (
+        number,
+        compact,
+        size,
+        duration,
+        dollars,
+        exact_dollars,
+        when,
+        field_time,
+        cut,
+        json,
+        counted,
+    )
 }

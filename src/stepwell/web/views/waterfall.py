@@ -80,4 +80,4 @@ def _dollars(steps: Sequence[StepInfo]) -> Decimal | None:
 
 
 def _written(amount: Decimal | None, places: int) -> str | None:
-    return None if amount is None else f"${amount:,.{places}f}"
+    return None if amount is None else f"${amount:,.{places if amount else 2}f}"
