@@ -80,6 +80,10 @@ async def test_from_a_failing_run_to_its_job_its_cost_and_its_failed_child(app, 
     await children.first.get_by_role("link", name="researcher").click()
     await expect(page.locator(".remark")).to_contain_text("the prompt was refused")
 
+    await page.goto("jobs?state=discarded")
+    await button(page, "Retry all").click()
+    await expect(page.locator("#toast")).to_contain_text("leaves out 2 jobs")
+
 
 @pytest.mark.usefixtures("failing_requests")
 async def test_nothing_that_was_written_is_lost_or_merged_until_it_is_deleted(app, shop, page):
@@ -126,3 +130,21 @@ async def test_nothing_that_was_written_is_lost_or_merged_until_it_is_deleted(ap
     for tab in (page, hidden, text):
         await expect(tab.locator("main")).to_contain_text("It has been deleted")
         assert re.findall("slowly|ship it|Heard", await tab.content()) == []
+
+    run = await shop.agent.start("refund A1")
+    await page.goto(f"conversations/{run.conversation_id}")
+    await expect(page.locator(".run .bar .state")).to_have_text("needs approval")
+    await page.get_by_label("Message").fill("slowly")
+    await page.locator("a.sent").click()
+    await page.wait_for_url("**/turns/1")
+    await page.go_back()
+    await expect(page.get_by_label("Message")).to_have_value("slowly")
+    await button(page, "Send").click()
+    await expect(page.get_by_role("dialog")).to_contain_text("so refund will not run")
+    await confirm(page, "Send and withdraw")
+    await expect(page.locator("#draft")).to_have_text("First half,")
+    await button(page, "Stop").click()
+    await expect(button(page, "Resume")).to_be_visible()
+    await page.mouse.move(0, 0)
+    await button(page, "Resume").click()
+    await expect(page.locator(".run")).to_have_count(3)

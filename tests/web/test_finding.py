@@ -88,7 +88,7 @@ async def test_a_row_has_the_cost_of_its_runs_and_leads_to_an_earlier_failure(ap
         assert re.search(rf"Failed earlier: the model refused acme .* ~\${info.dollars:.2f} ", row)
         assert f'href="/conversations/a.b?run={failed.id}#run-{failed.id[4:]}"' in page
     [row] = rows(await read(web, "/conversations?agent=free"), "conversation").values()
-    assert ("no price" in row, "$" in row) == (True, False)
+    assert ("not counted" in row, "$" in row) == (True, False)
 
 
 @pytest.mark.usefixtures("node")

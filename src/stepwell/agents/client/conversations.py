@@ -5,7 +5,7 @@ import json
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import date, timedelta
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 from stepwell.agents import ids
@@ -44,7 +44,7 @@ class Conversations:
         agent: str | None = None,
         partition: str | None = None,
         owner: str | None = None,
-        state: RunStatus | None = None,
+        state: RunStatus | Literal["failing", "needs_approval"] | None = None,
         any_failed: bool | None = None,
         search: str | None = None,
         sub_agents: bool | None = None,
@@ -57,7 +57,8 @@ class Conversations:
 
         Args:
             id: The id of a conversation or of one of its runs, with any white space around it.
-            state: The state of the last run that began.
+            state: The state of the last run that began. For "failing" and "needs_approval", a call
+                looks at 1,000 running conversations at most, so its page may be short or empty.
             any_failed: Whether any of the conversation's runs has failed.
             search: Words that must all be in the messages of the user or the model, in any case.
                 Without `partition` or `owner`, a call looks at 1,000 conversations at most, so its

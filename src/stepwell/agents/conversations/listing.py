@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal, get_args
 from uuid import UUID
 
 from stepwell.agents import ids
@@ -18,13 +18,16 @@ from stepwell.agents.runs.store import RunStatus, RunSummary
 from stepwell.errors import InvalidInput
 from stepwell.queue import checks
 from stepwell.queue.db.statement import Routine, Statement
+from stepwell.queue.jobs import job_error
 
 _TEXT = re.compile(r'{"role":"\w+","text":"((?:[^"\\]|\\u....|\\[^u]){0,120})')
 _LARGEST_PAGE = 1000
 _LONGEST_ID = 512
 _LONGEST_FAILURE = 300
 _SEARCHED_AT_ONCE = 1000
-_STATES = ("running", "completed", "failed", "cancelled")
+
+HeldUp = Literal["failing", "needs_approval"]
+_STATES = ("running", "completed", "failed", "cancelled", *get_args(HeldUp))
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,7 @@ class ConversationInfo:
     """The state of the last run that began."""
     runs: int
     usage: Usage
+    """The sum of its runs' usage, with that of the children that a run still waits for."""
     pending_approvals: int
     parent_run_id: str | None
     created_at: datetime
@@ -55,6 +59,12 @@ class ConversationInfo:
     """The last run that failed, even if later ones have completed."""
     failure: str | None = None
     """The start of that run's `detail`, or else its `reason`."""
+    uncounted_runs: int = 0
+    """How many of `unpriced_runs` had neither `prices=` nor a budget, so that no cost was kept."""
+    activity: Literal["running", "waiting", "failing", "needs_approval"] | None = None
+    """What the active run is doing, with its children. None if no run is active."""
+    error: str | None = None
+    """While it is "failing": the start of the last error of the job that has failed most often."""
 
     @property
     def cursor(self) -> str:
@@ -76,16 +86,17 @@ class Listing:
     agent: str | None
     partition: str | None
     owner: str | None
-    state: RunStatus | None
+    state: RunStatus | HeldUp | None
     any_failed: bool | None
     sub_agents: bool | None
     search: str | None
     id: str | UUID | None
 
     def page(self, limit: int, before: str | None) -> Routine[ConversationList]:
-        """A search goes on to the end of a tenant or an owner, and otherwise reads one slice."""
+        """A search reads one slice, but one for words goes on to the end of a tenant or owner."""
         checks.integer("limit", limit, 1, _LARGEST_PAGE)
         chosen, patterns, page = self._filter(), words.patterns(self.search), ConversationList()
+        goes_on = patterns and (self.partition or self.owner)
         while True:
             created_at, last_id = ("infinity", "") if before is None else parse_cursor(before)
             stored = yield Statement(
@@ -98,15 +109,19 @@ class Listing:
                     "at": created_at,
                     "id": last_id,
                     "limit": limit - len(page),
-                    "most": _SEARCHED_AT_ONCE if patterns else limit,
+                    "most": _SEARCHED_AT_ONCE if patterns or self._held_up else limit,
                 },
                 lambda rows: json.loads(rows[0][0]),
             )
             page.extend(map(_info, stored["found"]))
             last = stored["reached"]
             before = page.next_cursor = last and _cursor(moment(last["created_at"]), last["id"])
-            if before is None or len(page) == limit or not (self.partition or self.owner):
+            if before is None or len(page) == limit or not goes_on:
                 return page
+
+    @property
+    def _held_up(self) -> str | None:
+        return self.state if self.state in get_args(HeldUp) else None
 
     def _filter(self) -> str:
         for name in ("any_failed", "sub_agents"):
@@ -119,7 +134,8 @@ class Listing:
                 **scope(self.partition, self.owner),
                 **_id_filter(self.id),
                 "agent": self.agent,
-                "state": self.state,
+                "state": "running" if self._held_up else self.state,
+                "held_up": self._held_up,
                 "any_failed": self.any_failed,
                 "sub_agents": self.owner is None if self.sub_agents is None else self.sub_agents,
             }
@@ -160,6 +176,8 @@ def _info(stored: Mapping[str, Any]) -> ConversationInfo:
         if each.state == "failed"
     ]
     failed_run_id, failure = failures[-1] if failures else (None, None)
+    unpriced = [run for each, run in both if run["dollars"] is None and each.usage != Usage()]
+    now = stored["now"] or {}
     return ConversationInfo(
         stored["id"],
         stored["agent"],
@@ -175,9 +193,12 @@ def _info(stored: Mapping[str, Any]) -> ConversationInfo:
         stored["partition"],
         sum(costs, Decimal(0)) if costs else None,
         any(run["is_estimate"] for run in runs if run["dollars"] is not None),
-        sum(run["dollars"] is None and each.usage != Usage() for each, run in both),
+        len(unpriced),
         failed_run_id,
         failure,
+        sum(not run["is_counted"] for run in unpriced),
+        now.get("activity"),
+        str(job_error.read(now["error"]))[:_LONGEST_FAILURE] if now.get("error") else None,
     )
 
 

@@ -27,6 +27,7 @@ WaitKind = Literal[
 ]  # fmt: skip
 
 _MOST_JOB_IDS = 10
+_OF_A_MODEL = ("ModelError", "NoAnswer")
 _TURN = re.compile(r"(?!.*\.(tool|step)\.).*\.(turn|start)")
 
 _TEXTS: dict[WaitKind, str] = {
@@ -117,7 +118,12 @@ def _waits(run_id: str, run: Mapping[str, Any]) -> list[RunWait]:
 
 def _wait(group: Mapping[str, Any]) -> RunWait:
     kind, error = group["kind"], group["error"] and job_error.read(group["error"])
-    text = _TEXTS[kind].format_map({**group, "tool": group["tool"] or group["worker"]})
+    names = {**group, "tool": group["tool"] or group["worker"]}
+    if kind == "retry" and group["is_step"] and error and error.type in _OF_A_MODEL:
+        caller = group["worker"]
+        agent = caller.rpartition(".")[0]
+        names["worker"] = f"a model call of {agent if _TURN.fullmatch(caller) else caller}"
+    text = _TEXTS[kind].format_map(names)
     if kind == "slot" and group["is_limited"]:
         text += ", or for room under that queue's limits"
     is_turn = bool(group["is_step"] and _TURN.fullmatch(group["worker"]))
@@ -145,7 +151,7 @@ def _wait(group: Mapping[str, Any]) -> RunWait:
 def _most_failures(group: Mapping[str, Any], error: JobError, is_turn: bool) -> int:
     """A job's row does not have the attempts that `steps/retries.py` adds or takes for an error."""
     limit: int = group["max_attempts"]
-    if group["is_step"] and error.type in ("ModelError", "NoAnswer"):
+    if group["is_step"] and error.type in _OF_A_MODEL:
         if limit == STEP_ATTEMPTS or group["worker"].endswith(".start"):
             limit = TURN_ATTEMPTS
     elif is_turn and error.type == "ContextFunctionError":

@@ -82,3 +82,22 @@ begin
     );
 end
 $$;
+
+-- Whether an ended job is a step or a child that its run has gone on without, so that a retry would
+-- only cancel it. A step's follow-up is its agent's worker `ended`, which an end step lacks.
+create or replace function is_left_behind(p_job bigint, p_worker text, p_follow_up text, p_run text)
+returns boolean
+language plpgsql stable strict
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return coalesce((
+        select case when job_id = p_job then parent_run is not null
+                    else p_follow_up like '%.ended' and starts_with(p_worker, left(p_follow_up, -5))
+                         and not awaits(run, p_job) end
+        from runs run where id = p_run collate "default"
+    ), false);
+end
+$$;

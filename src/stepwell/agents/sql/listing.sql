@@ -149,6 +149,47 @@ begin
 end
 $$;
 
+-- Whether a running conversation is "failing", or "needs_approval".
+create or replace function is_held_up(p_conversation text, p_how text) returns boolean
+language plpgsql stable
+as $$
+declare
+    run text;
+begin
+    if p_how = 'failing' then
+        run := (select active_run from conversations where id = p_conversation);
+        -- Most runs have no job with an error, which is much quicker to see.
+        perform from live_jobs
+        where subject = any(array(select unnest(with_descendants(array[run]))) collate "C")
+          and errors is not null
+        limit 1;
+        return found and (run_activity(run)).activity = p_how;
+    end if;
+    return exists (
+        select from approvals approval
+        where conversation_id = p_conversation and decided_as is null and is_open_for(approval, null)
+    );
+end
+$$;
+
+-- A run's usage, with that of the children that it still waits for, which it is given only later.
+create or replace function usage_so_far(p_run runs, out total bigint[])
+language plpgsql stable
+as $$
+declare
+    child_usage bigint[];
+begin
+    total := p_run.usage;
+    for child_usage in
+        select usage from runs
+        where p_run.state = 'running' and parent_run = p_run.id and usage_passed_on is null
+          and awaits(p_run, parent_job)
+    loop
+        total := add_usage(total, child_usage);
+    end loop;
+end
+$$;
+
 -- A conversation as the JSON that a listing needs.
 create or replace function listed(p_id text) returns json
 language plpgsql stable
@@ -163,13 +204,20 @@ begin
             ),
             'runs', (
                 select json_agg(json_build_object(
-                    'id', run.id, 'summary', describe_run(run), 'started', started_at is not null,
+                    'id', run.id, 'started', started_at is not null, 'is_counted', budget is not null,
+                    'summary', describe_run(run) || jsonb_build_object('usage', usage_so_far(run)),
                     'dollars', dollars_spent(run)::text,
                     'is_estimate', (select estimates > 0 from accounts where run_id = run.id),
                     'parent_run', parent_run, 'at', greatest(run.created_at, moved_at, finished_at)
                 ) order by number)
                 from runs run where conversation_id = p_id
             ),
+            'now', case when active_run is not null then (
+                select json_build_object('activity', activity, 'error', (
+                    select errors -> -1 from live_jobs job where job.id = failing_job
+                ))
+                from run_activity(active_run)
+            ) end,
             'pending', (
                 select count(*) from approvals approval
                 where conversation_id = p_id and decided_as is null and is_open_for(approval, null)
@@ -181,7 +229,8 @@ end
 $$;
 
 -- A page of conversations as JSON: those `found`, and the last one `reached` if there may be more.
--- A search for p_patterns looks at p_most conversations at most, and begins none after a second.
+-- A search for p_patterns, or for those that are `held_up`, looks at p_most conversations at most,
+-- and begins none after a second.
 create or replace function find_conversations(
     p_filter jsonb, p_patterns text[], p_before timestamptz, p_id text, p_limit integer,
     p_most integer
@@ -194,15 +243,19 @@ as $$
 declare
     ids constant text[] := matching_conversations(p_filter, p_before, p_id, p_most);
     deadline constant timestamptz := clock_timestamp() + interval '1 second';
+    held_up constant text := p_filter ->> 'held_up';
+    is_search constant boolean := p_patterns <> '{}' or held_up is not null;
     page json[] := '{}';
     candidate text;
     reached text := ids[p_most];
 begin
     foreach candidate in array ids loop
-        if p_patterns = '{}' or has_words(candidate, p_patterns) then
+        if (held_up is null or is_held_up(candidate, held_up))
+            and (p_patterns = '{}' or has_words(candidate, p_patterns))
+        then
             page := page || listed(candidate);
         end if;
-        if cardinality(page) = p_limit or p_patterns <> '{}' and clock_timestamp() > deadline then
+        if cardinality(page) = p_limit or is_search and clock_timestamp() > deadline then
             reached := candidate;
             exit;
         end if;

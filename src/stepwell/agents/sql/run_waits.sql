@@ -44,6 +44,51 @@ begin
 end
 $$;
 
+-- The live jobs that a run and its unfinished descendants wait for.
+create or replace function jobs_awaited_within(p_run text)
+returns table (
+    run_id text, id bigint, worker text, queue text, failures integer, has_errors boolean, kind text,
+    is_attended boolean
+)
+language plpgsql stable
+as $$
+#variable_conflict use_column
+begin
+    return query
+    select member, live.*
+    from unnest(with_descendants(array[p_run])) member,
+    lateral (select job_id, join_job from runs where id = member offset 0) it,
+    lateral (
+        select id, worker::text collate "default", queue::text collate "default", failures::integer,
+               errors is not null, holdup_of(live, it.join_job),
+               (select expires_at <= now() from nodes where id = live.node) is not true
+        from live_jobs live
+        where subject = member collate "C" and id is distinct from it.job_id
+          and worker not like '%.end_waits'
+          and (select true from trial_turns where run_id = member and job_id = live.id) is null
+        offset 0
+    ) live;
+end
+$$;
+
+-- One word for what a running run is doing, and the job that has failed most often, if any has.
+create or replace function run_activity(p_run text, out activity text, out failing_job bigint)
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    select case when bool_or(has_errors) then 'failing'
+                when bool_or(kind = 'approval') then 'needs_approval'
+                when bool_or(kind = 'executing' and is_attended) then 'running'
+                else 'waiting' end,
+           (array_agg(id order by failures desc, id) filter (where has_errors))[1]
+    into activity, failing_job
+    from jobs_awaited_within(p_run);
+end
+$$;
+
 -- A run's state, and the live jobs of the run and of its unfinished descendants, in groups that
 -- wait alike. A group is described by the job that has failed most often. Null for an unknown run.
 create or replace function run_waits(p_run text, p_most_ids integer) returns text
@@ -81,18 +126,8 @@ begin
         ) order by job.id)
         from (
             select kind, count(*) as jobs, array_agg(id order by failures desc, id) as ids
-            from unnest(with_descendants(array[p_run])) member,
-            lateral (select job_id, join_job from runs where id = member offset 0) it,
-            lateral (
-                select id, worker, queue, failures, errors is not null as has_errors,
-                       holdup_of(live, it.join_job) as kind
-                from live_jobs live
-                where subject = member collate "C" and id is distinct from it.job_id
-                  and worker not like '%.end_waits'
-                  and (select true from trial_turns where run_id = member and job_id = live.id) is null
-                offset 0
-            ) live
-            group by kind, worker, queue, has_errors, member = p_run
+            from jobs_awaited_within(p_run)
+            group by kind, worker, queue, has_errors, run_id = p_run
         ) alike,
         lateral (select * from live_jobs where id = ids[1] offset 0) job,
         lateral (

@@ -30,6 +30,8 @@ class Preview:
     """The jobs that match, by state. States that the change cannot reach are left out."""
     dependants: int
     """How many waiting jobs need those jobs, and so would be cancelled with them."""
+    left_out: int
+    """How many more jobs match, but are not counted, since the change would do them no good."""
 
 
 @dataclass(frozen=True)
@@ -39,20 +41,22 @@ class Applied:
     """The jobs that had changed since the preview, or that the change was refused for."""
 
 
-async def take(run: Runner, how: Change, chosen: Selection) -> Preview:
-    """Notes the jobs that match now. The note is kept for at least an hour, or until it is used."""
+async def take(run: Runner, how: Change, chosen: Selection, leave_out: str = "false") -> Preview:
+    """Notes the jobs that match now. The note is kept for at least an hour, or until it is used.
+
+    `leave_out` is an SQL condition on a job that has ended.
+    """
     await run(_forget_old())
-    preview_id, counts, before = str(uuid4()), Counter[State](), 2**63 - 1
+    preview_id, counts, before = str(uuid4()), Counter[State | None](), 2**63 - 1
     while True:
-        noted = await run(_note(preview_id, how, chosen, before))
+        noted = await run(_note(preview_id, how, chosen, leave_out, before))
         counts.update({state: count for state, count, _ in noted})
         if sum(count for _, count, _ in noted) < _JOBS_PER_READ:
             break
         before = min(oldest for _, _, oldest in noted)
     dependants = 0 if how == "retry" else await run(_count_dependants(preview_id))
-    return Preview(
-        preview_id, {state: counts[state] for state in STATES if counts[state]}, dependants
-    )
+    by_state = {state: counts[state] for state in STATES if counts[state]}
+    return Preview(preview_id, by_state, dependants, left_out=counts[None])
 
 
 async def apply(run: Runner, preview_id: str, states: Collection[State], notify: bool) -> Applied:
@@ -71,12 +75,15 @@ async def apply(run: Runner, preview_id: str, states: Collection[State], notify:
     return Applied(changed, chosen - changed)
 
 
-def _note(preview_id: str, how: Change, chosen: Selection, before: int) -> Statement[Any]:
+def _note(
+    preview_id: str, how: Change, chosen: Selection, leave_out: str, before: int
+) -> Statement[Any]:
     # It reads from the newest job back, so jobs that keep arriving cannot keep it going. A change
     # copies its jobs' values while it holds their locks, so a row of large jobs is short.
     stored = " union all ".join(
         f"""
-        select id, {state} as state, attempt, {SIZE} as size
+        select id, {state} as state, attempt, {SIZE} as size,
+               {leave_out if table == "finished_jobs" else "false"} as is_left_out
         from {{schema}}.{table} job where {chosen.where(table)}
         """
         for table, state in STATE_IN.items()
@@ -96,9 +103,9 @@ def _note(preview_id: str, how: Change, chosen: Selection, before: int) -> State
             insert into {{schema}}.previews (id, first_job, change, job_ids, states, attempts)
             select %(preview)s::uuid, min(id), %(how)s,
                    array_agg(id), array_agg(state), array_agg(attempt)
-            from matching group by part
+            from matching where not is_left_out group by part
         )
-        select state, count(*), min(id) from matching group by state
+        select case when not is_left_out then state end, count(*), min(id) from matching group by 1
         """,
         {
             **chosen.params,

@@ -5,6 +5,7 @@ from typing import Literal
 
 from stepwell.agents import ConversationInfo
 from stepwell.agents.agent import agents_of
+from stepwell.agents.conversations.listing import HeldUp
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import Key, Limit, Name, Params
 from stepwell.web.request_context import RequestContext
@@ -19,13 +20,16 @@ class ConversationPage(Params):
     partition: Name | None = None
     owner: Key | None = None
     """With this, the conversations of sub-agents are left out."""
-    state: Literal["running", "completed", "failed", "cancelled"] | None = None
-    """Of the last run that began."""
+    state: Literal["running", "completed", "failed", "cancelled"] | HeldUp | None = None
+    """Of the last run that began. For `failing` and `needs_approval`, a request looks at 1,000
+    running conversations at most."""
     any_failed: bool | None = None
     """Whether any of its runs has failed."""
     search: str | None = None
     """Words that must all be in its messages. Without `partition` or `owner`, a request looks at
     1,000 conversations at most, so its page may be short or empty."""
+    sub_agents: bool | None = None
+    """Whether to list those of sub-agents too. By default they are, unless `owner` is given."""
     limit: Limit = 50
     cursor: str | None = None
 

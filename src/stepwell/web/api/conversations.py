@@ -179,6 +179,18 @@ async def cancel_run(ctx: RequestContext, params: ByKey) -> Changed:
     return Changed(int(await ctx.site.conversations.run(params.id).cancel()))
 
 
+@endpoints("POST", "/api/runs/{id}/resume", 202)
+async def resume_run(ctx: RequestContext, params: Guarded) -> Begun:
+    """Begin a new run from where a conversation's last run failed or was cancelled."""
+    if (conversation := await ctx.run(runs.conversation_of(params.id))) is None:
+        raise NotFound(f"there is no run {params.id}")
+    agent = _agent(ctx, await ctx.run(runs.agent_of(conversation)))
+    if params.last_run is not None:
+        await shown_runs.require_last(ctx.database, conversation, params.last_run)
+    run = await agent.resume(params.id)
+    return Begun(run.id, run.conversation_id)
+
+
 @endpoints("GET", "/api/runs/{id}/events")
 async def follow_run(ctx: RequestContext, params: Following) -> EventStream:
     """A run's events, until it has ended."""

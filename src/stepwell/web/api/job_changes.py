@@ -17,6 +17,7 @@ from stepwell.web.api.jobs import JobFilter
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.failures import NotAsShown
 from stepwell.web.params import ById, Params
+from stepwell.web.reads import job_facts
 from stepwell.web.request_context import RequestContext
 
 endpoints = Endpoints()
@@ -69,7 +70,9 @@ class Applying(Params):
 
 @endpoints("POST", "/api/jobs/{id}/retry")
 async def retry_job(ctx: RequestContext, params: OneJob) -> Changed:
-    """Make a job due now."""
+    """Make a job due now. If its run no longer awaits it, the status is 409."""
+    if run_id := (await _left_behind(ctx, [params.id])).get(params.id):
+        raise NotAsShown(f"run {run_id} no longer awaits job {params.id}: resume it if it failed")
     if params.shown:
         return await _change_shown(ctx, "retry", params.shown_jobs())
     return Changed(int(await ctx.app.jobs.retry(params.id)))
@@ -94,7 +97,7 @@ async def delete_job(ctx: RequestContext, params: OneJob) -> Changed:
 
 @endpoints("POST", "/api/jobs/retry")
 async def retry_jobs(ctx: RequestContext, params: ManyJobs) -> Changed:
-    """Retry every job that matches."""
+    """Retry every job that matches, except those that their runs no longer await."""
     return await _change_many(ctx, "retry", params)
 
 
@@ -113,10 +116,7 @@ async def delete_jobs(ctx: RequestContext, params: ManyJobs) -> Changed:
 @endpoints("POST", "/api/previews")
 async def take_preview(ctx: RequestContext, params: NewPreview) -> Preview:
     """Note which jobs a change would reach now, and count them by state. No job is changed."""
-    chosen = Selection(await params.filter(ctx))
-    if chosen.is_everything and not params.everything:
-        raise InvalidInput('give a filter, or "everything": true')
-    return await previews.take(ctx.run, params.change, chosen)
+    return await _preview(ctx, params.change, params)
 
 
 @endpoints("POST", "/api/previews/{id}/apply")
@@ -125,11 +125,36 @@ async def apply_preview(ctx: RequestContext, params: Applying) -> Applied:
     return await previews.apply(ctx.run, str(params.id), params.state, ctx.database.notify)
 
 
+async def _preview(ctx: RequestContext, how: Change, params: Matching) -> Preview:
+    chosen = Selection(await params.filter(ctx))
+    if chosen.is_everything and not params.everything:
+        raise InvalidInput('give a filter, or "everything": true')
+    leave_out = job_facts.LEFT_BEHIND if how == "retry" else "false"
+    return await previews.take(ctx.run, how, chosen, leave_out)
+
+
+async def _left_behind(ctx: RequestContext, job_ids: list[int]) -> dict[int, str]:
+    facts = await ctx.run(job_facts.of(job_ids))
+    return {job_id: each.left_by for job_id, each in facts.items() if each.left_by}
+
+
+async def _retry_matching(ctx: RequestContext, params: Matching) -> Changed:
+    """As in `retry_many`, a completed job runs again only if `state` or `ids` names it."""
+    preview = await _preview(ctx, "retry", params)
+    if not preview.counts:
+        return Changed(0)
+    states = [each for each in preview.counts if each != "completed" or params.state or params.ids]
+    return Changed((await previews.apply(ctx.run, preview.id, states, ctx.database.notify)).changed)
+
+
 async def _change_many(ctx: RequestContext, how: Change, params: ManyJobs) -> Changed:
     if "shown" in params.model_fields_set:
         if params.model_fields_set != {"shown"}:
             raise InvalidInput("shown: it names the jobs, so give no filter with it")
-        return await _change_shown(ctx, how, params.shown)
+        left = await _left_behind(ctx, [job.id for job in params.shown]) if how == "retry" else {}
+        return await _change_shown(ctx, how, [job for job in params.shown if job.id not in left])
+    if how == "retry":
+        return await _retry_matching(ctx, params)
     change = getattr(ctx.app.jobs, f"{how}_many")
     return Changed(await change(everything=params.everything, **await params.filter(ctx)))
 

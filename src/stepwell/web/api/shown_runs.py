@@ -40,20 +40,30 @@ async def end(
     return int(cancelled)
 
 
+async def require_last(database: Database, conversation_id: str, last_run: str) -> None:
+    """For a change that is itself refused if another run begins between this and its commit."""
+    if not await database.run(_is_last(conversation_id, last_run, None)):
+        raise NotAsShown("the conversation has had another run")
+
+
 @asynccontextmanager
 async def holding(
     database: Database, conversation_id: str, last_run: str, key: str | None
 ) -> AsyncIterator[connection.Connection]:
     """A transaction in which `last_run` stays the last, unless the message with `key` is stored."""
     own_run = None if key is None else ids.new_run_id(conversation_id, key)
-    guard = Statement(
-        "select {schema}.is_last_run(%(id)s, %(run)s, %(own)s)",
-        {"id": conversation_id, "run": last_run, "own": own_run},
-        scalar,
-    )
+    guard = _is_last(conversation_id, last_run, own_run)
     async with await connection.connect(await database.connector()) as conn:
         with connection.Deadline(conn, connection.DEADLINE):
             async with conn.transaction():
                 if not await database.run(guard, conn):
                     raise NotAsShown(_NEWS)
                 yield conn
+
+
+def _is_last(conversation_id: str, last_run: str, own_run: str | None) -> Statement[bool]:
+    return Statement(
+        "select {schema}.is_last_run(%(id)s, %(run)s, %(own)s)",
+        {"id": conversation_id, "run": last_run, "own": own_run},
+        scalar,
+    )

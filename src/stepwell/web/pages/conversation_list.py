@@ -22,7 +22,11 @@ async def conversations(ctx: RequestContext, form: FilterForm[api.ConversationPa
 
 async def _find(ctx: RequestContext, params: api.ConversationPage) -> api.Listed:
     """An id that was pasted among the words finds its conversation too."""
-    found = await api.list_conversations(ctx, params)
+    # One fan-out would fill the page, so sub-agents are listed only if they are asked for.
+    is_asked = params.sub_agents is not None or params.id or params.agent
+    found = await api.list_conversations(
+        ctx, params if is_asked else params.model_copy(update={"sub_agents": False})
+    )
     word = (params.search or "").strip()
     if found.conversations or params.id or params.cursor or not (word and word.isprintable()):
         return found

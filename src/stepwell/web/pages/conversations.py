@@ -1,6 +1,7 @@
 """One conversation, and the whole of a text that its page cuts."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import Field
@@ -37,7 +38,9 @@ class Text(api.ByKey):
 @endpoints("GET", "/conversations/{id}")
 async def conversation(ctx: RequestContext, params: Excerpt) -> Response:
     whole = await ctx.site.conversations.get(params.id, whole=True)
-    views = _views(whole, params)
+    activities = await ctx.run(run_facts.activities(_running(whole)))
+    views = _views(whole, params, activities)
+    listed = await ctx.site.conversations.list(id=whole.id)
     active = next((view for view in views if view.run.state == "running"), None)
     shown = [view.run.id for view in views]
     failed = [view.run.id for view in views if view.run.state == "failed"]
@@ -47,7 +50,10 @@ async def conversation(ctx: RequestContext, params: Excerpt) -> Response:
         "conversation",
         params=params,
         conversation=whole,
+        totals=next((each for each in listed if each.id == whole.id), None),
         views=views,
+        activities=activities,
+        kept_approvals=await ctx.run(run_facts.kept_approvals(whole.id)) if active else [],
         active=active,
         waits=(active and await ctx.run(waits_of(active.run.id))) or [],
         child_jobs=await ctx.run(run_facts.child_jobs(shown)),
@@ -69,7 +75,14 @@ async def whole_text(ctx: RequestContext, params: Text) -> Response:
     return render(ctx, "conversation_text", conversation=whole, title=title, text=text, back=back)
 
 
-def _views(whole: Conversation, params: Excerpt) -> list[RunView]:
+def _running(whole: Conversation) -> list[str]:
+    """The ids of the active run and of its children that are running."""
+    active = [run for run in whole.runs if run.state == "running"]
+    children = [step.child for run in active for step in run.steps if step.state == "running"]
+    return [run.id for run in active] + [child for child in children if child]
+
+
+def _views(whole: Conversation, params: Excerpt, activities: Mapping[str, str]) -> list[RunView]:
     is_live = [run.finished_at is None for run in whole.runs]
     least = params.runs or max(20, len(is_live) - [*is_live, True].index(True))
     wanted = [
@@ -81,6 +94,6 @@ def _views(whole: Conversation, params: Excerpt) -> list[RunView]:
     for entry in whole.entries:
         entries[entry.run_id].append(entry)
     return [
-        RunView(run, number, entries[run.id], unfold=run.id == params.unfold)
+        RunView(run, number, entries[run.id], activities, unfold=run.id == params.unfold)
         for number, run in list(enumerate(whole.runs, 1))[-max([least, *wanted]) :]
     ]

@@ -19,7 +19,7 @@ from stepwell.web.api.workflows import list_workflow_failures
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.filter_form import FilterForm
 from stepwell.web.params import ById
-from stepwell.web.reads import queues, related_jobs, workflow_failures
+from stepwell.web.reads import job_facts, queues, related_jobs, workflow_failures
 from stepwell.web.request_context import RequestContext
 from stepwell.web.views import formats
 from stepwell.web.views.rendering import render
@@ -60,6 +60,7 @@ async def jobs(ctx: RequestContext, form: FilterForm[JobsPage]) -> Response:
         query=form.query(),
         filter_words=described(form.params.given()),
         found=found,
+        facts=await ctx.run(job_facts.of(job.id for job in found.jobs)) if found else {},
         counts=counts | (history.counts if history else {}),
         estimated=["completed"] if history and not history.exact else [],
         queues=sorted({name for node in live_nodes for name in node.queues}),
@@ -70,6 +71,8 @@ async def jobs(ctx: RequestContext, form: FilterForm[JobsPage]) -> Response:
 @endpoints("GET", "/jobs/{id}")
 async def job(ctx: RequestContext, params: ById) -> Response:
     info = await ctx.app.jobs.get(params.id)
+    failed = await _failed_workflow(ctx, info.workflow_id) if info.errors else None
+    named = [info, *failed["causes"]] if failed else [info]
     return render(
         ctx,
         "job",
@@ -78,7 +81,8 @@ async def job(ctx: RequestContext, params: ById) -> Response:
         successors=await ctx.run(search.summaries(await ctx.run(related_jobs.successors(info)))),
         most_successors=related_jobs.MOST,
         trace_id=await ctx.run(related_jobs.trace_id(info.id)),
-        failed=await _failed_workflow(ctx, info.workflow_id) if info.errors else None,
+        failed=failed,
+        facts=await ctx.run(job_facts.of(each.id for each in named)),
     )
 
 

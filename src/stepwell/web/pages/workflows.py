@@ -10,7 +10,7 @@ from stepwell.queue.jobs.states import State
 from stepwell.web.api import workflows as api
 from stepwell.web.endpoint import Endpoints
 from stepwell.web.params import ById
-from stepwell.web.reads import workflow_failures
+from stepwell.web.reads import job_facts, workflow_failures
 from stepwell.web.reads.queues import LIVE
 from stepwell.web.request_context import RequestContext
 from stepwell.web.views.graph import GraphLayout
@@ -37,6 +37,7 @@ async def workflows(ctx: RequestContext, params: api.WorkflowPage) -> Response:
 async def workflow(ctx: RequestContext, params: api.MemberPage) -> Response:
     attempts = await ctx.run(shown.failed_attempts(params.id))
     info, members = await api.get_workflow(ctx, params), await api.list_workflow_jobs(ctx, params)
+    causes = await api.list_workflow_failures(ctx, params)
     return render(
         ctx,
         "workflow",
@@ -44,7 +45,8 @@ async def workflow(ctx: RequestContext, params: api.MemberPage) -> Response:
         workflow=info,
         members=members,
         attempts=attempts,
-        causes=await api.list_workflow_failures(ctx, params),
+        causes=causes,
+        facts=await ctx.run(job_facts.of(job.id for job in causes)),
         most_causes=workflow_failures.MOST,
         graph=GraphLayout(members),
         live_states=LIVE,

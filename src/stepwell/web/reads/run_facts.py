@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-from stepwell.queue.db.statement import Rows, Statement
+from stepwell.queue.db.statement import Rows, Statement, column
 from stepwell.queue.jobs.states import State
 
 
@@ -78,3 +78,18 @@ def failed_turns(run_ids: list[str]) -> Statement[dict[str, int]]:
         {"ids": run_ids},
         lambda rows: {row[0]: row[1] for row in rows},
     )
+
+
+def activities(run_ids: list[str]) -> Statement[dict[str, str]]:
+    """What each of these running runs is doing, as `ConversationInfo.activity` says it."""
+    query = "select id, activity from unnest(%(ids)s::text[]) id, {schema}.run_activity(id)"
+    return Statement(query, {"ids": run_ids}, lambda rows: {row[0]: row[1] for row in rows})
+
+
+def kept_approvals(conversation_id: str) -> Statement[list[str]]:
+    """The open approvals that a new message leaves open, unless it interrupts."""
+    query = """
+        select id from {schema}.approvals
+        where conversation_id = %(id)s and decided_as is null and on_message = 'keep'
+    """
+    return Statement(query, {"id": conversation_id}, column)

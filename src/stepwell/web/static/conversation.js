@@ -86,6 +86,13 @@ composer?.elements.text.addEventListener("keydown", (event) => {
   composer.querySelector("button").click();
 });
 
+// This runs ahead of actions.js, which asks the question.
+composer?.addEventListener("submit", () => {
+  const { withdraws, withdrawsAll } = transcript.dataset;
+  const question = composer.elements.if_busy.value === "interrupt" ? withdrawsAll : withdraws;
+  Object.assign(composer.dataset, { confirm: question, verb: "Send and withdraw" });
+});
+
 // Steering and interrupting act on runs, so they apply only to those that the transcript shows.
 function guard() {
   for (const option of composer?.querySelectorAll("option:not([value=queue])") ?? []) {

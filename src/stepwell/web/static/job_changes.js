@@ -8,7 +8,9 @@ import { counted, say } from "./toast.js";
 const [found, chosen, matching, filters] =
   ["found", "chosen", "matching", "filters"].map((id) => document.getElementById(id));
 const boxes = () => [...found.querySelectorAll("[data-shown]")];
-const ticked = () => boxes().filter((box) => box.checked).map((box) => box.dataset.shown);
+const ticked = (from = boxes()) => from.filter((box) => box.checked).map((box) => box.dataset.shown);
+const leftOut = (count) =>
+  count ? `This leaves out ${counted(count, "job")} that no run awaits any more. To resume a failed run, open it from its job's row.` : "";
 let isBusy = false;
 
 function byState(jobs) {
@@ -29,10 +31,12 @@ function show() {
 }
 
 async function changeTicked({ change, url, verb, caution, ...words }) {
-  const jobs = ticked();
+  const jobs = ticked(boxes().filter((box) => change !== "retry" || !("leftBehind" in box.dataset)));
+  const others = leftOut(ticked().length - jobs.length);
+  if (jobs.length === 0) return say(`There is no job to ${change}. ${others}`, "warn");
   const these = counted(jobs.length, "job");
-  const question = `${verb} ${these}: ${byState(jobs)}? ${caution}`;
-  const asks = jobs.length > 1 || change !== "retry" || JSON.parse(jobs[0]).state === "completed";
+  const question = `${verb} ${these}: ${byState(jobs)}? ${caution} ${others}`.trim();
+  const asks = ticked().length > 1 || change !== "retry" || JSON.parse(jobs[0]).state === "completed";
   if (asks && !(await confirmed(question, `${verb} ${these}`))) return;
   const { changed } = await call("POST", url, `{"shown":[${jobs}]}`, PATIENCE);
   for (const box of boxes()) box.checked = false;
@@ -41,11 +45,11 @@ async function changeTicked({ change, url, verb, caution, ...words }) {
 
 async function changeMatching({ change, verb, caution, done, refused }) {
   const { url, filter, words, spared } = matching.dataset;
-  const { id, counts, dependants } = await call("POST", url, `{"change":"${change}",${filter.slice(1)}`);
-  if (Object.keys(counts).length === 0) return say(`There is no job to ${change}`, "warn");
-  const cautions = [change !== "retry" || counts.completed ? caution : ""];
+  const { id, counts, dependants, left_out } = await call("POST", url, `{"change":"${change}",${filter.slice(1)}`);
+  if (Object.keys(counts).length === 0) return say(`There is no job to ${change}. ${leftOut(left_out)}`, "warn");
+  const cautions = [change !== "retry" || counts.completed ? caution : "", leftOut(left_out)];
   if (dependants) cautions.push(`That also cancels up to ${counted(dependants, "waiting job")} in workflows, ticked or not.`);
-  const question = `${verb} the jobs that match ${words}? ${cautions.join(" ")}`.trim();
+  const question = `${verb} the jobs that match ${words}? ${cautions.filter(Boolean).join(" ")}`.trim();
   const state = await chosenStates(question, verb, counts, change === "retry" ? [spared] : []);
   if (!state) return;
   const answer = await call("POST", `${url}/${id}/apply`, JSON.stringify({ state }));

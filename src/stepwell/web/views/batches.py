@@ -1,7 +1,7 @@
 """Groups a reply's tool calls and a fan-out's children, and folds away most of a large group."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -9,7 +9,7 @@ from stepwell.agents import StepInfo
 
 _MOST_IN_FULL = 12
 _SHOWN_OF_MORE = 8
-_BY_INTEREST = ("failed", "running", "queued", "cancelled")
+_BY_INTEREST = ("failed", "failing", "needs_approval", "running", "waiting", "queued", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Member:
     """A tool call with the children and model calls that it made, or a child of a fan-out."""
 
     steps: list[StepInfo]
+    activities: Mapping[str, str]
+    """What running children are doing, by their ids."""
 
     @property
     def position(self) -> int:
@@ -29,6 +31,9 @@ class Member:
     @property
     def state(self) -> str:
         first = self.steps[0]
+        for child in self.children:
+            if child.child and child.child in self.activities:
+                return self.activities[child.child]
         if first.kind == "child":
             return str(first.state)
         return "failed" if first.is_error else "completed" if first.finished_at else "running"
@@ -47,9 +52,11 @@ class Batch:
         return list(Counter(member.state for member in self.folded).items())
 
 
-def batched(steps: Sequence[StepInfo], *, unfold: bool) -> Iterator[StepInfo | Batch]:
+def batched(
+    steps: Sequence[StepInfo], activities: Mapping[str, str], *, unfold: bool
+) -> Iterator[StepInfo | Batch]:
     """The steps in order. In a large batch, the members that have failed come first."""
-    for (kind, _), alike in groupby(_members(steps), _batch_key):
+    for (kind, _), alike in groupby(_members(steps, activities), _batch_key):
         members = list(alike)
         if kind not in ("tool", "child"):
             yield from (member.steps[0] for member in members)
@@ -61,14 +68,14 @@ def batched(steps: Sequence[StepInfo], *, unfold: bool) -> Iterator[StepInfo | B
         yield Batch(kind == "child", position, members[:count], members[count:])
 
 
-def _members(steps: Sequence[StepInfo]) -> list[Member]:
+def _members(steps: Sequence[StepInfo], activities: Mapping[str, str]) -> list[Member]:
     members: list[Member] = []
     for step in steps:
         last = members[-1].steps[0] if members else None
         if last and last.kind == "tool" and last.position == step.position:
             members[-1].steps.append(step)
         else:
-            members.append(Member([step]))
+            members.append(Member([step], activities))
     return members
 
 

@@ -1,21 +1,34 @@
 """One run, arranged for its part of the transcript and for its card."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from stepwell.agents import Entry, Message, RunInfo, StepInfo
-from stepwell.agents.runs.explain_wait import RunWait
 from stepwell.agents.visibility.messages import SENT
 from stepwell.web.views.batches import Batch, batched
 from stepwell.web.views.waterfall import waterfall
 
+_FATES: dict[str | None, str] = {
+    "failed": "failed",
+    "lost": "lost in flight",
+    "unused": "reply not kept",
+    "running": "in flight",
+}
+
 
 class RunView:
     def __init__(
-        self, run: RunInfo, number: int, entries: Sequence[Entry], *, unfold: bool
+        self,
+        run: RunInfo,
+        number: int,
+        entries: Sequence[Entry],
+        activities: Mapping[str, str],
+        *,
+        unfold: bool,
     ) -> None:
         self.run, self.number = run, number
         self.key = run.id.rpartition(".")[2]
-        items = list(batched(run.steps, unfold=unfold))
+        self.state = activities.get(run.id, run.state)
+        items = list(batched(_without_stopped_text(run), activities, unfold=unfold))
         batches = [item for item in items if isinstance(item, Batch)]
         self.waterfall = waterfall(run, items)
         self.steps: list[StepInfo] = [row.step for row in self.waterfall.rows if row.step]
@@ -39,12 +52,31 @@ class RunView:
         is_refusal = message.role == "note" and "refused_attachments" in (message.marks or ())
         return self._last.position if is_refusal else length
 
-    def state(self, waits: Sequence[RunWait]) -> str:
-        if self.run.state != "running" or not waits:
-            return self.run.state
-        if any(wait.error for wait in waits):
-            return "failing"
-        return "running" if any(wait.kind == "executing" for wait in waits) else "waiting"
+    def fate(self, step: StepInfo) -> str | None:
+        """What became of a model call that has left no whole reply."""
+        if _was_stopped(self.run, step):
+            return "stopped"
+        return _FATES.get(step.state) if step.kind == "model" else None
+
+
+def _was_stopped(run: RunInfo, step: StepInfo) -> bool:
+    if run.state != "cancelled" or run.finished_at is None:
+        return False
+    if step.kind == "turn":
+        return step.is_error
+    return step.kind == "model" and (step.finished_at or run.finished_at) >= run.finished_at
+
+
+def _without_stopped_text(run: RunInfo) -> list[StepInfo]:
+    """A stop stores the text so far as a turn, which needs no row beside that of its call."""
+    calls = {s.position for s in run.steps if s.kind == "model" and _was_stopped(run, s)}
+    return [
+        step
+        for step in run.steps
+        if not (step.kind == "turn" and step.is_error and step.position in calls)
+        or step.tokens
+        or step.dollars
+    ]
 
 
 def _is_of_a_turn(message: Message) -> bool:
