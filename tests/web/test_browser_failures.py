@@ -79,7 +79,7 @@ async def test_a_workflow_of_450_jobs_leads_to_its_failure_and_is_finished(app, 
         flow.add(str(number), job, after=[str(320 + (number - 321) // 10)] if number > 320 else [])
     ref = await app.workflows.enqueue(flow)
     await app.workflows.wait(ref.id, timeout=60)
-    failed = f"send #{ref.job_ids[320]}"
+    failed = f"320 · send #{ref.job_ids[320]}"
 
     await page.goto("jobs")
     await page.get_by_label("Workflow id").fill(str(ref.id))

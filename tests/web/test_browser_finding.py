@@ -79,7 +79,7 @@ async def test_a_tenants_cap_is_changed_and_its_failed_run_is_found(app, shop, p
     filters = page.locator("#filters")
     for label, typed in {"Id": f" {failed.id} ", "Owner": "ann ", "Words": "PARCEL"}.items():
         await page.goto("conversations")
-        await filters.get_by_label(label).fill(typed)
+        await filters.get_by_label(label, exact=True).fill(typed)
         await button(page, "Filter").click()
         await expect(found.locator(".name")).to_have_text(["my parcel is lost"])
         await expect(button(page, "Filter")).to_be_focused()

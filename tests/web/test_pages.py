@@ -82,7 +82,7 @@ async def test_every_page_keeps_text_as_text_under_a_prefix(app, full, serve):
         assert "&lt;img src=x" in pages[root + path], path
     assert "ValueError" in pages[root + job]
     assert "leader" in pages[root]
-    assert len(re.findall(r"\$0\.\d{4}", pages[root + conversation])) == 5  # 3 turns and 2 runs.
+    assert len(re.findall(r"\$0\.\d{4}", pages[root + conversation])) == 6  # 3 turns, 2 runs, all.
     assert any("Successors" in text for text in pages.values())
     assert any("Predecessor" in text for text in pages.values())
 

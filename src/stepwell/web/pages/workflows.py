@@ -29,8 +29,11 @@ async def workflows(ctx: RequestContext, params: api.WorkflowPage) -> Response:
         for each in found
         if any(map(each.counts.get, _TROUBLED))
     }
+    facts = await ctx.run(job_facts.of(jobs[0].id for jobs in causes.values() if jobs))
     states = get_args(WorkflowState)
-    return render(ctx, "workflows", params=params, found=found, causes=causes, states=states)
+    return render(
+        ctx, "workflows", params=params, found=found, causes=causes, facts=facts, states=states
+    )
 
 
 @endpoints("GET", "/workflows/{id}")
