@@ -110,7 +110,7 @@ returns table (
 language sql stable
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
-set jit = off
+set jit = off set plan_cache_mode = force_generic_plan
 as $$
     select run_id, position, it.id, (as_seen_by(it, run_id)).context::text, it.owner,
            it.options ->> 'partition', trial.budget::text, trial.agent,
@@ -164,7 +164,7 @@ create or replace function jobs_of_trial(p_id text) returns setof bigint
 language sql stable
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
-set jit = off
+set jit = off set plan_cache_mode = force_generic_plan
 as $$
     select job_id from turns_of_trial(p_id) where verdict = 'pending'
 $$;
@@ -186,7 +186,7 @@ create or replace function show_trial(p_id text) returns text
 language sql stable
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
-set jit = off
+set jit = off set plan_cache_mode = force_generic_plan
 as $$
     with turn as (select verdict, difference, reason, before, after from turns_of_trial(p_id)),
          compared as (select * from turn where verdict in ('same', 'different'))
@@ -228,7 +228,7 @@ create or replace function show_trial_turns(
 language sql stable
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
-set jit = off
+set jit = off set plan_cache_mode = force_generic_plan
 as $$
     select json_build_object(
         'number', number, 'conversation_id', conversation, 'run_id', run_id, 'position', position,
