@@ -34,6 +34,7 @@ CHANGED = r"""
     app = App(lease=1)
     model = ScriptedModel(script, name="new", max_tokens=50)
     support = Agent(app, "support", model=model, prices={"new": Price(input=1, output=10)})
+    support.tool(name="look_up")(lambda order, n: None)
     keyless = Agent(app, "keyless", model=ScriptedModel(refusing))
 """
 
@@ -62,6 +63,11 @@ def test_a_report_and_a_threshold(stored, run):
     assert json.loads(ended.out)["differences"] == {"answer": 1, "arguments": 1}
     assert (ended.code, "2 of 4 turns differ or failed" in ended.err) == (1, True)
 
+    ended = run("try changed_shop:support --tokens 0 --max-different 100%")
+    assert (ended.code, "4 skipped" in ended.out) == (1, True)
+    ended = run("try changed_shop:support --tokens 1500 --concurrency 1 --max-different 1")
+    assert (ended.code, "or were skipped" in ended.err) == (1, True)
+
     ended = run("try changed_shop:keyless --on support")
     assert "problems  4 ModelError: wrong key" in ended.out
     assert (ended.code, "no turn could be compared" in ended.err) == (1, True)
@@ -71,6 +77,7 @@ def test_a_report_and_a_threshold(stored, run):
         ("--resume nothing", 3, "no trial"),
         ("--resume x --limit 5", 2, "--resume"),
         ("--max-different half", 2, "--max-different"),
+        ("--max-different 150%", 2, "--max-different"),
         ("--dollars nan", 2, "dollars"),
         ("--since tomorrow", 2, "--since"),
         ("--compare changed_shop:app", 2, "changed_shop:agree"),
@@ -80,7 +87,9 @@ def test_a_report_and_a_threshold(stored, run):
 
 
 @pytest.mark.slow
-def test_ctrl_c_cancels_a_trial_and_one_that_was_killed_goes_on(stored, cli, flags, sql):
+def test_a_signal_or_a_timeout_cancels_a_trial_and_one_that_was_killed_goes_on(
+    stored, cli, flags, sql
+):
     cli.write("hold", "")
 
     def started():
@@ -91,8 +100,9 @@ def test_ctrl_c_cancels_a_trial_and_one_that_was_killed_goes_on(stored, cli, fla
         return process, trial_id
 
     process, _ = started()
-    process.send_signal(signal.SIGINT)
-    assert cli.finish(process).code == 1
+    process.send_signal(signal.SIGTERM)
+    for ended in cli.finish(process), cli("try", "changed_shop:support", "--timeout", "0", *flags):
+        assert (ended.code, "4 skipped" in ended.out, "cancelled" in ended.err) == (1, True, True)
     assert sql("select from live_jobs") == []
 
     process, trial_id = started()
@@ -100,5 +110,7 @@ def test_ctrl_c_cancels_a_trial_and_one_that_was_killed_goes_on(stored, cli, fla
     until_sync(lambda: not sql("select from nodes where expires_at > now()"))
     (cli.folder / "hold").unlink()
     resume = "--resume", trial_id, *flags
-    assert "no node has" in cli("try", "changed_shop:keyless", *resume).complaint(2)
+    assert "not of keyless" in cli("try", "changed_shop:keyless", *resume).complaint(2)
+    compared = cli("try", "changed_shop:support", "--compare", "changed_shop:agree", *resume)
+    assert "no node has" in compared.complaint(2)
     assert "4 tried: 3 same, 1 different" in cli("try", "changed_shop:support", *resume).out

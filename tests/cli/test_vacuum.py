@@ -60,7 +60,8 @@ def test_every_table_churns_unless_it_is_known_to_be_quiet(sql):
     settings |= {"installed_functions", "published_workers", "unlinked_history"}
     settings |= {"caps", "ledger_retention", "unmarked_conversations"}
     written_once = {"finished_jobs", "messages", "setups", "ledger_entries"}
-    assert set(quiet) == settings | written_once
+    seldom_written = {"unanswered_turns", "trials", "trial_turns"}
+    assert set(quiet) == settings | written_once | seldom_written
 
 
 def test_a_misspelled_profile_is_refused():

@@ -96,8 +96,8 @@ async def test_the_list_and_the_page_say_what_a_run_and_its_children_do(app, web
     assert ("flaky failing" in page, "payer needs approval" in page) == (True, True)
     assert retry["text"].startswith("a model call of flaky has failed")
     [info] = await Conversations(app).list(id=run.id)
-    assert info.usage.total_tokens >= 707
-    assert page.count(f"{info.usage.total_tokens:,} tokens") == 2  # In all, and of its one run.
+    assert info.tokens >= 707
+    assert page.count(f"{info.tokens:,} tokens") == 2  # In all, and of its one run.
     assert words(await read(web, "/jobs")).count("awaits approval") == 2
 
 

@@ -56,6 +56,7 @@ class Desk:
             """Finds an order of the last days."""
             return "shipped"
 
+        agent.tool(name="refund")(lambda order: "refunded")
         return agent
 
     async def store(self, orders=ORDERS):

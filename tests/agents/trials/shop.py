@@ -27,6 +27,7 @@ def define(app, name, script, ran=None, **options):
             ran.append(order)
         return "shipped"
 
+    agent.tool(name="refund")(lambda: "refunded")
     return agent
 
 

@@ -36,7 +36,7 @@ def changed(messages):
         ("tools", True): Reply("", [ToolCall("refund")], USAGE),
         ("arguments", True): Reply("", [ToolCall("look_up", {"order": "\0", "n": 5})], USAGE),
         ("now_answers", True): Reply("No idea.", usage=USAGE),
-        ("now_calls", False): Reply("", [ToolCall("look_up")], USAGE),
+        ("now_calls", False): Reply("", [ToolCall("refund")], USAGE),
         ("reworded", False): Reply("It is on its way.", usage=USAGE),
         ("wrong", False): Reply("It is lost.", usage=USAGE),
         ("cut", False): Reply("It", usage=USAGE, finish="length"),
@@ -175,8 +175,39 @@ async def test_the_candidate_gets_each_runs_own_context_and_its_own_output_type(
         await (await support.send("c", "two", context=Plan("pro"))).result(timeout=30)
         report = await (await candidate.try_on("support")).report(timeout=30)
     assert sorted(seen) == [("free", []), ("pro", ["refund"])]
-    assert (report.same, report.failed) == (1, 1)
-    assert "does not fit the output type" in next(iter(report.problems))
+    assert (report.different, report.failed) == (1, 1)
+    assert "does not fit its type" in next(iter(report.problems))
+
+
+async def test_what_a_run_would_refuse_fails_and_typed_or_empty_answers_must_be_equal(app, served):
+    @dataclass
+    class Answer:
+        text: str
+
+    def cutting(messages):
+        return Reply("", [ToolCall("look_up", {"order": "a"})], USAGE, "length")
+
+    async def report_of(candidate, **options):
+        return await (await candidate.try_on("support", **options)).report(timeout=30)
+
+    await store_turns(define(app, "support", as_stored), "a")
+    lacking, stricter = (Agent(app, name, model=ScriptedModel(as_stored)) for name in "ls")
+    stricter.tool(name="look_up")(lambda order, n, region: None)
+    for candidate, cause in ((lacking, "no tool 'look_up'"), (stricter, "region")):
+        report = await report_of(candidate)
+        assert (report.same, report.failed) == (1, 1)
+        assert cause in next(iter(report.problems))
+
+    typed = define(app, "typed", lambda messages: '{"text": "Shipped."}', output=Answer)
+    for candidate in (typed, define(app, "silent", lambda messages: "")):
+        assert (await report_of(candidate)).differences == {"answer": 1, "now_answers": 1}
+    assert not typed._versions.current().is_whole
+
+    report = await report_of(define(app, "cut", as_stored, model=served(cutting)))
+    assert (report.failed, report.spent.tokens, report.is_estimate) == (2, 2200, False)
+    for wrong in (5, lambda answer: True):
+        with pytest.raises(InvalidInput, match="function of two answers"):
+            await report_of(typed, compare=wrong)
 
 
 async def test_the_sample_has_only_the_agents_own_turns_and_is_the_same_each_time(app):

@@ -18,7 +18,6 @@ from stepwell.agents.context_window.prompt_size import most_tokens
 from stepwell.agents.errors import OverBudget, WaitForCap
 from stepwell.agents.ledger.entries import Charged
 from stepwell.agents.models import Identity, ModelError, Reply, Usage
-from stepwell.agents.models.no_answer import NoAnswer
 from stepwell.agents.models.reply import UNREPORTED
 from stepwell.errors import DatabaseUnavailable
 from stepwell.telemetry import names
@@ -247,7 +246,7 @@ def price_of(model: Identity, usage: Usage, tariff: Tariff | None) -> Decimal | 
 
 def usage_of(error: BaseException) -> Usage:
     """What a call that failed is known to have used."""
-    return error.usage if isinstance(error, NoAnswer) else UNREPORTED
+    return error._usage if isinstance(error, ModelError) else UNREPORTED
 
 
 def _most_written(reply: Reply) -> int:

@@ -14,7 +14,7 @@ from stepwell.agents.approvals.approval import moment
 from stepwell.agents.conversations import words
 from stepwell.agents.conversations.tenants import scope
 from stepwell.agents.models import Usage
-from stepwell.agents.runs.store import RunStatus, RunSummary
+from stepwell.agents.runs.store import RunStatus, RunSummary, read_usage
 from stepwell.errors import InvalidInput
 from stepwell.queue import checks
 from stepwell.queue.db.statement import Routine, Statement
@@ -42,7 +42,6 @@ class ConversationInfo:
     """The state of the last run that began."""
     runs: int
     usage: Usage
-    """The sum of its runs' usage, with that of the children that a run still waits for."""
     pending_approvals: int
     parent_run_id: str | None
     created_at: datetime
@@ -65,6 +64,8 @@ class ConversationInfo:
     """What the active run is doing, with its children. None if no run is active."""
     error: str | None = None
     """While it is "failing": the start of the last error of the job that has failed most often."""
+    tokens: int = 0
+    """The tokens of `usage`, and those of the children that a run still waits for."""
 
     @property
     def cursor(self) -> str:
@@ -199,6 +200,7 @@ def _info(stored: Mapping[str, Any]) -> ConversationInfo:
         sum(not run["is_counted"] for run in unpriced),
         now.get("activity"),
         str(job_error.read(now["error"]))[:_LONGEST_FAILURE] if now.get("error") else None,
+        sum(read_usage(run["usage_so_far"]).total_tokens for run in runs),
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from stepwell.agents.definition.context_function import ContextFunction
 from stepwell.agents.definition.listing import ListingContext, ToolListing, ask_for_listing
 from stepwell.agents.errors import ContextFunctionError, StepMisuse
-from stepwell.agents.models import ToolSpec
+from stepwell.agents.models import ToolCall, ToolSpec
 from stepwell.agents.runs.prompt_snapshot import PromptSnapshot, SnapshotTool
 from stepwell.errors import ConfigError
 from stepwell.queue import checks
@@ -28,6 +28,8 @@ class Exposure(NamedTuple):
 class OfferedTool(NamedTuple):
     describe: Callable[[], ToolSpec]
     """Called lazily, since a tool's annotations may name classes that are defined later."""
+    check: Callable[[ToolCall], object]
+    """Raises `InvalidInput` for a call whose arguments the tool does not take."""
     job: NewJob
     aliases: Collection[str]
     exposure: Exposure

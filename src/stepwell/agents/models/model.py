@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Protocol
 
 from stepwell.agents.models.message import Message
-from stepwell.agents.models.reply import Reply
+from stepwell.agents.models.reply import UNREPORTED, Reply
 from stepwell.agents.models.request import Request
 from stepwell.errors import StepwellError
 
@@ -28,6 +28,8 @@ class ModelError(StepwellError):
 
     _waits_for = "rate"
     """What a call that was held back waits for, which names the span of the wait."""
+    _usage = UNREPORTED
+    """What was billed for a reply that arrived, but cannot be used."""
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ class NoAnswer(ModelError):
         self, message: str, usage: Usage = UNREPORTED, code: str | None = "no_answer"
     ) -> None:
         super().__init__(message, retryable=True, code=code)
-        self.usage = usage
+        self._usage = usage
 
 
 def check_stop(reply: Reply) -> None:
@@ -39,7 +39,7 @@ def check_stop(reply: Reply) -> None:
         message = f"the reply may not be whole: its {why} is not a known one"
         raise NoAnswer(message, reply.usage)
     if reply.tool_calls and (reply.truncated or reply.filtered):
-        raise cut_call(reply.tool_calls[-1].name, reply.finish)
+        raise cut_call(reply.tool_calls[-1].name, reply.finish, reply.usage)
 
 
 def check_answer(reply: Reply, messages: Sequence[Message], request: Request) -> None:
@@ -56,14 +56,16 @@ def check_answer(reply: Reply, messages: Sequence[Message], request: Request) ->
         raise NoAnswer(message, reply.usage)
 
 
-def cut_call(name: str, finish: str | None) -> ModelError:
+def cut_call(name: str, finish: str | None, usage: Usage) -> ModelError:
     is_filtered = stop_of(finish) is Stop.FILTERED
     cause = "a content filter" if is_filtered else "the output limit (raise max_tokens)"
-    return ModelError(
+    error = ModelError(
         f'the reply was cut short in its call of "{name}" by {cause}, '
         f'with finish reason "{finish}"',
         code="truncated_tool_call",
     )
+    error._usage = usage
+    return error
 
 
 def _has_nothing_to_add(reply: Reply, messages: Sequence[Message]) -> bool:

@@ -205,7 +205,7 @@ begin
             'runs', (
                 select json_agg(json_build_object(
                     'id', run.id, 'started', started_at is not null, 'is_counted', budget is not null,
-                    'summary', describe_run(run) || jsonb_build_object('usage', usage_so_far(run)),
+                    'summary', describe_run(run), 'usage_so_far', usage_so_far(run),
                     'dollars', dollars_spent(run)::text,
                     'is_estimate', (select estimates > 0 from accounts where run_id = run.id),
                     'parent_run', parent_run, 'at', greatest(run.created_at, moved_at, finished_at)

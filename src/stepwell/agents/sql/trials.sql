@@ -201,21 +201,24 @@ as $$
                 select difference, count(*) from turn where verdict = 'different' group by 1
             ) counted
         ),
-        'uncompared', (select count(*) from turn where difference = 'answer' and not compares),
+        'uncompared', (select count(*) from turn
+                       where (verdict, difference) = ('same', 'answer') and not compares),
         'problems', (
             select json_object_agg(reason, count) from (
                 -- Reasons that differ only in their amounts or ids are one.
-                select min(reason) as reason, count(*) from turn where verdict in ('failed', 'skipped')
+                select min(reason) || case when min(reason) < max(reason) then ', and the like' else '' end,
+                       count(*)
+                from turn where verdict in ('failed', 'skipped')
                 group by regexp_replace(reason, '\S*\d\S*', '', 'g')
                 order by 2 desc, 1 limit 5
-            ) counted
+            ) counted (reason, count)
         ),
         'before', sum_figures(array(select before from compared)),
         'after', sum_figures(array(select after from compared)),
         'spent', (
             select json_build_array(tokens, case when not exists (
                 select from reservations where top_run = p_id and dollars is null
-            ) then dollars::text end, turns)
+            ) then dollars::text end, turns, estimates > 0)
             from accounts where run_id = p_id
         )
     )::text

@@ -114,6 +114,10 @@ class Tool:
         return self.spec
 
     def _checked(self, step: StepState, call: ToolCall) -> dict[str, Any]:
+        return self.arguments_of(call)
+
+    def arguments_of(self, call: ToolCall) -> dict[str, Any]:
+        """Raises `InvalidInput` if the function does not take them."""
         if call.problem is not None:
             raise InvalidInput(f"{self.name}: {call.problem}")
         if bound := self._bound.intersection(call.arguments):  # `**kwargs` would take them.

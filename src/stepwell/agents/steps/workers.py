@@ -95,8 +95,9 @@ class StepWorkers:
         sequential = take_flag(options, "sequential", tool.name)
         worker = self._register(f"tool.{tool.name}", tool.answer, **options)
         aliases = tuple(options.get("aliases", ()))
+        job = _job_of(worker)
         offered = OfferedTool(
-            lambda: tool.spec, _job_of(worker), aliases, exposure, delegates, sequential
+            lambda: tool.spec, tool.arguments_of, job, aliases, exposure, delegates, sequential
         )
         self.definition.add_tool(tool.name, offered)
         self.tools.append(tool)

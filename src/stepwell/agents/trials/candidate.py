@@ -13,7 +13,7 @@ from stepwell.agents.runs.attempt_limits import STEP_ATTEMPTS
 from stepwell.agents.steps.retries import STEP_TIMEOUT, backoff
 from stepwell.agents.steps.services import StepServices
 from stepwell.agents.trials import store
-from stepwell.agents.trials.comparison import Compare
+from stepwell.agents.trials.comparison import Compare, require_comparing
 from stepwell.agents.trials.trial import OwnNode, Trial
 from stepwell.agents.trials.turn_job import try_turn
 from stepwell.agents.trials.version import Versions
@@ -63,7 +63,7 @@ class Candidate(AgentClient[C, R]):
             limit: The most turns to try, up to 10,000.
             budget: For all the trial's model calls together. The turns past it are skipped.
             compare: Says whether two answers in other words agree. It is a function of the stored
-                answer and the new one, or a model. Without it, any two answers count as the same.
+                answer and the new one, or a model. Without it, any two in prose count as the same.
             concurrency: The most turns that are tried at once, on all nodes together.
         """
         require_budget(budget)
@@ -117,8 +117,10 @@ class Candidate(AgentClient[C, R]):
 
     def _versioned_name(self, compare: Compare | None) -> str:
         """How the name of a trial's worker starts, if this agent can go on with that trial."""
-        if compare is not None and (isinstance(compare, str | type) or not callable(compare)):
+        if isinstance(compare, str) or hasattr(compare, "complete"):
             self._config.as_model(compare)
+        elif compare is not None:
+            require_comparing(compare)
         core_of(self.app).load_imports()  # They may add tools.
         return f"{self.name}.trial.{self._versions.current(compare).digest}"
 

@@ -1,16 +1,18 @@
 """Whether two replies make the same decision."""
 
+import inspect
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel
 
 from stepwell.agents.definition.output import Output
 from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import Message, Model, Reply, Request, ToolCall
+from stepwell.errors import InvalidInput
 from stepwell.runtime.concurrency.user_function import UserFunction
 
 Difference: TypeAlias = Literal["tools", "arguments", "now_calls", "now_answers", "answer"]
@@ -55,6 +57,17 @@ def difference(before: Message, after: Message) -> Difference | None:
     if Counter(call.name for call in old) != Counter(call.name for call in new):
         return "tools"
     return None if sorted(map(_canonical, old)) == sorted(map(_canonical, new)) else "arguments"
+
+
+def require_comparing(function: Any) -> None:
+    try:
+        inspect.signature(function).bind("", "")
+    except TypeError:
+        raise InvalidInput(
+            f"compare must be a model, or a function of two answers, not {function!r:.60}"
+        ) from None
+    except ValueError:  # A builtin may have no signature.
+        pass
 
 
 async def by_function(function: Callable[..., object], before: str, after: str) -> Judgement:

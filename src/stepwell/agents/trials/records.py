@@ -54,6 +54,8 @@ class TrialReport:
     """The candidate's calls for those turns."""
     spent: Spending
     """All that the trial was charged, with failed calls and those that compared answers."""
+    is_estimate: bool
+    """Whether `spent` has calls that count at their bound: open, lost or with no reported usage."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +107,7 @@ def _report(row: Mapping[str, Any]) -> TrialReport:
         (row["verdicts"] or {}).get(each, 0)
         for each in ("same", "different", "failed", "skipped", "pending")
     )
-    tokens, dollars, calls = row["spent"]
+    tokens, dollars, calls, is_estimate = row["spent"]
     return TrialReport(
         row["id"],
         row["candidate"],
@@ -123,6 +125,7 @@ def _report(row: Mapping[str, Any]) -> TrialReport:
         _figures(row["before"]),
         _figures(row["after"]),
         Spending(tokens, None if dollars is None else Decimal(dollars), calls),
+        is_estimate,
     )
 
 

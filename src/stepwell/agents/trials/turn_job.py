@@ -17,9 +17,10 @@ from stepwell.agents.trials import comparison, store
 from stepwell.agents.trials.calls import TrialCalls
 from stepwell.agents.trials.comparison import Compare, Judgement
 from stepwell.agents.trials.loop_turn import NotAsked, TrialLoopTurn, TrialStep
+from stepwell.agents.trials.problems import problem_of
 from stepwell.agents.trials.records import Figures
 from stepwell.agents.turn_inputs.reading import TurnInfo, read_with_transcript
-from stepwell.errors import ClaimLost, InvalidInput
+from stepwell.errors import ClaimLost
 from stepwell.queue import json_text
 from stepwell.queue.jobs.returns import Snooze
 from stepwell.runtime.job import Job
@@ -106,7 +107,8 @@ class _Attempt:
         assert self._turn.reply is not None
         stored, reply = self._turn.reply, Message.from_json(asked["copies"]["reply"])
         difference = comparison.difference(stored, reply)
-        judgement = Judgement(difference in (None, "answer"))
+        is_prose = not asked["is_typed"] and bool(stored.text.strip() and reply.text.strip())
+        judgement = Judgement(difference is None or (difference == "answer" and is_prose))
         if difference == "answer" and self._compare is not None:
             await self._job.save_checkpoint(asked)  # So that the reply is not paid for again.
             judgement = await self._judge(self._compare, stored.text, reply.text)
@@ -129,20 +131,12 @@ class _Attempt:
         copies: dict[str, Any] = {"reply": replace(reply.message, native=None).to_json()}
         if (request.instructions or "") != (turn.request.instructions or ""):
             copies["instructions"] = request.instructions or ""
-        return {"copies": copies, "after": _stored(figures), "problem": self._problem_of(reply)}
-
-    def _problem_of(self, reply: Reply) -> str | None:
-        """Why a run would not have taken this answer. A loop may make its output of any text."""
-        if reply.tool_calls:
-            return None
-        if reply.truncated or reply.filtered:
-            return f"the answer was cut short ({reply.finish})"
-        if (output := self._config.output) is not None and self._agent.loop is None:
-            try:
-                output.from_answer(reply.text)
-            except InvalidInput as error:
-                return f"the answer does not fit the output type: {error}"
-        return None
+        return {
+            "copies": copies,
+            "after": _stored(figures),
+            "problem": problem_of(self._agent, request, reply),
+            "is_typed": request.output_schema is not None,
+        }
 
     async def _judge(self, compare: Compare, before: str, after: str) -> Judgement:
         if callable(compare) and not hasattr(compare, "complete"):

@@ -48,7 +48,8 @@ class Versions:
         specs, schema = [tool.describe() for tool in tools], config.output and config.output.schema
         conditions = [tool.exposure.when.function for tool in tools if tool.exposure.when]
         parts = [
-            _Part(ascii([specs, schema, config.prices])),
+            # An output type may have validators, which no schema shows.
+            _Part(ascii([specs, schema, config.prices]), is_whole=config.output is None),
             *self._model,
             *map(self._part, [config.instructions, *conditions]),
             *(_Part(toolset.name, is_whole=False) for toolset in toolsets),

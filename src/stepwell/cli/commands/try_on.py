@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
@@ -23,7 +24,7 @@ from stepwell.telemetry.export import exporting
 if TYPE_CHECKING:
     from stepwell.agents import Trial, TrialReport
 
-_THRESHOLD = re.compile(r"(\d{1,9})|(\d{1,3}(?:\.\d{1,9})?)%", re.ASCII)
+_THRESHOLD = re.compile(r"\d{1,9}|(100|\d\d?(\.\d{1,9})?)%", re.ASCII)
 _LOOK_EVERY = 0.5
 
 
@@ -46,9 +47,10 @@ def try_on(
     ] = None,
     judge: Annotated[str | None, _option("MODEL", "A model that does, as openai:NAME.")] = None,
     max_different: Annotated[
-        str | None, _option("N|N%", "Exit with 1 if more turns than this differ or fail.")
+        str | None, _option("N|N%", "Exit with 1 if more turns than this are not the same.")
     ] = None,
     resume: Annotated[str | None, _option("ID", "Go on with this trial, or report it.")] = None,
+    timeout: Annotated[str | None, _option("TIME", "Cancel and fail after, say, 10m.")] = None,
     as_json: JsonOption = False,
     url: UrlOption = None,
     schema: SchemaOption = None,
@@ -63,6 +65,7 @@ def try_on(
         raise InvalidInput(f"--max-different must be like 3 or 2.5%, not {max_different!r:.60}")
     if compare is not None and judge is not None:
         raise InvalidInput("give --compare or --judge, not both")
+    seconds = None if timeout is None else times.duration("--timeout", timeout)
     has_budget = (dollars, tokens) != (None, None)
     chosen: dict[str, Any] = {
         "agent": on,
@@ -83,44 +86,51 @@ def try_on(
             trial = candidate.try_on_sync(compare=comparer, **given)
         else:
             trial = candidate.trial(resume, compare=comparer)
-        try:
-            report = asyncio.run(_follow(trial))
-        except KeyboardInterrupt:
-            trial.cancel_sync()
-            raise
+        report, cut_short = asyncio.run(_follow(trial, candidate.name, seconds))
     if as_json:
         terminal.out_json(report)
     else:
         trials.print_report(report, trial.turns_sync("different", limit=trials.SHOWN))
+    if cut_short:
+        raise StepwellError(cut_short)
     _require_passed(report, max_different)
 
 
-async def _follow(trial: Trial) -> TrialReport:
+async def _follow(
+    trial: Trial, candidate: str, seconds: float | None
+) -> tuple[TrialReport, str | None]:
+    """Returns the report, and why the trial was cancelled if it was. It leaves no job behind."""
     from stepwell.agents.trials.trial import obstacle_to
 
-    if (first := await trial.progress()).pending and (obstacle := await obstacle_to(trial)):
+    if (first := await trial.progress()).candidate != candidate:
+        raise InvalidInput(f"trial {trial.id} is of {first.candidate}, not of {candidate}")
+    if first.pending and (obstacle := await obstacle_to(trial)):
         raise InvalidInput(f"trial {trial.id} cannot go on: {obstacle}")
-    reporting = asyncio.create_task(trial.report())
+    reporting = asyncio.create_task(trial.report(seconds))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, reporting.cancel)
+    with trials.showing_progress(first) as show:
+        while not (await asyncio.wait([reporting], timeout=_LOOK_EVERY))[0]:
+            if reporting.cancelling():  # Its node would otherwise wait for the calls under way.
+                await trial.cancel()
+            with suppress(StepwellError):  # The report waits out an outage.
+                show(await trial.progress())
     try:
-        with trials.showing_progress(first) as show:
-            while not (await asyncio.wait([reporting], timeout=_LOOK_EVERY))[0]:
-                with suppress(StepwellError):  # The report waits out an outage.
-                    show(await trial.progress())
-        return await reporting
-    finally:
-        reporting.cancel()
-        await asyncio.wait([reporting])
+        return reporting.result(), None
+    except (asyncio.CancelledError, TimeoutError) as error:
+        await trial.cancel()
+        return await trial.progress(), f"{str(error) or 'interrupted'}; the rest is cancelled"
 
 
 def _require_passed(report: TrialReport, threshold: str | None) -> None:
+    """A skipped turn counts against the threshold, or a spent budget would pass any candidate."""
     if not report.same + report.different:
         raise StepwellError("no turn could be compared")
     if threshold is None:
         return
-    most = Decimal(threshold.removesuffix("%"))
+    sampled, most = report.turns + report.skipped, Decimal(threshold.removesuffix("%"))
     if threshold.endswith("%"):
-        most = most * report.turns / 100
-    if (changed := report.different + report.failed) > most:
-        raise StepwellError(
-            f"{changed:,} of {report.turns:,} turns differ or failed, which is over {threshold}"
-        )
+        most = most * sampled / 100
+    if (others := sampled - report.same) > most:
+        what = "differ, failed or were skipped" if report.skipped else "differ or failed"
+        raise StepwellError(f"{others:,} of {sampled:,} turns {what}, which is over {threshold}")

@@ -54,7 +54,7 @@ def print_report(report: TrialReport, different: Sequence[TrialTurn]) -> None:
         ),
         "before": compared and _figures(report.before, compared),
         "after": compared and _figures(report.after, compared),
-        "spent": f"{spent}{counted(report.spent.turns, 'call')}",
+        "spent": f"{'~' * report.is_estimate}{spent}{counted(report.spent.turns, 'call')}",
     }
     layout.print_rows(layout.labelled(facts))
     if different:

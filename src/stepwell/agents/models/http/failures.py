@@ -88,7 +88,7 @@ def refuse_cut_calls(calls: list[ToolCall], finish: str, usage: Usage, limit: in
     at_limit = limit is not None and limit <= usage.output_tokens
     is_cut = stop_of(finish) in (Stop.OUT_OF_TOKENS, Stop.FILTERED)
     if is_cut or (at_limit and not calls[-1].arguments):
-        raise cut_call(calls[-1].name, finish)
+        raise cut_call(calls[-1].name, finish, usage)
 
 
 def _error_in(document: object) -> Json:

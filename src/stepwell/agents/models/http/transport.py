@@ -73,7 +73,7 @@ async def post(
     except FAILURES as error:
         failure = deadline.error() if deadline.timeout.expired() else connection_failed(error)
     # Raised outside `except` so that it has no `__context__`: the original error may quote a key.
-    raise ModelError(
+    safe = ModelError(
         _printable(f"{endpoint.address}: {redact(str(failure))}"),
         retryable=failure.retryable,
         retry_after=failure.retry_after,
@@ -81,6 +81,8 @@ async def post(
         code=failure.code and redact(failure.code),
         sent=delivery.sent,
     )
+    safe._usage = failure._usage
+    raise safe
 
 
 class _DiscreetURL(httpx.URL):
