@@ -14,7 +14,7 @@ returns table (
 )
 language plpgsql stable
 set search_path from current
-set enable_sort = off set work_mem = '32MB'
+set enable_sort = off set work_mem = '32MB' set max_parallel_workers_per_gather = 0
 set jit = off set plan_cache_mode = force_custom_plan
 as $$
 begin

@@ -26,7 +26,7 @@ class Spending:
     def __init__(self, database: Database, caps: Caps) -> None:
         self._database = database
         self._caps = caps
-        self._connections = asyncio.Semaphore(2)  # The others stay free for other pages.
+        self._one_at_a_time = asyncio.Lock()  # So that sums take at most one of the server's cores.
         self.usage = lru_cache(_KEPT_PAGES)(self._usage)
         self.effects = lru_cache(_KEPT_PAGES)(self._effects)
         self._spent_of = lru_cache(_KEPT_PAGES)(self._spent)
@@ -59,14 +59,14 @@ class Spending:
     def _spent(self, terms: tuple[tuple[str, CapTerms], ...]) -> Recent[dict[str, Cap]]:
         async def read() -> dict[str, Cap]:
             # A cap that no call has met in its period has no tally, and is summed from the ledger.
-            async with self._connections:
+            async with self._one_at_a_time:
                 found = [await self._caps.get(tenant) for tenant, _ in terms]
             return {cap.partition: cap for cap in found if cap}
 
         return Recent(read)
 
     async def _run(self, statement: Statement[Any]) -> Any:
-        async with self._connections:
+        async with self._one_at_a_time:
             return await self._database.run(statement)
 
 
