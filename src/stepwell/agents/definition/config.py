@@ -1,6 +1,6 @@
 """An agent's model, instructions and limits, and how they follow from a conversation's context."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from stepwell.agents.context_window.compaction import Compaction
 from stepwell.agents.definition.context_function import ContextFunction, OfContext
 from stepwell.agents.definition.context_type import ContextType
 from stepwell.agents.definition.output import Output
-from stepwell.agents.models import Model, Request, resolve_model
+from stepwell.agents.models import Model, resolve_model
 from stepwell.errors import ConfigError, InvalidInput
 from stepwell.queue import checks
 
@@ -75,11 +75,6 @@ class AgentConfig:
             return stored if self.output is None else self.output.from_stored(stored)
         except InvalidInput as error:
             raise InvalidInput(f"the stored output is not of {self.name}'s type: {error}") from None
-
-    def request_for(self, begun_with: Request) -> Request:
-        """A prompt snapshot's request with today's output schema, since today's type validates."""
-        output = self.output
-        return begun_with if output is None else replace(begun_with, output_schema=output.schema)
 
     async def model_for(self, context: str) -> Model:
         if self._model_function is None:

@@ -63,6 +63,7 @@ def sums(
     conditions = [f"{key} = %({key})s" for key in given]
     columns = ["(called_at at time zone 'UTC')::date" if key == "day" else key for key in keys]
     listed = ", ".join(columns)
+    start, end = period(since, until)
 
     def read(rows: Rows) -> list[UsageSum]:
         return [
@@ -80,7 +81,7 @@ def sums(
         where {" and ".join([*conditions, "called_at >= %(since)s and called_at < %(until)s"])}
         {f"group by {listed} order by {listed}" if keys else ""}
         """,
-        {**given, **dict(zip(("since", "until"), period(since, until), strict=True))},
+        {**given, "since": start, "until": end},
         read,
     )
 

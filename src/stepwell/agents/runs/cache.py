@@ -29,7 +29,6 @@ MAX_TRANSCRIPT_BYTES = 2**30
 """No run begins in a conversation whose messages take more, since a node holds them all."""
 
 _BYTES_IN_A_BATCH = 64 * 2**10
-_BYTES_IN_A_PAGE = 2**20
 _PER_RUN = 4000
 
 
@@ -196,7 +195,7 @@ class RunCache:
     ) -> None:
         transcript = run.transcript
         while (start := len(transcript.messages)) < until and transcript.size <= most_bytes:
-            page = store.load_page(run.id, stored.number, start, until, _BYTES_IN_A_PAGE)
+            page = store.load_page(run.id, stored.number, start, until)
             bodies, withheld = await self._database.run(page)
             async with time_to_encode(bodies) or nullcontext():
                 messages = store.by_position(json.loads(bodies))

@@ -31,6 +31,7 @@ Admission = Literal[
 ]
 
 _LARGE_REQUEST = 2**19
+_BYTES_IN_A_PAGE = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,15 +178,19 @@ def load(wanted: list[Wanted]) -> Statement[list[str | None]]:
     )
 
 
-def load_page(
-    run_id: str, number: int, start: int, until: int, most_bytes: int
-) -> Statement[tuple[str, list[int]]]:
+def load_page(run_id: str, number: int, start: int, until: int) -> Statement[tuple[str, list[int]]]:
     """Read at least one message. Returns the messages as JSON, and which of them are withheld."""
     return Statement(
         "select * from {schema}.load_page(%(run)s, %(number)s, %(start)s, %(until)s, %(bytes)s)",
-        {"run": run_id, "number": number, "start": start, "until": until, "bytes": most_bytes},
+        {
+            "run": run_id,
+            "number": number,
+            "start": start,
+            "until": until,
+            "bytes": _BYTES_IN_A_PAGE,
+        },
         lambda rows: (rows[0][0], rows[0][1] or []),
-        most_bytes,
+        _BYTES_IN_A_PAGE,
     )
 
 

@@ -26,7 +26,7 @@ declare
     jobs numeric := 1;
 begin
     foreach run in array p_runs loop
-        jobs := jobs * greatest(
+        jobs := jobs * greatest(1, coalesce(
             (select case when awaiting = array[join_job] then coalesce(
                         (select remaining from countdowns where waiter = join_job
                          order by turn desc limit 1),
@@ -34,9 +34,8 @@ begin
                     ) else coalesce(calls_left, cardinality(awaiting)) end
              from runs where id = run),
             -- A trial's budget is to last for all its turns, even if a node loses its calls.
-            (select sampled from trials where id = run),
-            1
-        );
+            (select sampled from trials where id = run)
+        ));
     end loop;
     return jobs;
 end

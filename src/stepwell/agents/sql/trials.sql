@@ -226,7 +226,7 @@ as $$
 $$;
 
 create or replace function show_trial_turns(
-    p_id text, p_verdict text, p_after integer, p_limit integer
+    p_id text, p_verdict text, p_difference text, p_after integer, p_limit integer
 ) returns setof text
 language sql stable
 set search_path from current
@@ -246,12 +246,13 @@ as $$
         select *, (select conversation_id from runs where id = run_id) as conversation
         from turns_of_trial(p_id)
         where number > p_after and verdict = coalesce(p_verdict, verdict)
+          and (p_difference is null or difference = p_difference)
         order by number limit p_limit
     ) turn
     order by number
 $$;
 
-create or replace function delete_trial(p_id text) returns boolean
+create or replace function delete_trial(p_id text) returns void
 language plpgsql
 set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
@@ -259,10 +260,8 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
 begin
     delete from trials where id = p_id;
-    if not found then
-        return false;
+    if found then
+        delete from accounts where run_id = p_id;
     end if;
-    delete from accounts where run_id = p_id;
-    return true;
 end
 $$;

@@ -1,6 +1,7 @@
 """Where a step stands in its run, and what it sees from there."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from stepwell.agents.definition.agent_definition import AgentDefinition
@@ -65,12 +66,13 @@ class StepPlace:
     ) -> ModelView:
         """The part of `messages()` that this step and its model may see."""
         withheld = self.run.transcript.withheld if withheld is None else withheld
-        return for_model(self.messages(), withheld, *self.sight(as_later_run=as_later_run))
+        messages = self.messages()
+        return for_model(messages, withheld, *self.sight(messages, as_later_run=as_later_run))
 
-    def sight(self, *, as_later_run: bool = False) -> Sight:
+    def sight(self, messages: list[Message], *, as_later_run: bool = False) -> Sight:
         return sight_of(
             self.run,
-            self.messages(),
+            messages,
             has_guard=self.agent.message_step is not None,
             may_take_over=self.agent.may_take_over,
             as_later_run=as_later_run,
@@ -78,7 +80,9 @@ class StepPlace:
 
     @property
     def turn_request(self) -> Request:
-        return self.config.request_for(self.snapshot.request)
+        """The run's prompt snapshot, with today's output schema, since today's type validates."""
+        request, output = self.snapshot.request, self.config.output
+        return request if output is None else replace(request, output_schema=output.schema)
 
     @property
     def is_between_batches(self) -> bool:

@@ -90,14 +90,14 @@ def show(trial_id: str) -> Statement[TrialReport | None]:
 
 
 def turns(
-    trial_id: str, verdict: Verdict | None, after: int, limit: int
+    trial_id: str, verdict: Verdict | None, difference: Difference | None, after: int, limit: int
 ) -> Statement[list[TrialTurn]]:
     def read(rows: Rows) -> list[TrialTurn]:
         return [_turn(json.loads(row[0])) for row in rows]
 
     return Statement(
-        "select {schema}.show_trial_turns(%(id)s, %(verdict)s, %(after)s, %(limit)s)",
-        {"id": trial_id, "verdict": verdict, "after": after, "limit": limit},
+        "select {schema}.show_trial_turns(%(id)s, %(verdict)s, %(how)s, %(after)s, %(limit)s)",
+        {"id": trial_id, "verdict": verdict, "how": difference, "after": after, "limit": limit},
         read,
     )
 

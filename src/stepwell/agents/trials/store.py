@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from stepwell.queue.db.statement import Statement, column, scalar
+from stepwell.queue.db.statement import Statement, column, nothing, scalar
 
 Place = tuple[str, int]
 """A stored turn: its run, and its reply's position."""
@@ -120,5 +120,5 @@ def ended(trial_ids: list[str]) -> Statement[dict[str, bool]]:
     )
 
 
-def delete(trial_id: str) -> Statement[bool]:
-    return Statement("select {schema}.delete_trial(%(id)s)", {"id": trial_id}, scalar)
+def delete(trial_id: str) -> Statement[None]:
+    return Statement("select {schema}.delete_trial(%(id)s)", {"id": trial_id}, nothing)

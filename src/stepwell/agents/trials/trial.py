@@ -66,7 +66,8 @@ class Trial:
         if verdict is not None:
             checks.one_of("verdict", verdict, get_args(Verdict))
         after, limit = checks.integer("after", after, 0), checks.integer("limit", limit, 1, 1000)
-        if not (found := await self._database.run(records.turns(self.id, verdict, after, limit))):
+        chosen = records.turns(self.id, verdict, None, after, limit)
+        if not (found := await self._database.run(chosen)):
             await self.progress()
         return found
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from stepwell.agents.models import Message, Request
-from stepwell.agents.runs import store
+from stepwell.agents.runs.pages import read_into
 from stepwell.agents.runs.prompt_snapshot import read_snapshot
 from stepwell.agents.runs.transcript import Transcript
 from stepwell.agents.turn_inputs.listing import ABRIDGED, last_listed
@@ -15,7 +15,6 @@ from stepwell.agents.turn_inputs.record import Record, rebuilt, record_of
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.runtime.connections.database import Database
 
-_BYTES_IN_A_PAGE = 2**20
 _USUAL_CUT = 50_000
 
 
@@ -57,8 +56,8 @@ async def read_with_transcript(
     if found is None:
         return None
     turn = json.loads(found)
-    length = position + turn["is_answered"]
-    if (transcript := await _transcript(database, turn["run"], turn["number"], length)) is None:
+    transcript, length = Transcript(), position + turn["is_answered"]
+    if not await read_into(transcript, database, turn["run"], turn["number"], length):
         return None
     before = transcript.messages[:position]
     reply = transcript.messages[position] if turn["is_answered"] else None
@@ -93,21 +92,6 @@ def _inferred(turn: Mapping[str, Any]) -> Record:
     """What the built-in loop sends with its default settings."""
     refused = [at for at in turn["refused"] or () if at < turn["own"] - 1]
     return {"setup": turn["setup"], "own": turn["own"], "refused": refused, "cut": _USUAL_CUT}
-
-
-async def _transcript(
-    database: Database, run_id: str, number: int, length: int
-) -> Transcript | None:
-    """Returns None if the conversation is deleted meanwhile, or has a gap before `length`."""
-    transcript = Transcript()
-    while (start := len(transcript.messages)) < length:
-        page = store.load_page(run_id, number, start, length, _BYTES_IN_A_PAGE)
-        bodies, withheld = await database.run(page)
-        if not (messages := store.by_position(json.loads(bodies))):
-            return None
-        transcript.withheld.update(withheld)
-        transcript.add(messages)
-    return transcript
 
 
 def _find(conversation_id: str, position: int, run_id: str | None) -> Statement[str | None]:

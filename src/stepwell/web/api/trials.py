@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from stepwell.agents.trials import store
+from stepwell.agents.trials import records, store
 from stepwell.agents.trials.comparison import Difference
 from stepwell.agents.trials.records import TrialReport, TrialTurn, Verdict
 from stepwell.agents.trials.trial import Trial
@@ -91,7 +91,7 @@ async def get_trial(ctx: RequestContext, params: ByName) -> TrialState:
 async def list_trial_turns(ctx: RequestContext, params: TurnFilter) -> list[TriedTurn]:
     """A trial's turns in order, each with the stored reply and the candidate's."""
     found = await ctx.run(
-        trials.turns(params.id, params.verdict, params.difference, params.after, params.limit)
+        records.turns(params.id, params.verdict, params.difference, params.after, params.limit)
     )
     if not found:
         await _sampled(ctx, params.id)
@@ -102,7 +102,7 @@ async def list_trial_turns(ctx: RequestContext, params: TurnFilter) -> list[Trie
 @endpoints("GET", "/api/trials/{id}/turns/{number}")
 async def get_trial_turn(ctx: RequestContext, params: ByNumber) -> TrialTurn:
     """One turn of a trial."""
-    found = await ctx.run(trials.turns(params.id, None, None, params.number - 1, 1))
+    found = await ctx.run(records.turns(params.id, None, None, params.number - 1, 1))
     if not (found and found[0].number == params.number):
         raise NotFound(f"there is no turn {params.number} in a trial {params.id!r}")
     return found[0]

@@ -1,15 +1,12 @@
-"""The list of trials, and a trial's turns by how they differ."""
+"""The list of trials."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from stepwell.agents.approvals.approval import moment
-from stepwell.agents.trials import records
-from stepwell.agents.trials.comparison import Difference
-from stepwell.agents.trials.records import TrialTurn, Verdict
 from stepwell.queue.db.statement import Statement
 
 
@@ -44,27 +41,6 @@ def sampled(trial_id: str) -> Statement[int | None]:
         "select sampled from {schema}.trials where id = %(id)s",
         {"id": trial_id},
         lambda rows: rows[0][0] if rows else None,
-    )
-
-
-def turns(
-    trial_id: str, verdict: Verdict | None, difference: Difference | None, after: int, limit: int
-) -> Statement[list[TrialTurn]]:
-    by_verdict = records.turns(trial_id, verdict, after, limit)
-    if difference is None:
-        return by_verdict
-    return replace(
-        by_verdict,
-        sql="""
-        select {schema}.show_trial_turns(%(id)s, null, number - 1, 1) from (
-            select number from {schema}.trial_turns
-            where trial_id = %(id)s and number > %(after)s and difference = %(difference)s
-              and verdict = coalesce(%(verdict)s, verdict)
-            order by number limit %(limit)s
-        ) chosen
-        order by number
-        """,
-        params={**by_verdict.params, "difference": difference},
     )
 
 

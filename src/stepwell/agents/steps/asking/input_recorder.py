@@ -31,7 +31,7 @@ class InputRecorder:
         if step.agent.loop is not None:
             self.record["messages"] = listing_of(messages, stored)
         elif messages != stored:
-            sight = step.sight()
+            sight = step.sight(step.messages())
             self.record.update(own=sight.own, refused=sorted(sight.refused))
 
     def for_commit(self) -> dict[str, Any]:

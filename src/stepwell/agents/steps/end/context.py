@@ -1,8 +1,6 @@
 """What the end step works with: a run that has ended, whose transcript is read only on demand."""
 
-import json
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any, NoReturn
 
 from stepwell.agents import ids
@@ -11,6 +9,7 @@ from stepwell.agents.errors import StepMisuse
 from stepwell.agents.models import Message, Reply
 from stepwell.agents.runs import store
 from stepwell.agents.runs.cache import RunState
+from stepwell.agents.runs.pages import read_into
 from stepwell.agents.runs.prompt_snapshot import take_snapshot
 from stepwell.agents.steps.context import Context
 from stepwell.agents.steps.place import StepArgs
@@ -18,10 +17,7 @@ from stepwell.agents.steps.services import StepServices
 from stepwell.agents.steps.state import StepState
 from stepwell.errors import ClaimLost
 from stepwell.runtime.connections.database import Database
-from stepwell.runtime.connections.encoding_pace import time_to_encode
 from stepwell.runtime.job import Job
-
-_BYTES_IN_A_PAGE = 2**20
 
 
 class EndedRun(RunState):
@@ -43,15 +39,8 @@ class EndedRun(RunState):
 
     async def read_transcript(self, database: Database) -> None:
         async with self.loading:
-            while (start := len(self.transcript.messages)) < self.length:
-                page = store.load_page(self.id, self._number, start, self.length, _BYTES_IN_A_PAGE)
-                bodies, withheld = await database.run(page)
-                async with time_to_encode(bodies) or nullcontext():
-                    messages = store.by_position(json.loads(bodies))
-                if not messages:
-                    raise ClaimLost(f"conversation {self.conversation_id!r} was deleted")
-                self.transcript.withheld.update(withheld)
-                self.transcript.add(messages)
+            if not await read_into(self.transcript, database, self.id, self._number, self.length):
+                raise ClaimLost(f"conversation {self.conversation_id!r} was deleted")
 
 
 class EndState(StepState):
