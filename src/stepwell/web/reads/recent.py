@@ -20,8 +20,12 @@ _STALE = 60
 
 
 class Recent(Generic[T]):
-    def __init__(self, read: Callable[[], Awaitable[T]], least_age: float = 0) -> None:
+    def __init__(
+        self, read: Callable[[], Awaitable[T]], least_age: float = 0, patience: float = 1
+    ) -> None:
+        """`patience` is the share of the usual time that a page waits for a new value."""
         self._read = read
+        self._patience = patience
         self._least_age = least_age
         self._value: T | None = None
         self._due = 0.0
@@ -40,7 +44,8 @@ class Recent(Generic[T]):
         """Returns a recent value, or None if there is none yet. A page asks again on refresh."""
         if time.monotonic() >= self._due:
             reading = self._reading()
-            await asyncio.wait([reading], timeout=self._began + _PATIENCE - time.monotonic())
+            until = self._began + self._patience * _PATIENCE
+            await asyncio.wait([reading], timeout=until - time.monotonic())
         return self._value
 
     async def wait(self) -> T:

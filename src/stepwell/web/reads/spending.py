@@ -20,6 +20,8 @@ _SETTLED = timedelta(hours=1)
 _REUSE = 200
 """For how long the sum of the settled entries is used, as a multiple of the time that it took."""
 _LONGEST_REUSE = 3600
+_PATIENCE = 3 / 8
+"""A sum that takes longer is seldom ready soon, and the page has much else to draw."""
 
 
 class Spending:
@@ -51,10 +53,10 @@ class Spending:
         }
 
     def _effects(self, tenants: tuple[str, ...]) -> Recent[dict[str, CapEffect]]:
-        return Recent(lambda: self._run(effects_on(list(tenants))))
+        return Recent(lambda: self._run(effects_on(list(tenants))), patience=_PATIENCE)
 
     def _usage(self, chosen: Selection) -> Recent[Breakdown]:
-        return Recent(_Sum(self._run, chosen).read)
+        return Recent(_Sum(self._run, chosen).read, patience=_PATIENCE)
 
     def _spent(self, terms: tuple[tuple[str, CapTerms], ...]) -> Recent[dict[str, Cap]]:
         async def read() -> dict[str, Cap]:
@@ -63,7 +65,7 @@ class Spending:
                 found = [await self._caps.get(tenant) for tenant, _ in terms]
             return {cap.partition: cap for cap in found if cap}
 
-        return Recent(read)
+        return Recent(read, patience=_PATIENCE)
 
     async def _run(self, statement: Statement[Any]) -> Any:
         async with self._one_at_a_time:
