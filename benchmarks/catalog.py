@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 STEPWELL = ("stepwell",)
 QUEUES = ("stepwell", "pgqueuer", "oban", "absurd", "dbos")
 RUNTIMES = ("stepwell", "oban", "absurd", "absurd-x10", "dbos", "langgraph")
-SYSTEMS = tuple(dict.fromkeys(QUEUES + RUNTIMES))
+STREAMERS = ("stepwell", "floor")
+SYSTEMS = tuple(dict.fromkeys(QUEUES + RUNTIMES + STREAMERS))
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,32 @@ BACKLOG = {
     "sizes_for": {"absurd": {"jobs": 2000}, "dbos": {"jobs": 2000}},
 }
 
+
+def streaming(streams: int) -> Workload:
+    labels = {
+        "node_cpu_s": "node, CPU s",
+        "postgres_cpu_s": "PostgreSQL, CPU s",
+        "readers_cpu_s": "readers, CPU s",
+        "cpu_s": "all, CPU s",
+        "cpu_us_per_chunk": "all, CPU µs a chunk",
+        "lag_p50_ms": "lag p50, ms",
+        "lag_p95_ms": "lag p95, ms",
+        "first_lag_ms": "mean lag of the first tenth, ms",
+        "last_lag_ms": "mean lag of the last tenth, ms",
+    }
+    return Workload(
+        f"streams_{streams}",
+        "streaming:together",
+        STREAMERS,
+        {figure: f"{streams} streams: {label}" for figure, label in labels.items()},
+        sizes={"chunks": 200},
+        fixed={"streams": streams},
+    )
+
+
 DEFAULT = (
+    streaming(200),
+    streaming(500),
     Workload(
         "agent_steps",
         "agent_steps:together",
@@ -75,6 +101,21 @@ DEFAULT = (
 )
 
 LONG = (
+    Workload(
+        "idle_readers",
+        "streaming:beside_idle_readers",
+        STEPWELL,
+        {
+            "alone_lag_mean_ms": "One stream alone: mean lag, ms",
+            "beside_lag_mean_ms": "One stream beside idle readers: mean lag, ms",
+            "alone_lag_p95_ms": "One stream alone: lag p95, ms",
+            "beside_lag_p95_ms": "One stream beside idle readers: lag p95, ms",
+            "alone_cpu_s": "One stream alone: all, CPU s",
+            "beside_cpu_s": "One stream beside idle readers: all, CPU s",
+        },
+        sizes={"chunks": 200},
+        fixed={"idle": 5000},
+    ),
     Workload(
         "old_snapshot",
         "old_snapshot:flow",

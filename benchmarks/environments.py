@@ -19,7 +19,7 @@ class Environments:
         self.stepwell = install(
             "stepwell",
             interpreter,
-            ["-e", CHECKOUT, "uvloop", "-c", REQUIREMENTS],
+            ["-e", CHECKOUT, "psutil", "uvloop", "-c", REQUIREMENTS],
             [REQUIREMENTS, CHECKOUT / "pyproject.toml"],
         )
 

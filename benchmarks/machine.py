@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import resource
 import subprocess
 from pathlib import Path
 
@@ -24,3 +25,9 @@ def describe_hardware() -> dict[str, object]:
 def describe_commit() -> str:
     command = ["git", "describe", "--always", "--dirty"]
     return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True).stdout.strip()
+
+
+def allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))

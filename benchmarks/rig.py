@@ -4,12 +4,12 @@ import asyncio
 import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from benchmarks.loopback.sidecar import Sidecar
 from benchmarks.observer import Observer
-from benchmarks.systems.contract import Agents, Jobs, System
+from benchmarks.systems import adapter
+from benchmarks.systems.contract import Agents, Jobs, Streams, System
 from benchmarks.tally import STALL_SECONDS, Tally
 
 Figures = dict[str, Any]
@@ -31,6 +31,9 @@ class Rig:
     async def agents(self, **options: Any) -> Agents:
         return await self._prepare("Agents", options)
 
+    async def streams(self, **options: Any) -> Streams:
+        return await self._prepare("Streams", options)
+
     async def finish(self, system: System, count: int) -> float:
         """The time by which `count` have started and the database has nothing pending."""
         # Polling begins only at the end, so that it costs the system nothing.
@@ -51,8 +54,6 @@ class Rig:
         return await self.proxy.ask() if self.proxy else 0
 
     async def _prepare(self, role: str, options: dict[str, Any]) -> Any:
-        # Imported by name, because no environment has all of the systems.
-        module = import_module(f"benchmarks.systems.{self.system.replace('-', '_')}")
-        system = getattr(module, role)(self, **options)
+        system = adapter(self.system, role)(self, **options)
         await system.prepare()
         return system

@@ -14,6 +14,13 @@ BODY = json.dumps({"id": "reply", "model": "slow", "choices": [CHOICE], "usage":
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 
 
+async def read_request(reader: asyncio.StreamReader) -> bytes:
+    """Returns its body."""
+    head = await reader.readuntil(b"\r\n\r\n")
+    length = re.search(rb"content-length: *(\d+)", head, re.IGNORECASE)
+    return await reader.readexactly(int(length[1]) if length else 0)
+
+
 async def serve(pause: float) -> None:
     requests = 0
 
@@ -21,9 +28,7 @@ async def serve(pause: float) -> None:
         nonlocal requests
         with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
-                head = await reader.readuntil(b"\r\n\r\n")
-                length = re.search(rb"content-length: *(\d+)", head, re.IGNORECASE)
-                await reader.readexactly(int(length[1]) if length else 0)
+                await read_request(reader)
                 requests += 1
                 await asyncio.sleep(pause)
                 writer.write(HEAD % len(BODY) + BODY)

@@ -1,5 +1,7 @@
-"""What a workload asks of a system. An adapter's module has `Jobs`, `Agents`, or both."""
+"""What a workload asks of a system. An adapter's module has a class for each role that it plays."""
 
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from typing import Protocol
 
 
@@ -32,3 +34,20 @@ class Agents(System, Protocol):
     """
 
     async def start(self, conversation: str) -> None: ...
+
+
+class Streams(Protocol):
+    """The node of a streaming trial. A run is one streamed call to the model's server."""
+
+    async def prepare(self) -> None: ...
+
+    async def work(self) -> None: ...
+
+
+class Follower(Protocol):
+    """A client of that node, in the readers' process. Only stepwell's also has idle readers."""
+
+    async def prepare(self, contexts: AsyncExitStack) -> None: ...
+
+    def follow(self, question: str) -> AsyncIterator[str]:
+        """Start a run, and yield its text as it comes, until the run has ended."""

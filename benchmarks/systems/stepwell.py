@@ -1,9 +1,13 @@
 """stepwell, through its public API, with default settings but for the queue's limit."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+
 from benchmarks.rig import Rig
 from benchmarks.systems.script import QUESTION, Script
 from stepwell import App, Job, Next, Queue, Rate, Retention
-from stepwell.agents import Agent, Message, OpenAIChat, Reply, ToolCall
+from stepwell.agents import Agent, Event, Message, OpenAIChat, Reply, Run, ToolCall
 from stepwell.testing import ScriptedModel
 
 LIMIT = 500
@@ -96,3 +100,49 @@ class Agents(Node):
 
     async def count_done(self) -> int:
         return sum([len(await self._agent.messages(each)) - 1 for each in self._conversations])
+
+
+def streaming_model(url: str) -> OpenAIChat:
+    return OpenAIChat("streaming", base_url=url, stream=True)
+
+
+class Streams(Node):
+    def __init__(self, rig: Rig, model_url: str) -> None:
+        super().__init__(rig, App(rig.url, queues={"agents": LIMIT}))
+        Agent(self._app, "writer", model=streaming_model(model_url))
+
+
+class Follower:
+    def __init__(self, url: str, model_url: str) -> None:
+        self._app = App(url)
+        self._agent = Agent(self._app, "writer", model=streaming_model(model_url))
+        # No node works this queue, so these runs stay live and say nothing.
+        self._silent = Agent(
+            self._app, "silent", model=streaming_model(model_url), queue="unworked"
+        )
+        self._silent_runs: list[Run] = []
+        self._idle_readers: list[asyncio.Future[Event]] = []
+
+    async def prepare(self, contexts: AsyncExitStack) -> None:
+        await contexts.enter_async_context(self._app)
+
+    async def follow(self, question: str) -> AsyncIterator[str]:
+        run = await self._agent.start(question)
+        async for event in run.events():
+            if event.type == "text":
+                yield event.text
+            elif event.type == "run_ended" and event.state != "completed":
+                raise RuntimeError(f"a run ended as {event.state}: {event.text}")
+
+    async def start_silent_runs(self, count: int) -> None:
+        starts = (self._silent.start(QUESTION) for _ in range(count))
+        self._silent_runs = await asyncio.gather(*starts)
+
+    async def follow_silent_runs(self) -> None:
+        """Returns once each reader has had its run's question, which is all that there is."""
+        readers = [run.events() for run in self._silent_runs]
+        await asyncio.gather(*map(anext, readers))
+        self._idle_readers = [asyncio.ensure_future(anext(each)) for each in readers]
+
+    def count_idle_readers(self) -> int:
+        return sum(not reader.done() for reader in self._idle_readers)

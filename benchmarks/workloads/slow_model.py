@@ -1,10 +1,10 @@
 """Many runs at once, each of them one slow model call over HTTP."""
 
 import asyncio
-import resource
 import time
 
 from benchmarks.loopback.sidecar import Sidecar
+from benchmarks.machine import allow_open_files
 from benchmarks.rig import Figures, Rig
 from benchmarks.systems.script import Script
 
@@ -29,9 +29,3 @@ async def at_once(rig: Rig, runs: int, pause: float) -> Figures:
     if not calls == answers == runs:
         raise RuntimeError(f"{runs} runs made {calls} calls and stored {answers} answers")
     return {"seconds": seconds, "connections": connections}
-
-
-def allow_open_files(count: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < count:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
