@@ -1,6 +1,7 @@
 """A steady flow of jobs: first free, then under a snapshot that keeps every dead row."""
 
 import asyncio
+import operator
 import time
 from typing import NamedTuple
 
@@ -13,16 +14,18 @@ BACKLOG = 5000
 PLOT_POINTS = 60
 SAMPLE_SECONDS = 0.25
 MIN_SAMPLES = 9  # The server publishes its statistics only once a second.
-CLAIMS = """
-    select coalesce(sum(calls), 0)::bigint, coalesce(sum(total_time), 0)
+STATISTICS = """
+    select coalesce(sum(calls), 0)::bigint, coalesce(sum(total_time), 0),
+        (select blks_hit + blks_read from pg_stat_database where datname = current_database())
     from pg_stat_user_functions where schemaname = 'stepwell' and funcname = '{}'
 """
 
 
-class Claims(NamedTuple):
+class Sample(NamedTuple):
     started: int
-    calls: int
-    milliseconds: float
+    claims: int
+    claim_ms: float
+    blocks: int
 
 
 async def flow(
@@ -32,8 +35,8 @@ async def flow(
     await rig.observer.execute(f"alter database {database} set track_functions = 'pl'")
     queue = await (rig.jobs(limited=True) if limited else rig.jobs())
     await queue.work()
-    claims: list[Claims] = []
-    rig.tasks.create_task(sample_claims(rig, "claim_fairly" if limited else "claim", claims))
+    samples: list[Sample] = []
+    rig.tasks.create_task(keep_sampling(rig, "claim_fairly" if limited else "claim", samples))
 
     free = await feed(rig, queue, free_jobs, seconds / 6)
     holder = await Observer.connect(rig.observer.url)
@@ -49,8 +52,11 @@ async def flow(
         "held_share": len(held) / jobs,
         "free_per_s": rig.tally.rate(warm.start, warm.stop),
         "last_per_s": rig.tally.rate(last.start, last.stop),
-        "free_claim_ms": claim_time(claims, warm),
-        "last_claim_ms": claim_time(claims, last),
+        "free_claim_ms": claim_time(samples, warm),
+        "last_claim_ms": claim_time(samples, last),
+        # Wide windows, because a safety scan runs more rarely as it gets slower.
+        "early_blocks": blocks_per_job(samples, held[: len(held) // 10]),
+        "late_blocks": blocks_per_job(samples, held[len(held) * 3 // 4 :]),
         "curve": curve(rig, held),
     }
 
@@ -72,19 +78,28 @@ async def feed(rig: Rig, queue: Jobs, jobs: int, seconds: float) -> range:
     return range(first, fed - BACKLOG)
 
 
-async def sample_claims(rig: Rig, function: str, claims: list[Claims]) -> None:
+async def keep_sampling(rig: Rig, function: str, samples: list[Sample]) -> None:
     while True:
-        claims.append(Claims(len(rig.tally), *await rig.observer.row(CLAIMS.format(function))))
+        samples.append(Sample(len(rig.tally), *await rig.observer.row(STATISTICS.format(function))))
         await asyncio.sleep(SAMPLE_SECONDS)
 
 
-def claim_time(claims: list[Claims], jobs: range) -> float | None:
-    """The mean over those jobs, or over their last 2 s if that is longer."""
-    until = [sample for sample in claims if sample.started < jobs.stop]
+def claim_time(samples: list[Sample], jobs: range) -> float | None:
+    change = change_over(samples, jobs)
+    return change.claim_ms / change.claims if change.claims else None
+
+
+def blocks_per_job(samples: list[Sample], jobs: range) -> float | None:
+    """Of the whole database, so with the inserts, the safety scans and autovacuum."""
+    change = change_over(samples, jobs)
+    return change.blocks / change.started if change.started else None
+
+
+def change_over(samples: list[Sample], jobs: range) -> Sample:
+    """Over those jobs, or over their last 2 s if that is longer."""
+    until = [sample for sample in samples if sample.started < jobs.stop] or samples[:1]
     inside = until[-max(MIN_SAMPLES, sum(sample.started in jobs for sample in until)) :]
-    if not inside or not (calls := inside[-1].calls - inside[0].calls):
-        return None
-    return (inside[-1].milliseconds - inside[0].milliseconds) / calls
+    return Sample(*map(operator.sub, inside[-1], inside[0]))
 
 
 def curve(rig: Rig, held: range) -> list[tuple[float, int, float]]:
