@@ -5,8 +5,9 @@ own shallow copy of the tracer, so no other span is affected, on any thread.
 """
 
 import copy
+import importlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 from opentelemetry import trace
@@ -42,35 +43,35 @@ class Reserved(NamedTuple):
     sampler_attributes: Mapping[str, Any]
 
 
-def is_supported(tracer: trace.Tracer) -> bool:
-    from opentelemetry.sdk.trace import Tracer  # Not at import, since it is slow to load.
+@cache
+def _sdk() -> Any:
+    return importlib.import_module("opentelemetry.sdk.trace")  # On demand: it is slow to load.
 
-    return isinstance(tracer, Tracer)
+
+def is_supported(tracer: trace.Tracer) -> bool:
+    return isinstance(tracer, _sdk().Tracer)
 
 
 def reserve(tracer: trace.Tracer, outline: Outline) -> Reserved:
     """Choose the span's ids and ask the sampler. No processor or exporter sees the span."""
-    from opentelemetry.sdk.trace import SpanProcessor
-
     silent: Any = copy.copy(tracer)
-    silent.span_processor = SpanProcessor()
+    silent.span_processor = _sdk().SpanProcessor()
     span = outline.start(silent)
     recorded, attributes = span.is_recording(), getattr(span, "attributes", {})
-    added = {key: value for key, value in attributes.items() if key not in outline.attributes}
+    added = {key: attributes[key] for key in attributes if key not in outline.attributes}
     span.end()
     return Reserved(propagation.to_text(span), recorded, added)
 
 
 def start(tracer: trace.Tracer, outline: Outline, reserved: Reserved, at: int) -> trace.Span:
     """Start a recorded span that was reserved, without asking the sampler again."""
-    context = trace.get_current_span(propagation.to_context(reserved.trace)).get_span_context()
+    context = propagation.to_span_context(reserved.trace)
     replaying: Any = copy.copy(tracer)
     replaying.sampler = replaying.id_generator = _Replay(context, reserved.sampler_attributes)
     return outline.start(replaying, at)
 
 
-@dataclass(frozen=True, slots=True)
-class _Replay:
+class _Replay(NamedTuple):
     """An id generator and a sampler that give the answers of the first time."""
 
     context: trace.SpanContext
@@ -86,10 +87,9 @@ class _Replay:
         return bool(self.context.trace_flags & 0x02)  # W3C's flag, which older APIs do not name.
 
     def should_sample(self, _parent: object, *asked: Any, **_: object) -> object:
-        from opentelemetry.sdk.trace.sampling import Decision, SamplingResult
-
-        sampled = self.context.trace_flags.sampled
-        decision = Decision.RECORD_AND_SAMPLE if sampled else Decision.RECORD_ONLY
+        sampling, sampled = _sdk().sampling, self.context.trace_flags.sampled
+        decision = sampling.Decision.RECORD_AND_SAMPLE if sampled else sampling.Decision.RECORD_ONLY
         # Older SDKs give a span only the attributes that its sampler returns.
         _trace_id, _name, _kind, given, *_rest = asked
-        return SamplingResult(decision, {**given, **self.attributes}, self.context.trace_state)
+        attributes = {**given, **self.attributes}
+        return sampling.SamplingResult(decision, attributes, self.context.trace_state)

@@ -1,11 +1,11 @@
 """Spans and metrics for model calls, tool calls and runs, by OpenTelemetry's GenAI conventions."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 from opentelemetry import context, metrics, trace
 
@@ -27,16 +27,19 @@ _HISTOGRAMS: dict[str, tuple[str, list[float]]] = {
 class Operation:
     """A model call or tool call under way: its span, and the attributes of its metrics."""
 
-    def __init__(self, span: trace.Span, dimensions: dict[str, Any]) -> None:
+    def __init__(
+        self, span: trace.Span, dimensions: dict[str, Any], observers: providers.Observers
+    ) -> None:
         self.dimensions = dimensions
         self.started = time.perf_counter()
-        self.wants_content = span.is_recording() and providers.current().shows_content
+        self.wants_content = observers.shows_content and span.is_recording()
         self.is_put_off = False
         """Whether it was broken off to be begun again after a wait."""
         self._span = span
+        self._meter = observers.meter
 
     def set(self, attributes: Mapping[str, Any]) -> None:
-        self._span.set_attributes(_exportable(attributes))
+        self._span.set_attributes(exportable(attributes))
 
     def identify(self, provider: str, model: str, server: Mapping[str, Any]) -> None:
         """Name the model of a chat span that began before the model was known."""
@@ -69,66 +72,64 @@ class Operation:
         self.record(names.MODEL_FIRST_CHUNK, seconds)
 
     def count_tokens(self, input_tokens: int, output_tokens: int) -> None:
-        if providers.meter() is None:
-            return
-        for kind, count in (("input", input_tokens), ("output", output_tokens)):
-            _record(names.TOKEN_USAGE, count, {**self.dimensions, names.TOKEN_TYPE: kind})
+        if self._meter:
+            usage = _histogram(self._meter, names.TOKEN_USAGE)
+            for kind, count in (("input", input_tokens), ("output", output_tokens)):
+                usage.record(count, exportable({**self.dimensions, names.TOKEN_TYPE: kind}))
 
     def record(self, metric: str, value: float) -> None:
-        _record(metric, value, self.dimensions)
+        if self._meter:
+            _histogram(self._meter, metric).record(value, exportable(self.dimensions))
 
 
-def chat_span(
-    provider: str, model: str, server: Mapping[str, Any], settings: Mapping[str, Any]
-) -> AbstractContextManager[Operation]:
-    """Observe one model call. `server` goes on the span and its metrics, `settings` on the span."""
-    dimensions = {
-        names.GEN_AI_OPERATION: "chat",
-        names.PROVIDER: provider,
-        names.REQUEST_MODEL: model,
-        **server,
-    }
-    details = {
-        **settings,
-        names.CONVERSATION_ID: conversation_id.get(),
-        names.PARTITION: attempt_context.partition.get(),
-    }
-    return _observe(f"chat {model}", dimensions, details)
+class ChatSpan(Operation):
+    """Observes one model call, and is the current span inside its `with` block."""
+
+    def __init__(
+        self, provider: str, model: str, server: Mapping[str, Any], settings: Mapping[str, Any]
+    ) -> None:
+        """`server` goes on the span and its metrics, and `settings` on the span."""
+        dimensions = {
+            names.GEN_AI_OPERATION: "chat",
+            names.PROVIDER: provider,
+            names.REQUEST_MODEL: model,
+            **server,
+        }
+        observers = providers.current()
+        span: trace.Span = trace.INVALID_SPAN
+        if tracer := observers.tracer:
+            attributes = {
+                **dimensions,
+                **settings,
+                names.CONVERSATION_ID: conversation_id.get(),
+                names.PARTITION: attempt_context.partition.get(),
+            }
+            name = _encodable(f"chat {model}")
+            span = tracer.start_span(name, None, trace.SpanKind.CLIENT, exportable(attributes))
+        super().__init__(span, dimensions, observers)
+
+    def __enter__(self) -> Self:
+        is_traced = self._span is not trace.INVALID_SPAN
+        self._outer = context.attach(trace.set_span_in_context(self._span)) if is_traced else None
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is not None and not self.is_put_off:
+            self.fail(type(error).__qualname__, _message_of(error))
+        self.record(names.MODEL_DURATION, time.perf_counter() - self.started)
+        if self._outer is not None:
+            context.detach(self._outer)
+        self._span.end()
 
 
 def record_run_duration(agent: str, seconds: float, error_type: str | None) -> None:
-    dimensions = {
-        names.GEN_AI_OPERATION: "invoke_agent",
-        names.AGENT_NAME: agent,
-        names.ERROR_TYPE: error_type,
-    }
-    _record(names.AGENT_DURATION, seconds, dimensions)
-
-
-@contextmanager
-def _observe(name: str, dimensions: dict[str, Any], details: dict[str, Any]) -> Iterator[Operation]:
-    span: trace.Span = trace.INVALID_SPAN
-    if tracer := providers.tracer():
-        attributes = _exportable(dimensions | details)
-        span = tracer.start_span(_encodable(name), None, trace.SpanKind.CLIENT, attributes)
-    outer = context.attach(trace.set_span_in_context(span)) if tracer else None
-    operation = Operation(span, dimensions)
-    try:
-        yield operation
-    except BaseException as error:
-        if not operation.is_put_off:
-            operation.fail(type(error).__qualname__, _message_of(error))
-        raise
-    finally:
-        operation.record(names.MODEL_DURATION, time.perf_counter() - operation.started)
-        if outer is not None:
-            context.detach(outer)
-        span.end()
-
-
-def _record(metric: str, value: float, dimensions: Mapping[str, Any]) -> None:
     if meter := providers.meter():
-        _histogram(meter, metric).record(value, _exportable(dimensions))
+        dimensions = {
+            names.GEN_AI_OPERATION: "invoke_agent",
+            names.AGENT_NAME: agent,
+            names.ERROR_TYPE: error_type,
+        }
+        _histogram(meter, names.AGENT_DURATION).record(seconds, exportable(dimensions))
 
 
 @lru_cache(maxsize=len(_HISTOGRAMS))
@@ -143,7 +144,7 @@ def _message_of(error: BaseException) -> str:
     return ""
 
 
-def _exportable(attributes: Mapping[str, Any]) -> dict[str, Any]:
+def exportable(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: _encodable(value) if isinstance(value, str) and not value.isascii() else value
         for name, value in attributes.items()

@@ -7,42 +7,19 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
-from opentelemetry import context, metrics, trace
+from opentelemetry import context, trace
 from opentelemetry.trace import SpanKind, StatusCode
 
 from stepwell.telemetry import attempt_context, names, propagation, providers, waits
 from stepwell.telemetry.attempt_context import Notes
+from stepwell.telemetry.job_instruments import Instruments, instruments_of
 
 logger = logging.getLogger("stepwell")
 
-_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 
-
-class _Instruments:
-    def __init__(self, meter: metrics.Meter) -> None:
-        def seconds(name: str, description: str) -> metrics.Histogram:
-            return meter.create_histogram(
-                name, "s", description, explicit_bucket_boundaries_advisory=_BUCKETS
-            )
-
-        self.sent = meter.create_counter(names.SENT_MESSAGES, "{message}", "Jobs enqueued")
-        self.consumed = meter.create_counter(names.CONSUMED_MESSAGES, "{message}", "Attempts begun")
-        self.outcomes = meter.create_counter(names.JOB_OUTCOMES, "{attempt}", "Attempts ended")
-        self.discarded = meter.create_counter(names.DISCARDED_JOBS, "{job}", "Jobs given up on")
-        self.stuck = meter.create_up_down_counter(
-            names.STUCK_JOBS, "{job}", "Slots held by workers that were told to stop"
-        )
-        self.sending = seconds(names.SEND_DURATION, "Time to enqueue")
-        self.waiting = seconds(names.WAIT_DURATION, "Time from falling due to being claimed")
-        self.processing = seconds(names.PROCESS_DURATION, "Time in the worker")
-
-
-_instruments_of = lru_cache(maxsize=1)(_Instruments)
-
-
-def _instruments() -> _Instruments | None:
+def _instruments() -> Instruments | None:
     meter = providers.meter()
-    return None if meter is None else _instruments_of(meter)
+    return None if meter is None else instruments_of(meter)
 
 
 def _labels(operation: str, queue: str | None) -> dict[str, Any]:
@@ -52,6 +29,11 @@ def _labels(operation: str, queue: str | None) -> dict[str, Any]:
         names.OPERATION_TYPE: operation,
     }
     return labels if queue is None else {**labels, names.DESTINATION: queue}
+
+
+@lru_cache(maxsize=1024)
+def _process_labels(queue: str, worker: str) -> Mapping[str, Any]:
+    return {**_labels("process", queue), names.WORKER: worker}
 
 
 class Send:
@@ -94,7 +76,7 @@ def sending(
     finally:
         span.end()
         if meter:
-            instruments = _instruments_of(meter)
+            instruments = instruments_of(meter)
             instruments.sending.record(time.monotonic() - began, _labels("send", queue) | failure)
             for name, count in counts.items():
                 instruments.sent.add(count, _labels("send", name) | failure)
@@ -155,26 +137,30 @@ class Processing:
         self._job = job
         self._parent = placement.parent or (job.trace if job.continue_trace else None)
         self._on_close = placement.on_close
-        self._labels = {**_labels("process", job.queue), names.WORKER: job.worker}
+        self._labels = _process_labels(job.queue, job.worker)
         self._waited = max(job.waited, 0.0)
         self._began = self._ended = began or time.time_ns()
         self._ran = False
-        self._instruments = _instruments()
+        tracer, meter, _ = providers.current()
+        self._instruments = instruments_of(meter) if meter else None
         self._span: trace.Span = trace.INVALID_SPAN
         self.trace: str | None = None
-        if tracer := providers.tracer():
+        if tracer:
+            attributes = {
+                **self._labels,
+                names.MESSAGE_ID: str(job.id),
+                names.ATTEMPT: job.attempt,
+                names.WAIT: self._waited,
+                names.CLIENT_ID: node,
+            }
+            if job.partition:
+                attributes[names.PARTITION] = job.partition
             try:
                 self._span = tracer.start_span(
                     f"process {placement.name}",
                     propagation.to_context(self._parent),
                     SpanKind.CONSUMER,
-                    {
-                        **self._labels,
-                        **job_attributes(job.id, job.queue, job.worker, job.partition),
-                        names.ATTEMPT: job.attempt,
-                        names.WAIT: self._waited,
-                        names.CLIENT_ID: node,
-                    },
+                    attributes,
                     propagation.links_to(job.trace),
                     self._began,
                 )
@@ -198,8 +184,10 @@ class Processing:
     def record_wait(self, clock: waits.DatabaseClock) -> None:
         """Records the job's time in its queue, beside the attempt's span."""
         job = self._job
-        if job.created_at and job.started_at:
-            since, until = clock(job.wait_began_at or job.created_at), clock(job.started_at)
+        entered = job.wait_began_at or job.created_at
+        # A job that was born claimed, as most steps are, was never in its queue.
+        if self._parent and entered and job.started_at and entered != job.started_at:
+            since, until = clock(entered), clock(job.started_at)
             queued = waits.Queued(since, job.wait_reason, until - round(job.waited * 1e9), until)
             self._record_beside(queued.record)
 
@@ -223,8 +211,9 @@ class Processing:
     def close(self, outcome: str, error_type: str | None) -> None:
         # Only the error's type is recorded: its message may quote a prompt or a secret.
         failure = {} if error_type is None else {names.ERROR_TYPE: error_type}
-        self._span.set_attributes({names.OUTCOME: outcome, **failure})
+        self._span.set_attribute(names.OUTCOME, outcome)
         if failure:
+            self._span.set_attributes(failure)
             self._span.set_status(StatusCode.ERROR)
         try:
             self._span.end(self._ended)
@@ -236,7 +225,7 @@ class Processing:
             instruments.outcomes.add(1, {**self._labels, names.OUTCOME: outcome})
             if self._ran:
                 instruments.processing.record(
-                    (self._ended - self._began) / 1e9, self._labels | failure
+                    (self._ended - self._began) / 1e9, {**self._labels, **failure}
                 )
 
 

@@ -37,8 +37,8 @@ def with_span_id(text: str, span_id: str) -> str:
     return f"{text[:36]}{span_id}{text[52:]}"
 
 
-def is_sampled(text: str) -> bool:
-    return (span := _read(text)) is not None and span.trace_flags.sampled
+def to_span_context(text: str | None) -> trace.SpanContext:
+    return trace.get_current_span(to_context(text)).get_span_context()
 
 
 def links_to(text: str | None) -> list[trace.Link]:

@@ -5,8 +5,7 @@ Its id is derived from the ids of the run's span and of the job, so nothing is s
 """
 
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry import trace
 
@@ -50,42 +49,36 @@ def failed(error_type: str, message: str) -> Notes:
     return {names.ERROR_TYPE: error_type, **content}
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCallSpan:
+class ToolCallSpan(NamedTuple):
     tool: str
     agent: str
     conversation_id: str
     partition: str | None
     run_span: str | None
-    job_id: int
+    own_span: str | None
+    """The result of `span_of`."""
     began: int
     observers: providers.Observers
     """Those of the attempt, since the span is recorded outside it."""
 
     def record(self, notes: Notes, ended: int) -> None:
-        pinned = providers.pinned.set(self.observers)
-        try:
-            self._record(notes, max(ended, self.began))
-        finally:
-            providers.pinned.reset(pinned)
-
-    def _record(self, notes: Notes, ended: int) -> None:
+        ended = max(ended, self.began)
         dimensions: dict[str, Any] = {
             names.GEN_AI_OPERATION: "execute_tool",
             names.TOOL_NAME: self.tool,
             names.TOOL_TYPE: "function",
             names.AGENT_NAME: self.agent,
         }
-        span = self._start(dimensions)
-        operation = genai.Operation(span, dimensions)
-        operation.set(
+        span = self._start(
             {
+                **dimensions,
                 names.TOOL_CALL_ID: notes.get(names.TOOL_CALL_ID),
                 names.TOOL_DESCRIPTION: notes.get(names.TOOL_DESCRIPTION),
                 names.CONVERSATION_ID: self.conversation_id,
                 names.PARTITION: self.partition,
             }
         )
+        operation = genai.Operation(span, dimensions, self.observers)
         for name in (names.TOOL_ARGUMENTS, names.TOOL_RESULT):
             if name in notes:
                 operation.set_content(name, notes[name])
@@ -97,9 +90,11 @@ class ToolCallSpan:
     def _start(self, attributes: dict[str, Any]) -> trace.Span:
         if (tracer := self.observers.tracer) is None:
             return trace.INVALID_SPAN
-        outline = deferred.Outline(f"execute_tool {self.tool}", attributes, self.run_span, True)
-        if (own := span_of(self.run_span, self.job_id)) is None:
+        name = f"execute_tool {self.tool}"
+        outline = deferred.Outline(name, genai.exportable(attributes), self.run_span, True)
+        if self.own_span is None:
             return outline.start(tracer, self.began)
-        if not propagation.is_sampled(own):
+        if not propagation.to_span_context(self.own_span).trace_flags.sampled:
             return trace.INVALID_SPAN
-        return deferred.start(tracer, outline, deferred.Reserved(own, True, {}), self.began)
+        reserved = deferred.Reserved(self.own_span, True, {})
+        return deferred.start(tracer, outline, reserved, self.began)

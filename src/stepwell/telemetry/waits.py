@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from opentelemetry import trace
@@ -43,6 +44,7 @@ class DatabaseClock:
         return nanoseconds(moment) + self._offset
 
 
+@lru_cache(maxsize=64)  # The jobs of one claim share their times.
 def nanoseconds(moment: str | datetime) -> int:
     parsed = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     return round(parsed.timestamp() * 1e6) * 1000

@@ -134,7 +134,7 @@ async def _in_span(
     *,
     adoptable: bool,
 ) -> Reply:
-    with genai.chat_span(
+    with genai.ChatSpan(
         identity.provider, identity.name, identity.server, _settings(identity, request)
     ) as operation:
         if operation.wants_content:

@@ -50,8 +50,7 @@ class StepSpans:
             if outcome == "completed":
                 call.record(notes, ended)
 
-        parent = tool_calls.span_of(in_run.parent, claim.id) or in_run.parent
-        return Placement(in_run.name, parent, on_close)
+        return Placement(in_run.name, call.own_span or in_run.parent, on_close)
 
     async def of_follow_up(
         self, in_run: Placement, claim: Claim, arguments: Mapping[str, Any], clock: DatabaseClock
@@ -66,7 +65,7 @@ class StepSpans:
         if "call" in ended.args:
             began = clock(job.created_at)
             call = self._call(ended.id, ended.worker, ended.args["run"], claim, in_run, began)
-            parent = tool_calls.span_of(parent, ended.id) or parent
+            parent = call.own_span or parent
             notes |= await self._described(ended.id, ended.args)
 
         def on_close(outcome: str, _notes: Notes, _ended: int) -> None:
@@ -90,7 +89,7 @@ class StepSpans:
             ids.conversation_of(run_id),
             claim.partition,
             in_run.parent,
-            job_id,
+            tool_calls.span_of(in_run.parent, job_id),
             began,
             providers.current(),
         )
