@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 
 STEPWELL = ("stepwell",)
 QUEUES = ("stepwell", "pgqueuer", "oban", "absurd", "dbos")
+# These keep their state in PostgreSQL, which Restate does not.
 RUNTIMES = ("stepwell", "oban", "absurd", "absurd-x10", "dbos", "langgraph")
+RESTATE = ("restate",)
 STREAMERS = ("stepwell", "floor")
-SYSTEMS = tuple(dict.fromkeys(QUEUES + RUNTIMES + STREAMERS))
+SYSTEMS = tuple(dict.fromkeys(QUEUES + RUNTIMES + RESTATE + STREAMERS))
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ BACKLOG = {
 }
 
 
-def streaming(streams: int) -> Workload:
+def streaming(
+    name: str, title: str, systems: tuple[str, ...], streams: int, chunks: int
+) -> Workload:
     labels = {
         "node_cpu_s": "node, CPU s",
         "postgres_cpu_s": "PostgreSQL, CPU s",
@@ -49,22 +53,24 @@ def streaming(streams: int) -> Workload:
         "last_lag_ms": "mean lag of the last tenth, ms",
     }
     return Workload(
-        f"streams_{streams}",
+        name,
         "streaming:together",
-        STREAMERS,
-        {figure: f"{streams} streams: {label}" for figure, label in labels.items()},
-        sizes={"chunks": 200},
+        systems,
+        {figure: f"{title}: {label}" for figure, label in labels.items()},
+        sizes={"chunks": chunks},
         fixed={"streams": streams},
     )
 
 
 DEFAULT = (
-    streaming(200),
-    streaming(500),
+    streaming("streams_200", "200 streams", STREAMERS, streams=200, chunks=200),
+    streaming("streams_500", "500 streams", STREAMERS, streams=500, chunks=200),
+    # dbos would need minutes for either of those, and CPU seconds compare only for the same work.
+    streaming("short_streams", "200 short streams", (*STREAMERS, "dbos"), streams=200, chunks=40),
     Workload(
         "agent_steps",
         "agent_steps:together",
-        RUNTIMES,
+        RUNTIMES + RESTATE,
         {"steps_per_s": "Agent steps/s", "wal_per_step": "WAL per step, bytes"},
         **CONVERSATIONS,
     ),
@@ -78,7 +84,7 @@ DEFAULT = (
     Workload(
         "step_to_step",
         "agent_steps:alone",
-        ("stepwell", "oban", "absurd", "dbos", "langgraph"),
+        ("stepwell", "oban", "absurd", "dbos", "langgraph", *RESTATE),
         {"step_ms": "Step to step, ms"},
         sizes={"conversations": 3},
         fixed={"turns": 50},

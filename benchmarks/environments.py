@@ -1,7 +1,11 @@
-"""Two cached virtual environments on one interpreter: the peers', and stepwell's."""
+"""Two cached virtual environments on one interpreter: the peers', and stepwell's.
+
+Restate's server is cached beside them, once a trial needs it.
+"""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +14,11 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 REQUIREMENTS = CHECKOUT / "benchmarks" / "requirements.txt"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stepwell-benchmarks"
 PYTHON = "3.13"
+RESTATE = "1.8.1"
+
+
+class NotInstalled(Exception):
+    """A system cannot run on this machine. The others still can."""
 
 
 class Environments:
@@ -28,7 +37,12 @@ class Environments:
 
     def versions(self) -> dict[str, object]:
         python = subprocess.check_output([self.peers, "--version"], text=True).strip()
-        return {"python": python, "peers": listing(self.peers), "stepwell": listing(self.stepwell)}
+        return {
+            "python": python,
+            "peers": listing(self.peers),
+            "stepwell": listing(self.stepwell),
+            "restate_server": RESTATE,
+        }
 
 
 def find_interpreter() -> str:
@@ -55,6 +69,34 @@ def install(name: str, interpreter: str, packages: list[str | Path], inputs: lis
         subprocess.check_call(["uv", "pip", "install", "-q", "--python", python, *packages])
         stamp.write_text(recipe)
     return python
+
+
+def variables_for(system: str) -> dict[str, str]:
+    return {"BENCHMARK_SERVER": str(install_restate())} if system == "restate" else {}
+
+
+def install_restate() -> Path:
+    """Returns the server's own binary, so that no wrapper stands between it and a signal."""
+    folder = CACHE / f"restate-{RESTATE}"
+    stamp = folder / "installed"
+    if not stamp.exists():
+        if shutil.which("npm") is None:
+            raise NotInstalled(
+                "Restate's server comes from npm: install npm, or leave restate out of --systems"
+            )
+        print(f"Installing {folder}", file=sys.stderr)
+        # A dependency's install script would report the install, and an audit would too.
+        quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
+        package = f"@restatedev/restate-server@{RESTATE}"
+        command = ["npm", "install", "--prefix", folder, "--no-package-lock", *quiet, package]
+        if (npm := subprocess.run(command, capture_output=True, text=True)).returncode != 0:
+            raise NotInstalled(
+                f"npm did not install {package}: {' '.join(npm.stderr.split()):.300}"
+            )
+    for binary in folder.glob("node_modules/@restatedev/restate-server-*/bin/restate-server"):
+        stamp.touch()
+        return binary
+    raise NotInstalled(f"npm installed no Restate server for this platform in {folder}")
 
 
 def listing(python: Path) -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.catalog import Workload
-from benchmarks.environments import CHECKOUT
+from benchmarks.environments import CHECKOUT, NotInstalled, variables_for
 from benchmarks.server import fresh_database
 
 # No variable of the caller's may tune a system, or send its telemetry anywhere.
@@ -18,13 +18,18 @@ def launch(python: Path, url: str, workload: Workload, system: str, scale: float
     options = workload.options(system, scale)
     trial = {"workload": workload.name, "system": system, "options": options}
     timeout = workload.timeout * max(1, scale)
+    inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    try:
+        variables = inherited | variables_for(system)
+    except NotInstalled as error:
+        return trial | {"error": str(error), "log": ""}
     with fresh_database(url) as database:
         order = trial | database | {"function": workload.function, "delay": workload.delay}
         try:
             process = subprocess.run(
                 [python, "-m", "benchmarks.trial", json.dumps(order)],
                 cwd=CHECKOUT,
-                env={name: os.environ[name] for name in INHERITED if name in os.environ},
+                env=variables,
                 capture_output=True,
                 text=True,
                 timeout=timeout,

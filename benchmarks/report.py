@@ -4,12 +4,13 @@ from typing import Any
 
 from benchmarks.catalog import SYSTEMS, WORKLOADS
 from benchmarks.medians import Medians
-from benchmarks.targets import targets
+from benchmarks.targets import other_ratios, targets
 
 
 def render(results: dict[str, Any]) -> str:
     medians = Medians(results["trials"])
-    parts = [heading(results), figures_table(medians), targets_table(medians), troubles(medians)]
+    tables = [figures_table(medians), targets_table(medians), ratios_table(medians)]
+    parts = [heading(results), *tables, troubles(medians)]
     return "\n\n".join(filter(None, parts))
 
 
@@ -47,6 +48,11 @@ def targets_table(medians: Medians) -> str:
         for target in targets(medians)
     ]
     return table([["stepwell", "Measured", "Target", ""], ["---", "--:", "---", "---"], *rows])
+
+
+def ratios_table(medians: Medians) -> str:
+    rows = [[label, number(value)] for label, value in other_ratios(medians).items()]
+    return table([["stepwell, with no target", "Measured"], ["---", "--:"], *rows]) if rows else ""
 
 
 def troubles(medians: Medians) -> str:

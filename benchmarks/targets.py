@@ -7,6 +7,9 @@ from benchmarks.catalog import RUNTIMES
 from benchmarks.medians import Medians
 
 COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+# Two measurements of the same thing are never equal, so these ratios allow for noise.
+NO_MORE = 1.05
+LEVEL = 1.1
 
 
 @dataclass(frozen=True)
@@ -49,26 +52,39 @@ def targets(medians: Medians) -> list[Target]:
     tables = within("churn", "last_tables_mb", "middle_tables_mb")
     indexes = within("churn", "last_indexes_mb", "middle_indexes_mb")
     backlog = ratio(of("large_backlog", "jobs_per_s"), of("small_backlog", "jobs_per_s"))
+    keeping_up = within("streams_500", "last_lag_ms", "first_lag_ms")
+    beside_idle = within("idle_readers", "beside_lag_mean_ms", "alone_lag_mean_ms")
+    blocks = within("old_snapshot", "late_blocks", "early_blocks")
     rows = [
-        ("Agent steps/s / best peer", steps, "at least", 5),
+        ("200 streams: all CPU / floor", to_peer("streams_200", "cpu_s", "floor"), "at most", 1.5),
+        ("500 streams: lag of the last tenth / the first", keeping_up, "at most", NO_MORE),
+        ("One stream's lag: beside idle readers / alone", beside_idle, "at most", LEVEL),
+        ("Agent steps/s / best peer on PostgreSQL", steps, "at least", 6),
         ("Agent steps/s / dbos", to_peer("agent_steps", "steps_per_s", "dbos"), "at least", 10),
-        ("Agent steps/s with spans / best peer", traced, "at least", 2.5),
-        ("Step to step / absurd", to_peer("step_to_step", "step_ms", "absurd"), "under", 1),
-        ("Drain / pgqueuer", to_peer("throughput", "jobs_per_s", "pgqueuer"), "at least", 1.25),
+        ("Agent steps/s with spans / best peer on PostgreSQL", traced, "at least", 3),
+        ("Step to step / absurd", to_peer("step_to_step", "step_ms", "absurd"), "at most", 0.8),
+        ("Drain / pgqueuer", to_peer("throughput", "jobs_per_s", "pgqueuer"), "at least", 1.6),
         ("Insert / pgqueuer", to_peer("throughput", "inserts_per_s", "pgqueuer"), "at least", 1),
         ("Enqueue to start / pgqueuer", to_peer("latency", "start_ms", "pgqueuer"), "at most", 1),
         ("Hop / pgqueuer", to_peer("latency", "hop_ms", "pgqueuer"), "at most", 0.5),
-        ("WAL per step / oban", to_peer("agent_steps", "wal_per_step", "oban"), "under", 1),
+        ("WAL per step / absurd", to_peer("agent_steps", "wal_per_step", "absurd"), "at most", 1.2),
+        (
+            "Idle node: CPU with 500 queues / with 5",
+            within("idle_node", "many", "few"),
+            "at most",
+            2,
+        ),
         ("Old snapshot: jobs run / jobs planned", of("old_snapshot", "held_share"), "at least", 1),
         ("Old snapshot: last rate / free rate", last_rate, "at least", 0.8),
         ("Old snapshot: last claims / free claims", last_claim, "at most", 1.5),
+        ("Old snapshot: blocks a job, late / early", blocks, "at most", LEVEL),
         ("Old snapshot, limited queue: jobs run / jobs planned", limited_share, "at least", 1),
         ("Old snapshot, limited queue: last rate / free rate", limited_rate, "at least", 0.8),
         ("Old snapshot, limited queue: last claims / free claims", limited_claim, "at most", 1.5),
         # Sizes would also level off if the queue slowed down.
         ("Churn: rate reached / rate planned", of("churn", "rate_share"), "at least", 0.95),
-        ("Churn: tables, last third / middle third", tables, "at most", 1.1),
-        ("Churn: indexes, last third / middle third", indexes, "at most", 1.1),
+        ("Churn: tables, last third / middle third", tables, "at most", LEVEL),
+        ("Churn: indexes, last third / middle third", indexes, "at most", LEVEL),
         ("Large backlog's rate / small one's", backlog, "at least", 0.8),
         ("Large backlog: peak RSS, MB", of("large_backlog", "peak_rss_mb"), "under", 200),
         ("Fan-in: wide / narrow", within("fan_in", "wide_s", "narrow_s"), "at most", 12),
@@ -76,3 +92,21 @@ def targets(medians: Medians) -> list[Target]:
         ("Slow model: peak connections", of("slow_model", "connections"), "at most", 12),
     ]
     return [Target(*row) for row in rows]
+
+
+def other_ratios(medians: Medians) -> dict[str, float]:
+    """Those with no target, as far as they were measured."""
+    of = medians.of
+    restate = of("agent_steps", "steps_per_s", "restate")
+    pairs = {
+        "Agent steps/s / restate": (of("agent_steps", "steps_per_s"), restate),
+        "Agent steps/s with spans / restate": (of("traced_steps", "steps_per_s"), restate),
+    }
+    for label, workload, figure, peer in (
+        ("Step to step / restate", "step_to_step", "step_ms", "restate"),
+        ("500 streams: all CPU / floor", "streams_500", "cpu_s", "floor"),
+        ("200 short streams: all CPU / dbos", "short_streams", "cpu_s", "dbos"),
+        ("200 short streams: lag p95 / dbos", "short_streams", "lag_p95_ms", "dbos"),
+    ):
+        pairs[label] = (of(workload, figure), of(workload, figure, peer))
+    return {label: value for label, pair in pairs.items() if (value := ratio(*pair)) is not None}

@@ -16,7 +16,9 @@ class Sidecar:
     async def start(cls, name: str, *arguments: object) -> Self:
         command = [sys.executable, "-m", f"benchmarks.loopback.{name}", *map(str, arguments)]
         process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
-        return cls(process, int(await process.stdout.readline()))
+        if not (port := await process.stdout.readline()):
+            raise RuntimeError(f"{name} did not start: the trial's log says why")
+        return cls(process, int(port))
 
     async def ask(self) -> int:
         """How many requests it has seen."""

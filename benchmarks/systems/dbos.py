@@ -1,15 +1,23 @@
-"""dbos with sync workflows. Its queue has a concurrency of 100 and a poll of 10 ms."""
+"""dbos with sync workflows. Its queue has a concurrency of 100 and a poll of 10 ms.
+
+For streams it has async workflows, and a queue with no limit and a poll of 100 ms, because CPU is
+counted there and the wait for a start is not.
+"""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 
 from dbos import DBOS, DBOSClient
 from sqlalchemy import create_engine
 
 from benchmarks.rig import Rig
+from benchmarks.systems.floor import read_reply
 from benchmarks.systems.script import QUESTION, Script, opening
 
 CONCURRENCY = 100
 POLL = 0.01
+STREAMS_POLL = 0.1
 
 
 class Node:
@@ -107,3 +115,45 @@ class Agents(Node):
     async def count_done(self) -> int:
         query = "select count(*) from dbos.operation_outputs where error is null"
         return await self._rig.observer.value(query)
+
+
+class Streams(Node):
+    """One async step reads the reply as the floor does, and writes each chunk to a stream."""
+
+    def __init__(self, rig: Rig, model_url: str) -> None:
+        super().__init__(rig)
+
+        # From a step, a write is one insert. From a workflow, it would be checkpointed too.
+        @DBOS.step()
+        async def turn(question: str) -> str:
+            pieces = []
+            async for text in read_reply(model_url, question):
+                pieces.append(text)
+                await DBOS.write_stream_async("text", text)
+            return "".join(pieces)
+
+        @DBOS.workflow(name="answer")
+        async def answer(question: str) -> str:
+            reply = await turn(question)
+            await DBOS.close_stream_async("text")
+            return reply
+
+    async def work(self) -> None:
+        await asyncio.to_thread(DBOS.register_queue, "answers", polling_interval_sec=STREAMS_POLL)
+
+
+class Follower:
+    def __init__(self, url: str, model_url: str) -> None:
+        self._url = url
+
+    async def prepare(self, contexts: AsyncExitStack) -> None:
+        # By default, a client's readers would poll once a second.
+        self._client = await asyncio.to_thread(
+            DBOSClient, system_database_url=self._url, use_listen_notify=True
+        )
+
+    async def follow(self, question: str) -> AsyncIterator[str]:
+        options = {"workflow_name": "answer", "queue_name": "answers", "app_version": "1"}
+        handle = await self._client.enqueue_async(options, question)
+        async for text in self._client.read_stream_async(handle.get_workflow_id(), "text"):
+            yield text

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from benchmarks.catalog import RUNTIMES
 from benchmarks.rig import Figures, Rig
 from benchmarks.systems.script import Script
 
@@ -22,10 +23,9 @@ async def together(rig: Rig, conversations: int, turns: int) -> Figures:
     began = time.perf_counter()
     await asyncio.gather(*(agents.start(f"timed-{n}") for n in range(conversations)))
     ended = await rig.finish(agents, total)
-    figures = {
-        "steps_per_s": steps / (ended - began),
-        "wal_per_step": (await rig.observer.wal_bytes() - wal) / steps,
-    }
+    figures = {"steps_per_s": steps / (ended - began)}
+    if rig.system in RUNTIMES:
+        figures["wal_per_step"] = (await rig.observer.wal_bytes() - wal) / steps
     if rig.proxy:
         figures["trips_per_step"] = (await rig.round_trips() - trips) / steps
     await rig.verify(agents, total)
