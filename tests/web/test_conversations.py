@@ -9,7 +9,7 @@ from httpx_sse import aconnect_sse
 
 from stepwell import Job
 from stepwell.agents import Agent, Context, Conversations, Finish, NeedsApproval, Reply, Usage
-from stepwell.agents.events import reader
+from stepwell.agents.events.feed import EventFeed
 from stepwell.testing import ScriptedModel
 from stepwell.web import Viewer, dashboard
 from stepwell.web.api import event_stream
@@ -76,8 +76,12 @@ async def test_no_text_can_forge_an_event(web):
 
 @pytest.mark.slow
 async def test_many_readers_share_one_query_and_leave_nothing(app, shop, web, monkeypatch):
-    sizes, look = [], reader._poll_query
-    monkeypatch.setattr(reader, "_poll_query", lambda keys: sizes.append(len(keys)) or look(keys))
+    sizes, poll = [], EventFeed.poll
+    monkeypatch.setattr(
+        EventFeed,
+        "poll",
+        lambda it, waiting, new: sizes.append(len(waiting)) or poll(it, waiting, new),
+    )
     urls = [(await start(web, f"number {number}"))[0] for number in range(30)]
     async with AsyncExitStack() as stack:
         readers = [await stack.enter_async_context(stream(web, url)) for url in urls]

@@ -38,6 +38,7 @@ NOTHING_OF_A_CONVERSATION = {
     *["migrations", "installed_functions", "churning_tables", "retention", "queues"],
     *["unlinked_history", "ended_spans"],  # A span loses its run's id: see test_run_span.py.
     *["unmarked_conversations", "trials"],
+    "conversation_changes",  # It has hashes, for some seconds: see test_changes.py.
     *["nodes", "leader", "published_workers", "cron_entries", "wakeups", "tallies"],
     *["activity", "storage_samples", "previews", "ended_sessions", "caps", "ledger_retention"],
     *["unique_keys", "countdowns", "workflows", "workflow_jobs", "dependencies", "ended_joins"],

@@ -11,6 +11,7 @@ class Speaker:
 
     def __init__(self, app, name="shop", **options):
         self._parts = asyncio.Queue()
+        self.is_listened_to = False
         self.agent = Agent(app, name, model=ScriptedModel(self._script), **options)
 
     def say(self, *parts):
@@ -18,6 +19,7 @@ class Speaker:
             self._parts.put_nowait(part)
 
     async def _script(self, messages):
+        self.is_listened_to = True
         while (part := await self._parts.get()) is not None:
             if isinstance(part, Exception):
                 raise part

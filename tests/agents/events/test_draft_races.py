@@ -28,7 +28,7 @@ async def write(app, sql):
 
 def store(conn, write, text, start=0):
     block = {"stream": 7, "start": start, "stop": start + len(text), "escaped": text}
-    conn.execute("select write_drafts(%s)", [json.dumps([write | block])])
+    return conn.execute("select write_drafts(%s)", [json.dumps([write | block])]).fetchone()[0]
 
 
 def is_blocked(sql, conn):
@@ -80,3 +80,14 @@ async def test_a_locked_run_stalls_no_other_stream_and_its_own_text_follows(app,
         await Screen().follow(held.events, showing("a" * 600))
         locked.say(None)
         free.say(None)
+
+
+async def test_an_open_cancel_stalls_no_write_to_its_block(sql, write):
+    with sql.connect(autocommit=True) as writer, sql.connect() as canceller:
+        store(writer, write, "We")
+        canceller.execute(CANCEL, [write["run"]])
+        writer.execute("set lock_timeout = '5s'")
+        assert store(writer, write, "Well, ") == [7]
+        canceller.rollback()
+        assert store(writer, write, "Well, ") == []
+    assert sql.column("select escaped from drafts") == ["Well, "]

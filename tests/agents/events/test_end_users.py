@@ -286,8 +286,8 @@ async def test_a_history_or_a_download_reads_a_large_file_once(app, monkeypatch)
         for _ in range(4):
             run = await agent.start(Message.user("hi", [photo]), conversation_id="c")
         await run.result(timeout=30)
-    rows, news = [], reader._news
-    monkeypatch.setattr(reader, "_news", lambda by, row: rows.append(row) or news(by, row))
+    rows, news = [], reader.news_in
+    monkeypatch.setattr(reader, "news_in", lambda row, by: rows.append(row) or news(row, by))
     messages = await agent.messages("c", audience="user")
     assert (len(messages), "".join(rows).count(photo.data)) == (8, 4)
     rows.clear()

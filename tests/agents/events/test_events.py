@@ -6,7 +6,7 @@ import pytest
 
 from stepwell import InvalidInput, Next, NotFound
 from stepwell.agents import Agent, Context, Conversations, Finish, Message, ModelError
-from stepwell.agents.events import reader
+from stepwell.agents.events import news
 from stepwell.testing import ScriptedModel
 from tests.agents.events.speaker import Speaker, showing
 from tests.agents.screen import Screen, as_shown
@@ -184,12 +184,11 @@ async def test_a_cancelled_calls_result_names_its_call_in_a_fork_too(app):
 
 
 async def test_many_readers_share_one_query(app, monkeypatch):
-    agent, sizes, look = Agent(app, "shop", model=ScriptedModel(echo)), [], reader._poll_query
-    monkeypatch.setattr(reader, "_poll_query", lambda keys: sizes.append(len(keys)) or look(keys))
+    agent, sizes, look = Agent(app, "shop", model=ScriptedModel(echo)), [], news.read_rows
+    monkeypatch.setattr(news, "read_rows", lambda keys: sizes.append(len(keys)) or look(keys))
     runs = [await agent.start(str(n)) for n in range(30)]
     readers = asyncio.gather(*(Screen().follow(run.events) for run in runs * 3))
-    await until(lambda: len(sizes) > 3)
-    assert sizes[-1] == 30
+    assert await until(lambda: sizes[:1]) == [30]
     async with app.running():
         assert [s.messages[-1][1] for s in await readers] == [
             f"You said: {n}" for n in range(30)

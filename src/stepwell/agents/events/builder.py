@@ -1,7 +1,7 @@
 """Deriving events from the rows of runs, messages, approvals, drafts and emitted values."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from stepwell.agents.approvals.approval import Approval
@@ -28,6 +28,16 @@ from stepwell.agents.visibility.messages import for_reader
 _EventClass = Callable[..., Event]
 
 
+def text_after(shown: int, blocks: Iterable[tuple[int, str]]) -> str:
+    """What a draft's blocks, each with its start, add to the characters that were shown."""
+    more = ""
+    for start, text in blocks:
+        reached = shown + len(more)
+        if start <= reached:  # A gap means that a database crash has emptied `drafts`.
+            more += text[reached - start :]
+    return more
+
+
 class EventBuilder:
     """Builds an operator's events of one run after a cursor, in an order that the rows decide."""
 
@@ -35,6 +45,8 @@ class EventBuilder:
         is_within = run.number == cursor.run
         self.cursor = cursor if is_within else EventCursor(run.number, change=cursor.change)
         self.events: list[Event] = []
+        self.streaming: tuple[str, str | None] | None = None
+        """The ids of the run and of the message, if the events end within a draft."""
         self._run = run
 
     def build(self) -> bool:
@@ -139,13 +151,11 @@ class EventBuilder:
         blocks = self._run.draft
         if not blocks or blocks[0][0] != self.cursor.stream:
             self._reset()
-        more = ""
-        for _, start, literal in blocks:
-            reached = self.cursor.shown + len(more)
-            if start <= reached:  # A gap means that a database crash has emptied `drafts`.
-                more += json.loads(literal)[reached - start :]
-        if more:
-            self._add_text(more, blocks[0][0])
+        if blocks:
+            texts = ((start, json.loads(literal)) for _, start, literal in blocks)
+            self._add_text(text_after(self.cursor.shown, texts), blocks[0][0])
+            if self.cursor.stream == blocks[0][0]:
+                self.streaming = self._run.id, self._message_id()
 
     def _add_text(self, text: str, stream: int) -> None:
         if text:

@@ -46,6 +46,13 @@ class EventCursor(NamedTuple):
     def cleared(self) -> "EventCursor":
         return self._replace(stream=0, shown=0, checksum=0)
 
+    def is_level_with(self, other: "EventCursor") -> bool:
+        """Whether only streamed text lies between the two.
+
+        A page never ends within a draft, so a reading that brings no more than that has caught up.
+        """
+        return self.cleared() == other.cleared()
+
     def past_message(self) -> "EventCursor":
         return self.cleared()._replace(message=self.message + 1, part=0)
 

@@ -1,10 +1,11 @@
-"""The text of a reply that is still streaming, stored a few times a second for readers."""
+"""The text of replies that are still streaming, stored a few times a second for readers."""
 
 import asyncio
+import contextvars
 import json
 import logging
 import secrets
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable
 from typing import Any
 
 import psycopg
@@ -14,8 +15,9 @@ from stepwell.agents.models import Reply
 from stepwell.agents.models.quirks.inline_reasoning import AnswerOnly
 from stepwell.agents.models.streaming import Listening
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue.db.statement import Statement, scalar
+from stepwell.queue.db.statement import Rows, Statement, scalar
 from stepwell.runtime.connections.database import Database
+from stepwell.runtime.connections.pool import Runner
 from stepwell.runtime.job import Job
 
 logger = logging.getLogger("stepwell")
@@ -23,6 +25,10 @@ logger = logging.getLogger("stepwell")
 PAUSE = 0.1
 # A block's row is rewritten as it grows. Past this many characters, a new block begins.
 BLOCK = 500
+# All drafts share a statement, so each gets only this many characters into one.
+LONGEST_BLOCK = 65_536
+
+_Write = dict[str, Any]
 
 
 class Draft:
@@ -40,9 +46,7 @@ class Draft:
         self._stream = 0
         self._start = 0
         self._pieces: list[str] = []
-        self._changed = False
-        self._writer: asyncio.Task[None] | None = None
-        self._write_under_way: asyncio.Task[bool] | None = None
+        self._writer: DraftWriter | None = None
         self._stored_stream = 0
         self.written = False
 
@@ -52,71 +56,117 @@ class Draft:
             with Listening(self if with_reasoning else AnswerOnly(self)):
                 reply = await call
         except BaseException:
-            await self._stop()
+            if self._writer is not None:
+                await self._writer.remove(self)
             if self.written:
-                await self._write(self._stored_stream)
+                await self._retract()
             raise
-        await self._stop()
+        if self._writer is not None:
+            await self._writer.remove(self)
         return reply
 
     def text(self, delta: str, /) -> None:
         self._stream = self._stream or 1 + secrets.randbits(31)
         self._pieces.append(delta)
-        self._changed = True
-        if self._writer is None or self._writer.done():
-            self._writer = asyncio.create_task(self._keep_writing())
+        if self._writer is None:
+            self._writer = self._database.on_this_loop(DraftWriter)
+        self._writer.add(self)
 
     def reset(self) -> None:
         self._stream, self._start, self._pieces = 0, 0, []
         self.text("")
 
-    async def _keep_writing(self) -> None:
-        await asyncio.sleep(PAUSE / 2)
-        while self._changed:
-            block = "".join(self._pieces)
-            stream, start, self._pieces, self._changed = self._stream, self._start, [block], False
-            self._stored_stream, self.written = stream, True
-            self._write_under_way = asyncio.create_task(
-                self._write(
-                    stream, start=start, stop=start + len(block), escaped=json.dumps(block)[1:-1]
-                )
-            )
-            if not await asyncio.shield(self._write_under_way):
-                self._changed = True
-            elif stream == self._stream and len(block) >= BLOCK:
-                self._start, self._pieces = start + len(block), self._pieces[1:]
-            await asyncio.sleep(PAUSE)
+    def next_write(self) -> _Write:
+        """The write of the block that is open."""
+        self._pieces = ["".join(self._pieces)]
+        block = self._pieces[0][:LONGEST_BLOCK]
+        self._stored_stream, self.written = self._stream, True
+        start, escaped = self._start, json.dumps(block)[1:-1]
+        return self._write(start=start, stop=start + len(block), escaped=escaped)
 
-    async def _stop(self) -> None:
-        """Stop, and await the write in flight, or its row could outlive the turn's commit."""
-        if self._writer is not None:
-            self._writer.cancel()
-        if self._write_under_way is not None:
-            await asyncio.shield(self._write_under_way)
-        # Both tasks refer back to this draft, and the cycle would keep the job in memory.
-        self._writer = self._write_under_way = None
+    def note_stored(self, write: _Write) -> bool:
+        """Begin a new block if this one is full. Returns whether any text is left to write."""
+        if write["stream"] != self._stream:
+            return True
+        length: int = write["stop"] - write["start"]
+        text = "".join(self._pieces)
+        if length >= BLOCK:
+            self._start, self._pieces = write["stop"], [text[length:]]
+        return len(text) > length
 
-    async def _write(self, stream: int, **block: Any) -> bool:
-        write = {
+    async def _retract(self) -> None:
+        try:
+            await self._database.load_batched(_store, self._write())
+        except (DatabaseUnavailable, psycopg.Error) as error:  # The next attempt replaces the text.
+            logger.debug("streamed text of run %s was not retracted: %s", self._run_id, error)
+
+    def _write(self, **block: Any) -> _Write:
+        return {
             "conversation": ids.conversation_of(self._run_id),
             "run": self._run_id,
             "job": self._job.id,
             "attempt": self._job.attempt,
             "at": self._position,
-            "stream": stream,
+            "stream": self._stored_stream,
             "for_users": self._for_users,
             "notify": self._database.notify,
+            **block,
         }
+
+
+class DraftWriter:
+    """Stores all the drafts of one event loop that have changed, in one statement on each beat."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._changed: set[Draft] = set()
+        self._being_written: set[Draft] = set()
+        self._task: asyncio.Task[None] | None = None
+        self._is_beating = False
+
+    def add(self, draft: Draft) -> None:
+        self._changed.add(draft)
+        if not self._is_beating:
+            self._is_beating = True
+            self._beat_in(PAUSE / 2)
+
+    async def remove(self, draft: Draft) -> None:
+        """Await the draft's write in flight too, or its row could outlive the turn's commit."""
+        self._changed.discard(draft)
+        if self._task is not None and draft in self._being_written:
+            self._being_written.remove(draft)
+            await asyncio.shield(self._task)
+
+    def _beat_in(self, seconds: float) -> None:
+        # The context of whichever turn came first would keep that turn in memory.
+        asyncio.get_running_loop().call_later(seconds, self._beat, context=contextvars.Context())
+
+    def _beat(self) -> None:
+        self._is_beating = bool(self._changed)
+        if self._changed:
+            self._being_written, self._changed = self._changed, set()
+            writes = {draft: draft.next_write() for draft in self._being_written}
+            self._task = asyncio.create_task(self._write(writes))
+
+    async def _write(self, writes: dict[Draft, _Write]) -> None:
         try:
-            return await self._database.load_batched(_store, write | block)
-        except (DatabaseUnavailable, psycopg.Error) as error:  # Readers still get the whole reply.
-            logger.debug("streamed text of run %s was not stored: %s", self._run_id, error)
-            return False
+            stored = await self._runner.run(_store(list(writes.values())))
+            for (draft, write), is_stored in zip(writes.items(), stored, strict=True):
+                if is_stored and not draft.note_stored(write):
+                    self._being_written.discard(draft)
+        except (DatabaseUnavailable, psycopg.Error) as error:  # Readers still get whole replies.
+            logger.debug("streamed text was not stored: %s", error)
+        finally:
+            self._changed |= self._being_written
+            self._being_written, self._task = set(), None
+            self._beat_in(PAUSE)
 
 
-def _store(writes: list[Mapping[str, Any]]) -> Statement[list[bool]]:
+def _store(writes: list[_Write]) -> Statement[list[bool]]:
+    def read(rows: Rows) -> list[bool]:
+        skipped = set(scalar(rows))
+        return [write["stream"] not in skipped for write in writes]
+
     return Statement(
-        "select {schema}.write_drafts(%(writes)s)",
-        {"writes": json.dumps(writes)},
-        lambda rows: [write["stream"] not in scalar(rows) for write in writes],
+        "select {schema}.write_drafts(%(writes)s)", {"writes": json.dumps(writes)}, read
     )

@@ -37,6 +37,7 @@ class UnreadRun:
         self.is_with_guard = self.summary.state == "running" and run["guarded"] is True
         self.waits = run["waits"] is True
         """Whether it waits for its tenant's cap. This is read only for end users."""
+        self.may_wait = run["waits"] is not None
         self.inherited_id: str | None = None
         """The id of the first message, if that is a message of a run that this one resumes."""
         self.emitted = deque(Emitted(*row) for row in run["emitted"] or ())

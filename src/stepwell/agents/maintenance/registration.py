@@ -4,6 +4,7 @@ from functools import partial
 
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.ledger.retention import LedgerPruner
+from stepwell.agents.maintenance.changes import ChangePruner
 from stepwell.agents.maintenance.clock import retime_runs
 from stepwell.agents.maintenance.old_conversations import mark_old_conversations
 from stepwell.agents.maintenance.old_jobs import link_old_jobs
@@ -29,5 +30,6 @@ def register_maintenance(
     core.services[f"the check of {name}'s end step"] = RemovedEndStep(core.database, agent).check
     core.services["the linking of old jobs"] = partial(link_old_jobs, core.database)
     core.services["the pruning of the ledger"] = LedgerPruner(core.database, clock).prune
+    core.services["the pruning of changes"] = ChangePruner(core.database).prune
     core.services["the marking of conversations"] = partial(mark_old_conversations, core.database)
     export_run_spans(core)

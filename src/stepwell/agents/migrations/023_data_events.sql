@@ -1,4 +1,5 @@
--- The values of `ctx.emit`, and which streamed text end users may see. See sql/events.sql.
+-- The values of `ctx.emit`, which streamed text end users may see, and the log of changes that
+-- readers follow. See sql/events.sql and sql/changes.sql.
 
 create table emitted (
     run_id   text not null references runs on delete cascade,  -- the top-level run
@@ -22,3 +23,25 @@ alter table emitted set (
 );
 
 alter table drafts add column for_users boolean;  -- null from a node of an earlier release
+
+-- Unlogged, since readers notice that rows were lost, and then look at every conversation.
+create unlogged table conversation_changes (
+    xid       xid8 not null default pg_current_xact_id(),
+    number    bigint generated always as identity (cache 1000),
+    logged_at timestamptz not null default now(),
+    only_text boolean not null default false,  -- only drafts were written
+    hashes    integer[],                       -- of the conversations' ids, or null for all of them
+    primary key (xid, number)
+);
+
+-- Compressing the hashes would take time and save nothing.
+alter table conversation_changes alter hashes set storage external;
+
+insert into churning_tables (name) values ('conversation_changes');
+
+alter table conversation_changes set (
+    autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 100, toast.autovacuum_vacuum_threshold = 100,
+    autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0,
+    vacuum_truncate = false, toast.vacuum_truncate = false
+);

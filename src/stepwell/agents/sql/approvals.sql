@@ -1,7 +1,7 @@
 -- Tool calls that wait for a person. A sub-agent's approvals belong to the top-level conversation,
 -- and every change is made and numbered under that conversation's lock.
 
--- The channel on which readers of events listen for a conversation's id. It is separate from the
+-- The channel on which readers of events listen: see announce_change. It is separate from the
 -- nodes' channel. An ordinary step sends no notification on it.
 create or replace function events_channel() returns text
 language sql stable
@@ -36,7 +36,7 @@ begin
     returning job_id, conversation_id, on_message = 'keep' into waiter, conversation, was_kept;
     if found then
         perform wake_waiter('approval', waiter, p_notify);
-        perform pg_notify(events_channel(), conversation) where p_notify;
+        perform announce_change(array[conversation], p_notify);
     end if;
     -- end_waits seldom looks while such an approval is open.
     if was_kept then
@@ -132,7 +132,7 @@ begin
         if found then
             -- A sender whose snapshot is too old to see the approval must fail to serialize.
             update conversations set active_run = active_run where id = top.conversation_id;
-            perform pg_notify(events_channel(), top.conversation_id) where notify;
+            perform announce_change(array[top.conversation_id], notify);
         end if;
 
         -- Only a kept approval stays open while a message is queued, whichever came first.

@@ -60,7 +60,7 @@ begin
            p_first - 1 + place, value::json
     from json_array_elements_text(p_values) with ordinality given (value, place)
     where p_first - 1 + place > added;
-    perform pg_notify(events_channel(), run.conversation_id) where p_notify;
+    perform announce_change(array[run.conversation_id], p_notify);
 end
 $$;
 

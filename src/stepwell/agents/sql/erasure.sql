@@ -36,6 +36,7 @@ begin
     delete from messages where conversation_id = any(ids);
     delete from drafts where conversation_id = any(ids);
     delete from approvals where conversation_id = any(ids);
+    perform announce_change(ids, false) where ids is not null;
     -- A trigger releases their prompt snapshots: see setups.sql.
     with gone as (delete from conversations where id = any(ids) returning id, owner)
     select array_agg(id), array_agg(owner) into owned, owners from gone where owner is not null;

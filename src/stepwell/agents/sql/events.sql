@@ -5,9 +5,9 @@
 -- the job. A write without text deletes the blocks of its stream.
 --
 -- Whatever ends a run locks the run and then deletes the blocks that it sees. A new block is
--- therefore added only under a share lock on the run, or it could outlive the run. A run that is
--- locked already is skipped, so that an open transaction does not stall the other streams. The
--- function returns the streams that it skipped, for their writers to try again.
+-- therefore added only under a share lock on the run, or it could outlive the run. A run or a block
+-- that is locked already is skipped, so that an open transaction does not stall the other streams.
+-- The function returns the streams that it skipped, for their writers to try again.
 create or replace function write_drafts(p_writes jsonb, out skipped bigint[])
 language plpgsql
 set search_path from current
@@ -16,48 +16,81 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
     block record;
+    written text[];
+    notifies boolean := p_writes -> 0 -> 'notify';
 begin
     skipped := '{}';
     for block in
-        select * from jsonb_to_recordset(p_writes) as (
-            conversation text, run text, job bigint, attempt integer, at integer, stream bigint,
-            start integer, stop integer, escaped text, for_users boolean, notify boolean
+        with given as (
+            select * from jsonb_to_recordset(p_writes) as (
+                conversation text, run text, job bigint, attempt integer, at integer, stream bigint,
+                start integer, stop integer, escaped text, for_users boolean
+            )
         )
-        order by conversation collate "C"
+        select given.*, stored.place from given left join lateral (
+            select ctid as place from drafts
+            where conversation_id = given.conversation and start = given.start
+              and stream = given.stream
+            for no key update skip locked
+        ) stored on true
+        where given.escaped is null
+           or (select attempt from live_jobs where id = given.job) = given.attempt
+              and (select finished_at is null and given.job = any(awaiting) from runs where id = given.run)
     loop
         if block.escaped is null then
-            delete from drafts where conversation_id = block.conversation and stream = block.stream;
-        elsif exists (select from live_jobs where id = block.job and attempt = block.attempt)
-            and exists (
-                select from runs
-                where id = block.run and finished_at is null and block.job = any(awaiting)
-            )
-        then
+            delete from drafts where conversation_id = block.conversation and start = any(array(
+                select start from drafts
+                where conversation_id = block.conversation and stream = block.stream
+                for update skip locked
+            ));
+        elsif block.place is not null then
             update drafts set stop = block.stop, escaped = block.escaped
-            where conversation_id = block.conversation and start = block.start
-              and stream = block.stream;
+            where conversation_id = block.conversation and start = block.start;
+        else
+            perform from runs
+            where id = block.run and finished_at is null and block.job = any(awaiting)
+            for share skip locked;
             if not found then
-                perform from runs
-                where id = block.run and finished_at is null and block.job = any(awaiting)
-                for share skip locked;
-                if not found then
-                    skipped := skipped || block.stream;
-                    continue;
-                end if;
-                delete from drafts
-                where conversation_id = block.conversation and stream <> block.stream;
-                insert into drafts (
-                    conversation_id, start, stop, position, stream, escaped, for_users
-                )
-                values (
-                    block.conversation, block.start, block.stop, block.at, block.stream,
-                    block.escaped, block.for_users
-                )
-                on conflict do nothing;
+                skipped := skipped || block.stream;
+                continue;
+            end if;
+            delete from drafts where conversation_id = block.conversation and stream <> block.stream;
+            insert into drafts (conversation_id, start, stop, position, stream, escaped, for_users)
+            values (
+                block.conversation, block.start, block.stop, block.at, block.stream, block.escaped,
+                block.for_users
+            )
+            on conflict do nothing;
+            if not found then
+                skipped := skipped || block.stream;
             end if;
         end if;
-        perform pg_notify(events_channel(), block.conversation) where block.notify;
+        written := array_append(written, block.conversation);
     end loop;
+    if written is not null then
+        perform announce_change(written, notifies, p_only_text => true);
+    end if;
+end
+$$;
+
+-- More of the drafts that readers are within. Each reader is [conversation, stream, characters shown],
+-- and has been shown that stream by read_events. Returns [reader's index, start, text] for each block.
+create or replace function read_drafts(p_readers jsonb) returns text
+language plpgsql stable
+set search_path from current
+set enable_seqscan = off set enable_bitmapscan = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+begin
+    return (
+        select concat('[', string_agg(concat('[', place - 1, ',', start, ',"', escaped, '"]'), ','), ']')
+        from jsonb_array_elements(p_readers) with ordinality wanted (reader, place), lateral (
+            select start, escaped from drafts
+            where conversation_id = reader ->> 0 and stream = (reader -> 1)::bigint
+              and stop >= (reader -> 2)::integer
+            order by start
+        ) block
+    );
 end
 $$;
 
@@ -81,8 +114,9 @@ begin
 end
 $$;
 
--- Whether a step of the run, or of one of its sub-agents, waits for its tenant's cap. Jobs are looked
--- at only if the tenant has a cap that makes them wait.
+-- Whether a step of the run, or of one of its sub-agents, waits for its tenant's cap. It is null if
+-- the tenant has no cap that makes jobs wait. Such a wait is not logged as it begins or ends, so
+-- readers poll for it unless this is null.
 create or replace function waits_for_cap(p_run runs) returns boolean
 language plpgsql stable
 as $$
@@ -93,7 +127,7 @@ begin
     where when_spent = 'wait'
       and partition = (select options ->> 'partition' from conversations where id = p_run.conversation_id);
     if not found then
-        return false;
+        return null;
     end if;
     family := with_descendants(array[p_run.id]);
     return exists (
@@ -244,7 +278,7 @@ begin
         end loop;
         return next json_build_object(
             'last', case when followed.finished_at is not null then followed.number end,
-            'runs', unread
+            'runs', unread, 'hash', hashtext(reader.conversation)::text
         )::text;
     end loop;
 end

@@ -4,7 +4,7 @@ import asyncio
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
@@ -25,10 +25,18 @@ from stepwell.runtime.connections.framework.testing_pool import (
     Uncommitted,
     outside_the_test,
 )
-from stepwell.runtime.connections.hints import Hints, Topic
-from stepwell.runtime.connections.pool import DedicatedConnection, Pool
+from stepwell.runtime.connections.hints import Hints
+from stepwell.runtime.connections.pool import DedicatedConnection, Pool, Runner
 from stepwell.runtime.connections.shared import Shared
-from stepwell.runtime.connections.watcher import LONGEST_PAUSE, K, PollQuery, V, Watcher
+from stepwell.runtime.connections.watcher import (
+    LONGEST_PAUSE,
+    Feed,
+    K,
+    PollQuery,
+    V,
+    Watcher,
+    asking_for_all,
+)
 from stepwell.runtime.settings import NodeSettings
 
 T = TypeVar("T")
@@ -158,35 +166,46 @@ class Database:
         batcher: Batcher[Key, Result] = batchers[batch]
         return await batcher.load(key)
 
-    async def watch(
-        self, query: PollQuery[K, V], key: K, timeout: float | None, topic: Topic | None = None
-    ) -> V:
-        """Wait until `query` gives a value for `key`, through outages too, or raise TimeoutError.
+    def on_this_loop(self, writer: Callable[[Runner], T]) -> T:
+        """The `writer` that this event loop's callers share. The app must have connected."""
+        shared = self._shared_for(cast("Connector", self._checked))
+        writers = shared.on_this_loop().writers
+        if writer not in writers:
+            writers[writer] = writer(shared.pool)
+        return cast("T", writers[writer])
 
-        On an event loop, a notification on `topic` triggers a poll at once. Every call with the
-        same `query` must use the same channel.
-        """
+    async def watch(self, query: PollQuery[K, V], key: K, timeout: float | None) -> V:
+        """Wait until `query` gives a value for `key`, through outages, or raise TimeoutError."""
         if timeout is not None and timeout < 1 and key in (found := await self.run(query([key]))):
             return found[key]  # The query runs once, however short the timeout is.
+        shared = self._shared_for(await self.checked())
+        callers = shared.blocking if waiting.blocking_call() else shared.on_this_loop()
+        if query not in callers.watchers:
+            callers.watchers.setdefault(query, Watcher(asking_for_all(shared.pool, query)))
+        watcher: Watcher[K, V] = callers.watchers[query]
+        self._waits.add(wait := object())
+        try:
+            async with waiting.timeout(timeout):
+                return await watcher.wait(key)
+        finally:
+            self._waits.remove(wait)
+
+    async def follow(self, kind: Callable[[Runner], Feed[K, V]], key: K) -> V:
+        """Wait until the shared feed of this kind gives a value for `key`, through outages too."""
         connector, settings = await self.checked(), self.settings
         shared, blocking = self._shared_for(connector), waiting.blocking_call() is not None
         callers = shared.blocking if blocking else shared.on_this_loop()
-        only_polls = blocking or self.is_testing
-        if query not in callers.watchers:
-            pause = _PAUSE_WITHOUT_HINTS if only_polls and topic else LONGEST_PAUSE
-            callers.watchers.setdefault(query, Watcher(shared.pool, query, pause))
-        watcher: Watcher[K, V] = callers.watchers[query]
-        with ExitStack() as stack:
-            if topic is not None and not only_polls and settings.notify:
-                if query not in callers.hints:
-                    connector = connector.to(settings.listen_conninfo())
-                    listener = DedicatedConnection(connector, self.schema, settings.deadline)
-                    callers.hints[query] = Hints(listener, topic.channel, settings, watcher.wake)
-                stack.enter_context(callers.hints[query].about(topic.payload))
-            self._waits.add(stack)
-            stack.callback(self._waits.remove, stack)
-            async with waiting.timeout(timeout):
-                return await watcher.wait(key)
+        if kind not in callers.watchers:
+            feed, only_polls = kind(shared.pool), blocking or self.is_testing
+            new = Watcher(feed.poll, _PAUSE_WITHOUT_HINTS if only_polls else LONGEST_PAUSE)
+            if settings.notify and not only_polls:
+                connector = connector.to(settings.listen_conninfo())
+                listener = DedicatedConnection(connector, self.schema, settings.deadline)
+                callers.hints[kind] = Hints(listener, settings, feed, new)
+            callers.watchers.setdefault(kind, new)
+        watcher: Watcher[K, V] = callers.watchers[kind]
+        with callers.hints.get(kind) or nullcontext():
+            return await watcher.wait(key)
 
     def wake_key(self, query: PollQuery[K, Any], key: K) -> None:
         """Poll now if a caller in this process, blocking or on this event loop, watches `key`."""

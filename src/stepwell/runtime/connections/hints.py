@@ -2,17 +2,14 @@
 
 import asyncio
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any
 
 import psycopg
 
 from stepwell.errors import DatabaseUnavailable
-from stepwell.queue.db.statement import Statement
 from stepwell.runtime.connections.pool import DedicatedConnection
 from stepwell.runtime.connections.subscription import Subscription
+from stepwell.runtime.connections.watcher import Feed, Watcher
 from stepwell.runtime.settings import NodeSettings
 
 logger = logging.getLogger("stepwell")
@@ -21,45 +18,34 @@ _SECONDS_BEFORE_LISTENING = 0.1
 """A wait that ends sooner than this is not worth opening a connection for."""
 
 
-class Topic(NamedTuple):
-    channel: Statement[str]
-    payload: str
-
-
 class Hints:
     """One listening connection for all waiters. It closes a tick or two after the last leaves."""
 
     def __init__(
         self,
         connection: DedicatedConnection,
-        channel: Statement[str],
         settings: NodeSettings,
-        wake: Callable[[], None],
+        feed: Feed[Any, Any],
+        watcher: Watcher[Any, Any],
     ) -> None:
         self._connection = connection
-        self._channel = channel
-        self._channel_name: str | None = None
         self._settings = settings
-        self._wake = wake
-        self._subscription = Subscription(connection, self._settings.deadline, wake, self._hear)
-        self._wanted: Counter[str] = Counter()
+        self._feed = feed
+        self._watcher = watcher
+        self._channel_name: str | None = None
+        self._subscription = Subscription(connection, settings.deadline, watcher.wake, self._hear)
         self._wanted_lately = False
         self._is_pooled = False
         self._task: asyncio.Task[None] | None = None
 
-    @contextmanager
-    def about(self, payload: str) -> Iterator[None]:
-        self._wanted[payload] += 1
+    def __enter__(self) -> None:
+        """Listen during a wait."""
         if not self._is_pooled and (self._task is None or self._task.done()):
             self._task = asyncio.create_task(self._serve())
-        try:
-            yield
-        finally:
-            # A reader briefly stops waiting after each update, so keep listening.
-            self._wanted_lately = True
-            self._wanted[payload] -= 1
-            if not self._wanted[payload]:
-                del self._wanted[payload]
+
+    def __exit__(self, *_: object) -> None:
+        # A reader briefly stops waiting after each update, so keep listening.
+        self._wanted_lately = True
 
     async def close(self) -> None:
         if self._task is not None:
@@ -72,7 +58,7 @@ class Hints:
 
     async def _serve(self) -> None:
         await asyncio.sleep(_SECONDS_BEFORE_LISTENING)
-        while self._wanted and not self._is_pooled:
+        while self._watcher.has_waiters() and not self._is_pooled:
             try:
                 await self._listen()
             except (DatabaseUnavailable, psycopg.Error) as error:
@@ -82,8 +68,8 @@ class Hints:
                 await self._connection.close()
 
     async def _listen(self) -> None:
-        self._channel_name = self._channel_name or await self._connection.run(self._channel)
-        while self._wanted or self._wanted_lately:
+        self._channel_name = self._channel_name or await self._connection.run(self._feed.channel)
+        while self._watcher.has_waiters() or self._wanted_lately:
             self._wanted_lately = False
             if not await self._subscription.is_possible():
                 self._is_pooled = True
@@ -92,5 +78,5 @@ class Hints:
             await self._subscription.listen([self._channel_name], self._settings.tick)
 
     def _hear(self, payload: str) -> None:
-        if payload in self._wanted:
-            self._wake()
+        if self._feed.is_concerned(payload):
+            self._watcher.wake()

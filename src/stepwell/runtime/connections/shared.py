@@ -15,12 +15,13 @@ Loop = asyncio.AbstractEventLoop
 
 
 class Callers:
-    """The watchers, listeners and batchers of one event loop, or of all blocking calls."""
+    """The watchers, listeners, batchers and writers of one event loop, or of all blocking calls."""
 
     def __init__(self) -> None:
         self.watchers: dict[object, Watcher[Any, Any]] = {}
         self.hints: dict[object, Hints] = {}
         self.batchers: dict[object, Batcher[Any, Any]] = {}
+        self.writers: dict[object, Any] = {}
         self.opens = 0
 
     async def close(self) -> None:

@@ -3,9 +3,9 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from stepwell.queue.db import waiting
 from stepwell.queue.db.connection import is_transient
@@ -17,9 +17,25 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 PollQuery = Callable[[list[K]], Statement[Mapping[K, V]]]
 """Builds the statement that gives a value for each key whose wait is over."""
+Poll = Callable[[Collection[K], list[K]], Awaitable[Mapping[K, V]]]
+"""Gives those values, from the keys that wait and those that have come since its last call."""
 
 _SHORTEST_PAUSE = 0.01
 LONGEST_PAUSE = 0.25
+
+
+class Feed(Protocol[K, V]):
+    """A poll that remembers what it has seen, and that notifications on its channel can prompt."""
+
+    channel: Statement[str]
+
+    def is_concerned(self, payload: str) -> bool: ...
+
+    async def poll(self, waiting: Collection[K], arrived: list[K]) -> dict[K, V]: ...
+
+
+def asking_for_all(runner: Runner, query: PollQuery[K, V]) -> Poll[K, V]:
+    return lambda keys, _: runner.run(query(list(keys)))
 
 
 class _Waiter(Generic[V]):
@@ -35,14 +51,12 @@ class Watcher(Generic[K, V]):
     loop, where a task polls, or blocking calls, of which the first in line polls for all.
     """
 
-    def __init__(
-        self, runner: Runner, query: PollQuery[K, V], longest_pause: float = LONGEST_PAUSE
-    ) -> None:
-        self._runner = runner
-        self._query = query
+    def __init__(self, poll: Poll[K, V], longest_pause: float = LONGEST_PAUSE) -> None:
+        self._find = poll
         self._longest_pause = longest_pause
         self._lock = threading.RLock()
         self._waiting: dict[K, list[_Waiter[V]]] = {}
+        self._arrived: list[K] = []
         self._newest = 0.0
         self._bell = Bell()
         self._task: asyncio.Task[None] | None = None
@@ -54,9 +68,10 @@ class Watcher(Generic[K, V]):
         try:
             with self._lock:
                 self._waiting.setdefault(key, []).append(waiter)
+                self._arrived.append(key)
             self.wake()
             if not blocking and (self._task is None or self._task.done()):
-                self._task = asyncio.create_task(self._poll_while(lambda: bool(self._waiting)))
+                self._task = asyncio.create_task(self._poll_while(self.has_waiters))
             while waiter.ending is None:
                 if blocking and self._first() is waiter:
                     await self._poll_while(lambda: waiter.ending is None)
@@ -69,6 +84,9 @@ class Watcher(Generic[K, V]):
         if isinstance(waiter.ending, Exception):
             raise waiter.ending
         return waiter.ending[0]
+
+    def has_waiters(self) -> bool:
+        return bool(self._waiting)
 
     def wake(self) -> None:
         """Poll now, and often for a while."""
@@ -99,16 +117,16 @@ class Watcher(Generic[K, V]):
 
     async def _poll(self) -> None:
         with self._lock:
-            keys = list(self._waiting)
+            arrived, self._arrived = self._arrived, []
         self._querying = True
         try:
-            found = await self._runner.run(self._query(keys))
+            found = await self._find(self._waiting, arrived)
         except Exception as error:
             if is_transient(error):
                 return
             if waiting.blocking_call():
                 raise  # It may be this caller's alone, as a timeout is. The next in line polls.
-            self._release(dict.fromkeys(keys, error))
+            self._release(dict.fromkeys(self._waiting, error))
         else:
             self._release({key: (value,) for key, value in found.items()})
         finally:
