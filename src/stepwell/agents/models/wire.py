@@ -8,6 +8,8 @@ from stepwell.agents.models.message import ToolCall
 
 Json = dict[str, Any]
 
+_LENIENT = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
+
 
 def as_dict(value: object) -> Json:
     return value if isinstance(value, dict) else {}
@@ -33,7 +35,7 @@ def as_count(value: object) -> int:
 def parse(text: str) -> Any:
     """Returns the JSON value in `text`, or None if the text is not JSON."""
     try:
-        return json.loads(text, strict=False, parse_constant=lambda _: None)
+        return _LENIENT.decode(text)
     except (ValueError, RecursionError):
         return None
 

@@ -1,8 +1,14 @@
 import asyncio
+import socket
 import subprocess
 import sys
+import weakref
+from contextlib import ExitStack
 
-from stepwell.agents.models import Message, OpenAIChat
+import pytest
+
+from stepwell.agents.models import Message, ModelError, OpenAIChat, Request, traced_complete
+from stepwell.agents.models.http.network import connector
 from stepwell.testing.scripted_server import ScriptedServer
 from tests.agents.models.canned import HELLO, delta, document, events, whole
 
@@ -64,3 +70,49 @@ async def test_a_cancelled_call_closes_its_connection(server):
     calling.cancel()
     await asyncio.wait([calling, server.connections[0]])
     assert calling.cancelled()
+
+
+async def test_a_connection_that_the_server_has_closed_is_not_used_again(server):
+    await server.model().complete(HELLO)
+    server.connections[0].cancel()
+    await asyncio.wait(server.connections)
+    await asyncio.sleep(0)
+    assert (await server.model().complete(HELLO, Request(resend=False))).text == "hi"
+
+
+@pytest.mark.timeout(20)
+async def test_an_idle_connection_keeps_nothing_of_its_first_call(server):
+    class Listener:
+        def text(self, delta):
+            pass
+
+    server.answers = [events(*[delta(content="a" * 50_000)] * 20, "[DONE]")]
+    kept = weakref.ref(listener := Listener())
+    await asyncio.create_task(
+        traced_complete(server.model(stream=True), HELLO, Request(), listener)
+    )
+    del listener
+    while kept():  # The loop takes a while to drop the call's cancelled timers.
+        await asyncio.sleep(0.01)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs more loopback addresses")
+async def test_the_first_address_that_answers_is_used(server, monkeypatch):
+    async def look_up(host, port, **_):
+        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", (each, port)) for each in addresses]
+
+    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", look_up)
+    monkeypatch.setattr(connector, "_HEAD_START_SECONDS", 0.01)
+    model = server.model(base_url=f"http://localhost:{server.port}")
+    with ExitStack() as stack:
+        refusing, silent = (stack.enter_context(socket.socket()) for _ in range(2))
+        refusing.bind(("127.0.0.2", server.port))
+        silent.bind(("127.0.0.3", server.port))
+        silent.listen(0)
+        stack.enter_context(socket.create_connection(silent.getsockname()))  # Fills its backlog.
+        addresses = ["127.0.0.2"]
+        with pytest.raises(ModelError, match="ConnectError") as raised:
+            await model.complete(HELLO)
+        assert (raised.value.retryable, raised.value.sent) == (True, False)
+        addresses = ["127.0.0.2", "127.0.0.3", "127.0.0.1"]
+        assert (await model.complete(HELLO)).text == "hi"

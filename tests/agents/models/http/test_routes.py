@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from stepwell.agents.models import Fallback, ModelError
+from stepwell.agents.models import Fallback, Message, ModelError
 from stepwell.agents.models.http.network import delivery, route
 from stepwell.testing import ScriptedModel
-from tests.agents.models.canned import HELLO, CannedServer, document
+from tests.agents.models.canned import HELLO, CannedServer, document, whole
 
 PASSWORD = "proxy-password"
 KEY = "sk-test+0123456789abcdefghij"
@@ -167,16 +167,45 @@ async def test_certificates_that_cannot_be_read_are_named(server, monkeypatch, t
     assert (raised.value.retryable, raised.value.sent) == (False, False)
 
 
-@pytest.mark.slow
-async def test_a_private_certificate_is_trusted_once_the_environment_names_it(
-    server, monkeypatch, tmp_path
-):
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+@pytest.fixture(scope="module")
+def private(tmp_path_factory):
+    """A certificate that no authority has signed, and a server's context that presents it."""
+    certificate, key = (tmp_path_factory.mktemp("tls") / name for name in ("cert.pem", "key.pem"))
     command = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test"
     command += f" -addext subjectAltName=IP:127.0.0.1 -out {certificate} -keyout {key}"
-    await asyncio.to_thread(subprocess.run, command.split(), check=True, capture_output=True)
+    subprocess.run(command.split(), check=True, capture_output=True)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(certificate, key)
+    return certificate, context
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_tunnel_carries_large_calls_in_turn(
+    server, use_proxy, private, scheme, monkeypatch
+):
+    async def tunnel(reader, writer):
+        asked.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await writer.start_tls(context)
+        await server._converse(reader, writer)
+
+    (certificate, context), asked, text = private, [], "a" * 2_000_000
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    server.answers = [whole(content=text)]
+    async with listening(tunnel, ssl=context if scheme == "https" else None) as port:
+        use_proxy(f"{scheme}://127.0.0.1:{port}")
+        model = server.model(base_url=server.url.replace("http", "https"))
+        for _ in range(2):
+            assert (await model.complete([Message.user(text)])).text == text
+    assert [head.split()[0] for head in asked] == [b"CONNECT"]
+
+
+@pytest.mark.slow
+async def test_a_private_certificate_is_trusted_once_the_environment_names_it(
+    server, private, monkeypatch
+):
+    certificate, context = private
     async with listening(server._converse, ssl=context) as port:
         url = f"https://127.0.0.1:{port}/v1"
         with pytest.raises(ModelError, match="CERTIFICATE_VERIFY_FAILED") as raised:

@@ -2,12 +2,11 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing, nullcontext, suppress
 from typing import Protocol
 
 import httpx
-from httpx_sse import EventSource, ServerSentEvent
 
 from stepwell.agents.models import wire
 from stepwell.agents.models.http import failures
@@ -15,7 +14,9 @@ from stepwell.agents.models.http.endpoint import ProviderEndpoint
 from stepwell.agents.models.http.network.clients import clients_for
 from stepwell.agents.models.http.network.deadline import Deadline
 from stepwell.agents.models.http.network.delivery import FAILURES, Delivery, connection_failed
+from stepwell.agents.models.http.network.event_parser import EventParser
 from stepwell.agents.models.http.network.intake import Intake, decompressed
+from stepwell.agents.models.http.network.pace import Pace
 from stepwell.agents.models.model import ModelError
 from stepwell.agents.models.reply import Reply
 from stepwell.agents.models.tracing import note_first_chunk
@@ -117,7 +118,9 @@ async def _read(response: httpx.Response, reader: ReplyReader, deadline: Deadlin
             break
     labelled = "event-stream" in response.headers.get("content-type", "").lower()
     if opening.startswith(_EVENT_OPENINGS) or (labelled and not opening.startswith((b"{", b"["))):
-        await _read_events(_events(opening, chunks), reader, intake, deadline)
+        with _pace_of(response) as pace:
+            await _read_events(opening, chunks, reader, intake, deadline, pace)
+        await _drain(chunks)
         return
     text = b"".join([opening, *[chunk async for chunk in chunks]]).decode(errors="replace")
     documents = wire.as_dicts(wire.parse(text))
@@ -143,41 +146,50 @@ async def _error_body(response: httpx.Response) -> str:
     return body.decode("utf-8-sig", "replace")
 
 
+def _pace_of(response: httpx.Response) -> Pace:
+    # A response has no connection of ours if a test's library has patched httpx.
+    connection = response.extensions.get("network_stream")
+    return (connection and connection.get_extra_info("pace")) or Pace(lambda: None)
+
+
 async def _read_events(
-    events: AsyncGenerator[ServerSentEvent, None],
+    opening: bytes,
+    rest: AsyncIterator[bytes],
     reader: ReplyReader,
     intake: Intake,
     deadline: Deadline,
+    pace: Pace,
 ) -> None:
-    begun = False
-    async with aclosing(events):
-        async for event in events:
-            if not event.data.strip():
-                continue
-            if event.event not in _KEEP_ALIVE_EVENTS:
+    parser, begun = EventParser(), False
+
+    def ends_reply(chunk: bytes) -> bool:
+        nonlocal begun
+        for name, data in parser.feed(chunk):
+            if name not in _KEEP_ALIVE_EVENTS:
                 intake.note_event()
                 deadline.note_progress()
+                pace.note_event()
             if not begun:
                 begun = True
                 note_first_chunk()
-            if reader.read_event(event.event, event.data):
-                break
-        # Reading to the end lets the connection be used again, but is not worth a long wait.
-        with suppress(ModelError, *FAILURES):
-            async with asyncio.timeout(_DRAIN_SECONDS):
-                async for _ in events:
-                    pass
+            if reader.read_event(name, data):
+                return True
+        return False
+
+    if ends_reply(opening):
+        return
+    async for chunk in rest:
+        if ends_reply(chunk):
+            return
+    ends_reply(b"\n\n")  # Some servers leave out the blank line that ends their last event.
 
 
-def _events(opening: bytes, rest: AsyncIterator[bytes]) -> AsyncGenerator[ServerSentEvent, None]:
-    async def terminated() -> AsyncIterator[bytes]:
-        yield opening
-        async for chunk in rest:
-            yield chunk
-        yield b"\n\n"  # Some servers leave out the blank line that ends their last event.
-
-    labelled = {"content-type": "text/event-stream; charset=utf-8"}
-    return EventSource(httpx.Response(200, headers=labelled, content=terminated())).aiter_sse()
+async def _drain(rest: AsyncIterator[bytes]) -> None:
+    """Reading to the end lets the connection be used again, but is not worth a long wait."""
+    with suppress(ModelError, *FAILURES):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            async for _ in rest:
+                pass
 
 
 def _printable(message: str) -> str:

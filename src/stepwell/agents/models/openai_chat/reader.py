@@ -13,6 +13,8 @@ from stepwell.agents.models.reply import UNREPORTED, Reply
 from stepwell.agents.models.streaming import stream_text
 from stepwell.agents.models.wire import Json, as_dict, as_dicts, as_text
 
+_TEXT_FIELDS = {"role", "content"}
+
 
 class ChatReader:
     def __init__(self, origin: Origin, output_limit: int | None) -> None:
@@ -70,34 +72,41 @@ class ChatReader:
         self._id = self._id or as_text(document.get("id"))
         self._model = self._model or as_text(document.get("model"))
         self._tier = as_text(document.get("service_tier")) or self._tier
-        choices = as_dicts(document.get("choices"))
-        choice = next((c for c in choices if not c.get("index")), None)
-        if choice is None and choices and not is_fragment:
-            choice = choices[0]
+        choice = _first_choice(as_dicts(document.get("choices")), is_fragment=is_fragment)
         # The last usage wins, since some servers repeat running totals.
-        for holder in (as_dict(choice), as_dict(document.get("x_groq")), document):
-            self._usage = read_usage(as_dict(holder.get("usage"))) or self._usage
+        for holder in (choice, document.get("x_groq"), document):
+            if isinstance(holder, dict) and (counts := holder.get("usage")):
+                self._usage = read_usage(as_dict(counts)) or self._usage
         if choice is not None:
             self._read_choice(choice, is_fragment=is_fragment)
 
     def _read_choice(self, choice: Json, *, is_fragment: bool) -> None:
         if choice.get("error"):
             raise failures.from_document(choice)
+        if choice.get("finish_reason") or choice.get("native_finish_reason"):
+            self._read_finish(choice)
+        delta, whole = as_dict(choice.get("delta")), as_dict(choice.get("message"))
+        # A stream may be one whole message, or may end by repeating what its deltas said.
+        message = (delta or ({} if self._has_choice else whole)) if is_fragment else whole or delta
+        self._has_choice = self._has_choice or bool(message or self._finish)
+
+        if text := self._text_of(message.get("content"), is_fragment=is_fragment):
+            self._text.append(text)
+            if is_fragment:
+                stream_text(text)
+        # Nearly every chunk of a stream has only text.
+        if not message.keys() <= _TEXT_FIELDS:
+            self._read_other_fields(message, is_fragment=is_fragment)
+
+    def _read_finish(self, choice: Json) -> None:
         finish = as_text(choice.get("finish_reason"))
         # OpenRouter says "stop" for a call that Gemini could not read.
         if stop_of(native := as_text(choice.get("native_finish_reason"))) is Stop.BROKEN_CALL:
             finish = native
         if _weight(finish) > _weight(self._finish):
             self._finish = finish
-        delta, whole = as_dict(choice.get("delta")), as_dict(choice.get("message"))
-        # A stream may be one whole message, or may end by repeating what its deltas said.
-        message = (delta or ({} if self._has_choice else whole)) if is_fragment else whole or delta
-        self._has_choice = self._has_choice or bool(message or finish)
 
-        known = len(self._text)
-        self._read_content(message.get("content"), is_fragment=is_fragment)
-        if is_fragment:
-            stream_text("".join(self._text[known:]))
+    def _read_other_fields(self, message: Json, *, is_fragment: bool) -> None:
         if refusal := as_text(message.get("refusal")):
             self._refusal.append(refusal)
         self._reasoning.add_fields(message, is_fragment=is_fragment)
@@ -107,16 +116,28 @@ class ChatReader:
         if old_style := as_dict(message.get("function_call")):
             self._old_style_call.add_fragment(old_style)
 
-    def _read_content(self, content: object, *, is_fragment: bool) -> None:
+    def _text_of(self, content: object, *, is_fragment: bool) -> str:
+        """Returns the text of a message's content, and keeps its other parts."""
+        if isinstance(content, str):
+            return content
+        texts = []
         for part in filter(None, content if isinstance(content, list) else [content]):
             if not isinstance(part, dict):
-                self._text.append(as_text(part))
+                texts.append(as_text(part))
             elif part.get("type") in ("text", "output_text", None):
-                self._text.append(as_text(part.get("text")))
+                texts.append(as_text(part.get("text")))
             elif part["type"] == "refusal":
                 self._refusal.append(as_text(part.get("refusal")))
             else:
                 self._reasoning.add_part(part, is_fragment=is_fragment)
+        return "".join(texts)
+
+
+def _first_choice(choices: list[Json], *, is_fragment: bool) -> Json | None:
+    for choice in choices:
+        if not choice.get("index"):
+            return choice
+    return choices[0] if choices and not is_fragment else None
 
 
 def _weight(finish: str) -> int:

@@ -16,12 +16,17 @@ def clients_for(route: Route) -> ClientPool[httpx.AsyncClient]:
 
 
 def _new_client(proxy_url: str | None, context: ssl.SSLContext) -> httpx.AsyncClient:
+    # httpcore is slow to import, so this waits for the first call, as httpx does.
+    from stepwell.agents.models.http.network.connector import Connector
+
     proxy = None
     if proxy_url:
         is_secure = httpx.URL(proxy_url).scheme == "https"
         proxy = httpx.Proxy(proxy_url, ssl_context=context if is_secure else None)
     limits = httpx.Limits(max_connections=CALLS_PER_CLIENT)
     transport = httpx.AsyncHTTPTransport(verify=context, proxy=proxy, limits=limits)
+    # httpcore has this option, but httpx does not pass it on.
+    transport._pool._network_backend = Connector()
     # Redirects are not followed, since httpx would take the prompt and most keys to any host.
     return httpx.AsyncClient(transport=transport, timeout=None, follow_redirects=False)
 

@@ -1,8 +1,6 @@
 """Connects and sends one request, and knows whether the provider may have received it."""
 
 import asyncio
-import socket
-from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -15,10 +13,6 @@ FAILURES = (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError)
 
 CONNECT_SECONDS = 20
 """For all that comes before the request: the name, the connection, a proxy's handshake and TLS."""
-
-# A reply that is not streamed is silent for minutes, and a NAT forgets a silent connection.
-# macOS calls the idle time TCP_KEEPALIVE.
-_KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 5}
 
 
 class Delivery:
@@ -46,8 +40,6 @@ class Delivery:
 
         async def on_event(event: str, details: dict[str, Any]) -> None:
             if event.endswith("connect_tcp.complete"):
-                # httpcore's own `socket_options` do not reach a connection to a proxy.
-                _keep_alive(details["return_value"].get_extra_info("socket"))
                 unused.append(details["return_value"])
             elif _begins_the_request(event, details):
                 unused.clear()
@@ -91,11 +83,3 @@ def _is_permanent(error: BaseException) -> bool:
 def _begins_the_request(event: str, details: dict[str, Any]) -> bool:
     # A proxy's CONNECT request fires this event too, hence the test for POST.
     return event.endswith("send_request_headers.started") and details["request"].method == b"POST"
-
-
-def _keep_alive(connection: socket.socket) -> None:
-    with suppress(OSError):
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, value in _KEEP_ALIVE.items():
-            if hasattr(socket, name):
-                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
