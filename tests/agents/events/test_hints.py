@@ -62,21 +62,25 @@ async def test_readers_share_a_listener_that_closes_after_the_last(app, sql):
 
 
 @pytest.mark.parametrize("way", ["direct", "cut", pytest.param("pooled", marks=pytest.mark.slow)])
-async def test_streamed_text_wakes_a_reader(app, sql, url, asleep, way, request):
+async def test_streamed_text_and_its_end_wake_a_reader(app, sql, url, asleep, way, request):
     if way == "pooled":
         pooled = request.getfixturevalue("pgbouncer")().url
         app = type(app)(pooled, schema=sql.schema, listen_url=url)
     speaker = Speaker(app)
     async with app.running():
-        reader = following(await speaker.agent.start("hi"), showing("Yes"))
+        run = await speaker.agent.start("hi")
+        reader = following(run, showing("Yes"))
         (listener,) = await until(lambda: sql.column(LISTENERS))
         if way == "cut":
             sql("select pg_terminate_backend(%s)", listener)
             await until(lambda: set(sql.column(LISTENERS)) - {listener})
         await asleep()
         speaker.say("Yes")
-        await reader
+        screen = await reader
+        ending = asyncio.create_task(screen.follow(run.events))
+        await asleep()
         speaker.say(None)
+        await asyncio.wait_for(ending, 20)
 
 
 async def test_approvals_wake_a_reader(app, sql, asleep):

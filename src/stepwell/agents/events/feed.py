@@ -1,10 +1,12 @@
 """Finding the news of all of a process's readers, at a cost that follows what has changed."""
 
+import math
 import time
 from collections.abc import Collection
 from itertools import takewhile
 
 from stepwell.agents.events import news
+from stepwell.agents.events.drafts import PAUSE
 from stepwell.agents.events.news import News, Place, Reader
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.runtime.connections.pool import Runner
@@ -27,15 +29,24 @@ class EventFeed:
         self._runner = runner
         self._snapshot: str | None = None
         self._anchor: str | None = None
+        self._heard_at = -math.inf
         self._due: set[Reader] = set()
         self._due_for_text: set[Reader] = set()
         self._caught_up: dict[Reader, Place] = {}
         self._by_hash: dict[str, set[Reader]] = {}
         self._poll_at: dict[Reader, float] = {}
 
-    def is_concerned(self, payload: str) -> bool:
-        # The hash of a reader that is being read may not be known yet.
-        return bool(self._due) or not self._by_hash.keys().isdisjoint(payload.split())
+    def hear(self, payload: str) -> bool:
+        if not self._by_hash.keys().isdisjoint(payload.split()):
+            self._heard_at = time.monotonic()
+            return True
+        return bool(self._due)  # The hash of a reader that is being read may not be known yet.
+
+    def expects_hint(self, reader: Reader) -> bool:
+        """A draft's writer tells of its text and of its end, unless notifications do not arrive."""
+        place = self._caught_up.get(reader)
+        is_hearing = time.monotonic() - self._heard_at < 2 * PAUSE
+        return is_hearing and place is not None and place.streaming is not None
 
     async def poll(
         self, waiting: Collection[Reader], arrived: list[Reader]

@@ -22,7 +22,9 @@ alter table emitted set (
     vacuum_truncate = false, toast.vacuum_truncate = false
 );
 
-alter table drafts add column for_users boolean;  -- null from a node of an earlier release
+alter table drafts
+    add column for_users boolean,  -- null from a node of an earlier release
+    add column notifies  boolean;  -- its writer notifies readers, and so will its deletion
 
 -- Unlogged, since readers notice that rows were lost, and then look at every conversation.
 create unlogged table conversation_changes (

@@ -2,7 +2,7 @@
 -- and every change is made and numbered under that conversation's lock.
 
 -- The channel on which readers of events listen: see announce_change. It is separate from the
--- nodes' channel. An ordinary step sends no notification on it.
+-- nodes' channel. A step that does not stream sends no notification on it.
 create or replace function events_channel() returns text
 language sql stable
 return channel() || '_events';

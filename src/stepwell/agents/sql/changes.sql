@@ -21,13 +21,25 @@ $$;
 
 -- Adds one row for a whole statement, so the steps that commit together share it. The message at
 -- position 0 is left out: either the conversation is new, or a run's state changes with it.
-create or replace function log_changed_transcripts() returns trigger
+create or replace function log_new_messages() returns trigger
 language plpgsql
 set search_path from current
 as $$
 begin
     insert into conversation_changes (hashes)
-    select array_agg(hashtext(conversation_id)) from changed where position > 0 having count(*) > 0;
+    select array_agg(hashtext(conversation_id)) from added where position > 0 having count(*) > 0;
+    return null;
+end
+$$;
+
+-- Readers that are within a draft seldom poll, so they are notified of its end as of its text.
+create or replace function log_ended_drafts() returns trigger
+language plpgsql
+set search_path from current
+as $$
+begin
+    perform announce_change(array_agg(distinct conversation_id), bool_or(notifies))
+    from gone having count(*) > 0;
     return null;
 end
 $$;
@@ -61,10 +73,10 @@ begin
     ) then
         create trigger log_change after update of state on runs
         for each row execute function log_changed_run();
-        create trigger log_change after insert on messages referencing new table as changed
-        for each statement execute function log_changed_transcripts();
-        create trigger log_change after delete on drafts referencing old table as changed
-        for each statement execute function log_changed_transcripts();
+        create trigger log_change after insert on messages referencing new table as added
+        for each statement execute function log_new_messages();
+        create trigger log_change after delete on drafts referencing old table as gone
+        for each statement execute function log_ended_drafts();
         create trigger log_change after insert or update of when_spent on caps
         for each row when (new.when_spent = 'wait') execute function log_changed_cap();
     end if;

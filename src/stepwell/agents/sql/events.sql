@@ -17,7 +17,7 @@ as $$
 declare
     block record;
     written text[];
-    notifies boolean := p_writes -> 0 -> 'notify';
+    with_notify boolean := p_writes -> 0 -> 'notify';
 begin
     skipped := '{}';
     for block in
@@ -43,6 +43,7 @@ begin
                 where conversation_id = block.conversation and stream = block.stream
                 for update skip locked
             ));
+            continue;
         elsif block.place is not null then
             update drafts set stop = block.stop, escaped = block.escaped
             where conversation_id = block.conversation and start = block.start;
@@ -55,10 +56,12 @@ begin
                 continue;
             end if;
             delete from drafts where conversation_id = block.conversation and stream <> block.stream;
-            insert into drafts (conversation_id, start, stop, position, stream, escaped, for_users)
+            insert into drafts (
+                conversation_id, start, stop, position, stream, escaped, for_users, notifies
+            )
             values (
                 block.conversation, block.start, block.stop, block.at, block.stream, block.escaped,
-                block.for_users
+                block.for_users, with_notify
             )
             on conflict do nothing;
             if not found then
@@ -68,7 +71,7 @@ begin
         written := array_append(written, block.conversation);
     end loop;
     if written is not null then
-        perform announce_change(written, notifies, p_only_text => true);
+        perform announce_change(written, with_notify, p_only_text => true);
     end if;
 end
 $$;

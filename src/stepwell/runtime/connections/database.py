@@ -4,7 +4,7 @@ import asyncio
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
@@ -204,8 +204,9 @@ class Database:
                 callers.hints[kind] = Hints(listener, settings, feed, new)
             callers.watchers.setdefault(kind, new)
         watcher: Watcher[K, V] = callers.watchers[kind]
-        with callers.hints.get(kind) or nullcontext():
-            return await watcher.wait(key)
+        hints = callers.hints.get(kind)
+        result: V = await (hints or watcher).wait(key)
+        return result
 
     def wake_key(self, query: PollQuery[K, Any], key: K) -> None:
         """Poll now if a caller in this process, blocking or on this event loop, watches `key`."""

@@ -38,14 +38,15 @@ class Hints:
         self._is_pooled = False
         self._task: asyncio.Task[None] | None = None
 
-    def __enter__(self) -> None:
-        """Listen during a wait."""
+    async def wait(self, key: Any) -> Any:
+        """Wait with the watcher, and listen meanwhile."""
         if not self._is_pooled and (self._task is None or self._task.done()):
             self._task = asyncio.create_task(self._serve())
-
-    def __exit__(self, *_: object) -> None:
-        # A reader briefly stops waiting after each update, so keep listening.
-        self._wanted_lately = True
+        try:
+            return await self._watcher.wait(key, expects_hint=self._feed.expects_hint(key))
+        finally:
+            # A reader briefly stops waiting after each update, so keep listening.
+            self._wanted_lately = True
 
     async def close(self) -> None:
         if self._task is not None:
@@ -78,5 +79,5 @@ class Hints:
             await self._subscription.listen([self._channel_name], self._settings.tick)
 
     def _hear(self, payload: str) -> None:
-        if self._feed.is_concerned(payload):
-            self._watcher.wake()
+        if self._feed.hear(payload):
+            self._watcher.poll_soon()

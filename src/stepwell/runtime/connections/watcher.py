@@ -29,7 +29,11 @@ class Feed(Protocol[K, V]):
 
     channel: Statement[str]
 
-    def is_concerned(self, payload: str) -> bool: ...
+    def hear(self, payload: str) -> bool:
+        """Returns whether the notification calls for a poll."""
+
+    def expects_hint(self, key: K) -> bool:
+        """Whether a notification should come with the key's next value."""
 
     async def poll(self, waiting: Collection[K], arrived: list[K]) -> dict[K, V]: ...
 
@@ -62,16 +66,19 @@ class Watcher(Generic[K, V]):
         self._task: asyncio.Task[None] | None = None
         self._querying = False
 
-    async def wait(self, key: K) -> V:
+    async def wait(self, key: K, *, expects_hint: bool = False) -> V:
+        """A wait that `expects_hint` does not make the watcher poll sooner or more often."""
         waiter: _Waiter[V] = _Waiter()
         blocking = waiting.blocking_call() is not None
         try:
             with self._lock:
                 self._waiting.setdefault(key, []).append(waiter)
                 self._arrived.append(key)
-            self.wake()
+            if not expects_hint:
+                self.wake()
             if not blocking and (self._task is None or self._task.done()):
-                self._task = asyncio.create_task(self._poll_while(self.has_waiters))
+                polling = self._poll_while(self.has_waiters, at_once=not expects_hint)
+                self._task = asyncio.create_task(polling)
             while waiter.ending is None:
                 if blocking and self._first() is waiter:
                     await self._poll_while(lambda: waiter.ending is None)
@@ -93,6 +100,9 @@ class Watcher(Generic[K, V]):
         self._newest = time.monotonic()
         self._bell.ring()
 
+    def poll_soon(self) -> None:
+        self._bell.ring()
+
     def wake_key(self, key: Any) -> None:
         if key in self._waiting:
             self._bell.ring()
@@ -104,16 +114,20 @@ class Watcher(Generic[K, V]):
             await asyncio.wait([task], timeout=1)
             task.cancel()
 
-    async def _poll_while(self, wanted: Callable[[], bool]) -> None:
+    async def _poll_while(self, wanted: Callable[[], bool], *, at_once: bool = True) -> None:
+        if not at_once:
+            await self._pause()
         while wanted():
             began = time.monotonic()
             await self._poll()
             if wanted():
-                now = time.monotonic()
                 # However often the watcher is woken, it leaves most of the time to other work.
-                await waiting.sleep(min(2 * (now - began), LONGEST_PAUSE))
-                pause = min(max((now - self._newest) / 2, _SHORTEST_PAUSE), self._longest_pause)
-                await self._bell.wait(pause)
+                await waiting.sleep(min(2 * (time.monotonic() - began), LONGEST_PAUSE))
+                await self._pause()
+
+    async def _pause(self) -> None:
+        seconds = max((time.monotonic() - self._newest) / 2, _SHORTEST_PAUSE)
+        await self._bell.wait(min(seconds, self._longest_pause))
 
     async def _poll(self) -> None:
         with self._lock:
