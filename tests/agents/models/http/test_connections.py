@@ -8,9 +8,9 @@ from contextlib import ExitStack
 import pytest
 
 from stepwell.agents.models import Message, ModelError, OpenAIChat, Request, traced_complete
-from stepwell.agents.models.http.network import connector
+from stepwell.agents.models.http.network import client_pool, clients, connector
 from stepwell.testing.scripted_server import ScriptedServer
-from tests.agents.models.canned import HELLO, delta, document, events, whole
+from tests.agents.models.canned import HELLO, CannedServer, delta, document, events, whole
 
 SEVERAL_LOOPS = """
 import asyncio, gc, sys
@@ -39,6 +39,25 @@ async def test_one_connection_serves_calls_in_turn(server):
     for answer in (events(delta(content="hi"), "[DONE]"), whole(content="hi")) * 2:
         await server.reply_to(answer)
     assert len(server.connections) == 1
+
+
+async def test_calls_to_two_servers_keep_a_connection_to_each(server):
+    async with CannedServer() as other:
+        for _ in range(2):
+            await asyncio.gather(server.model().complete(HELLO), other.model().complete(HELLO))
+            for each in (server, other):
+                await each.model().complete(HELLO)
+        assert (len(server.connections), len(other.connections)) == (1, 1)
+
+
+async def test_an_expired_connection_is_closed_by_a_call_to_any_server(server, monkeypatch):
+    monkeypatch.setattr(client_pool, "KEEP_ALIVE_SECONDS", 0)
+    monkeypatch.setattr(clients, "KEEP_ALIVE_SECONDS", 0)
+    await server.model().complete(HELLO)
+    async with CannedServer() as other:
+        await other.model().complete(HELLO)
+    closed, _ = await asyncio.wait(server.connections, timeout=5)
+    assert len(closed) == 1
 
 
 async def test_cookies_do_not_pass_from_one_call_to_the_next(server):

@@ -63,7 +63,7 @@ async def post(
         with endpoint.secrets.hidden_in_logs():
             async with (
                 deadline.timeout,
-                clients_for(endpoint.route).borrow() as client,
+                clients_for(endpoint.route).borrow(endpoint.address) as client,
                 aclosing(await delivery.send(client, _request(endpoint, content))) as response,
             ):
                 await _read(response, reader, deadline)

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import httpx
 
-from stepwell.agents.models.http.network.client_pool import CALLS_PER_CLIENT, ClientPool
+from stepwell.agents.models.http.network.client_pool import KEEP_ALIVE_SECONDS, ClientPool
 from stepwell.agents.models.http.network.route import Route
 from stepwell.agents.models.model import ModelError
 
@@ -23,7 +23,7 @@ def _new_client(proxy_url: str | None, context: ssl.SSLContext) -> httpx.AsyncCl
     if proxy_url:
         is_secure = httpx.URL(proxy_url).scheme == "https"
         proxy = httpx.Proxy(proxy_url, ssl_context=context if is_secure else None)
-    limits = httpx.Limits(max_connections=CALLS_PER_CLIENT)
+    limits = httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS)
     transport = httpx.AsyncHTTPTransport(verify=context, proxy=proxy, limits=limits)
     # httpcore has this option, but httpx does not pass it on.
     transport._pool._network_backend = Connector()
