@@ -5,7 +5,7 @@ import pytest
 
 from stepwell import NewJob
 from stepwell.queue.admin import job_admin
-from stepwell.queue.lifecycle import claim
+from stepwell.queue.lifecycle import claim, sweep
 from stepwell.queue.lifecycle.finish import Outcome
 from tests.support.hand import completed, failed, ids, load, work
 
@@ -78,8 +78,8 @@ def test_the_sweep_finds_a_job_that_was_skipped_and_rolled_back(hand, other):
     assert hand.poll() == []
     other.conn.rollback()
     assert hand.poll() == []
-    found = hand.run(claim.sweep("default", hand.cursor.positions(), hand.claimant()))
-    hand.cursor.add(span for _, span in found)
+    found = hand.run(sweep.lanes(["default"], "", hand.claimant()))
+    hand.cursor.add(each.span for each in found)
     assert ids(hand.claim(1)) == ids(refs)
 
 

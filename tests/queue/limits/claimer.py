@@ -4,9 +4,9 @@ import secrets
 from collections import Counter
 
 from stepwell.queue import nodes
-from stepwell.queue.lifecycle import claim
+from stepwell.queue.lifecycle import sweep
 from stepwell.queue.lifecycle.exchange import WakeupCursor, exchange
-from stepwell.runtime.dispatch.producer import Producer
+from stepwell.runtime.dispatch.producers import Producers
 from tests.support.hand import completed
 
 
@@ -16,7 +16,8 @@ class Claimer:
         self._notify = notify
         self._worker = worker
         self.id = secrets.randbits(63)
-        self.producer = Producer("default", slots, lambda: None)
+        self.producers = Producers({"default": slots}, lambda: None)
+        self.producer = self.producers["default"]
         self.running = []
         self.buffers = 0
         """The most pages that one exchange of the last `poll` touched."""
@@ -25,14 +26,14 @@ class Claimer:
         self.poll(claiming=False)
 
     def sweep(self):
-        statement = claim.sweep("default", self.producer.positions(), self.claimant())
-        self.producer.find(self.hand.run(statement))
+        for _, partition, span in self.hand.run(sweep.lanes(["default"], "", self.claimant())):
+            self.producer.find(partition, span)
 
     def poll(self, finishing=(), claiming=True):
         """Exchange until there is nothing more to ask, and give the new claims."""
         self.running = [each for each in self.running if each not in finishing]
         self.producer.busy = len(self.running)
-        self.producer.expect_jobs(suspects=True)
+        self.producer.poll(1, 1)
         before, self.buffers = len(self.running), 0
         self.send(self.request([completed(each) for each in finishing], claiming))
         while self.producer.has_request(claiming):
@@ -59,7 +60,7 @@ class Claimer:
         reply = self.hand.run(request)
         self.buffers = max(self.buffers, self.hand.buffers)
         self._wakeup_cursor = reply.wakeup_cursor
-        self.producer.learn(reply)
+        self.producers.learn(reply)
         self.running += reply.claims
         self.producer.busy = len(self.running)
 

@@ -57,7 +57,9 @@ async def test_a_claim_reads_few_of_many_partitions(app, sql, pool, make_claimer
     await app.queues.set_limits("default", global_limit=5)
     claimer = make_claimer()
     load(sql, 10_000, "n")
-    await Sweeper(pool, [claimer.producer], claimer.claimant, app._core.database.settings).sweep()
+    sweeper = Sweeper(pool, claimer.producers, claimer.claimant, app._core.database.settings)
+    sweeper.doubt_wakeups()
+    await sweeper.sweep()
     assert len(claimer.poll()) == 5
     assert claimer.buffers < 150
 

@@ -150,6 +150,10 @@ async def test_no_slot_is_left_to_a_rival_that_has_stopped_claiming(app, hand, m
     assert len(busy.poll()) == 1
 
 
+def uses_its_cursor(claimer):
+    return claimer.producer._fair is None
+
+
 async def test_a_node_goes_back_to_its_cursor_and_loses_no_job(app, hand, other, make_claimer):
     await app.queues.set_limits("default", global_limit=1)
     claimer = make_claimer(2)
@@ -157,10 +161,10 @@ async def test_a_node_goes_back_to_its_cursor_and_loses_no_job(app, hand, other,
     late = other.enqueue(work())
     queued = hand.enqueue(*jobs("a-------"))
     claimer.poll()
-    assert not claimer.producer.positions()
+    assert not uses_its_cursor(claimer)
     await app.queues.reset_limits("default")
     started = []
-    while not claimer.producer.positions():
+    while not uses_its_cursor(claimer):
         started += claimer.running
         claimer.poll(claimer.running)
         assert claimer.running

@@ -4,12 +4,8 @@ from tests.support.waiting import until
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_sweep")
 async def test_a_job_that_commits_behind_thousands_starts_without_a_poll(fleet, sql):
-    sql("""
-        create or replace function sweep(p_queue text, p_cursors jsonb, p_claimant jsonb)
-        returns table (level integer, at bigint, job_id bigint)
-        language sql as 'select 0, 0::bigint, 0::bigint where false'
-    """)
     async with fleet.running(polling=False):
         with sql.connect() as conn:
             conn.execute("select enqueue('echo')")

@@ -2,6 +2,8 @@ import asyncio
 from collections import Counter
 from datetime import timedelta
 
+import pytest
+
 from stepwell import Job, NewJob, Queue
 from tests.support.waiting import until
 
@@ -88,14 +90,9 @@ async def test_a_job_that_an_old_node_does_not_know_waits_for_a_new_one(make_app
             assert (await new.jobs.wait(unknown.id, 30)).result == 1
 
 
+@pytest.mark.usefixtures("no_sweep")
 async def test_a_job_that_commits_after_thousands_of_newer_ones_ran_starts(make_app, sql):
     app = make_app(notify=False, poll=0.1, queues={"default": 200})
-    # The sweep would find the job too, only later.
-    sql("""
-        create or replace function sweep(p_queue text, p_cursors jsonb, p_claimant jsonb)
-        returns table (level integer, at bigint, job_id bigint)
-        language sql as 'select 0, 0::bigint, 0::bigint where false'
-    """)
 
     @app.worker
     async def quick(job: Job): ...

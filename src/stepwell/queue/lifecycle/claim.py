@@ -1,18 +1,12 @@
 """Claims: what a node receives for each job, and the statements that find and check claims."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
-
 from stepwell.queue.db.statement import Statement, scalar
-from stepwell.queue.lifecycle.cursor import END, Position, Range
-from stepwell.queue.lifecycle.lanes import NO_PARTITION, LaneRange
 
 SUSPECT_AFTER_RESCUES = 2
 _DISCARDED_AT_RESCUES = 5  # As in `record_attempts`.
-SWEPT_LANES = 2000
-_BEFORE_ANY_NAME = "\x01"
 
 
 class Claim(NamedTuple):
@@ -103,36 +97,6 @@ def orphans(limit: int) -> Statement[list[Claim]]:
         "select * from {schema}.orphans(%(limit)s)",
         {"limit": limit},
         lambda rows: [read_claims(token, [described])[0] for token, described in rows],
-    )
-
-
-def sweep(
-    queue: str,
-    positions: Mapping[int, Position],
-    claimant: Mapping[str, Any],
-    start: str = NO_PARTITION,
-) -> Statement[list[LaneRange]]:
-    """Finds the first claimable job of each lane, reading every dead row on the way.
-
-    For jobs with no partition, it looks only behind the cursor's `positions`, if any are given. A
-    result of `SWEPT_LANES` lanes or more may be incomplete: sweep again with `start` set to the
-    last lane's partition.
-    """
-    cursors = [[priority, *position] for priority, position in positions.items()]
-    return Statement(
-        """
-        select '', * from {schema}.sweep(%(queue)s, %(cursors)s, %(claimant)s)
-        union all
-        select * from {schema}.sweep_lanes(%(queue)s, %(first)s, %(claimant)s, %(limit)s)
-        """,
-        {
-            "queue": queue,
-            "cursors": to_json(cursors).decode(),
-            "first": start or (_BEFORE_ANY_NAME if positions else NO_PARTITION),
-            "limit": SWEPT_LANES,
-            "claimant": to_json(claimant).decode(),
-        },
-        lambda rows: [(row[0], Range(row[1], (row[2], row[3]), END)) for row in rows],
     )
 
 

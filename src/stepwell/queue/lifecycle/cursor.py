@@ -1,6 +1,8 @@
 """Where a queue's claimable jobs may still be, so that no claim walks over dead rows twice."""
 
 from collections.abc import Iterable
+from heapq import nlargest
+from itertools import pairwise
 from typing import NamedTuple
 
 from stepwell.queue.jobs.new_job import PRIORITIES
@@ -23,6 +25,11 @@ class Range(NamedTuple):
     first: Position
     last: Position
 
+    def covers(self, other: "Range") -> bool:
+        return (
+            self.priority == other.priority and self.first <= other.first <= other.last <= self.last
+        )
+
 
 class Cursor:
     """The ranges that claims still have to scan.
@@ -34,6 +41,11 @@ class Cursor:
     def __init__(self) -> None:
         self._ranges = [Range(priority, START, END) for priority in PRIORITIES]
         self._added: list[Range] = []
+
+    @property
+    def pending(self) -> list[Range]:
+        """The ranges that claims have yet to scan, in no order."""
+        return self._ranges + self._added
 
     def positions(self) -> dict[int, Position]:
         """Where each priority's open range starts."""
@@ -89,8 +101,13 @@ def merged(ranges: list[Range], most: int = _MAX_RANGES) -> list[Range]:
                 spans[-1] = spans[-1]._replace(last=max(spans[-1].last, each.last))
             else:
                 spans.append(each)
-        while len(spans) > most:
-            at = min(range(1, len(spans)), key=lambda i: spans[i].first[0] - spans[i - 1].last[0])
-            spans[at - 1 : at + 1] = [spans[at - 1]._replace(last=spans[at].last)]
-        result += spans
+        result += spans if len(spans) <= most else _keeping_widest_gaps(spans, most - 1)
     return result
+
+
+def _keeping_widest_gaps(spans: list[Range], gaps: int) -> list[Range]:
+    starts = nlargest(
+        gaps, range(1, len(spans)), lambda i: spans[i].first[0] - spans[i - 1].last[0]
+    )
+    bounds = pairwise([0, *sorted(starts), len(spans)])
+    return [spans[start]._replace(last=spans[end - 1].last) for start, end in bounds]

@@ -1,6 +1,6 @@
 """The exchange: one round trip that commits a group of outcomes, reads wake-ups, and claims."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,6 +30,8 @@ class ClaimRequest(NamedTuple):
     busy: int = 0
     staging: bool = True
     """Whether to ask when the next job falls due."""
+    horizon: float | None = None
+    """How many seconds ahead to look for that job, in place of the exchange's horizon."""
 
 
 class FairClaimRequest(NamedTuple):
@@ -64,12 +66,17 @@ class Control(NamedTuple):
     """The limits that hold across all nodes, in their stored form."""
 
 
+_UNSET = Control()
+
+
 @dataclass(slots=True)
 class ExchangeResult:
+    now: int
     wakeup_cursor: WakeupCursor
     finished: Finished
     claims: list[Claim]
     controls: dict[str, Control]
+    """The controls of each queue that took part."""
     scans: dict[str, Scan] = field(default_factory=dict)
     fair_claims: dict[str, FairClaimResult] = field(default_factory=dict)
     woken: dict[str, list[LaneRange]] = field(default_factory=dict)
@@ -86,10 +93,13 @@ def exchange(
     horizon: float,
     notify: bool,
     node_limits: Mapping[str, int] | None = None,
+    served: str = "",
 ) -> Statement[ExchangeResult]:
     """Build the statement of one exchange.
 
     Args:
+        queues: The queues that take part. Their controls and wake-ups are read.
+        served: More queues whose wake-ups are read, as `encode_served` gives them.
         free_slots: For each queue, how many successors may be born claimed.
         node_limits: The per-node limits that `free_slots` was computed from. If an operator has
             since set a lower limit, no successor is born claimed in that queue.
@@ -98,6 +108,7 @@ def exchange(
         {
             "taker": claimant,
             "queues": queues,
+            "served": served,
             "room": free_slots,
             "slots": node_limits,
             "claims": [_encode_request(request) for request in requests],
@@ -110,8 +121,12 @@ def exchange(
     return Statement(
         "select {schema}.exchange(%(request)s, %(outcomes)s, %(attached)s)::text",
         {"request": body.decode(), **encode_group(outcomes)},
-        lambda rows: _read(claimant["token"], from_json(rows[0][0])),
+        lambda rows: _read(claimant["token"], queues, from_json(rows[0][0])),
     )
+
+
+def encode_served(queues: Iterable[str]) -> str:
+    return "\n".join(["", *queues, ""])
 
 
 def _encode_request(request: ClaimRequest | FairClaimRequest) -> dict[str, Any]:
@@ -123,14 +138,17 @@ def _encode_request(request: ClaimRequest | FairClaimRequest) -> dict[str, Any]:
     return {**request._asdict(), "ranges": ranges}
 
 
-def _read(token: int, reply: Mapping[str, Any]) -> ExchangeResult:
+def _read(token: int, queues: Sequence[str], reply: Mapping[str, Any]) -> ExchangeResult:
     finished, suspect = reply["finished"] or {}, reply["suspect"]
     result = ExchangeResult(
+        reply["now"],
         WakeupCursor(reply["snapshot"], reply["xid"]),
         Finished.read(finished),
         read_claims(token, finished.get("claimed"), born_claimed=True),
-        {queue: Control(*values[:3]) for queue, values in (reply["controls"] or {}).items()},
+        dict.fromkeys(queues, _UNSET),
     )
+    for queue, values in (reply["controls"] or {}).items():
+        result.controls[queue] = Control(*values[:3])
     if suspect is not None:
         result.claims += read_claims(token, [suspect])
     for queue, scan in reply["claims"] or ():

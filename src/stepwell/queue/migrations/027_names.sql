@@ -5,7 +5,7 @@
 lock table live_jobs in access exclusive mode;
 
 alter type taker rename to claimant;
-alter type exchange_request drop attribute job;
+alter type exchange_request drop attribute job, add attribute served text;
 
 -- What a node reads of a row of wakeups.
 create type wakeup as (

@@ -1,6 +1,7 @@
 -- Claims that nodes hold: finding them, and what an attempt reads and saves under its claim.
 
--- Returns the claims whose node is not registered.
+-- Returns the claims whose node is not registered. It reads the index only between the ids of the
+-- registered nodes, and so none of the dead rows that those nodes have left.
 create or replace function orphans(p_limit integer) returns table (job_token bigint, claim json)
 language plpgsql stable
 set search_path from current
@@ -9,8 +10,15 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
 begin
     return query
-    select token, describe_claim(job) from live_jobs job
-    where node is not null and node <> all(array(select id from nodes))
+    select orphan.*
+    from (
+        select id as low, lead(id) over (order by id nulls first) as high
+        from (select id from nodes union all select null) ids
+    ) gap, lateral (
+        select token, describe_claim(job) from live_jobs job
+        where node > coalesce(low, -9223372036854775807) and node < coalesce(high, 9223372036854775807)
+        limit p_limit
+    ) orphan
     limit p_limit;
 end
 $$;

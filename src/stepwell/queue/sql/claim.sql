@@ -116,31 +116,3 @@ begin
     return (select describe_claim(job) from take(ids, p_claimant, clock_timestamp()) job);
 end
 $$;
-
--- Finds jobs that claims have missed. For each priority, returns the first claimable job behind the
--- cursor. Normally there is none.
-create or replace function sweep(p_queue text, p_cursors jsonb, p_claimant jsonb)
-returns table (level integer, at bigint, job_id bigint)
-language plpgsql
-set search_path from current
-set enable_seqscan = off set enable_bitmapscan = off
-set jit = off set plan_cache_mode = force_generic_plan
-set enable_sort = off
-as $$
-declare
-    claimant claimant := jsonb_populate_record(null::claimant, p_claimant);
-begin
-    return query
-    select (cursor ->> 0)::integer, to_micros(missed.run_at), missed.id
-    from jsonb_array_elements(p_cursors) cursor, lateral (
-        select run_at, id from live_jobs
-        where token is null and waiting_for = 0 and rescues < 2
-          and queue = p_queue and partition = ''
-          and priority = (cursor ->> 0)::smallint
-          and (run_at, id) < (from_micros((cursor -> 1)::bigint), (cursor -> 2)::bigint)
-          and knows(claimant, worker) and (unresolved is null or runs_unresolved(claimant))
-        order by run_at, id
-        limit 1
-    ) missed;
-end
-$$;

@@ -64,7 +64,7 @@ begin
     for i in 0..jsonb_array_length(request.claims) - 1 loop
         select * into wanted from jsonb_to_record(request.claims -> i)
             as (queue text, free integer, busy integer, ranges jsonb, suspects boolean,
-                staging boolean, lanes jsonb, share jsonb);
+                staging boolean, horizon double precision, lanes jsonb, share jsonb);
         -- Skip a plain claim on a paused or limited queue. The node learns of the controls from the
         -- reply, and asks again with a fair claim.
         continue when wanted.lanes is null and wanted.queue = any(gated);
@@ -90,14 +90,14 @@ begin
         end if;
         claims := claims || json_build_array(wanted.queue, case when free > 0 then
             claim(wanted.queue, free, wanted.ranges, claimant,
-                  case when wanted.staging then request.horizon end)
+                  case when wanted.staging then coalesce(wanted.horizon, request.horizon) end)
         end);
     end loop;
 
     return json_build_object(
         'finished', finished, 'woken', woken, 'claims', claims, 'suspect', suspect,
         'rounds', rounds, 'controls', controls, 'snapshot', snapshot::text,
-        'xid', pg_current_xact_id_if_assigned()::text
+        'xid', pg_current_xact_id_if_assigned()::text, 'now', to_micros(clock_timestamp())
     );
 end
 $$;

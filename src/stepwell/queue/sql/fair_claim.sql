@@ -134,32 +134,3 @@ begin
     );
 end
 $$;
-
--- Returns the first job of each lane, starting at partition p_from. Each lane costs one descent of
--- the index.
-create or replace function sweep_lanes(p_queue text, p_from text, p_claimant jsonb, p_limit integer)
-returns table (lane_partition text, level integer, at bigint, job_id bigint)
-language plpgsql
-set enable_sort = off
-set search_path from current
-set enable_seqscan = off set enable_bitmapscan = off
-set jit = off set plan_cache_mode = force_generic_plan
-as $$
-declare
-    claimant claimant := jsonb_populate_record(null::claimant, p_claimant);
-begin
-    lane_partition := p_from;
-    level := -1;
-    for i in 1..p_limit loop
-        select partition, priority, to_micros(run_at), id into lane_partition, level, at, job_id
-        from live_jobs
-        where token is null and waiting_for = 0 and rescues < 2 and queue = p_queue
-          and (partition, priority) >= (lane_partition, (level + 1)::smallint)
-          and knows(claimant, worker) and (unresolved is null or runs_unresolved(claimant))
-        order by partition, priority, run_at, id
-        limit 1;
-        exit when not found;
-        return next;
-    end loop;
-end
-$$;

@@ -45,12 +45,16 @@ end;
 
 -- Returns the wake-ups that the node has not read yet. The previous exchange (request.xid) has read
 -- the wake-ups that it wrote itself, although its snapshot does not include them.
+--
+-- request.served names all the node's queues, each between two line breaks. Unlike an array, such a
+-- text needs no parsing, which every exchange would pay for.
 create or replace function unread(request exchange_request) returns setof wakeup
 language sql stable
 begin atomic
     select xid, queue, partition, priority, first_at, first_id, last_at, last_id
     from wakeups_since(request.snapshot)
-    where queue = any(request.queues) and xid is distinct from request.xid;
+    where (queue = any(request.queues) or strpos(request.served, E'\n' || queue || E'\n') > 0)
+      and xid is distinct from request.xid;
 end;
 
 -- Deletes the wake-ups whose transactions ended between two snapshots. The lower bound keeps the

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 from stepwell.queue.lifecycle import claim
 from stepwell.queue.lifecycle.finish import Outcome
@@ -12,6 +13,8 @@ from stepwell.runtime.execution.executor import Executor
 from stepwell.runtime.settings import NodeSettings
 
 logger = logging.getLogger("stepwell")
+
+_LONGEST_PAUSE = 600
 
 
 class ClaimReconciler:
@@ -29,6 +32,11 @@ class ClaimReconciler:
         self._scan = CostlyScan(runner, settings.deadline)
         self._executor = executor
         self._exchange_under_way = exchange_under_way
+        self._doubted_at = time.monotonic()
+
+    def doubt_exchange(self) -> None:
+        """Note that an exchange went unanswered, so that its claims may commit at any time."""
+        self._doubted_at = time.monotonic()
 
     async def stop_lost(self) -> float:
         """Interrupt the workers whose job was cancelled, deleted or rescued."""
@@ -53,4 +61,7 @@ class ClaimReconciler:
                 logger.warning("releasing %d jobs whose claim was never heard of", len(strays))
                 async for _ in finish_apart(self._runner, strays, self._settings.notify):
                     self._executor.hint()
-        return max(self._settings.beat, self._scan.pause)
+        # The scan reads all the dead rows that this node has left, and only an unanswered exchange
+        # leaves strays. So the pause grows with the time since the last one.
+        pause = min((time.monotonic() - self._doubted_at) / 2, _LONGEST_PAUSE)
+        return max(self._settings.beat, pause, self._scan.pause)

@@ -18,6 +18,7 @@ from stepwell.queue.lifecycle.exchange import (
     ExchangeResult,
     FairClaimRequest,
     WakeupCursor,
+    encode_served,
     exchange,
 )
 from stepwell.queue.lifecycle.lanes import NO_PARTITION
@@ -25,6 +26,7 @@ from stepwell.queue.storage.prune import WAKEUPS_KEPT
 from stepwell.runtime.concurrency.service import Waker
 from stepwell.runtime.connections.pool import DedicatedConnection
 from stepwell.runtime.dispatch.finish_retrier import LARGE_COMMIT, FinishRetrier, commit_size
+from stepwell.runtime.dispatch.producer import Producer
 from stepwell.runtime.dispatch.producers import Producers
 from stepwell.runtime.execution.attempt import Attempt
 from stepwell.runtime.execution.executor import Executor
@@ -63,11 +65,9 @@ class Dispatcher:
         self._finish_retrier = finish_retrier
         self._has_lease = has_lease
         self._on_recovery = on_recovery
-        self._queues = list(producers)
-        self._in_lock_order = [producers[queue] for queue in sorted(producers)]
+        self._served = encode_served(producers)
         self._wakeup_cursor = WakeupCursor()
         self._group: list[Attempt] = []
-        self._poll_due = True
         self._in_doubt = False
         self.exchanged_at = time.monotonic()
         self.under_way = asyncio.Lock()
@@ -81,9 +81,8 @@ class Dispatcher:
         }
 
     async def poll(self) -> float:
-        """Make every queue claim again, which bounds the delay when notifications are lost."""
-        self._poll_due = True
-        self._producers.claim_again()
+        """Read the wake-ups and claim again, which bounds the delay when notifications are lost."""
+        self._producers.poll()
         return self._settings.poll
 
     async def run(self) -> float:
@@ -106,31 +105,34 @@ class Dispatcher:
         return self._executor.takes_jobs and self._has_lease()
 
     def _is_due(self) -> bool:
-        if self._executor.ready or self._group or self._poll_due:
+        if self._executor.ready or self._group:
             return True
-        claiming = self._claiming()
-        return any(producer.has_request(claiming) for producer in self._in_lock_order)
+        return self._producers.want_exchange(self._claiming())
 
     async def _exchange(self) -> None:
         self._gather_group()
-        free_slots, requests = self._plan_claims()
-        self._poll_due = False
+        horizon = 2 * self._settings.poll
+        active = self._producers.begin_exchange(horizon)
+        free_slots, requests = self._plan_claims(active)
         began = time.monotonic()
         statement = exchange(
             claimant=self.claimant(secrets.randbits(63)),
-            queues=self._queues,
+            queues=[producer.queue for producer in active],
+            served=self._served,
             outcomes=[attempt.outcome for attempt in self._group if attempt.outcome],
             free_slots=free_slots,
             node_limits={queue: self._producers[queue].limit for queue in free_slots},
             requests=requests,
             wakeup_cursor=self._wakeup_cursor,
-            horizon=2 * self._settings.poll,
+            horizon=horizon,
             notify=self._settings.notify,
         )
         try:
             reply = await self._connection.run(statement)
         except Exception as error:
-            await self.poll()
+            for producer in active:
+                producer.expect_jobs(suspects=True)
+            self._producers.hint()
             if isinstance(error, DatabaseUnavailable) or not self._group:
                 # The group will be sent again. That is safe: if it did commit, its tokens no longer
                 # hold.
@@ -144,12 +146,14 @@ class Dispatcher:
             self._finish_retrier.take(self._group)
             self._group = []
             return
-        # A sweep misses no job only if the wake-up cursor is older than the sweep, so the first
-        # exchange triggers another sweep.
+        # A full sweep misses no job only if the wake-up cursor is older than the sweep, so the
+        # first exchange starts one.
         first = self._wakeup_cursor.snapshot is None
         self._apply_reply(reply, requests)
         if first or self._in_doubt or time.monotonic() - self.exchanged_at > WAKEUPS_KEPT / 2:
             self._in_doubt = False
+            if not first:  # Wake-ups may have been missed.
+                self._producers.claim_again()
             self._on_recovery()
         self.exchanged_at = began
 
@@ -173,16 +177,18 @@ class Dispatcher:
             attempt.release_slot()
         ready.extendleft(reversed(passed_over))
 
-    def _plan_claims(self) -> tuple[dict[str, int], list[ClaimRequest | FairClaimRequest]]:
+    def _plan_claims(
+        self, active: list[Producer]
+    ) -> tuple[dict[str, int], list[ClaimRequest | FairClaimRequest]]:
         claiming, may_take_suspect = self._claiming(), self._executor.suspect is None
         free_slots = {
             each.queue: each.slots_for_successors
-            for each in self._in_lock_order
+            for each in active
             if claiming and each.slots_for_successors
         }
         return free_slots, [
             each.claim_request(claiming, may_take_suspect, self._running_in)
-            for each in self._in_lock_order
+            for each in active
             if each.has_request(claiming)
         ]
 
@@ -197,8 +203,7 @@ class Dispatcher:
         group, self._group = self._group, []
         for attempt in group:
             attempt.settle(reply.finished)
-        for producer in self._in_lock_order:
-            producer.learn(reply)
+        self._producers.learn(reply)
         for request in requests:
             # The claim was skipped: the queue is paused, has a new limit, or its slots went to
             # other jobs.

@@ -27,6 +27,11 @@ class FairClaimer:
         return not self._held_back and self.lanes.has_ready_lanes
 
     @property
+    def awaits_room(self) -> bool:
+        """Whether it may be waiting for a slot under a limit, which no wake-up announces."""
+        return self._held_back or self.lanes.has_ready_lanes or self.lanes.has_parked_lanes
+
+    @property
     def is_needed(self) -> bool:
         return self._limits is not None or self.lanes.has_partitions
 

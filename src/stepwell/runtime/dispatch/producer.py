@@ -4,10 +4,9 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from stepwell.queue.lifecycle.cursor import Cursor, Position
+from stepwell.queue.lifecycle.cursor import Cursor, Range
 from stepwell.queue.lifecycle.exchange import (
     ClaimRequest,
-    Control,
     ExchangeResult,
     FairClaimRequest,
     Scan,
@@ -18,7 +17,8 @@ from stepwell.runtime.dispatch.round_robin import LONGEST_SLEEP
 
 # Bounds the size of one reply. A higher limit is filled by several claims.
 _LARGEST_CLAIM = 500
-_UNSET = Control()
+# The first poll after a queue's last work still looks for suspects. The second prepares its rest.
+_POLLS_TO_CALM = 2
 
 
 class Producer:
@@ -41,6 +41,11 @@ class Producer:
         self._hinted = False
         self._suspects = True
         self._due_timer: asyncio.TimerHandle | None = None
+        self._calm_polls = _POLLS_TO_CALM
+        """The polls since the queue last had a wake-up or a claimed job."""
+        self._horizon = self._long_horizon = self._asked_horizon = 0.0
+        self._quiet_until = 0
+        """The database's time before which no job falls due, unless a wake-up says so."""
 
     @property
     def free(self) -> int:
@@ -51,9 +56,25 @@ class Producer:
         """How many successors may be born claimed."""
         return 0 if self._backlog or (self._fair and self._fair.has_work) else self.free
 
-    def positions(self) -> dict[int, Position]:
-        """Return the cursor's position for each priority. Empty while fair claims are in use."""
-        return {} if self._fair else self._cursor.positions()
+    def take_slot(self) -> None:
+        self.busy += 1
+        self._calm_polls = 0
+
+    def may_rest(self, until: int) -> bool:
+        """Whether only a wake-up can give the producer work before that time of the database."""
+        if self.busy or self.paused or self._backlog or self._hinted:
+            return False
+        if self._fair and (self._fair.awaits_room or self._fair.owes_report(0)):
+            return False
+        return self._calm_polls >= _POLLS_TO_CALM and self._quiet_until > until
+
+    def will_scan(self, partition: str, span: Range) -> bool:
+        """Whether the whole range is still ahead of the claims."""
+        if self._fair:
+            ahead = self._fair.lanes.ranges_of(partition, span.priority)
+        else:
+            ahead = self._cursor.pending if partition == NO_PARTITION else []
+        return any(each.covers(span) for each in ahead)
 
     def has_request(self, claiming: bool) -> bool:
         """Whether the producer has a claim to make, or a share to report."""
@@ -68,6 +89,12 @@ class Producer:
         """Note that the queue may have new jobs, or free slots under a limit."""
         self._hinted = True
         self._wake()
+
+    def poll(self, horizon: float, long_horizon: float) -> None:
+        """Ask for a full claim. The long horizon may cover many dead rows, so it needs calm."""
+        self._calm_polls += 1
+        self._horizon, self._long_horizon = horizon, long_horizon
+        self.expect_jobs(suspects=True)
 
     def expect_jobs(self, *, suspects: bool = False) -> None:
         self._backlog = True
@@ -84,6 +111,9 @@ class Producer:
         # A claim that follows only a hint need not ask when the next job falls due, because the
         # wake-ups report any newly scheduled job.
         staging = self._backlog
+        is_calm = self._calm_polls >= _POLLS_TO_CALM
+        horizon = self._long_horizon if is_calm else self._horizon
+        self._asked_horizon = horizon if staging else 0
         free = self.free if claiming else 0
         if free:
             self._backlog = self._hinted = False
@@ -92,14 +122,17 @@ class Producer:
             lanes = fair.lanes.next_lanes(free)
             return FairClaimRequest(self.queue, free, lanes, share, suspects, self.busy)
         self._suspects &= not suspects
-        return ClaimRequest(self.queue, free, self._cursor.ranges(), suspects, self.busy, staging)
+        ranges = self._cursor.ranges()
+        return ClaimRequest(self.queue, free, ranges, suspects, self.busy, staging, horizon)
 
     def learn(self, reply: ExchangeResult) -> None:
         """Update the producer from an exchange's result, before the claimed jobs start."""
-        control = reply.controls.get(self.queue, _UNSET)
-        self.paused = control.paused
-        self.limit = control.limit or self._configured_limit
-        woken = reply.woken.get(self.queue, ())
+        # A producer that was resting gets only wake-ups. Its next claim reads the controls.
+        if control := reply.controls.get(self.queue):
+            self.paused = control.paused
+            self.limit = control.limit or self._configured_limit
+        if woken := reply.woken.get(self.queue, ()):
+            self._calm_polls = 0
         result = reply.fair_claims.get(self.queue)
         needless = self._fair is not None and not self._fair.is_needed
         if self._fair is None:
@@ -107,19 +140,20 @@ class Producer:
         elif result:
             self._fair.learn(result, [claim for claim in reply.claims if claim.queue == self.queue])
             self._learn_of_fair_claim(result)
-        if self._fair or control.limits or _any_partition(woken):
+        if self._fair or (control and control.limits) or _any_partition(woken):
             fair = self._fair_claimer()
             fair.lanes.add(woken)
-            fair.set_limits(control.limits)
+            if control:
+                fair.set_limits(control.limits)
             if result and needless and not fair.is_needed:
                 self._cursor, self._fair = fair.lanes.cursor(result.now), None
                 self.expect_jobs(suspects=True)
 
-    def find(self, ranges: Sequence[LaneRange]) -> None:
-        """Record the ranges in which a sweep found jobs."""
-        if self._fair or _any_partition(ranges):
-            self._fair_claimer().lanes.add(ranges)
-        elif self._cursor.add(span for _, span in ranges):
+    def find(self, partition: str, span: Range) -> None:
+        """Record a range in which a sweep found jobs."""
+        if self._fair or partition != NO_PARTITION:
+            self._fair_claimer().lanes.add([(partition, span)])
+        elif self._cursor.add([span]):
             self.expect_jobs()
 
     def _learn_of_scan(self, woken: Sequence[LaneRange], scan: Scan | None) -> None:
@@ -135,13 +169,19 @@ class Producer:
             self._cursor.advance(scan.now, scan.reached)
             scheduled = any(last[0] > scan.now for _, _, last in spans)
             self._backlog |= scan.reached is not None or scheduled
+            self._note_quiet(scan.now, scan.next_due)
             if scan.next_due is not None:
                 self._wake_in((scan.next_due - scan.now) / 1e6)
 
     def _learn_of_fair_claim(self, result: FairClaimResult) -> None:
         self._suspects &= not result.found_no_suspect
+        self._note_quiet(result.now, result.until)
         if result.until is not None:
             self._wake_in(min((result.until - result.now) / 1e6, LONGEST_SLEEP))
+
+    def _note_quiet(self, now: int, next_due: int | None) -> None:
+        if self._asked_horizon:
+            self._quiet_until = next_due or now + round(self._asked_horizon * 1e6)
 
     def _fair_claimer(self) -> FairClaimer:
         if self._fair is None:

@@ -50,6 +50,10 @@ class RoundRobin:
         return any(self._ready)
 
     @property
+    def has_parked_lanes(self) -> bool:
+        return any(self._parked.values())
+
+    @property
     def has_partitions(self) -> bool:
         return len(self._lanes) > sum((NO_PARTITION, each) in self._lanes for each in PRIORITIES)
 
@@ -62,6 +66,10 @@ class RoundRobin:
         cursor.advance(now, None)
         cursor.add(span for lane in self._lanes.values() for span in lane.ranges)
         return cursor
+
+    def ranges_of(self, partition: str, priority: int) -> list[Range]:
+        lane = self._lanes.get((partition, priority))
+        return lane.ranges if lane else []
 
     def add(self, ranges: Iterable[LaneRange]) -> None:
         """Note where jobs have appeared. Deferred during a claim, which has not looked there."""

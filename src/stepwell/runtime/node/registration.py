@@ -107,6 +107,7 @@ class Registration:
         self._reconciler = ClaimReconciler(
             self.id, settings, self._pool, self.executor, self._dispatcher.under_way
         )
+        self._sweeper = Sweeper(self._pool, self._producers, self._dispatcher.claimant, settings)
         self._stall_watcher = StallWatcher(self._pool, self._producers, self.executor)
         self._resolver = Resolver(self._pool, config.registry, config.enqueuer, settings.poll)
         self._notifier = Notifier(
@@ -185,7 +186,6 @@ class Registration:
     def _start_services(self) -> None:
         config, pool, executor = self._config, self._pool, self.executor
         settings = config.settings
-        sweeper = Sweeper(pool, self._producers.values(), self._dispatcher.claimant, settings)
         releaser = SequenceReleaser(
             self.id, settings, pool, self._job_pool, executor, self._dispatcher.under_way
         )
@@ -200,7 +200,7 @@ class Registration:
         self._serve(
             "the release of sequences", releaser.release_stopped_heads, self._recheck["heads"]
         )
-        self._serve("the sweeper", sweeper.sweep, self._recheck["sweep"])
+        self._serve("the sweeper", self._sweeper.sweep, self._recheck["sweep"])
         self._serve("the check for stalls", self._stall_watcher.watch)
         self._serve("the publication of workers", partial(self._publisher.review, pool, self.id))
         self._serve("the resolution of jobs", self._resolver.resolve)
@@ -235,6 +235,8 @@ class Registration:
         self._recheck["poll"].wake()
 
     def _recheck_all(self) -> None:
+        self._sweeper.doubt_wakeups()
+        self._reconciler.doubt_exchange()
         for waker in self._recheck.values():
             waker.wake()
 
