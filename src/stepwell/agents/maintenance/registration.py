@@ -5,7 +5,7 @@ from functools import partial
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.ledger.retention import LedgerPruner
 from stepwell.agents.maintenance.changes import ChangePruner
-from stepwell.agents.maintenance.clock import retime_runs
+from stepwell.agents.maintenance.clock import RunRetimer
 from stepwell.agents.maintenance.old_conversations import mark_old_conversations
 from stepwell.agents.maintenance.old_jobs import link_old_jobs
 from stepwell.agents.maintenance.removed_end_step import RemovedEndStep
@@ -25,7 +25,7 @@ def register_maintenance(
     clock = ClockWatch()
     if retention is not None:
         schedule_pruning(app, name, queue, retention, clock)
-    core.services[f"the retiming of {name}'s runs"] = partial(retime_runs, core.database, clock)
+    core.services[f"the retiming of {name}'s runs"] = RunRetimer(core.database, clock).retime
     core.services[f"the check of {name}'s runs"] = check_runs
     core.services[f"the check of {name}'s end step"] = RemovedEndStep(core.database, agent).check
     core.services["the linking of old jobs"] = partial(link_old_jobs, core.database)
