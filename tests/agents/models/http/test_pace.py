@@ -88,6 +88,13 @@ async def test_a_stream_waits_only_while_there_are_many(stream, monkeypatch):
     assert stream.heard == "bc"
 
 
+async def test_the_next_beat_is_known_only_while_streams_wait_for_it(stream, monkeypatch):
+    loop = asyncio.get_running_loop()
+    assert pace.next_bunch_at(loop) == pytest.approx(loop.time() + pace.BEAT_SECONDS, abs=120)
+    monkeypatch.setattr(pace, "FEW_STREAMS", 1)
+    assert pace.next_bunch_at(loop) is None
+
+
 async def test_a_burst_does_not_wait(stream):
     await stream.hears("b" * 20_000)
     assert len(stream.heard) == 20_000

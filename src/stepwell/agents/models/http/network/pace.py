@@ -39,6 +39,12 @@ class Pace:
         self._beat.wakers.discard(self._wake)
 
 
+def next_bunch_at(loop: asyncio.AbstractEventLoop) -> float | None:
+    """The loop's time of the next beat, or None if its streams are read at once."""
+    beat = _beats.get(loop)
+    return beat.strikes_at if beat and len(beat.wakers) > FEW_STREAMS else None
+
+
 class _Beat:
     """Wakes all of its streams together. Its timer runs only while it has some."""
 
@@ -46,6 +52,7 @@ class _Beat:
         self.wakers: set[Callable[[], None]] = set()
         self._loop = loop
         self._is_running = False
+        self.strikes_at = 0.0
 
     def join(self, wake: Callable[[], None]) -> None:
         self.wakers.add(wake)
@@ -53,7 +60,7 @@ class _Beat:
             self._schedule()
 
     def _schedule(self) -> None:
-        self._is_running = True
+        self._is_running, self.strikes_at = True, self._loop.time() + BEAT_SECONDS
         # The timer outlives the call that started it, and must not keep that call's context.
         self._loop.call_later(BEAT_SECONDS, self._strike, context=Context())
 
