@@ -28,12 +28,15 @@ logger = get_logger(__name__)
 _MOST_TOKENS_PER_SECOND = 4096
 
 
+_NOTHING = Usage()
+
+
 @dataclass
 class Totals:
     """What some calls have used and cost. It is added to the totals of the calls around them."""
 
     outer: "Totals | None" = None
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = _NOTHING
     dollars: Decimal | None = None
     tariff: Tariff | None = None
     """That of the last call."""

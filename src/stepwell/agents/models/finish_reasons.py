@@ -1,6 +1,7 @@
 """What each provider's finish reasons mean."""
 
 from enum import Enum, auto
+from functools import lru_cache
 
 
 class Stop(Enum):
@@ -41,6 +42,7 @@ _REASONS = {
 _BY_REASON = {reason: stop for stop, reasons in _REASONS.items() for reason in reasons.split()}
 
 
+@lru_cache(maxsize=64)
 def stop_of(finish: str | None) -> Stop:
     if not finish:  # Some servers, and most custom models, give no reason.
         return Stop.ENDED

@@ -9,7 +9,7 @@ from stepwell.agents.budgets.direct_calls import DirectCalls
 from stepwell.agents.budgets.time_limit import TIME_IS_UP, TimeLimit
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.errors import ToolsetError
-from stepwell.agents.models import Message, ModelError
+from stepwell.agents.models import Message
 from stepwell.agents.runs import run_spans
 from stepwell.agents.runs.cache import MAX_TRANSCRIPT_BYTES, RunState
 from stepwell.agents.runs.store import StoredRun
@@ -17,10 +17,10 @@ from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.fan_out import gather
 from stepwell.agents.steps.place import StepArgs
 from stepwell.agents.steps.raw_context import WrongContext, fail_for_context, validate_context
-from stepwell.agents.steps.retries import ungrouped, wait_for_toolset, wait_out
+from stepwell.agents.steps.retries import wait_for_toolset
 from stepwell.agents.steps.services import StepServices
 from stepwell.agents.steps.state import StepState
-from stepwell.agents.steps.waiting import MOVED_ON, TRANSIENT_ERRORS, TRY_LATER, unless_capped
+from stepwell.agents.steps.waiting import MOVED_ON, TRANSIENT_ERRORS, TRY_LATER, wait_after
 from stepwell.queue.jobs.returns import Cancel, Snooze
 from stepwell.queue.lifecycle.claim import Claim
 from stepwell.runtime.job import Job
@@ -64,14 +64,18 @@ async def run_step(
         return None
     if (limit := step.time_limit) and not limit.seconds_left and not step.is_between_batches:
         return _out_of_time(step)
-    outcome, deadline = None, step.run.started + agent.config.deadline
+    deadline = step.run.started + agent.config.deadline
+    outcome: Snooze | Cancel | None = None
     kept: list[Message] = []
     try:
-        with ungrouped(), unless_capped(step), DirectCalls(step.meter_for_direct_call):
-            outcome = await _snapshot_first(step, deadline) or await body(step, given)
+        with DirectCalls(step.meter_for_direct_call):
+            if not step.has_snapshot:
+                outcome = await _snapshot_first(step, deadline)
+            outcome = outcome or await body(step, given)
             kept = step.appended
-    except ModelError as error:
-        outcome = wait_out(error, services.timetable, deadline)
+    except Exception as error:
+        if (outcome := wait_after(error, step, services.timetable, deadline)) is None:
+            raise
     finally:
         if step.emitter is not None:
             await step.emitter.close()
@@ -136,7 +140,7 @@ async def run_span(
 
 async def _snapshot_first(step: StepState, deadline: float) -> Snooze | None:
     """The first turn takes the prompt snapshot, so that a failure there is no guard's refusal."""
-    if not step.has_snapshot and not step.agent.is_users_step(step.job.worker):
+    if not step.agent.is_users_step(step.job.worker):
         run = step.run
         try:
             snapshot = await step.agent.fresh_snapshot(

@@ -1,8 +1,6 @@
 """How long a step waits after an error. The waits are short, since a user awaits the answer."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from stepwell.agents.budgets.held_back import Timetable, pause_for
 from stepwell.agents.errors import ContextFunctionError, OverBudget, ToolsetError
@@ -42,16 +40,10 @@ def extra_loop_attempts(error: BaseException) -> int:
     return extra_turn_attempts(error) if is_of_any_turn else STEP_ATTEMPTS - TURN_ATTEMPTS
 
 
-@contextmanager
-def ungrouped() -> Iterator[None]:
+def ungrouped(error: BaseException) -> BaseException:
     """Treat the failed model calls of a step's `TaskGroup` as one failed call."""
-    try:
-        yield
-    except ExceptionGroup as group:
-        errors = leaves(group)
-        if not all(isinstance(each, ModelError | OverBudget) for each in errors):
-            raise
-        raise errors[0] from None
+    errors = leaves(error)
+    return errors[0] if all(isinstance(each, ModelError | OverBudget) for each in errors) else error
 
 
 def wait_for_toolset(error: ToolsetError, deadline: float) -> Snooze:

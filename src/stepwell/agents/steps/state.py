@@ -22,7 +22,7 @@ from stepwell.agents.runs.prompt_snapshot import PromptSnapshot
 from stepwell.agents.steps.alone import Performed
 from stepwell.agents.steps.asking.input_recorder import InputRecorder
 from stepwell.agents.steps.asking.model_caller import ModelCaller
-from stepwell.agents.steps.asking.usage_log import UsageLog, step_name
+from stepwell.agents.steps.asking.usage_log import UsageLog
 from stepwell.agents.steps.place import StepArgs, StepPlace
 from stepwell.agents.steps.services import StepServices, after_commit
 from stepwell.queue import json_text
@@ -75,9 +75,7 @@ class StepState(StepPlace):
         self.cap_wait: WaitFor | None = None
         """Once a call has to wait for a cap, this is the outcome, whatever the step then does."""
         position = self.at + (self.call or 0)
-        self.usage = UsageLog(
-            self.database, services.backlog, job, run.id, step_name(agent, job.worker), position
-        )
+        self.usage = UsageLog(self.database, services.backlog, job, agent, run.id, position)
         self.emitter: Emitter | None = None
         """Made with the first `Context`, so that a turn has none."""
         self.input: InputRecorder | None = None

@@ -72,25 +72,9 @@ class Tool:
     async def _outcome(
         self, step: StepState, call: ToolCall, verdict: Verdict
     ) -> ToolResult | Snooze | Cancel:
-        async with before_the_body(step):
-            if (refusal := await refusal_if_hidden(step, call)) is not None:
-                return refusal
-            try:
-                arguments = self._checked(step, call)
-            except InvalidInput as error:
-                if step.alone:
-                    raise
-                tool_calls.note_failure("invalid_arguments", str(error))
-                if step.has_waited:  # The follow-up closes the approval and reports the error.
-                    return Cancel(str(error))
-                return ToolResult(f"Error: {error}", is_error=True)
-            judged = arguments if verdict.state else await self._for_rule(step, arguments)
-            match await await_approval(step, self._approval_policy, call, judged, verdict):
-                case Refusal(text):
-                    tool_calls.note_failure("not_approved", text)
-                    return ToolResult(text, is_error=True)
-                case Snooze() | Cancel() as held:
-                    return held
+        arguments = await before_the_body(step, self._admitted(step, call, verdict))
+        if not isinstance(arguments, dict):
+            return arguments
         context = (Context(step),) if self._takes_context else ()
         unpacked = await self._unpacking.call(*context, **arguments)
         match value := unpacked.returned:
@@ -105,6 +89,30 @@ class Tool:
         if result.is_error:
             tool_calls.note_failure("tool_error", result.text)
         return result
+
+    async def _admitted(
+        self, step: StepState, call: ToolCall, verdict: Verdict
+    ) -> dict[str, Any] | ToolResult | Snooze | Cancel:
+        """The arguments with which the tool may run, or else the call's outcome."""
+        if (refusal := await refusal_if_hidden(step, call)) is not None:
+            return refusal
+        try:
+            arguments = self._checked(step, call)
+        except InvalidInput as error:
+            if step.alone:
+                raise
+            tool_calls.note_failure("invalid_arguments", str(error))
+            if step.has_waited:  # The follow-up closes the approval and reports the error.
+                return Cancel(str(error))
+            return ToolResult(f"Error: {error}", is_error=True)
+        judged = arguments if verdict.state else await self._for_rule(step, arguments)
+        match await await_approval(step, self._approval_policy, call, judged, verdict):
+            case Refusal(text):
+                tool_calls.note_failure("not_approved", text)
+                return ToolResult(text, is_error=True)
+            case Snooze() | Cancel() as held:
+                return held
+        return arguments
 
     async def _for_rule(self, step: StepState, arguments: dict[str, Any]) -> dict[str, Any]:
         """The checked arguments, as an approval rule is to see them."""

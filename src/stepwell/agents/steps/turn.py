@@ -45,7 +45,8 @@ def _act_on(step: StepState, reply: Reply) -> None:
     marks = marks_of_reply(step, step.snapshot.request.instructions)
     if reply.tool_calls:
         marks = {**marks, CALLS: [view_of(step, call.name) for call in reply.tool_calls]}
-        marks |= marks_of_batches(_batches(step, reply))
+        if step.snapshot.sequential:
+            marks |= marks_of_batches(_batches(step, reply))
         if step.config.output:
             marks[SHOWN_AS] = ""
     elif reply.filtered:

@@ -1,13 +1,14 @@
 """How a step waits with no slot held: for a lock, an approval, a child run, a cap or a deploy."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Literal
 
 from psycopg.errors import LockNotAvailable
 
+from stepwell.agents.budgets.held_back import Timetable
 from stepwell.agents.errors import StepMisuse
+from stepwell.agents.models import ModelError
+from stepwell.agents.steps.retries import ungrouped, wait_out
 from stepwell.agents.steps.state import StepState
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue import nodes
@@ -33,14 +34,19 @@ def wait_for(what: Literal["approval", "child"], job_id: int, seconds: float | N
     return WaitFor(pause, signal=f"{what} of job {job_id}", what=what)
 
 
-@contextmanager
-def unless_capped(step: StepState) -> Iterator[None]:
-    """Drop the error of a step that must wait for its cap. Its code may have wrapped that error."""
-    try:
-        yield
-    except Exception:
-        if step.cap_wait is None:
-            raise
+def wait_after(
+    error: Exception, step: StepState, timetable: Timetable, deadline: float
+) -> Snooze | None:
+    """The wait that a step's error calls for. With None, the caller raises the error again."""
+    if step.cap_wait is not None:  # The step's code may have wrapped the error that began it.
+        return step.cap_wait
+    if (cause := ungrouped(error)) is not error:
+        cause.__suppress_context__ = True
+    if isinstance(cause, ModelError):
+        return wait_out(cause, timetable, deadline)
+    if cause is not error:
+        raise cause
+    return None
 
 
 async def wait_for_deploy(step: StepState, _: object) -> Snooze | Cancel:

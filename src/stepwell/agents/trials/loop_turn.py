@@ -122,12 +122,12 @@ class TrialLoopTurn(LoopTurn[Any]):
     async def first_reply(self, body: Callable[[LoopTurn[Any]], Awaitable[None]]) -> Answered:
         """Raises the error of the last `ask`, if the loop has made anything else of that."""
         try:
-            with ungrouped():
-                async with self._stop:
-                    await body(self)
-        except Exception as error:
+            async with self._stop:
+                await body(self)
+        except Exception as raised:
+            error = ungrouped(raised)
             if self._answered is None and (self._error is None or isinstance(error, ModelError)):
-                raise
+                raise error from error.__cause__
         finally:
             self._is_over = True
         if self._answered is None:

@@ -28,7 +28,7 @@ from stepwell.runtime.job import Job
 T = TypeVar("T")
 
 
-def step_name(agent: AgentDefinition, worker: str) -> str:
+def _step_name(agent: AgentDefinition, worker: str) -> str:
     """The name of the step or tool that a worker runs: "guard" for "AGENT.step.guard"."""
     if worker == agent.jobs.start.worker:
         worker = (agent.message_step or agent.jobs.turn).worker
@@ -39,14 +39,20 @@ def step_name(agent: AgentDefinition, worker: str) -> str:
 
 class UsageLog:
     def __init__(
-        self, database: Database, backlog: Backlog, job: Job, run_id: str, step: str, position: int
+        self,
+        database: Database,
+        backlog: Backlog,
+        job: Job,
+        agent: AgentDefinition,
+        run_id: str,
+        position: int,
     ) -> None:
         self._database = database
         self.backlog = backlog
         self.began = time.monotonic()
         self._job = job
         self._run_id = run_id
-        self._step = step
+        self._agent = agent
         self._position = position
         self._uncounted: Usage | None = None
         self._unstored: list[ModelCall] = []
@@ -55,7 +61,7 @@ class UsageLog:
 
     @cached_property
     def caller(self) -> Caller:
-        return Caller(str(uuid.uuid4()), self._step, self._position)
+        return Caller(str(uuid.uuid4()), _step_name(self._agent, self._job.worker), self._position)
 
     def count(self, usage: Usage) -> None:
         """Have the transition add this usage to the run's."""

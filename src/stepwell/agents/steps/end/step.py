@@ -11,13 +11,11 @@ from stepwell.agents.budgets.time_limit import TimeLimit
 from stepwell.agents.conversations.records import RunInfo, show_run
 from stepwell.agents.definition.agent_definition import AgentDefinition
 from stepwell.agents.errors import StepMisuse
-from stepwell.agents.models import ModelError
 from stepwell.agents.models.descriptions.functions import name_of
 from stepwell.agents.runs import store
 from stepwell.agents.steps.end.context import EndContext, EndedRun, EndState
-from stepwell.agents.steps.retries import ungrouped, wait_out
 from stepwell.agents.steps.services import StepServices
-from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER, unless_capped
+from stepwell.agents.steps.waiting import TRANSIENT_ERRORS, TRY_LATER, wait_after
 from stepwell.errors import ConfigError
 from stepwell.queue.jobs.returns import Cancel, Snooze
 from stepwell.runtime.concurrency.user_function import UserFunction
@@ -42,14 +40,14 @@ class EndStep:
             return TRY_LATER
         if step is None or ended is None or ended.finished_at is None:
             return Cancel(f"there is no run {run_id} that has ended")
-        result = None
         try:
-            with ungrouped(), unless_capped(step), DirectCalls(step.meter_for_direct_call):
+            with DirectCalls(step.meter_for_direct_call):
                 result = await self._user_function.call(EndContext(step), ended)
-        except ModelError as error:
+        except Exception as error:
             waited = (datetime.now(UTC) - ended.finished_at).total_seconds()
             deadline = time.monotonic() - waited + self._agent.config.deadline
-            return wait_out(error, self._services.timetable, deadline)
+            if (result := wait_after(error, step, self._services.timetable, deadline)) is None:
+                raise
         result = step.cap_wait or result
         if not isinstance(result, Snooze | None):
             raise StepMisuse(

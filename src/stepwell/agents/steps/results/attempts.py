@@ -1,8 +1,8 @@
 """What the attempts at a tool call leave behind, for the follow-up that gives the call a result."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
 from stepwell.agents.steps.state import StepState
 from stepwell.agents.steps.waiting import TRANSIENT_ERRORS
@@ -11,6 +11,8 @@ from stepwell.queue import json_text
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.queue.jobs import job_error
 from stepwell.queue.jobs.job_error import Ended, JobError
+
+T = TypeVar("T")
 
 _NOT_RUN = "stepwell: the tool was not run, up to attempt "
 
@@ -22,16 +24,15 @@ class Attempts(NamedTuple):
     """The latest error that says more than the model is told."""
 
 
-@asynccontextmanager
-async def before_the_body(step: StepState) -> AsyncIterator[None]:
-    """Mark the job if the enclosed checks raise, unless an earlier attempt may have got past them.
+async def before_the_body(step: StepState, checks: Awaitable[T]) -> T:
+    """Mark the job if the checks raise, unless an earlier attempt may have got past them.
 
     Only failures are marked, so that a call that works costs no write. The mark is a checkpoint,
     which is taken away before the tool could see it.
     """
     job = step.job
     try:
-        yield
+        checked = await checks
     except Exception:
         with suppress(ClaimLost, *TRANSIENT_ERRORS):
             if job.checkpoint == _mark(job.attempt - 1) or await _is_first_claim(step):
@@ -39,6 +40,7 @@ async def before_the_body(step: StepState) -> AsyncIterator[None]:
         raise
     if isinstance(saved := job.checkpoint, str) and saved.startswith(_NOT_RUN):
         await job.save_checkpoint(None)
+    return checked
 
 
 async def may_have_run(step: StepState) -> bool:
