@@ -12,42 +12,6 @@ language sql immutable
 return ((p_partition is null or p_conversation.options ->> 'partition' = p_partition)
     and (p_owner is null or p_conversation.owner = p_owner)) is true;
 
--- How many ancestors p_run has.
-create or replace function depth_of(p_run text) returns integer
-language plpgsql stable
-as $$
-declare
-    parent text := (select parent_run from runs where id = p_run);
-begin
-    return case when parent is null then 0 else depth_of(parent) + 1 end;
-end
-$$;
-
--- A new conversation's run never queues, so it is inserted as begin_next_run would leave it.
-create or replace function begin_first_run(p_request jsonb, p_steered boolean) returns jsonb
-language plpgsql
-as $$
-declare
-    root_id bigint := nextval('job_ids');
-    moment timestamptz := clock_timestamp();
-begin
-    insert into runs (
-        id, conversation_id, budget, parent_run, parent_job, parent_position, steered, fingerprint,
-        guarded, state, awaiting, first_position, length, started_at, moved_at
-    )
-    values (p_request ->> 'run', p_request ->> 'conversation', (p_request ->> 'budget')::json,
-            p_request ->> 'parent_run', (p_request -> 'parent_job')::bigint,
-            (p_request ->> 'parent_position')::integer, p_steered, p_request -> 'fingerprint',
-            is_guarded(p_request -> 'root'), 'running', array[root_id], 0, 1, moment, moment);
-    insert into messages (conversation_id, position, run_id, body)
-    values (p_request ->> 'conversation', 0, p_request ->> 'run', (p_request ->> 'prompt')::json);
-    return jsonb_build_array(
-        (p_request -> 'root') || coalesce(p_request -> 'options', '{}')
-        || jsonb_build_object('id', root_id, 'subject', p_request -> 'run')
-    );
-end
-$$;
-
 create or replace function context_hash(p_conversation conversations) returns text
 language sql stable
 return encode(sha256(convert_to(p_conversation.context::text, 'UTF8')), 'hex');
@@ -101,84 +65,15 @@ begin
 end
 $$;
 
--- Whether the conversation is this tenant's, and has no owner. The tenants of an earlier release
--- shared their keys, so a key's conversation may have the id that the key has alone.
-create or replace function is_tenants_own(p_id text, p_partition text) returns boolean
-language plpgsql stable
-as $$
-begin
-    return (
-        select options ->> 'partition' = p_partition and owner is null
-        from conversations where id = p_id
-    ) is true;
-end
-$$;
-
--- Admits a message as a new run, and returns its root job if the run begins now. A refusal is
--- returned, not raised, since an exception would abort the caller's transaction.
+-- Admits a message to a conversation that exists, and returns its root job if its run begins now.
 create or replace function admit_run(p_request jsonb, out admission text, out root_jobs jsonb)
 language plpgsql
 as $$
 declare
     conversation conversations;
-    context json := p_request ->> 'context';
     partition text := p_request #>> '{options,partition}';
-    parent_steered boolean;
-    parent_owner text;
     run_number bigint;
 begin
-    if p_request ? 'job' then
-        perform from live_jobs
-        where id = (p_request #> '{job,id}')::bigint and token = (p_request #> '{job,token}')::bigint
-        for no key update;
-        if not found then
-            admission := 'orphan';
-            return;
-        end if;
-    end if;
-    if p_request ? 'parent_run' then
-        if depth_of(p_request ->> 'parent_run') >= (p_request -> 'max_depth')::integer then
-            admission := 'too deep';
-            return;
-        elsif not add_waiter(p_request ->> 'parent_run', (p_request -> 'parent_job')::bigint) then
-            admission := 'orphan';
-            return;
-        end if;
-        select steered, (select owner from conversations where id = conversation_id)
-        into parent_steered, parent_owner
-        from runs where id = p_request ->> 'parent_run';
-    end if;
-    if p_request ? 'shared_id' then
-        if is_tenants_own(p_request ->> 'shared_id', partition) then
-            admission := 'shared id';
-            return;
-        end if;
-    elsif partition is not null and p_request ? 'fingerprint' then
-        -- A client of an earlier release must not begin a second run for a key that is in use.
-        if is_tenants_own(scoped_id(p_request ->> 'conversation', partition, null), partition)
-            and not is_tenants_own(p_request ->> 'conversation', partition)
-        then
-            admission := 'busy';
-            return;
-        end if;
-    end if;
-    if context is not null then
-        -- The same statement locks an existing row, so that pruning cannot delete it in between.
-        insert into conversations (
-            id, agent, context, options, active_run, context_is_raw, raw_context_hash, owner
-        )
-        values (p_request ->> 'conversation', p_request ->> 'agent', context,
-                p_request -> 'options', p_request ->> 'run',
-                nullif(p_request ? 'raw_context_hash', false), p_request ->> 'raw_context_hash',
-                coalesce(p_request ->> 'owner', parent_owner))
-        on conflict (id) do update set agent = excluded.agent where false;
-        if found then
-            admission := 'accepted';
-            root_jobs := begin_first_run(p_request, parent_steered);
-            return;
-        end if;
-    end if;
-
     select * into conversation from conversations where id = p_request ->> 'conversation'
     for no key update;
     if conversation.context_changes then
@@ -225,8 +120,9 @@ begin
     )
     values (p_request ->> 'run', conversation.id, (p_request ->> 'prompt')::json, p_request -> 'root',
             (p_request ->> 'budget')::json, p_request ->> 'parent_run',
-            (p_request -> 'parent_job')::bigint, parent_steered, nullif(not p_request ? 'prompt', false),
-            p_request -> 'fingerprint')
+            (p_request -> 'parent_job')::bigint,
+            (select steered from runs where id = p_request ->> 'parent_run'),
+            nullif(not p_request ? 'prompt', false), p_request -> 'fingerprint')
     on conflict do nothing
     returning number into run_number;
 
@@ -245,6 +141,8 @@ begin
 end
 $$;
 
+-- Returns each request's admission. A refusal is returned, not raised, since an exception would
+-- abort the caller's transaction.
 create or replace function submit_runs(p_requests jsonb) returns text
 language plpgsql
 set search_path from current
@@ -252,20 +150,34 @@ set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
-    admissions text;
-    roots jsonb;
+    admissions text[];
+    opened bigint[];
+    roots jsonb[];
+    admitted record;
 begin
-    select json_agg(admission), jsonb_agg(root_jobs -> 0) filter (where root_jobs is not null)
-    into admissions, roots
-    from jsonb_array_elements(p_requests) request, admit_run(request);
+    for i in 1..jsonb_array_length(p_requests) loop
+        admissions[i] := early_refusal(p_requests -> (i - 1));
+    end loop;
+    select * into opened, roots from open_conversations(p_requests, admissions);
+    for i in 1..cardinality(admissions) loop
+        if i = any(opened) then
+            admissions[i] := 'accepted';
+        elsif admissions[i] is null then
+            admitted := admit_run(p_requests -> (i - 1));
+            admissions[i] := admitted.admission;
+            if admitted.root_jobs <> '[]' then
+                roots := array_append(roots, admitted.root_jobs -> 0);
+            end if;
+        end if;
+    end loop;
 
     if p_requests @? '$[*].job' then
-        perform attach_run_jobs(p_requests, admissions::jsonb);
+        perform attach_run_jobs(p_requests, to_jsonb(admissions));
     end if;
     if roots is not null then
-        perform insert_jobs(roots, (p_requests -> 0 -> 'notify')::boolean);
+        perform insert_jobs(to_jsonb(roots), (p_requests -> 0 -> 'notify')::boolean);
     end if;
-    return admissions;
+    return to_json(admissions);
 end
 $$;
 

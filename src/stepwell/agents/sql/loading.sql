@@ -52,54 +52,46 @@ set search_path from current
 set enable_seqscan = off set enable_bitmapscan = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
-declare
-    wanted jsonb;
-    job bigint;
-    run runs;
-    jobs bigint[];
-    page record;
 begin
-    for i in 0..jsonb_array_length(p_wanted) - 1 loop
-        wanted := p_wanted -> i;
-        select * into run from runs where id = wanted ->> 0;
-        if not found then
-            return next null;
-            continue;
-        end if;
-
-        job := wanted ->> 4;
-        jobs := case when job is null or run.calls_left is null then awaited_jobs(run)
-                     when awaits(run, job) then array[job] end;
-        page := read_messages(
-            run.conversation_id, (wanted ->> 1)::integer,
-            case when run.state = 'running' then least((wanted ->> 2)::integer, run.length) end,
-            (wanted ->> 3)::integer, false
-        );
-        return next (
-            select json_build_object(
-                'number', run.number, 'summary', describe_run(run), 'trace', run.trace,
-                'first_position', run.first_position - (run.resumed is true)::integer,
-                'length', run.length, 'budget', run.budget::text, 'awaiting', jobs,
-                'waiters', case when run.waiters is not null then waiters_among(run.id, jobs, job) end,
-                'is_child', run.parent_run is not null,
-                'steered', case when run.steered then is_steered(top_run(run.id)) end,
-                'options', options, 'owner', owner,
-                'has_cap', exists (select from caps where partition = options ->> 'partition'),
-                'context', case when context_changes and run.state <> 'running'
-                                then (as_seen_by(it, run.id)).context else context end::text,
-                'refused', refused, 'unchecked', unchecked,
-                -- A node of an older release may have handed it, still raw, to another agent.
-                'context_is_raw', context_is_raw and handed_to is null,
-                'age', date_part('epoch', now() - run.started_at),
-                'setup', (select body::text from setups where hash = run.setup),
-                'source', case when wanted ->> 5 = run.id then run.number
-                               when wanted ->> 5 is not null
-                               then (select number from runs where id = wanted ->> 5) end,
-                'messages', page.bodies::json, 'withheld', page.withheld
-            )::text
-            from conversations it where id = run.conversation_id
-        );
-    end loop;
+    return query
+    select (
+        select json_build_object(
+            'number', run.number, 'summary', describe_run(run), 'trace', run.trace,
+            'first_position', run.first_position - (run.resumed is true)::integer,
+            'length', run.length, 'budget', run.budget::text, 'awaiting', jobs,
+            'waiters', case when run.waiters is not null then waiters_among(run.id, jobs, job) end,
+            'is_child', run.parent_run is not null,
+            'steered', case when run.steered then is_steered(top_run(run.id)) end,
+            'options', options, 'owner', owner,
+            'has_cap', exists (select from caps where partition = options ->> 'partition'),
+            'context', case when context_changes and run.state <> 'running' then (
+                select (as_seen_by(it, run.id)).context from conversations it where id = conversation.id
+            ) else context end::text,
+            'refused', refused, 'unchecked', unchecked,
+            -- A node of an older release may have handed it, still raw, to another agent.
+            'context_is_raw', context_is_raw and handed_to is null,
+            'age', date_part('epoch', now() - run.started_at),
+            'setup', (select body::text from setups where hash = run.setup),
+            'source', case when wanted ->> 5 = run.id then run.number
+                           when wanted ->> 5 is not null
+                           then (select number from runs where id = wanted ->> 5) end,
+            'messages', page.bodies::json, 'withheld', page.withheld
+        )::text
+        from runs run,
+             -- The offset keeps the planner from a join, which might read a whole index.
+             lateral (select * from conversations where id = run.conversation_id offset 0) conversation,
+             lateral (
+                 select case when job is null or run.calls_left is null then awaited_jobs(run)
+                             when awaits(run, job) then array[job] end
+             ) awaited (jobs),
+             read_messages(
+                 run.conversation_id, (wanted ->> 1)::integer,
+                 case when run.state = 'running' then least((wanted ->> 2)::integer, run.length) end,
+                 (wanted ->> 3)::integer, false
+             ) page
+        where run.id = wanted ->> 0
+    )
+    from jsonb_array_elements(p_wanted) wanted, lateral (select (wanted ->> 4)::bigint) asked (job);
 end
 $$;
 

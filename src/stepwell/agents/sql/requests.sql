@@ -1,5 +1,5 @@
--- The parts of a request for admit_run, as SQL makes them. Each is written exactly as Python writes
--- it, so that a request that is repeated from the other side is recognised.
+-- The parts of a request for submit_runs, as SQL makes them. Each is written exactly as Python
+-- writes it, so that a request that is repeated from the other side is recognised.
 
 create or replace function refuse_argument(p_problem text) returns void
 language plpgsql

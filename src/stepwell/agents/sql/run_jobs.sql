@@ -63,8 +63,8 @@ begin
 end
 $$;
 
--- Links each job in p_requests to the run that its request was accepted for. admit_run has locked
--- the jobs. A resumed run may have been begun by someone else, and have given way since.
+-- Links each job in p_requests to the run that its request was accepted for. early_refusal has
+-- locked the jobs. A resumed run may have been begun by someone else, and have given way since.
 create or replace function attach_run_jobs(p_requests jsonb, p_admissions jsonb) returns void
 language plpgsql
 as $$
