@@ -143,3 +143,15 @@ async def test_a_nodes_drafts_share_a_statement_that_no_long_one_fills(app, monk
             speaker.say(None)
     lengths = [sorted(len(write["escaped"]) for write in batch) for batch in writes]
     assert lengths == [[1, 1, 600], [600], [300]]
+
+
+async def test_drafts_follow_the_beat_of_streams_that_are_read_in_bunches(app, monkeypatch):
+    monkeypatch.setattr(drafts, "PAUSE", 3600)
+    monkeypatch.setattr(drafts, "next_bunch_at", lambda loop: loop.time() + 0.01)
+    speaker, screen = Speaker(app), Screen()
+    async with app.running():
+        run = await speaker.agent.start("hi")
+        for said in ("a", "aa"):
+            speaker.say("a")
+            await asyncio.wait_for(screen.follow(run.events, showing(said)), 20)
+        speaker.say(None)

@@ -12,6 +12,7 @@ import psycopg
 
 from stepwell.agents import ids
 from stepwell.agents.models import Reply
+from stepwell.agents.models.http.network.pace import next_bunch_at
 from stepwell.agents.models.quirks.inline_reasoning import AnswerOnly
 from stepwell.agents.models.streaming import Listening
 from stepwell.errors import DatabaseUnavailable
@@ -27,6 +28,7 @@ PAUSE = 0.1
 BLOCK = 500
 # All drafts share a statement, so each gets only this many characters into one.
 LONGEST_BLOCK = 65_536
+_SECONDS_AFTER_BUNCH = 0.002
 
 _Write = dict[str, Any]
 
@@ -128,7 +130,7 @@ class DraftWriter:
         self._changed.add(draft)
         if not self._is_beating:
             self._is_beating = True
-            self._beat_in(PAUSE / 2)
+            self._beat_after(next_bunch_at(asyncio.get_running_loop()), PAUSE / 2)
 
     async def remove(self, draft: Draft) -> None:
         """Await the draft's write in flight too, or its row could outlive the turn's commit."""
@@ -137,18 +139,24 @@ class DraftWriter:
             self._being_written.remove(draft)
             await asyncio.shield(self._task)
 
-    def _beat_in(self, seconds: float) -> None:
+    def _beat_after(self, bunch_at: float | None, pause: float) -> None:
+        """Text that has waited to be read in a bunch is written at once, and not a pause later."""
+        loop = asyncio.get_running_loop()
+        when = loop.time() + pause if bunch_at is None else bunch_at + _SECONDS_AFTER_BUNCH
         # The context of whichever turn came first would keep that turn in memory.
-        asyncio.get_running_loop().call_later(seconds, self._beat, context=contextvars.Context())
+        loop.call_at(when, self._beat, context=contextvars.Context())
 
     def _beat(self) -> None:
-        self._is_beating = bool(self._changed)
-        if self._changed:
-            self._being_written, self._changed = self._changed, set()
-            writes = {draft: draft.next_write() for draft in self._being_written}
-            self._task = asyncio.create_task(self._write(writes))
+        # A task starts after those that are ready, which may be about to read a bunch.
+        self._task = asyncio.create_task(self._write_changed())
 
-    async def _write(self, writes: dict[Draft, _Write]) -> None:
+    async def _write_changed(self) -> None:
+        if not self._changed:
+            self._is_beating = False
+            return
+        bunch_at = next_bunch_at(asyncio.get_running_loop())
+        self._being_written, self._changed = self._changed, set()
+        writes = {draft: draft.next_write() for draft in self._being_written}
         try:
             stored = await self._runner.run(_store(list(writes.values())))
             for (draft, write), is_stored in zip(writes.items(), stored, strict=True):
@@ -158,8 +166,8 @@ class DraftWriter:
             logger.debug("streamed text was not stored: %s", error)
         finally:
             self._changed |= self._being_written
-            self._being_written, self._task = set(), None
-            self._beat_in(PAUSE)
+            self._being_written = set()
+            self._beat_after(bunch_at, PAUSE)
 
 
 def _store(writes: list[_Write]) -> Statement[list[bool]]:
