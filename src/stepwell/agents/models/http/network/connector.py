@@ -4,11 +4,10 @@ import asyncio
 import socket
 from contextlib import suppress
 from contextvars import Context
-from ipaddress import ip_address
-from itertools import chain, zip_longest
 from typing import Any
 
 import httpcore
+from aiohappyeyeballs import start_connection
 
 from stepwell.agents.models.http.network.connection import Connection
 
@@ -21,57 +20,26 @@ _KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TC
 
 class Connector(httpcore.AsyncNetworkBackend):
     async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> Connection:
+        opening = asyncio.create_task(_open(host, port), context=Context())
         try:
-            connection = await _first_to_answer(await _addresses(host, port), port)
+            return await opening
         except OSError as error:
             raise httpcore.ConnectError(str(error)) from None
-        _keep_alive(connection.get_extra_info("socket"))
-        return connection
+        except asyncio.CancelledError:
+            if not (opening.cancelled() or opening.exception()):  # It connected just too late.
+                opening.result().abort()
+            raise
 
 
-async def _addresses(host: str, port: int) -> list[str]:
-    """The two families take turns, since a network often drops all the packets of one."""
-    with suppress(ValueError):
-        return [str(ip_address(host))]
-    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    families: dict[int, list[str]] = {}
-    for family, *_, address in found:
-        families.setdefault(family, []).append(str(address[0]))
-    return list(filter(None, chain(*zip_longest(*families.values()))))
+async def _open(host: str, port: int) -> Connection:
+    loop = asyncio.get_running_loop()
+    addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    connected = await start_connection(addresses, happy_eyeballs_delay=_HEAD_START_SECONDS)
+    _keep_alive(connected)
+    return (await loop.create_connection(Connection, sock=connected))[1]
 
 
-async def _first_to_answer(addresses: list[str], port: int) -> Connection:
-    tries: list[asyncio.Task[Connection]] = []
-    winner = None
-    try:
-        while winner is None:
-            if addresses:
-                tries.append(asyncio.create_task(_open(addresses.pop(0), port), context=Context()))
-            if not (pending := [each for each in tries if not each.done()]):
-                raise OSError("; ".join(str(each.exception()) for each in tries))
-            patience = _HEAD_START_SECONDS if addresses else None
-            await asyncio.wait(pending, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-            winner = next((each for each in tries if each.done() and not each.exception()), None)
-        return winner.result()
-    finally:
-        for each in tries:
-            if each is not winner:
-                each.cancel()
-                each.add_done_callback(_discard)
-
-
-async def _open(address: str, port: int) -> Connection:
-    return (await asyncio.get_running_loop().create_connection(Connection, address, port))[1]
-
-
-def _discard(opening: asyncio.Task[Connection]) -> None:
-    if not (opening.cancelled() or opening.exception()):
-        opening.result().abort()
-
-
-def _keep_alive(connection: socket.socket | None) -> None:
-    if connection is None:  # The server has hung up already.
-        return
+def _keep_alive(connection: socket.socket) -> None:
     with suppress(OSError):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in _KEEP_ALIVE.items():
