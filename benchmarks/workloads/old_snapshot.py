@@ -55,7 +55,7 @@ async def flow(
         "free_claim_ms": claim_time(samples, warm),
         "last_claim_ms": claim_time(samples, last),
         # Wide windows, because a safety scan runs more rarely as it gets slower.
-        "early_blocks": blocks_per_job(samples, held[: len(held) // 10]),
+        "early_blocks": blocks_per_job(samples, held[len(held) // 20 : len(held) * 3 // 20]),
         "late_blocks": blocks_per_job(samples, held[len(held) * 3 // 4 :]),
         "curve": curve(rig, held),
     }
