@@ -67,6 +67,7 @@ class JobRunner:
             if self._registry[job.worker].isolated:
                 self._database.refuse_in_test_transaction(f'{job.worker}, with isolate="process",')
         claims = [claim for job in jobs for claim in await self._claim(job)]
+        self._executor.take_slots(claims)
         self._executor.start(claims)
         results = [(claim, AttemptResult()) for claim in claims]
         for claim, result in results:

@@ -43,6 +43,10 @@ class Claim(NamedTuple):
     """What the job last waited for before it fell due, or None for at most its own delay."""
 
     @property
+    def is_suspect(self) -> bool:
+        return self.rescues >= SUSPECT_AFTER_RESCUES
+
+    @property
     def is_last_chance(self) -> bool:
         """Whether one more rescue would discard the job."""
         return self.rescues + 1 >= _DISCARDED_AT_RESCUES

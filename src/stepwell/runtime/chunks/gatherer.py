@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import Context
 from typing import Any
 
-from stepwell.queue.lifecycle.claim import SUSPECT_AFTER_RESCUES
 from stepwell.runtime.chunks.chunk import Chunk, ChunkEntry
 from stepwell.runtime.chunks.worker import ChunkWorker, Member
 from stepwell.runtime.job import Job
@@ -44,7 +43,7 @@ class Gatherer:
         assert isinstance(job, Member)
         job.item = self._worker.item_of(arguments)
         entry = self._joined[job] = ChunkEntry(job, on_start)
-        if job._claim.rescues >= SUSPECT_AFTER_RESCUES:
+        if job._claim.is_suspect:
             # A suspect runs alone, so that only the job that kills nodes is blamed.
             self._start([entry])
         elif job._keyring and not self._worker.encrypted:

@@ -201,14 +201,26 @@ class Dispatcher:
     ) -> None:
         self._wakeup_cursor = reply.wakeup_cursor
         group, self._group = self._group, []
-        for attempt in group:
-            attempt.settle(reply.finished)
         self._producers.learn(reply)
         for request in requests:
             # The claim was skipped: the queue is paused, has a new limit, or its slots went to
             # other jobs.
             if isinstance(request, ClaimRequest) and request.queue not in reply.scans:
                 self._producers[request.queue].expect_jobs()
+        self._executor.take_slots(reply.claims)
+        if self._executor.ready and not _bears_on_next_claims(reply):
+            # The next exchange is due, and the database is idle until it is sent. This callback is
+            # ahead of any task that waits for `under_way`, so those find the claims held.
+            asyncio.get_running_loop().call_soon(self._hand_over, group, reply)
+        else:
+            self._hand_over(group, reply)
+
+    def _hand_over(self, group: list[Attempt], reply: ExchangeResult) -> None:
+        for attempt in group:
+            attempt.settle(reply.finished)
         self._executor.start(reply.claims)
-        # Deallocating the attempts is deferred, so that it does not delay the next exchange.
-        asyncio.get_running_loop().call_soon(group.clear)
+
+
+def _bears_on_next_claims(reply: ExchangeResult) -> bool:
+    """Whether the next claims depend on which of these jobs run, and not only on how many."""
+    return bool(reply.fair_claims) or any(claim.is_suspect for claim in reply.claims)

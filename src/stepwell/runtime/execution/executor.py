@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from stepwell.queue.lifecycle.claim import SUSPECT_AFTER_RESCUES, Claim
+from stepwell.queue.lifecycle.claim import Claim
 from stepwell.queue.lifecycle.finish import Verdict
 from stepwell.runtime.chunks.gatherer import Gatherer
 from stepwell.runtime.chunks.worker import ChunkWorker
@@ -104,7 +104,12 @@ class Executor:
             return True
         return self.loop.time() > self._alone_until
 
+    def take_slots(self, claims: Sequence[Claim]) -> None:
+        for claim in claims:
+            self._slots.take_slot(claim.queue)
+
     def start(self, claims: Sequence[Claim]) -> None:
+        """Start an attempt for each claim, in the slot that `take_slots` has taken for it."""
         observers = providers.look_up()
         alone = next((claim for claim in claims if claim.is_last_chance), None)
         for claim in claims:
@@ -119,8 +124,7 @@ class Executor:
                 attempt = Attempt(claim, worker, self, gatherer, call)
             self.held[claim.id] = attempt
             self.in_slots.add(attempt)
-            self._slots.take_slot(claim.queue)
-            if claim.rescues >= SUSPECT_AFTER_RESCUES:
+            if claim.is_suspect:
                 self.suspect = attempt
                 self._alone_until = self.loop.time() + _SECONDS_ALONE if claim is alone else 0
             attempt.task = self.loop.create_task(attempt.run(observers))
