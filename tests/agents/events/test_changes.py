@@ -14,6 +14,8 @@ from tests.agents.scripts import echo
 from tests.support.waiting import until
 
 CANCEL = "select cancel_run(%s, 'enough', false)"
+CRASH = "truncate conversation_changes"
+CRASH_THAT_REUSES_XIDS = "update conversation_changes set hashes = '{}', logged_at = now()"
 
 
 class Readings:
@@ -49,7 +51,7 @@ class Readings:
 async def readings(sql, monkeypatch):
     """The log has an anchor, as it has once any node has run."""
     sql("select prune_changes(null, 60)")
-    await until(lambda: sql.value("select anchor from read_changes(null, null)"))
+    await until(lambda: sql.value("select anchor from read_changes(null, null, null)"))
     return Readings(monkeypatch)
 
 
@@ -84,7 +86,7 @@ async def test_only_what_has_changed_is_read(make_app, readings, notify):
             each.cancel()
 
 
-@pytest.mark.parametrize("loss", ["truncate conversation_changes", "select prune_changes(null, 0)"])
+@pytest.mark.parametrize("loss", [CRASH, CRASH_THAT_REUSES_XIDS, "select prune_changes(null, 0)"])
 async def test_a_change_that_the_log_has_lost_is_found(app, sql, readings, loss):
     async with app:
         [run], [reader] = await unworked_runs(app, 1)
@@ -92,6 +94,18 @@ async def test_a_change_that_the_log_has_lost_is_found(app, sql, readings, loss)
         sql(CANCEL, run.id)  # Nothing is awaited here, so the reader cannot look meanwhile.
         sql("insert into conversation_changes (hashes) values ('{}')")
         sql(loss)
+        assert (await asyncio.wait_for(reader, 20)).events[-1].state == "cancelled"
+
+
+async def test_a_change_is_found_while_the_log_stays_empty(app, sql, monkeypatch):
+    """As it does on a logical subscriber, where no trigger fires and no node runs."""
+    readings = Readings(monkeypatch)
+    async with app:
+        [run], [reader] = await unworked_runs(app, 1)
+        await until(lambda: len(readings.polls) > 3)
+        with sql.connect() as conn:
+            conn.execute(CANCEL, [run.id])
+            conn.execute("delete from conversation_changes")
         assert (await asyncio.wait_for(reader, 20)).events[-1].state == "cancelled"
 
 
@@ -126,6 +140,17 @@ async def test_pruning_leaves_no_hash(app, sql):
     sql("select prune_changes(null, 60)")
     assert any(sql.column(hashes))
     await until(lambda: sql("select prune_changes(null, 0)") and sql.column(hashes) == [[]])
+
+
+def test_a_backlog_is_pruned_a_piece_at_a_time(app, sql):
+    """One statement for all of it would miss its deadline every time."""
+    fill = "insert into conversation_changes (xid) select %s::xid8 from generate_series(1, %s)"
+    for xid, count in (("3", 100_001), ("4", 1), ("5", 1)):
+        sql(fill, xid, count)
+    prune = "select prune_changes(%s::xid8, 0)"
+    assert sql.value(prune, None) == "3"
+    sql(prune, "3")
+    assert sql.value("select count(*) from conversation_changes") <= 2
 
 
 async def test_a_nodes_drafts_share_a_statement_that_no_long_one_fills(app, monkeypatch):

@@ -11,7 +11,7 @@ from stepwell.agents.events.news import News, Place, Reader
 from stepwell.queue.db.statement import Statement, scalar
 from stepwell.runtime.connections.pool import Runner
 
-_CHANGES = "select * from {schema}.read_changes(%(since)s::pg_snapshot, %(anchor)s::xid8)"
+_CHANGES = "select * from {schema}.read_changes(%(since)s::pg_snapshot, %(xid)s::xid8, %(time)s)"
 _SECONDS_PER_POLLED_READER = 0.002
 """The readers that must poll take turns, so that together they make some 500 reads a second."""
 
@@ -27,8 +27,8 @@ class EventFeed:
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._snapshot: str | None = None
-        self._anchor: str | None = None
+        self._last_read: dict[str, object] = {"since": None, "xid": None, "time": None}
+        """The snapshot and the anchor that `read_changes` last returned."""
         self._heard_at = -math.inf
         self._due: set[Reader] = set()
         self._due_for_text: set[Reader] = set()
@@ -79,10 +79,11 @@ class EventFeed:
         }
 
     async def _read_changes(self) -> None:
-        known = {"since": self._snapshot if self._caught_up else None, "anchor": self._anchor}
-        self._snapshot, self._anchor, changed, drafted = await self._runner.run(
+        known = self._last_read if self._caught_up else self._last_read | {"since": None}
+        snapshot, xid, logged_at, changed, drafted = await self._runner.run(
             Statement(_CHANGES, known, lambda rows: rows[0])
         )
+        self._last_read = {"since": snapshot, "xid": xid, "time": logged_at}
         self._make_due(list(self._caught_up) if changed is None else self._readers_of(changed))
         readers = self._readers_of(drafted or "")
         self._due_for_text.update(readers)

@@ -77,7 +77,7 @@ begin
         for each statement execute function log_new_messages();
         create trigger log_change after delete on drafts referencing old table as gone
         for each statement execute function log_ended_drafts();
-        create trigger log_change after insert or update of when_spent on caps
+        create trigger log_change after insert on caps
         for each row when (new.when_spent = 'wait') execute function log_changed_cap();
     end if;
 end
@@ -88,11 +88,15 @@ $$;
 --
 -- The anchor is a row that is older than any row that the snapshot lacks. Rows are deleted oldest
 -- first, and a crash or a failover empties the table, so nothing was missed while the anchor stays.
--- Otherwise `changed` is null, and any conversation may have changed. It is also null in a test's
--- transaction, since a snapshot does not say which of its own changes it has.
+-- Its time is compared too, because a crash can lose an xid and give it out again.
+--
+-- Without the anchor `changed` is null, and any conversation may have changed. So it is on a logical
+-- subscriber, whose log is empty, and in a test's transaction, since a snapshot does not say which
+-- of its own changes it has.
 create or replace function read_changes(
-    p_since pg_snapshot, p_anchor xid8,
-    out snapshot pg_snapshot, out anchor xid8, out changed text, out drafted text
+    p_since pg_snapshot, p_anchor xid8, p_anchor_time numeric,
+    out snapshot pg_snapshot, out anchor xid8, out anchor_time numeric,
+    out changed text, out drafted text
 )
 language plpgsql stable
 set search_path from current
@@ -101,13 +105,12 @@ set jit = off set plan_cache_mode = force_generic_plan
 as $$
 begin
     snapshot := pg_current_snapshot();
-    select xid into anchor from conversation_changes
+    select xid, extract(epoch from logged_at) into anchor, anchor_time from conversation_changes
     where xid < pg_snapshot_xmin(snapshot) order by xid desc limit 1;
-    if p_since is null or pg_current_xact_id_if_assigned() is not null then
-        return;
-    elsif p_anchor is null then
-        changed := case when not exists (select from conversation_changes) then '' end;
-    elsif exists (select from conversation_changes where xid = p_anchor) then
+    if p_since is not null and pg_current_xact_id_if_assigned() is null and exists (
+        select from conversation_changes
+        where xid = p_anchor and extract(epoch from logged_at) = p_anchor_time
+    ) then
         select coalesce(string_agg(array_to_string(hashes, ' '), ' ') filter (where not only_text), ''),
                string_agg(array_to_string(hashes, ' '), ' ') filter (where only_text)
         into changed, drafted
@@ -136,11 +139,13 @@ begin
     where xid < pg_snapshot_xmin(pg_current_snapshot())
       and logged_at <= now() - make_interval(secs => p_seconds)
     order by xid desc limit 1;
-    delete from conversation_changes where (xid, number) in (
-        select xid, number from conversation_changes
-        where xid >= coalesce(p_from, '0') and xid < reached
-        for update skip locked
-    );
+    -- A backlog goes a piece at a time, or each attempt could pass its deadline.
+    reached := coalesce((
+        select xid from conversation_changes where xid > coalesce(p_from, '0') and xid < reached
+        order by xid offset 100000 limit 1
+    ), reached);
+    -- No locked row is skipped, or a row could go before an older one.
+    delete from conversation_changes where xid >= coalesce(p_from, '0') and xid < reached;
     -- A restore from another cluster leaves rows with future transaction ids.
     delete from conversation_changes where xid >= pg_snapshot_xmax(pg_current_snapshot());
     -- An empty row takes over as the anchor, so that no hash stays for good.

@@ -2,6 +2,8 @@
 
 # ruff: noqa: PT009, PT027
 
+import asyncio
+
 from django.db import IntegrityError
 from psycopg.errors import ForeignKeyViolation
 from shop.jobs import write, write_async, write_atomically
@@ -64,6 +66,16 @@ class RunsJobs:
         self.stepwell.drain_sync()
         self.assertEqual(run.result_sync(timeout=30).output, "2 notes")
         self.assertEqual(notes(), ["first", "second"])
+
+    async def test_a_reader_that_has_caught_up_gets_the_rest(self):
+        run = await workers.clerk.start("second")
+        events = aiter(run.events())
+        await anext(events)
+        following = asyncio.ensure_future(anext(events))
+        self.assertFalse((await asyncio.wait([following], timeout=0.1))[0])
+        await self.stepwell.drain()
+        await asyncio.wait_for(following, 30)
+        self.assertEqual([event async for event in events][-1].output, "2 notes")
 
 
 class RolledBack(RunsJobs, testing.TestCase):
