@@ -17,7 +17,7 @@ from stepwell.queue.db.statement import Routine, Schema, Statement
 from stepwell.queue.db.url import conninfo_of
 from stepwell.runtime.connections import caller
 from stepwell.runtime.connections.address import Address
-from stepwell.runtime.connections.batcher import Batcher, BatchQuery, Key, Result
+from stepwell.runtime.connections.batcher import BatchQuery, Key, Result
 from stepwell.runtime.connections.framework import joining, own_locks
 from stepwell.runtime.connections.framework.source import DatabaseSource
 from stepwell.runtime.connections.framework.testing_pool import (
@@ -28,15 +28,7 @@ from stepwell.runtime.connections.framework.testing_pool import (
 from stepwell.runtime.connections.hints import Hints
 from stepwell.runtime.connections.pool import DedicatedConnection, Pool, Runner
 from stepwell.runtime.connections.shared import Shared
-from stepwell.runtime.connections.watcher import (
-    LONGEST_PAUSE,
-    Feed,
-    K,
-    PollQuery,
-    V,
-    Watcher,
-    asking_for_all,
-)
+from stepwell.runtime.connections.watcher import LONGEST_PAUSE, Feed, K, PollQuery, V, Watcher
 from stepwell.runtime.settings import NodeSettings
 
 T = TypeVar("T")
@@ -118,19 +110,8 @@ class Database:
 
     async def explained(self, error: NotFound) -> NotFound:
         """Add to the error that the caller's open transaction may be the cause, if it has one."""
-        if (source := self.address.source) is None:
-            return error
-        if source.test_transaction() is not None:
-            held = source.test_savepoint()
-        elif waiting.blocking_call():
-            held = joining.find_sync(source, source.held_transaction)
-        else:
-            held = await joining.find(source, source.held_transaction)
-        if held is None:
-            return error
-        return NotFound(
-            f"{error} (this call cannot see what your open transaction wrote: {own_locks.ADVICE})"
-        )
+        source = self.address.source
+        return error if source is None else await own_locks.explained(source, error)
 
     def listen_conninfo(self) -> str | None:
         """The listener's connection string, if that differs from the database's."""
@@ -160,29 +141,18 @@ class Database:
         if waiting.blocking_call():
             return (await self.run(batch([key])))[0]
         shared = self._shared_for(await self.checked())
-        batchers = shared.on_this_loop().batchers
-        if batch not in batchers:
-            batchers[batch] = Batcher(shared.pool, batch)
-        batcher: Batcher[Key, Result] = batchers[batch]
-        return await batcher.load(key)
+        return await shared.on_this_loop().batcher(batch).load(key)
 
     def on_this_loop(self, writer: Callable[[Runner], T]) -> T:
         """The `writer` that this event loop's callers share. The app must have connected."""
         shared = self._shared_for(cast("Connector", self._checked))
-        writers = shared.on_this_loop().writers
-        if writer not in writers:
-            writers[writer] = writer(shared.pool)
-        return cast("T", writers[writer])
+        return shared.on_this_loop().writer(writer)
 
     async def watch(self, query: PollQuery[K, V], key: K, timeout: float | None) -> V:
         """Wait until `query` gives a value for `key`, through outages, or raise TimeoutError."""
         if timeout is not None and timeout < 1 and key in (found := await self.run(query([key]))):
             return found[key]  # The query runs once, however short the timeout is.
-        shared = self._shared_for(await self.checked())
-        callers = shared.blocking if waiting.blocking_call() else shared.on_this_loop()
-        if query not in callers.watchers:
-            callers.watchers.setdefault(query, Watcher(asking_for_all(shared.pool, query)))
-        watcher: Watcher[K, V] = callers.watchers[query]
+        watcher = self._shared_for(await self.checked()).here().watcher(query)
         self._waits.add(wait := object())
         try:
             async with waiting.timeout(timeout):
@@ -193,19 +163,17 @@ class Database:
     async def follow(self, kind: Callable[[Runner], Feed[K, V]], key: K) -> V:
         """Wait until the shared feed of this kind gives a value for `key`, through outages too."""
         connector, settings = await self.checked(), self.settings
-        shared, blocking = self._shared_for(connector), waiting.blocking_call() is not None
-        callers = shared.blocking if blocking else shared.on_this_loop()
+        shared = self._shared_for(connector)
+        callers = shared.here()
         if kind not in callers.watchers:
-            feed, only_polls = kind(shared.pool), blocking or self.is_testing
+            feed, only_polls = kind(shared.pool), callers is shared.blocking or self.is_testing
             new = Watcher(feed.poll, _PAUSE_WITHOUT_HINTS if only_polls else LONGEST_PAUSE)
             if settings.notify and not only_polls:
                 connector = connector.to(settings.listen_conninfo())
                 listener = DedicatedConnection(connector, self.schema, settings.deadline)
                 callers.hints[kind] = Hints(listener, settings, feed, new)
             callers.watchers.setdefault(kind, new)
-        watcher: Watcher[K, V] = callers.watchers[kind]
-        hints = callers.hints.get(kind)
-        result: V = await (hints or watcher).wait(key)
+        result: V = await (callers.hints.get(kind) or callers.watchers[kind]).wait(key)
         return result
 
     def wake_key(self, query: PollQuery[K, Any], key: K) -> None:

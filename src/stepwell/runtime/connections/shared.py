@@ -2,27 +2,45 @@
 
 import asyncio
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db import waiting
-from stepwell.runtime.connections.batcher import Batcher
+from stepwell.runtime.connections.batcher import Batcher, BatchQuery, Key, Result
 from stepwell.runtime.connections.hints import Hints
-from stepwell.runtime.connections.pool import Pool
-from stepwell.runtime.connections.watcher import Watcher
+from stepwell.runtime.connections.pool import Pool, Runner
+from stepwell.runtime.connections.watcher import K, PollQuery, V, Watcher, asking_for_all
 
 Loop = asyncio.AbstractEventLoop
+T = TypeVar("T")
 
 
 class Callers:
     """The watchers, listeners, batchers and writers of one event loop, or of all blocking calls."""
 
-    def __init__(self) -> None:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
         self.watchers: dict[object, Watcher[Any, Any]] = {}
         self.hints: dict[object, Hints] = {}
-        self.batchers: dict[object, Batcher[Any, Any]] = {}
-        self.writers: dict[object, Any] = {}
+        self._batchers: dict[object, Batcher[Any, Any]] = {}
+        self._writers: dict[object, object] = {}
         self.opens = 0
+
+    def watcher(self, query: PollQuery[K, V]) -> Watcher[K, V]:
+        if query not in self.watchers:  # Blocking calls may race here.
+            self.watchers.setdefault(query, Watcher(asking_for_all(self._pool, query)))
+        return self.watchers[query]
+
+    def batcher(self, batch: BatchQuery[Key, Result]) -> Batcher[Key, Result]:
+        if batch not in self._batchers:
+            self._batchers[batch] = Batcher(self._pool, batch)
+        return self._batchers[batch]
+
+    def writer(self, kind: Callable[[Runner], T]) -> T:
+        if kind not in self._writers:
+            self._writers[kind] = kind(self._pool)
+        return cast("T", self._writers[kind])
 
     async def close(self) -> None:
         error = DatabaseUnavailable("the app was closed during this wait")
@@ -37,7 +55,7 @@ class Shared:
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.blocking = Callers()
+        self.blocking = Callers(pool)
         self.opened: dict[Loop, Callers] = {}
         """The event loops that the app is open on."""
         self._others: dict[Loop, Callers] = {}
@@ -48,7 +66,10 @@ class Shared:
         if callers := self.opened.get(loop) or self._others.get(loop):
             return callers
         self._forget_stopped_loops()
-        return self._others.setdefault(loop, Callers())
+        return self._others.setdefault(loop, Callers(self.pool))
+
+    def here(self) -> Callers:
+        return self.blocking if waiting.blocking_call() else self.on_this_loop()
 
     def watchers_here(self, query: object) -> list[Watcher[Any, Any]]:
         found: list[Callers | None] = [self.blocking]
@@ -58,7 +79,7 @@ class Shared:
         return [each.watchers[query] for each in found if each and query in each.watchers]
 
     def open(self) -> None:
-        self.opened.setdefault(asyncio.get_running_loop(), Callers()).opens += 1
+        self.opened.setdefault(asyncio.get_running_loop(), Callers(self.pool)).opens += 1
 
     async def close(self) -> None:
         loop = asyncio.get_running_loop()

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from stepwell.errors import InvalidInput
+from stepwell.errors import InvalidInput, NotFound
 from stepwell.queue.db import connection, waiting
 from stepwell.queue.db.session import SECONDS_UNTIL_SLOW, Session
 from stepwell.queue.db.statement import Routine, Schema, Statement, nothing, scalar
@@ -117,3 +117,16 @@ def _unless_aborted() -> Iterator[None]:
     except Exception as error:
         if connection.sqlstate_of(error.__cause__ or error) != _IN_FAILED_TRANSACTION:
             raise
+
+
+async def explained(source: DatabaseSource, error: NotFound) -> NotFound:
+    """Add to the error that the caller's open transaction may be the cause, if it has one."""
+    if source.test_transaction() is not None:
+        held = source.test_savepoint()
+    elif waiting.blocking_call():
+        held = joining.find_sync(source, source.held_transaction)
+    else:
+        held = await joining.find(source, source.held_transaction)
+    if held is None:
+        return error
+    return NotFound(f"{error} (this call cannot see what your open transaction wrote: {ADVICE})")

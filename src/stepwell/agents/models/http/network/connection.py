@@ -4,14 +4,15 @@ httpcore's own connection wakes its reader, through every layer above it, for ea
 """
 
 import asyncio
-import select
 import ssl
 from contextvars import Context
 from typing import Any, cast
 
 import httpcore
+from psycopg.waiting import Wait
 
 from stepwell.agents.models.http.network.pace import Pace
+from stepwell.queue.db import waiting
 
 # A fast stream is read as soon as this much has gathered, so the beat does not limit its rate.
 _BUNCH_BYTES = 16 * 1024
@@ -121,9 +122,7 @@ class Connection(asyncio.Protocol, httpcore.AsyncNetworkStream):
         if self._unread or self._has_ended or self._transport.is_closing():
             return True
         # The loop may have been too busy to notice.
-        poll = select.poll()
-        poll.register(self._transport.get_extra_info("socket"), select.POLLIN)
-        return bool(poll.poll(0))
+        return bool(waiting.poll(self._transport.get_extra_info("socket").fileno(), Wait.R, 0))
 
     def _wake(self) -> None:
         if (self._unread or self._has_ended) and self._reader and not self._reader.done():
