@@ -241,6 +241,32 @@ async def test_runs_that_start_at_once_each_get_their_own_message_and_context(ap
     assert [result.output for result in results] == [f"p{n} m{n}" for n in range(250)]
 
 
+async def test_one_statement_admits_a_mixed_batch_and_keeps_each_conversations_order(app, sql):
+    agent = Agent(app, "shop", model=ScriptedModel(echo), context=str)
+    await agent.start("old 1", conversation_id="old", context="old")
+    outcomes = await asyncio.gather(
+        agent.start("z 1", conversation_id="z", context="z", owner="ann"),
+        agent.send("old", "old 2"),
+        agent.send("gone", "lost"),
+        agent.start("z 2", conversation_id="z", context="z"),
+        agent.start("z 3", conversation_id="z", context="z", owner="bob"),
+        agent.start("old 3", conversation_id="old", context="old"),
+        agent.start("a 1", conversation_id="a", context="a", partition="acme"),
+        return_exceptions=True,
+    )
+
+    assert [at for at, each in enumerate(outcomes) if isinstance(each, Exception)] == [2, 4]
+    # Had the batch failed, each request would have been sent again in a transaction of its own.
+    assert sql.value("select count(distinct xmin::text) from runs") == 2
+    roots = "select split_part(subject, '.', 1), partition from live_jobs order by id"
+    assert sql(roots) == [("old", ""), ("z", ""), ("a", "acme")]
+    async with app.running():
+        await until(lambda: sql.value("select bool_and(state = 'completed') from runs"))
+    for name, length in {"old": 3, "z": 2, "a": 1}.items():
+        asked = [each.text for each in await agent.messages(name) if each.role == "user"]
+        assert asked == [f"{name} {n + 1}" for n in range(length)]
+
+
 async def test_a_send_that_waits_for_a_lock_does_not_hold_up_those_sent_with_it(app, url):
     agent = Agent(app, "shop", model=ScriptedModel(echo))
     async with app, await psycopg.AsyncConnection.connect(url) as conn:
