@@ -208,7 +208,7 @@ class Dispatcher:
             if isinstance(request, ClaimRequest) and request.queue not in reply.scans:
                 self._producers[request.queue].expect_jobs()
         self._executor.take_slots(reply.claims)
-        if self._executor.ready and not _bears_on_next_claims(reply):
+        if self._executor.ready and not self._bears_on_next_exchange(reply):
             # The next exchange is due, and the database is idle until it is sent. This callback is
             # ahead of any task that waits for `under_way`, so those find the claims held.
             asyncio.get_running_loop().call_soon(self._hand_over, group, reply)
@@ -220,7 +220,13 @@ class Dispatcher:
             attempt.settle(reply.finished)
         self._executor.start(reply.claims)
 
+    def _bears_on_next_exchange(self, reply: ExchangeResult) -> bool:
+        """Whether the next exchange depends on which jobs were claimed, not only on how many.
 
-def _bears_on_next_claims(reply: ExchangeResult) -> bool:
-    """Whether the next claims depend on which of these jobs run, and not only on how many."""
-    return bool(reply.fair_claims) or any(claim.is_suspect for claim in reply.claims)
+        An earlier attempt at one of them must stay out of the next group. If that group had to be
+        sent again, the new attempt could join it, and a group has one outcome for each job.
+        """
+        held = self._executor.held
+        return bool(reply.fair_claims) or any(
+            claim.is_suspect or claim.id in held for claim in reply.claims
+        )
