@@ -28,8 +28,10 @@ class FairClaimer:
 
     @property
     def awaits_room(self) -> bool:
-        """Whether it may be waiting for a slot under a limit, which no wake-up announces."""
-        return self._held_back or self.lanes.has_ready_lanes or self.lanes.has_parked_lanes
+        """Whether a limit may hold jobs back. No wake-up says when it has room or has changed."""
+        if self._limits is not None and self.lanes.has_partitions:
+            return True
+        return self._held_back or self.lanes.has_ready_lanes
 
     @property
     def is_needed(self) -> bool:

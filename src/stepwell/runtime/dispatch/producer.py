@@ -17,7 +17,8 @@ from stepwell.runtime.dispatch.round_robin import LONGEST_SLEEP
 
 # Bounds the size of one reply. A higher limit is filled by several claims.
 _LARGEST_CLAIM = 500
-# The first poll after a queue's last work still looks for suspects. The second prepares its rest.
+# The first poll after a queue's last work looks for suspects, and for a limit that was set as that
+# work ended. The second prepares the queue's rest.
 _POLLS_TO_CALM = 2
 
 
@@ -42,7 +43,7 @@ class Producer:
         self._suspects = True
         self._due_timer: asyncio.TimerHandle | None = None
         self._calm_polls = _POLLS_TO_CALM
-        """The polls since the queue last had a wake-up or a claimed job."""
+        """The polls since the queue last had a wake-up, or a job that began or ended."""
         self._horizon = self._long_horizon = self._asked_horizon = 0.0
         self._quiet_until = 0
         """The database's time before which no job falls due, unless a wake-up says so."""
@@ -60,9 +61,13 @@ class Producer:
         self.busy += 1
         self._calm_polls = 0
 
+    def free_slot(self) -> None:
+        self.busy -= 1
+        self._calm_polls = 0
+
     def may_rest(self, until: int) -> bool:
         """Whether only a wake-up can give the producer work before that time of the database."""
-        if self.busy or self.paused or self._backlog or self._hinted:
+        if self.busy or self.paused or self._backlog or self._hinted or self._suspects:
             return False
         if self._fair and (self._fair.awaits_room or self._fair.owes_report(0)):
             return False
@@ -150,10 +155,10 @@ class Producer:
                 self.expect_jobs(suspects=True)
 
     def find(self, partition: str, span: Range) -> None:
-        """Record a range in which a sweep found jobs."""
+        """Record a range in which a sweep found jobs. A job that was not foreseen ends a rest."""
         if self._fair or partition != NO_PARTITION:
             self._fair_claimer().lanes.add([(partition, span)])
-        elif self._cursor.add([span]):
+        elif self._cursor.add([span]) or span.first[0] < self._quiet_until:
             self.expect_jobs()
 
     def _learn_of_scan(self, woken: Sequence[LaneRange], scan: Scan | None) -> None:

@@ -38,7 +38,7 @@ class Producers(dict[str, Producer]):
         self[queue].take_slot()
 
     def free_slot(self, queue: str) -> None:
-        self[queue].busy -= 1
+        self[queue].free_slot()
 
     def hint(self, queues: Iterable[str] | None = None) -> None:
         """Note that these queues may have new jobs. None means any, as the wake-ups will show."""

@@ -50,10 +50,6 @@ class RoundRobin:
         return any(self._ready)
 
     @property
-    def has_parked_lanes(self) -> bool:
-        return any(self._parked.values())
-
-    @property
     def has_partitions(self) -> bool:
         return len(self._lanes) > sum((NO_PARTITION, each) in self._lanes for each in PRIORITIES)
 

@@ -57,6 +57,7 @@ class Sweeper:
         workers = len(self._claimant()["workers"])
         if workers != self._workers:  # Claims have passed over the jobs of a worker that is new.
             self._workers = workers
+            self._producers.claim_again()  # A sweep finds no suspects.
             self.doubt_wakeups()
         announced, self._producers.announced = self._producers.announced, []
         self._remember(
