@@ -5,6 +5,7 @@ import sys
 import weakref
 from contextlib import ExitStack
 
+import httpx
 import pytest
 
 from stepwell.agents.models import Message, ModelError, OpenAIChat, Request, traced_complete
@@ -58,6 +59,14 @@ async def test_an_expired_connection_is_closed_by_a_call_to_any_server(server, m
         await other.model().complete(HELLO)
     closed, _ = await asyncio.wait(server.connections, timeout=5)
     assert len(closed) == 1
+
+
+async def test_a_mock_of_httpx_may_answer_with_a_response_that_is_read(server, monkeypatch):
+    async def answer(*_):
+        return httpx.Response(200, json={"choices": [{"message": {"content": "mocked"}}]})
+
+    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", answer)
+    assert (await server.model().complete(HELLO)).text == "mocked"
 
 
 async def test_cookies_do_not_pass_from_one_call_to_the_next(server):

@@ -56,6 +56,8 @@ class Intake:
 
 def decompressed(response: httpx.Response) -> AsyncIterator[bytes]:
     """Yields the body in chunks of bounded size. httpx would expand each chunk whole."""
+    if response.is_stream_consumed:  # A test's mock of httpx may give a response that is read.
+        return response.aiter_bytes()
     encoding = response.headers.get("content-encoding", "").lower()
     if encoding not in ("gzip", "deflate"):
         return response.aiter_raw()
