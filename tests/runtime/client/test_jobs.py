@@ -74,13 +74,18 @@ async def test_a_wait_that_times_out_does_not_disturb_the_others(app):
         assert {info.state for info in await waits} == {"cancelled"}
 
 
-async def test_closing_the_app_ends_a_wait(app):
+async def test_closing_the_app_ends_each_wait_with_a_traceback_of_its_own(app):
+    async def frames_of_failure():
+        with pytest.raises(DatabaseUnavailable, match="closed") as raised:
+            await app.jobs.wait(ref.id)
+        return len(raised.traceback)
+
     async with app:
         ref = await app.enqueue(JOB)
-        wait = asyncio.create_task(app.jobs.wait(ref.id))
+        waits = asyncio.gather(frames_of_failure(), frames_of_failure())
         await app.jobs.get(ref.id)
-    with pytest.raises(DatabaseUnavailable, match="closed"):
-        await wait
+    first, second = await waits
+    assert first == second
 
 
 async def test_jobs_are_read_whatever_the_servers_date_style_and_time_zone(make_app, monkeypatch):

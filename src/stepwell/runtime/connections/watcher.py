@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
 from contextlib import suppress
+from types import TracebackType
 from typing import Any, Generic, Protocol, TypeVar
 
 from stepwell.queue.db import waiting
@@ -46,6 +47,8 @@ class _Waiter(Generic[V]):
     def __init__(self) -> None:
         self.bell = Bell()
         self.ending: tuple[V] | Exception | None = None
+        self.traceback: TracebackType | None = None
+        """The error's own. Waiters share the error, and each would add its frames to the last's."""
 
 
 class Watcher(Generic[K, V]):
@@ -89,7 +92,7 @@ class Watcher(Generic[K, V]):
             if blocking and (following := self._first()):
                 following.bell.ring()
         if isinstance(waiter.ending, Exception):
-            raise waiter.ending
+            raise waiter.ending.with_traceback(waiter.traceback)
         return waiter.ending[0]
 
     def has_waiters(self) -> bool:
@@ -150,6 +153,7 @@ class Watcher(Generic[K, V]):
         with self._lock:
             for key, ending in endings.items():
                 for waiter in self._waiting.pop(key, ()):
+                    waiter.traceback = getattr(ending, "__traceback__", None)
                     waiter.ending = ending
                     waiter.bell.ring()
 
