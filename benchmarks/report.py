@@ -46,8 +46,10 @@ def targets_table(medians: Medians) -> str:
     rows = [
         [target.label, number(target.value), f"{target.comparison} {target.bound}", target.verdict]
         for target in targets(medians)
+        if target.value is not None
     ]
-    return table([["stepwell", "Measured", "Target", ""], ["---", "--:", "---", "---"], *rows])
+    measured = table([["stepwell", "Measured", "Target", ""], ["---", "--:", "---", "---"], *rows])
+    return f"{measured}\n\nTargets not measured: {len(targets(medians)) - len(rows)}."
 
 
 def ratios_table(medians: Medians) -> str:

@@ -21,8 +21,6 @@ class Target:
 
     @property
     def verdict(self) -> str:
-        if self.value is None:
-            return "not measured"
         return "met" if COMPARISONS[self.comparison](self.value, self.bound) else "not met"
 
 
