@@ -83,6 +83,7 @@ begin
              lateral (
                  select case when job is null or run.calls_left is null then awaited_jobs(run)
                              when awaits(run, job) then array[job] end
+                 offset 0  -- Otherwise each use of `jobs` would look them up again.
              ) awaited (jobs),
              read_messages(
                  run.conversation_id, (wanted ->> 1)::integer,
