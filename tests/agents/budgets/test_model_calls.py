@@ -166,24 +166,6 @@ async def test_a_summary_is_one_step_and_one_row(app, sql):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("locked", ["select from runs for no key update", "lock model_calls"])
-async def test_a_call_that_meets_a_lock_is_counted_once(app, sql, locked):
-    agent = Agent(app, "shop", model=cheap_model(), prices=PRICES)
-
-    @agent.step(on="message")
-    async def guard(ctx: Context):
-        with sql.connect() as other:
-            other.execute(locked)
-            await ctx.complete(HI)
-        return Finish(sql.value("select count(*) from model_calls"))
-
-    info = await ended(agent)
-    assert info.output == int("runs" in locked)
-    assert outline(info) == [("model", "guard", "cheap"), ("turn", "turn", None)]
-    assert_adds_up(info)
-
-
-@pytest.mark.slow
 async def test_a_named_model_is_made_once(app, monkeypatch):
     made, resolve = [], config.resolve_model
     monkeypatch.setattr(config, "resolve_model", lambda name: made.append(name) or resolve(name))

@@ -42,7 +42,7 @@ def delegate_tool(
         ended = await database.run(store.ended([run_id])) if step.has_waited else {run_id: None}
         if (outcome := ended.get(run_id)) is not None:
             summary, output = outcome
-            step.usage.count(summary.usage)
+            step.usage.count_children(summary.usage)
             if summary.reason is None:
                 if (typed := child.config.output) is not None:
                     return typed.as_validated(output)

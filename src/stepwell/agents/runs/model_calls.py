@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from stepwell.agents.ledger.entries import LedgerEntry, model_name
 from stepwell.agents.models import Usage
 from stepwell.agents.runs.store import usage_row
-from stepwell.queue.db.statement import Statement, scalar
+from stepwell.queue.db.statement import Statement, nothing
 
 
 class ModelCall(NamedTuple):
@@ -51,18 +51,12 @@ def rows(caller: Caller, calls: Sequence[ModelCall]) -> list[dict[str, Any]]:
     ]
 
 
-def count(
-    run_id: str, calls: list[dict[str, Any]], usage: Usage, entries: Sequence[LedgerEntry]
-) -> Statement[bool]:
-    """Stores the calls. Gives False if the run was locked, so that `usage` is yet to be added."""
+def store(
+    run_id: str, calls: list[dict[str, Any]], entries: Sequence[LedgerEntry] = ()
+) -> Statement[None]:
+    """Stores the calls, and adds them to the run's usage. It does no harm to run it twice."""
     return Statement(
-        "select {schema}.count_model_calls("
-        "%(run)s, %(calls)s::jsonb, %(usage)s::bigint[], %(entries)s::jsonb)",
-        {
-            "run": run_id,
-            "calls": json.dumps(calls),
-            "usage": list(usage_row(usage)),
-            "entries": json.dumps(entries),
-        },
-        scalar,
+        "select {schema}.store_model_calls(%(run)s, %(calls)s::jsonb, %(entries)s::jsonb)",
+        {"run": run_id, "calls": json.dumps(calls), "entries": json.dumps(entries)},
+        nothing,
     )

@@ -83,7 +83,7 @@ begin
 end
 $$;
 
--- An attachment. It stores the usage and the calls that end steps could not store at once.
+-- An attachment. It stores the calls that end steps could not store at once.
 create or replace function count_end_steps(p_counts jsonb) returns jsonb
 language plpgsql
 as $$
@@ -91,9 +91,6 @@ declare
     counted jsonb;
 begin
     for counted in select value from jsonb_each(p_counts) order by value ->> 'run' collate "C" loop
-        update runs
-        set usage = add_usage(usage, array(select jsonb_array_elements(counted -> 'usage')::bigint))
-        where id = counted ->> 'run';
         perform insert_model_calls(counted ->> 'run', counted -> 'calls');
     end loop;
     return null;

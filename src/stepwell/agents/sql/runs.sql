@@ -159,7 +159,7 @@ $$;
 --   guarded                   whether the run's message has yet to pass its steps, if that is news
 --   error                     the exception behind a tool's result
 --   length, turns, usage      the transcript's new length, the turns so far, and the tokens to add
---   calls                     the model calls that are yet to be stored in model_calls
+--   calls                     the calls to store in model_calls, which add their own tokens
 --   entries                   the calls that are yet to be entered in the ledger
 --   uncapped                  the tenant, if the node knows of no cap on it
 --   next, ending              the jobs to enqueue, or else how the run ends

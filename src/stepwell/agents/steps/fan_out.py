@@ -25,7 +25,7 @@ async def gather(step: StepState) -> bool:
     It does so only if a child did not complete, because the message may have stopped that child.
     """
     if usage := await step.database.run(_gather_children(step)):
-        step.usage.count(store.read_usage(usage))
+        step.usage.count_children(store.read_usage(usage))
     if step.steered and any(each.state != "completed" for each in await step.job.upstream()):
         step.give_way()
         return False

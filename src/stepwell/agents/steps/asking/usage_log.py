@@ -2,15 +2,15 @@
 
 A turn commits its usage with its reply, right after the call. Any other step may still fail, snooze
 or be killed, so each of its calls is stored at once. What cannot be stored then goes with the
-step's outcome, since an outage or a lock must not lose the reply. The ledger must have a call
-whatever that outcome is, so an entry that misses its commit goes to the backlog.
+step's outcome, since an outage or a lock must not lose the reply. A call counts whatever that
+outcome is, so it goes to the backlog as well, as does an entry that misses its commit.
 """
 
 import time
 import uuid
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 
@@ -24,8 +24,6 @@ from stepwell.errors import DatabaseUnavailable
 from stepwell.queue.db.statement import Statement
 from stepwell.runtime.connections.database import Database
 from stepwell.runtime.job import Job
-
-T = TypeVar("T")
 
 
 def _step_name(agent: AgentDefinition, worker: str) -> str:
@@ -63,15 +61,14 @@ class UsageLog:
     def caller(self) -> Caller:
         return Caller(str(uuid.uuid4()), _step_name(self._agent, self._job.worker), self._position)
 
-    def count(self, usage: Usage) -> None:
-        """Have the transition add this usage to the run's."""
+    def count_children(self, usage: Usage) -> None:
+        """Have the transition add the usage of child runs to the run's."""
         self._uncounted = usage if self._uncounted is None else self._uncounted + usage
 
     def count_turn(self, call: ModelCall, entries: Sequence[LedgerEntry]) -> None:
         if self._turn is not None:  # A loop has asked again, and keeps only the last reply.
             self._unstored.append(self._turn)
         self._turn = call
-        self.count(call.usage)
         if self._job.interrupted:
             self.backlog.add(entries)
         elif entries:
@@ -80,11 +77,13 @@ class UsageLog:
 
     async def store(self, call: ModelCall, entries: Sequence[LedgerEntry]) -> None:
         rows = model_calls.rows(self.caller, [call])
-        statement = model_calls.count(self._run_id, rows, call.usage, entries)
-        if (is_counted := await self._write(statement, entries)) is None:
-            self._unstored.append(call)
-        if not is_counted:
-            self.count(call.usage)
+        is_stored = False
+        try:
+            is_stored = await self._write(model_calls.store(self._run_id, rows, entries), entries)
+        finally:
+            if not is_stored:
+                self._unstored.append(call)
+                self.backlog.start(self.backlog.write(model_calls.store(self._run_id, rows)))
 
     async def enter(self, entries: Sequence[LedgerEntry]) -> None:
         """For a call that only the ledger has, since the run shows no step for it."""
@@ -93,22 +92,27 @@ class UsageLog:
 
     def for_commit(self, *, has_messages: bool = False) -> dict[str, Any]:
         """What is left to store. A turn that left no message is one of the `calls`."""
-        if self._uncounted is None:
-            return {}
-        fields: dict[str, Any] = {"usage": store.usage_row(self._uncounted)}
-        unkept = [] if has_messages or self._turn is None else [self._turn._replace(failed=True)]
-        if calls := self._unstored + unkept:
+        fields: dict[str, Any] = {}
+        usage, calls = self._uncounted, self._unstored
+        if (turn := self._turn) is not None and has_messages:
+            usage = turn.usage if usage is None else usage + turn.usage
+        elif turn is not None:
+            calls = [*calls, turn._replace(failed=True)]
+        if usage is not None:
+            fields["usage"] = store.usage_row(usage)
+        if calls:
             fields["calls"] = model_calls.rows(self.caller, calls)
         if self._entries:
             fields["entries"] = self._entries
         return fields
 
-    async def _write(self, statement: Statement[T], entries: Sequence[LedgerEntry]) -> T | None:
-        """Returns None if the database has failed. The entries are then written later."""
+    async def _write(self, statement: Statement[None], entries: Sequence[LedgerEntry]) -> bool:
+        """Returns False if the database has failed. The entries are then written later."""
         try:
-            return await self._database.run(statement)
+            await self._database.run(statement)
         except BaseException as error:
             self.backlog.add(entries)
             if not isinstance(error, psycopg.Error | DatabaseUnavailable):
                 raise
-            return None
+            return False
+        return True

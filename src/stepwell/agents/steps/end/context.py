@@ -59,7 +59,7 @@ class EndState(StepState):
         return await super().ask_model(messages, *args, **kwargs)
 
     def attach_usage(self) -> None:
-        """Have the job's commit add the usage that could not be stored at once, if there is any."""
+        """Have the job's commit store the calls that could not be stored at once, if any."""
         if left := self.usage.for_commit():
             self.job.attach("count_end_steps", {"run": self.run.id, **left})
 
