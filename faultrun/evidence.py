@@ -62,6 +62,8 @@ class RunRow(NamedTuple):
     refused: bool
     """Whether later runs are not shown its message."""
     messages: list[Message]
+    unkept: list[tuple[int, int]]
+    """The input and output tokens of each call that it shows, and has no reply of."""
 
 
 class Entry(NamedTuple):
@@ -145,6 +147,7 @@ from runs run join conversations on conversations.id = conversation_id
 order by number
 """
 _MESSAGES = "select run_id, body::text from messages order by conversation_id, position"
+_UNKEPT = "select run_id, usage[1], usage[2] from model_calls"
 _ENTRIES = "select partition, owner, input_tokens, output_tokens, is_bound from model_usage"
 _REGISTRATIONS = """
 select id, ended_by <> 'stepwell node ' || id, date_part('epoch', lease_left),
@@ -161,7 +164,7 @@ async def gather(
         await host.close()  # So that the queries below agree.
     ask = rig.postgres.ask
     jobs = [JobRow(*row) for row in await ask(_JOBS)]
-    jobs_by_key, effects, messages, runs, approvals = (defaultdict(list) for _ in range(5))
+    jobs_by_key, effects, messages, unkept, runs, approvals = (defaultdict(list) for _ in range(6))
     for job in jobs:
         if (key := _key_of(job)) is not None:
             jobs_by_key[key].append(job)
@@ -169,9 +172,11 @@ async def gather(
         effects[row[0]].append(Effect(*row))
     for run_id, body in await ask(_MESSAGES):
         messages[run_id].append(Message.from_json(json.loads(body)))
+    for run_id, tokens_in, tokens_out in await ask(_UNKEPT):
+        unkept[run_id].append((tokens_in, tokens_out))
     names: dict[str, str] = {}
     for run_id, *row in await ask(_RUNS):
-        run = RunRow(run_id, *row, messages[run_id])
+        run = RunRow(run_id, *row, messages[run_id], unkept[run_id])
         if run.conversation not in names:
             names[run.conversation] = Prompt.read(run.messages[0].text).conversation
         runs[names[run.conversation]].append(run)

@@ -40,25 +40,46 @@ def endings(seen: Evidence) -> Iterator[str]:
 
 
 def usage(seen: Evidence) -> Iterator[str]:
-    """A run's output tokens are those of its stored replies, and of its descendants'."""
+    """A run's output tokens are those of its replies, kept or not, and of its descendants'."""
     tokens = {each.reply.text: each.reply.usage.output_tokens for each in seen.exchanges}
     by_id = {run.id: run for runs in seen.runs.values() for run in runs}
     spending: Counter[str] = Counter()
     for run in by_id.values():
         whole = (each for each in run.messages if each.role == "assistant" and not each.partial)
         spent, payer = sum(tokens.get(reply.text, 0) for reply in whole), run.id
+        spent += sum(output for _, output in run.unkept)
         while payer:
             spending[payer] += spent
             payer = by_id[payer].parent
     for run in by_id.values():
         if run.usage[1] != spending[run.id]:
             yield f"run {run.id} counts {run.usage[1]} output tokens, not {spending[run.id]}"
+    yield from _unkept_were_billed(seen)
+
+
+def _unkept_were_billed(seen: Evidence) -> Iterator[str]:
+    """An attempt that is stopped while its reply is charged leaves the usage without the reply."""
+    stored = {each.text for runs in seen.runs.values() for each in transcript_of(runs)}
+    billed = Counter(
+        (each.conversation, each.tokens)
+        for each in seen.exchanges
+        if each.is_billed and each.reply.text not in stored
+    )
+    counted = Counter(
+        (name, tokens) for name, runs in seen.runs.items() for run in runs for tokens in run.unkept
+    )
+    for name, tokens in counted - billed:
+        yield f"conversation {name} counts {tokens} tokens that no lost reply was billed"
 
 
 def end_steps(seen: Evidence) -> Iterator[str]:
     for run in (run for runs in seen.runs.values() for run in runs):
         told = [effect.note for effect in seen.effects.get(f"{run.id} ended", [])]
-        if told != [[run.state, run.output, run.usage[1]]]:
+        # A node that has lost its claim may count its reply after the end step has read the run.
+        counts = {run.usage[1]}
+        for _, output in run.unkept:
+            counts |= {count - output for count in counts}
+        if told not in ([[run.state, run.output, count]] for count in counts):
             yield f"run {run.id} is {run.state}, and its end steps wrote {told}"
 
 
@@ -84,7 +105,7 @@ def nothing_replayed(seen: Evidence) -> Iterator[str]:
     transcripts = {name: _outline(transcript_of(runs)) for name, runs in shown.items()}
     answers = defaultdict(list)
     for exchange in sorted(seen.exchanges, key=lambda each: each.number):
-        name, asked = Prompt.read(exchange.asked[0].text).conversation, _outline(exchange.asked)
+        name, asked = exchange.conversation, _outline(exchange.asked)
         if transcripts.get(name, [])[: len(asked)] != asked:
             yield f"request {exchange.number} is not how conversation {name} begins"
         answers[name, len(asked)] += _outline([exchange.reply.message])

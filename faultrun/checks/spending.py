@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from faultrun.evidence import Evidence
 from faultrun.rig.provider import Exchange
-from faultrun.workload.prompts import Prompt
 from faultrun.workload.tenants import TENANTS
 
 
@@ -35,7 +34,7 @@ def caps_hold(seen: Evidence) -> Iterator[str]:
 def calls_entered(seen: Evidence) -> Iterator[str]:
     """A call with no reservation may die with its node, but not once its reply is stored."""
     exact = Counter((each.input, each.output) for each in seen.entries if not each.is_bound)
-    for tokens in exact - Counter(map(_tokens, seen.exchanges)):
+    for tokens in exact - Counter(each.tokens for each in seen.exchanges):
         yield f"an entry of {tokens} tokens is of no call, or repeats one"
     stored = {
         message.text
@@ -45,7 +44,7 @@ def calls_entered(seen: Evidence) -> Iterator[str]:
         if not message.partial
     }
     unreserved = (each for each in seen.exchanges if not _tenant(each))
-    kept = Counter(_tokens(each) for each in unreserved if each.reply.text in stored)
+    kept = Counter(each.tokens for each in unreserved if each.reply.text in stored)
     for tokens in kept - exact:
         yield f"a stored reply of {tokens} tokens has no entry"
 
@@ -54,23 +53,15 @@ def calls_entered(seen: Evidence) -> Iterator[str]:
     for call in seen.exchanges:
         if not (call.is_billed and _tenant(call)):
             continue
-        used = _tokens(call)
-        for entry in (each for each in unused if each.owner == _owner(call)):
+        used = call.tokens
+        for entry in (each for each in unused if each.owner == call.conversation):
             covers = entry.is_bound and entry.input >= used[0] and entry.output >= used[1]
             if covers or (entry.input, entry.output) == used:
                 unused.remove(entry)
                 break
         else:
-            yield f"no entry covers request {call.number}, of {_owner(call)}"
-
-
-def _tokens(call: Exchange) -> tuple[int, int]:
-    return call.reply.usage.input_tokens, call.reply.usage.output_tokens
-
-
-def _owner(call: Exchange) -> str:
-    return Prompt.read(call.asked[0].text).conversation
+            yield f"no entry covers request {call.number}, of {call.conversation}"
 
 
 def _tenant(call: Exchange) -> str | None:
-    return next((tenant for tenant in TENANTS if _owner(call).startswith(f"{tenant}:")), None)
+    return next((tenant for tenant in TENANTS if call.conversation.startswith(f"{tenant}:")), None)

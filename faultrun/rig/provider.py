@@ -23,6 +23,14 @@ class Exchange:
     is_billed: bool = True
     """False if the provider itself has failed in mid-reply."""
 
+    @property
+    def conversation(self) -> str:
+        return Prompt.read(self.asked[0].text).conversation
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        return self.reply.usage.input_tokens, self.reply.usage.output_tokens
+
 
 class Provider:
     def __init__(self) -> None:

@@ -1,5 +1,6 @@
 """For each check, changes to a sound run's evidence that it must notice."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 
@@ -220,6 +221,18 @@ def forget_a_childs_tokens(seen):
     parent.usage[1] -= seen.runs[key][0].usage[1]
 
 
+def count_a_kept_reply_as_unkept_too(seen):
+    billed = Counter(each.conversation for each in seen.exchanges)
+    call, run = next(
+        (call, run)
+        for call in seen.exchanges
+        for run in seen.runs.get(call.conversation, [])
+        if billed[call.conversation] == 1 and run.output == call.reply.text and not run.parent
+    )
+    run.unkept.append(call.tokens)
+    run.usage[1] += call.tokens[1]
+
+
 def end_key(seen, state):
     return next(
         f"{run.id} ended" for each in seen.runs.values() for run in each if run.state == state
@@ -236,6 +249,10 @@ def skip_an_end_step(seen):
 
 def misinform_an_end_step(seen):
     seen.effects[end_key(seen, "failed")][0].note[0] = "completed"
+
+
+def tell_an_end_step_too_few_tokens(seen):
+    seen.effects[end_key(seen, "completed")][0].note[2] = 0
 
 
 def run_a_denied_call(seen):
@@ -287,8 +304,17 @@ FORGERIES = {
         never_fire_a_users_schedule,
     ],
     runs.endings: [lose_an_answer],
-    runs.usage: [forget_a_childs_tokens, plan_forgeries.count_a_round_twice],
-    runs.end_steps: [end_twice, skip_an_end_step, misinform_an_end_step],
+    runs.usage: [
+        forget_a_childs_tokens,
+        count_a_kept_reply_as_unkept_too,
+        plan_forgeries.count_a_round_twice,
+    ],
+    runs.end_steps: [
+        end_twice,
+        skip_an_end_step,
+        misinform_an_end_step,
+        tell_an_end_step_too_few_tokens,
+    ],
     runs.nothing_replayed: [store_half_a_reply, call_an_answer_partial],
     runs.valid_transcripts: [answer_a_call_twice],
     runs.tool_effects: [lose_a_tools_write, have_a_tool_write_twice_through_an_orm],
