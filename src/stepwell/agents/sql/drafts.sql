@@ -26,8 +26,8 @@ begin
                 start integer, stop integer, escaped text, for_users boolean
             )
         )
-        select given.*, stored.place from given left join lateral (
-            select ctid as place from drafts
+        select given.*, stored.is_locked from given left join lateral (
+            select true as is_locked from drafts
             where conversation_id = given.conversation and start = given.start
               and stream = given.stream
             for no key update skip locked
@@ -43,10 +43,11 @@ begin
                 for update skip locked
             ));
             continue;
-        elsif block.place is not null then
+        elsif block.is_locked then
             update drafts set stop = block.stop, escaped = block.escaped
             where conversation_id = block.conversation and start = block.start;
         else
+            -- The test above took no lock, and the run may have ended since.
             perform from runs
             where id = block.run and finished_at is null and block.job = any(awaiting)
             for share skip locked;

@@ -65,17 +65,14 @@ async def run_step(
     if (limit := step.time_limit) and not limit.seconds_left and not step.is_between_batches:
         return _out_of_time(step)
     deadline = step.run.started + agent.config.deadline
-    outcome: Snooze | Cancel | None = None
+    outcome: Snooze | Cancel | None
     kept: list[Message] = []
     try:
         with DirectCalls(step.meter_for_direct_call):
-            if not step.has_snapshot:
-                outcome = await _snapshot_first(step, deadline)
-            outcome = outcome or await body(step, given)
+            outcome = await _snapshot_first(step, deadline) or await body(step, given)
             kept = step.appended
     except Exception as error:
-        if (outcome := wait_after(error, step, services.timetable, deadline)) is None:
-            raise
+        outcome = wait_after(error, step, services.timetable, deadline)
     finally:
         if step.emitter is not None:
             await step.emitter.close()
@@ -140,7 +137,7 @@ async def run_span(
 
 async def _snapshot_first(step: StepState, deadline: float) -> Snooze | None:
     """The first turn takes the prompt snapshot, so that a failure there is no guard's refusal."""
-    if not step.agent.is_users_step(step.job.worker):
+    if not (step.has_snapshot or step.agent.is_users_step(step.job.worker)):
         run = step.run
         try:
             snapshot = await step.agent.fresh_snapshot(

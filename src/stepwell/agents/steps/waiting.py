@@ -34,19 +34,15 @@ def wait_for(what: Literal["approval", "child"], job_id: int, seconds: float | N
     return WaitFor(pause, signal=f"{what} of job {job_id}", what=what)
 
 
-def wait_after(
-    error: Exception, step: StepState, timetable: Timetable, deadline: float
-) -> Snooze | None:
-    """The wait that a step's error calls for. With None, the caller raises the error again."""
+def wait_after(error: Exception, step: StepState, timetable: Timetable, deadline: float) -> Snooze:
+    """The wait that a step's error calls for. Raises the error if it calls for none."""
     if step.cap_wait is not None:  # The step's code may have wrapped the error that began it.
         return step.cap_wait
     if (cause := ungrouped(error)) is not error:
         cause.__suppress_context__ = True
     if isinstance(cause, ModelError):
         return wait_out(cause, timetable, deadline)
-    if cause is not error:
-        raise cause
-    return None
+    raise cause
 
 
 async def wait_for_deploy(step: StepState, _: object) -> Snooze | Cancel:

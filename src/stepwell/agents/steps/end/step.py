@@ -46,8 +46,7 @@ class EndStep:
         except Exception as error:
             waited = (datetime.now(UTC) - ended.finished_at).total_seconds()
             deadline = time.monotonic() - waited + self._agent.config.deadline
-            if (result := wait_after(error, step, self._services.timetable, deadline)) is None:
-                raise
+            result = wait_after(error, step, self._services.timetable, deadline)
         result = step.cap_wait or result
         if not isinstance(result, Snooze | None):
             raise StepMisuse(
