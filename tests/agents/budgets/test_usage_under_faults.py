@@ -32,6 +32,7 @@ async def assert_counts(run, *output_tokens):
     assert [step.tokens for step in info.steps if step.tokens] == [(100, n) for n in output_tokens]
     assert info.usage == Usage(100 * len(output_tokens), sum(output_tokens))
     assert sum(step.dollars or 0 for step in info.steps) == (info.dollars or 0)
+    return info
 
 
 @pytest.mark.parametrize("on", ["message", "end"])
@@ -77,7 +78,10 @@ async def test_a_call_that_meets_a_lock_is_counted_once(app, sql, locked, snooze
 
     async with app.running():
         result = await (run := await agent.start("go")).result(timeout=30)
-    await assert_counts(run, 8)
+    info = await assert_counts(run, 8)
+    steps = [(step.kind, step.name, step.model) for step in info.steps]
+    assert steps == [("model", "guard", "scripted"), ("turn", "turn", None)]
+    assert info.dollars > 0
     assert snoozes or result.usage == Usage(100, 8)
 
 
